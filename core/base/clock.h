@@ -1,0 +1,18 @@
+/* Time. Wall times are microseconds since 1970, UTC; zero means "none". */
+#ifndef RUNNEL_CLOCK_H
+#define RUNNEL_CLOCK_H
+
+#include "core/base/text.h"
+
+#include <stdint.h>
+
+/* For deadlines: it never steps back. */
+int64_t clock_steady_ms(void);
+int64_t clock_wall_us(void);
+
+/* "2026-01-01T00:00:00.000000Z" */
+struct short_text clock_format(int64_t wall_us);
+/* The same as a JSON string, or null for none. */
+json_t *clock_to_json(int64_t wall_us);
+
+#endif

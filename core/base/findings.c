@@ -1,0 +1,42 @@
+#include "core/base/findings.h"
+
+#include "core/base/memory.h"
+
+#include <stdlib.h>
+
+void findings_free(struct findings *findings)
+{
+    for (size_t i = 0; i < findings->count; i++)
+        free(findings->items[i].sql);
+    free(findings->items);
+    *findings = (struct findings){0};
+}
+
+void findings_add_problem(struct findings *findings, const char *side, const struct error *err,
+                          const char *sql)
+{
+    struct finding *finding = ARRAY_PUSH(findings->items, findings->count);
+    finding->side = side;
+    finding->error = *err;
+    finding->sql = sql != NULL ? memory_string(sql) : NULL;
+    if (sql != NULL && err->hint[0] == '\0')
+        error_hint(&finding->error, "Run on the %s: %s", side, sql);
+}
+
+void findings_add_warning(struct findings *findings, const char *side, const struct error *err,
+                          const char *sql)
+{
+    findings_add_problem(findings, side, err, sql);
+    findings->items[findings->count - 1].is_warning = true;
+}
+
+bool findings_pass(const struct findings *findings, struct error *err)
+{
+    for (size_t i = 0; i < findings->count; i++) {
+        if (!findings->items[i].is_warning) {
+            *err = findings->items[i].error;
+            return false;
+        }
+    }
+    return true;
+}

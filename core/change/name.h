@@ -1,0 +1,39 @@
+/* Table names, and patterns that select them. */
+#ifndef RUNNEL_NAME_H
+#define RUNNEL_NAME_H
+
+#include "core/base/error.h"
+
+/* A table as people and the status name it: public.readings, or "Sales"."a.b". Two tables have the same
+ * label only if they have the same schema and name. */
+struct label {
+    char text[520];
+};
+
+struct label name_label(const char *schema, const char *table);
+
+#define PATTERN_PART_SIZE 256
+
+/* [schema.]table, spelled as in SQL: folded to lower case unless in double quotes. Outside quotes, `*`
+ * matches any run of characters. Without a schema it means public, but a lone `*` means every table. */
+struct pattern {
+    char text[2 * PATTERN_PART_SIZE]; /* as it was written */
+    char schema[PATTERN_PART_SIZE];
+    char table[PATTERN_PART_SIZE];
+    bool has_wildcard;
+};
+
+/* Zeroed is empty. */
+struct patterns {
+    struct pattern *items;
+    size_t count;
+};
+
+/* Fails with ERROR_USAGE. */
+MUST_USE bool patterns_add(struct patterns *patterns, const char *text, struct error *err);
+void patterns_free(struct patterns *patterns);
+bool pattern_matches(const struct pattern *pattern, const char *schema, const char *table);
+/* Whether any of them does. */
+bool patterns_match(const struct patterns *patterns, const char *schema, const char *table);
+
+#endif

@@ -1,0 +1,53 @@
+/* A connection to PostgreSQL with every setting pinned that affects a value's text. It belongs to one
+ * thread. Every wait ends on the stop request, or when the server or the link is found dead. */
+#ifndef RUNNEL_CONNECTION_H
+#define RUNNEL_CONNECTION_H
+
+#include "core/base/error.h"
+#include "core/base/stop.h"
+
+#include <libpq-fe.h>
+
+#define PG_OLDEST_VERSION 140000
+#define PG_APPLICATION_NAME "runnel"
+
+/* The texts must outlive every connection made from this. */
+struct pg_address {
+    const char *url;
+    const char *side;         /* "source" or "target" */
+    int64_t stall_timeout_ms; /* after this much silence, a second connection asks if the server is at work */
+};
+
+enum pg_protocol {
+    PG_SQL,
+    PG_REPLICATION,
+};
+
+struct pg {
+    PGconn *conn;
+    struct pg_address address;
+    const struct stop *stop; /* the owner may change it between calls */
+    int version;             /* as server_version_num */
+    int pid;
+    int64_t heard_ms; /* when the server last showed life */
+};
+
+/* Of several hosts it takes the primary. It refuses a pooler, behind which the settings would not hold. */
+struct pg *pg_open(const struct pg_address *address, enum pg_protocol protocol, const struct stop *stop,
+                   struct error *err);
+/* Another connection to the very server that `first` reached. */
+struct pg *pg_open_beside(const struct pg *first, enum pg_protocol protocol, struct error *err);
+/* The server abandons a statement that is still running, and rolls back. */
+void pg_close(struct pg *pg);
+
+/* Sends what is pending, and waits up to `timeout_ms` for input. Silence within the limit is no failure. */
+MUST_USE bool pg_wait(struct pg *pg, int64_t timeout_ms, struct error *err);
+/* Waits until all output is sent. */
+MUST_USE bool pg_flush(struct pg *pg, struct error *err);
+/* Whether an idle connection still stands, as far as can be told without asking. */
+MUST_USE bool pg_is_alive(struct pg *pg, struct error *err);
+
+/* Describes a failed result or, given NULL, the connection's own failure. The SQLSTATE picks the kind. */
+void pg_error(const struct pg *pg, const PGresult *result, struct error *err);
+
+#endif

@@ -1,0 +1,60 @@
+/* Statements and COPY on a connection. A failure that a retry may cure leaves the connection unusable;
+ * after any other, roll back and go on. */
+#ifndef RUNNEL_QUERY_H
+#define RUNNEL_QUERY_H
+
+#include "core/base/buffer.h"
+#include "core/pg/connection.h"
+
+/* Text parameters: PARAMS(name, label). A NULL among them is SQL's NULL. */
+struct params {
+    const char *const *values;
+    int count;
+};
+#define PARAMS(...)                                                                                          \
+    ((struct params){(const char *const[]){__VA_ARGS__}, (int)COUNT_OF(((const char *const[]){__VA_ARGS__}))})
+#define NO_PARAMS ((struct params){NULL, 0})
+
+/* One statement. The caller clears the result; NULL means failure. */
+MUST_USE PGresult *pg_query(struct pg *pg, const char *sql, struct params params, struct error *err);
+/* The same, for a statement whose result is of no interest. */
+MUST_USE bool pg_run(struct pg *pg, const char *sql, struct params params, struct error *err);
+/* The same, for the first column of the first row: "" if that is NULL or absent. The caller frees it. */
+MUST_USE char *pg_query_text(struct pg *pg, const char *sql, struct params params, struct error *err);
+MUST_USE bool pg_query_bool(struct pg *pg, const char *sql, struct params params, bool *answer,
+                            struct error *err);
+
+/* Statements or a replication command, by the simple protocol. Quote what you format in: see quote.h.
+ * pg_command() returns the last result. */
+MUST_USE PRINTF_LIKE(3, 4) PGresult *pg_command(struct pg *pg, struct error *err, const char *format, ...);
+MUST_USE PRINTF_LIKE(3, 4) bool pg_exec(struct pg *pg, struct error *err, const char *format, ...);
+
+/* Waits for the next result, which is NULL after a statement's last. It may be an error result. */
+MUST_USE bool pg_next_result(struct pg *pg, PGresult **result, struct error *err);
+/* Reads a statement's results to their end and returns the last, or NULL if any failed. */
+MUST_USE PGresult *pg_last_result(struct pg *pg, struct error *err);
+
+bool pg_bool(const PGresult *result, int row, int column);
+/* Zero for NULL. */
+int64_t pg_integer(const PGresult *result, int row, int column);
+uint64_t pg_rows_affected(const PGresult *result);
+
+/* Takes bytes in order, or fails and ends the transfer. */
+struct receiver {
+    bool (*take)(void *context, struct bytes bytes, struct error *err);
+    void *context;
+};
+
+/* Runs COPY ... TO STDOUT and hands over each row. If the receiver fails, close the connection. */
+MUST_USE bool pg_copy_out(struct pg *pg, const char *sql, struct receiver receiver, struct error *err);
+
+/* After pg_exec() of COPY ... FROM STDIN. A refused row shows only at the end. */
+MUST_USE bool pg_copy_put(struct pg *pg, struct bytes data, struct error *err);
+MUST_USE bool pg_copy_end(struct pg *pg, uint64_t *rows, struct error *err);
+
+/* Takes the session's advisory lock for `name`, or sets `taken` to false. `*last_holder` is the backend of
+ * the caller's previous connection; if that lingers with the lock, it is ended. The server ends the session
+ * when it has been idle for three stall timeouts, so that a vanished holder gives way: keep it in use. */
+MUST_USE bool pg_try_lock(struct pg *pg, const char *name, int *last_holder, bool *taken, struct error *err);
+
+#endif

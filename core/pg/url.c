@@ -1,0 +1,134 @@
+#include "core/pg/url.h"
+
+#include "core/base/buffer.h"
+#include "core/base/memory.h"
+#include "core/base/text.h"
+
+#include <libpq-fe.h>
+#include <stdlib.h>
+
+#define URL_HINT                                                                                             \
+    "Write postgresql://user:password@host:5432/database, and percent-encode special characters in the "     \
+    "password (@ is %%40, / is %%2F, %% is %%25)."
+
+static bool is_uri(const char *url)
+{
+    return text_starts_with(url, "postgresql://") || text_starts_with(url, "postgres://");
+}
+
+/* libpq takes a text that is neither a URI nor keyword=value as a database's name. */
+static PQconninfoOption *parse(const char *url, char **complaint)
+{
+    if (is_uri(url) || strchr(url, '=') != NULL)
+        return PQconninfoParse(url, complaint);
+    PQconninfoOption *options = PQconninfoParse("", complaint);
+    for (PQconninfoOption *option = options; option != NULL && option->keyword != NULL; option++)
+        if (text_equal(option->keyword, "dbname"))
+            option->val = memory_string(url);
+    return options;
+}
+
+static const char *option_value(const PQconninfoOption *options, const char *keyword)
+{
+    for (; options != NULL && options->keyword != NULL; options++)
+        if (text_equal(options->keyword, keyword) && options->val != NULL)
+            return options->val;
+    return "";
+}
+
+/* A password with a bare @ or / parses, and spills into the host, port or database, which errors repeat. */
+static const char *find_spill(const char *url, const PQconninfoOption *options)
+{
+    const char *host = option_value(options, "host");
+    const char *port = option_value(options, "port");
+    if (port[strspn(port, "0123456789, ")] != '\0')
+        return "its port is not a number";
+    if (is_uri(url) && host[0] != '\0' && host[0] != '/' && strchr(host + 1, '@') != NULL)
+        return "its host contains \"@\"";
+    if (!is_uri(url) && strchr(url, '=') == NULL && strchr(url, ':') != NULL)
+        return "it does not start with postgresql://";
+    if (is_uri(url) && strstr(url, "%40") == NULL && strchr(option_value(options, "dbname"), '@') != NULL)
+        return "its database name contains \"@\"";
+    return NULL;
+}
+
+/* libpq quotes the offending text, which may be a password. Only an option's name is safe to repeat. */
+static void trim_complaint(const char *url, char *complaint)
+{
+    bool names_option = text_starts_with(complaint, "invalid URI query parameter") &&
+                        strchr(url, '@') != NULL && strrchr(url, '@') < strchr(url, '?');
+    size_t length = strcspn(complaint, names_option ? "\n" : "\"\n");
+    while (length > 0 && strchr(": ", complaint[length - 1]) != NULL)
+        length--;
+    complaint[length] = '\0';
+}
+
+bool url_check(const char *url, struct error *err)
+{
+    char *complaint = NULL;
+    PQconninfoOption *options = parse(url, &complaint);
+    const char *wrong = url[0] == '\0' ? "it is empty" : find_spill(url, options);
+    if (options == NULL && complaint != NULL) {
+        trim_complaint(url, complaint);
+        wrong = text_starts_with(complaint, "missing") ? "it is neither a URL nor keyword=value pairs"
+                                                       : complaint;
+    }
+    bool ok = wrong == NULL;
+    if (!ok) {
+        error_set(err, ERROR_USAGE, "not a PostgreSQL URL: %s", wrong);
+        error_hint(err, URL_HINT);
+    }
+    PQfreemem(complaint);
+    PQconninfoFree(options);
+    return ok;
+}
+
+char *url_label(const char *url)
+{
+    PQconninfoOption *options = parse(url, NULL);
+    const char *user = option_value(options, "user");
+    const char *port = option_value(options, "port");
+    const char *service = option_value(options, "service");
+    const char *host = option_value(options, "host");
+    if (host[0] == '\0')
+        host = service[0] != '\0' ? service : option_value(options, "hostaddr");
+    char *label = memory_format("%s%s%s%s%s/%s", user, user[0] != '\0' ? "@" : "", host,
+                                port[0] != '\0' ? ":" : "", port, option_value(options, "dbname"));
+    PQconninfoFree(options);
+    return label;
+}
+
+static bool is_secret(const PQconninfoOption *option)
+{
+    return option->dispchar[0] == '*' || text_starts_with(option->keyword, "scram_");
+}
+
+char *url_without_password(const char *url)
+{
+    PQconninfoOption *options = parse(url, NULL);
+    struct buffer out = {0};
+    for (const PQconninfoOption *option = options; option != NULL && option->keyword != NULL; option++) {
+        if (option->val == NULL || is_secret(option))
+            continue;
+        buffer_separate(&out, " ");
+        buffer_format(&out, "%s='", option->keyword);
+        for (const char *at = option->val; *at != '\0'; at++) {
+            if (*at == '\'' || *at == '\\')
+                buffer_add_byte(&out, '\\');
+            buffer_add_byte(&out, *at);
+        }
+        buffer_add_byte(&out, '\'');
+    }
+    PQconninfoFree(options);
+    char *stripped = memory_string(out.size > 0 ? buffer_text(&out) : "postgresql://");
+    buffer_free(&out);
+    return stripped;
+}
+
+bool url_has_password(const char *url)
+{
+    PQconninfoOption *options = parse(url, NULL);
+    bool found = option_value(options, "password")[0] != '\0';
+    PQconninfoFree(options);
+    return found;
+}

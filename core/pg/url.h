@@ -1,0 +1,18 @@
+/* Connection strings: anything that libpq accepts. Nothing here repeats a password. */
+#ifndef RUNNEL_URL_H
+#define RUNNEL_URL_H
+
+#include "core/base/error.h"
+
+/* Checks the syntax without connecting. Fails with ERROR_USAGE. */
+MUST_USE bool url_check(const char *url, struct error *err);
+
+/* These take a URL that passed url_check(). The caller frees what they return. */
+
+/* "user@host:port/database", for messages. */
+char *url_label(const char *url);
+/* A connection string with the same options but no password, fit to be stored. */
+char *url_without_password(const char *url);
+bool url_has_password(const char *url);
+
+#endif

@@ -1,0 +1,65 @@
+/* A publication: captures a source's changes into a journal, and answers feeds.
+ *
+ * One thread at a time calls publisher_run(). Any thread may call the rest at any time between
+ * publisher_open() and publisher_close(). The configuration must outlive the publisher. */
+#ifndef RUNNEL_PUBLISHER_H
+#define RUNNEL_PUBLISHER_H
+
+#include "core/base/findings.h"
+#include "core/base/stop.h"
+#include "publisher/config.h"
+
+struct feed;
+struct publisher;
+struct schema;
+
+/* Opens and recovers the journal in `folder`, if there is one. It connects to nothing and creates nothing. */
+struct publisher *publisher_open(const struct publication_config *config, const char *folder,
+                                 struct error *err);
+/* Close its feeds first. */
+void publisher_close(struct publisher *publisher);
+
+/* Creates what is missing on the source, then captures until the stop or a failure, which it leaves in
+ * `err`: ERROR_STOPPED, ERROR_RETRY or ERROR_BLOCKING. Call it again to go on. Feeds are answered from the
+ * journal whether or not it is running. */
+void publisher_run(struct publisher *publisher, const struct stop *stop, struct error *err);
+
+/* The in-process feed for the subscription `reader`. From now on the journal keeps what that reader
+ * lacks, across restarts, until publisher_forget(). Close it with feed_close(). */
+struct feed *publisher_feed(struct publisher *publisher, const char *reader);
+MUST_USE bool publisher_forget(struct publisher *publisher, const char *reader, struct error *err);
+
+/* Whether the error that blocks it takes this answer. `id` is NULL for ANSWER_NEW_SOURCE. Unless `dry_run`,
+ * the next publisher_run() acts on it. */
+bool publisher_answer(struct publisher *publisher, enum answer answer, const char *id, bool dry_run);
+
+/* {"state": "starting" | "streaming", "source", "slot", "gear": "stream" | "gulp" | "waiting" | null,
+ *  "journal_bytes", "retained_wal_bytes", "gulps", "changes",
+ *  "warnings": [as error_to_json()],
+ *  "tables": [{"name", "insert_only"}]}
+ * "slot" is null until it is known. "streaming" means that this run got as far as capturing. */
+json_t *publisher_status(struct publisher *publisher);
+
+/* What publisher_check() saw besides problems. Release it with publisher_survey_free(). */
+struct publisher_survey {
+    struct schema *schema; /* the selected tables, for subscriber_check(); NULL if they could not be read */
+    bool slot_exists;
+};
+
+/* Adds every problem and warning that it finds, and changes nothing. `folder` need not exist; if it is
+ * bound to another source, that is a problem. */
+void publisher_check(const struct publication_config *config, const char *folder, const struct stop *stop,
+                     struct findings *findings, struct publisher_survey *survey);
+void publisher_survey_free(struct publisher_survey *survey);
+
+/* Sets `url` to the source that `folder` is bound to, without its password, or to NULL. The caller frees it.
+ */
+MUST_USE bool publisher_stored_source(const char *folder, char **url, struct error *err);
+
+/* Removes the slot, the PostgreSQL publications and `folder`, and appends a phrase for each to the array
+ * `removed`. With `dry_run` it only lists them. No publisher may have the folder open. Of `config` it reads
+ * the name, source, slot and stall timeout. */
+MUST_USE bool publisher_drop(const struct publication_config *config, const char *folder, bool dry_run,
+                             const struct stop *stop, json_t *removed, struct error *err);
+
+#endif

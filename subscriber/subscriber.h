@@ -1,0 +1,81 @@
+/* A subscription: copies what a feed offers into a target, keeps it current, and mends it when in doubt.
+ *
+ * One thread at a time calls subscriber_run(). Any thread may call the rest at any time between
+ * subscriber_open() and subscriber_close(). The configuration and the feed must outlive the subscriber. */
+#ifndef RUNNEL_SUBSCRIBER_H
+#define RUNNEL_SUBSCRIBER_H
+
+#include "core/base/findings.h"
+#include "core/base/stop.h"
+#include "core/change/name.h"
+#include "subscriber/config.h"
+
+struct feed;
+struct schema;
+struct subscriber;
+
+/* It connects to nothing and creates nothing. */
+struct subscriber *subscriber_open(const struct subscription_config *config, const char *folder,
+                                   struct feed *feed, struct error *err);
+/* No other call may be under way. */
+void subscriber_close(struct subscriber *subscriber);
+
+/* Copies, applies and reconciles until the stop or a failure, which it leaves in `err`: ERROR_STOPPED,
+ * ERROR_RETRY or ERROR_BLOCKING. Call it again to go on. It waits for a publisher that is not ready. */
+void subscriber_run(struct subscriber *subscriber, const struct stop *stop, struct error *err);
+
+/* Has the publisher send a heartbeat at once, and returns the source's time in it. Once
+ * subscriber_complete_through() reaches that, all that was committed before this call is on the target.
+ * It waits for a publisher that is not capturing, so it fails only with ERROR_STOPPED or on the timeout. */
+MUST_USE bool subscriber_request_heartbeat(struct subscriber *subscriber, const struct stop *stop,
+                                           int64_t timeout_ms, int64_t *source_time_us, struct error *err);
+/* By the source's clock; zero until the first copy is done. */
+int64_t subscriber_complete_through(struct subscriber *subscriber);
+
+/* Whether the error that blocks it takes this answer. `id` is NULL for ANSWER_NEW_SOURCE. Unless `dry_run`,
+ * the next subscriber_run() acts on it. ANSWER_ACCEPT and ANSWER_NEW_SOURCE are also remembered when it
+ * returns false, because the publisher asks about a replaced source first, under the same id. */
+bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const char *id, bool dry_run);
+
+/* {"state": "starting" | "copying" | "reconciling" | "streaming", "target",
+ *  "waiting_for": text | null, "lag_seconds": number | null, "complete_through", "skipped", "changes",
+ *  "fallbacks", "reconciles",
+ *  "progress": null | {"activity": "copying" | "reconciling" | "verifying", "bytes_done", "bytes_total",
+ * "rows"}, "tables": [{"name", "state": "copying" | "reconciling" | "streaming", "rows_copied", "owned",
+ *              "doubt": text | null}]}
+ * Any state but "starting" means that this run has reached the target and the publisher. */
+json_t *subscriber_status(struct subscriber *subscriber);
+
+struct verify_request {
+    struct patterns tables; /* none: all */
+    bool repair;
+    const char *accept; /* the id of a guard's question that the caller agrees to, or NULL */
+};
+
+/* Compares source and target as of one commit, and waits for the report; subscriber_status() shows the
+ * progress. It needs a subscriber_run() that is under way or starts soon, and fails if that one ends.
+ *
+ * {"equal", "repaired", "seconds", "bytes_moved",
+ *  "tables": [{"name", "equal", "rows", "missing", "extra", "changed", "kept", "repaired", "note": text |
+ * null, "samples": {"missing": [key], "extra": [key], "changed": [key]}}]} "equal" is what was found.
+ * "repaired" is true if a repair was asked for and left no difference. "kept" counts extra rows that are no
+ * difference: those of dropped partitions, or all under `deletes: ignore`. */
+json_t *subscriber_verify(struct subscriber *subscriber, const struct verify_request *request,
+                          const struct stop *stop, struct error *err);
+
+/* Adds every problem and warning that it finds, and changes nothing. `schema` is the source's, or NULL.
+ * `folder` need not exist; if it is bound to another target, that is a problem. */
+void subscriber_check(const struct subscription_config *config, const char *folder,
+                      const struct schema *schema, const struct stop *stop, struct findings *findings);
+
+/* Sets `url` to the target that `folder` is bound to, without its password, and `from` to its feed, or both
+ * to NULL. The caller frees them. */
+MUST_USE bool subscriber_stored_target(const char *folder, char **url, char **from, struct error *err);
+
+/* Removes the subscription's records from the target, and `folder`; the replicated tables stay. It appends a
+ * phrase for each to the array `removed`. With `dry_run` it only lists them. No subscriber may have the
+ * folder open. Of `config` it reads the name, target and stall timeout. */
+MUST_USE bool subscriber_drop(const struct subscription_config *config, const char *folder, bool dry_run,
+                              const struct stop *stop, json_t *removed, struct error *err);
+
+#endif
