@@ -24,7 +24,11 @@ LIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm
 SOURCES := $(sort $(shell find $(LAYERS) -name '*.c'))
 OBJECTS := $(SOURCES:%.c=$(OUT)/obj/%.o)
 
-.PHONY: all clean
+UNIT_SOURCES := $(wildcard tests/unit/*.c)
+UNIT_PROGRAMS := $(patsubst tests/unit/%.c,$(OUT)/unit/%,$(filter tests/unit/test_%,$(UNIT_SOURCES)))
+UNIT_SUPPORT := $(patsubst %.c,$(OUT)/obj/%.o,$(filter-out tests/unit/test_%,$(UNIT_SOURCES)))
+
+.PHONY: all clean unit
 all: $(OUT)/runnel
 
 $(OUT)/runnel: $(OBJECTS)
@@ -34,7 +38,14 @@ $(OUT)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) -MMD -MP -c -o $@ $<
 
+$(UNIT_PROGRAMS): $(OUT)/unit/%: $(OUT)/obj/tests/unit/%.o $(UNIT_SUPPORT) $(filter-out %/agent/main.o,$(OBJECTS))
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(LIBS) $(shell pkg-config --libs check)
+
+unit: $(UNIT_PROGRAMS)
+	@status=0; for program in $^; do $$program || status=1; done; exit $$status
+
 clean:
 	rm -rf build
 
--include $(OBJECTS:.o=.d)
+-include $(OBJECTS:.o=.d) $(UNIT_SOURCES:%.c=$(OUT)/obj/%.d)

@@ -1,0 +1,1 @@
+"""System tests: the real program between real PostgreSQL servers."""

@@ -1,0 +1,101 @@
+"""Fixtures. Each pytest worker shares two servers between its tests, and each test gets new databases."""
+
+import contextlib
+import random
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+
+from tests.harness import Agent, Database, Server, seeded_random, source_bin, target_bin
+
+# Small WAL segments are cheap to create, and let a few megabytes stand for a long history.
+SMALL_SERVER = {"wal_segment_mb": 1, "shared_buffers": "32MB"}
+
+
+@pytest.fixture(scope="session")
+def source_server() -> Iterator[Server]:
+    with Server(source_bin(), **SMALL_SERVER) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def target_server() -> Iterator[Server]:
+    with Server(target_bin(), **SMALL_SERVER) as server:
+        yield server
+
+
+@pytest.fixture
+def cleanup() -> Iterator[contextlib.ExitStack]:
+    """Undoes things after the test, latest first: `standby = cleanup.enter_context(server.standby())`."""
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def new_database(cleanup: contextlib.ExitStack) -> Callable[..., Database]:
+    """new_database(server) makes a database on a shared server, and drops it after the test."""
+
+    def create(server: Server, name: str | None = None, options: str = "") -> Database:
+        database = server.create_database(name, options)
+        cleanup.callback(database.drop)
+        return database
+
+    return create
+
+
+@pytest.fixture
+def source(source_server: Server, new_database: Callable[..., Database]) -> Database:
+    return new_database(source_server)
+
+
+@pytest.fixture
+def target(target_server: Server, new_database: Callable[..., Database]) -> Database:
+    return new_database(target_server)
+
+
+@pytest.fixture
+def private_server(cleanup: contextlib.ExitStack) -> Callable[..., Server]:
+    """private_server(bin_folder, **settings) starts a server that the test may restart or reconfigure."""
+
+    def start(bin_folder: Path, **settings: object) -> Server:
+        server = cleanup.enter_context(Server(bin_folder, **(SMALL_SERVER | settings)))
+        cleanup.callback(lambda: print(f"--- log of the server on port {server.port}\n{server.log[-3000:]}"))
+        return server
+
+    return start
+
+
+@pytest.fixture
+def private_source(private_server: Callable[..., Server]) -> Callable[..., Database]:
+    """private_source(**settings) is a database on a source server of the test's own."""
+    return lambda **settings: private_server(source_bin(), **settings).create_database()
+
+
+@pytest.fixture
+def private_target(private_server: Callable[..., Server]) -> Callable[..., Database]:
+    """private_target(**settings) is a database on a target server of the test's own."""
+    return lambda **settings: private_server(target_bin(), **settings).create_database()
+
+
+@pytest.fixture
+def new_agent(cleanup: contextlib.ExitStack) -> Callable[..., Agent]:
+    """new_agent(source, target, *options) is an agent that is not yet started. A failure shows its log."""
+
+    def create(source: Database | str, target: Database | str, *options: str, name: str = "main") -> Agent:
+        agent = cleanup.enter_context(Agent(source, target, *options, name=name))
+        cleanup.callback(lambda: print(f"--- log of the agent\n{agent.whole_log[-20000:]}"))
+        return agent
+
+    return create
+
+
+@pytest.fixture
+def agent(source: Database, target: Database, new_agent: Callable[..., Agent]) -> Agent:
+    """The agent from `source` to `target`, not yet started."""
+    return new_agent(source, target)
+
+
+@pytest.fixture
+def chance() -> random.Random:
+    return seeded_random()
