@@ -1,4 +1,15 @@
-# `make` builds build/runnel and installs nothing. VARIANT picks another build of the same sources:
+# make             builds build/runnel, and installs nothing
+#
+# These first install the packages that they need, and say so:
+# make demo        shows Runnel at work between two throw-away servers
+# make test        unit and system tests; PYTEST_ARGS='-k journal' narrows the latter
+# make test-asan   the same under AddressSanitizer and UBSan
+# make test-full   make test, then PostgreSQL 14 to 18 and 18 to 14 (make test-versions)
+# make lint        formatting, static analysis, compiler warnings, layers; `make format` mends the first
+# make bench       compares with native logical replication; takes BENCH_ARGS
+# make chaos       random faults under a random workload; takes CHAOS_ARGS
+#
+# VARIANT picks another build of the same sources, and OUT another folder for it:
 #   test   with the named crash points, in build/test
 #   asan   the same under AddressSanitizer and UBSan, in build/asan
 VARIANT ?= release
@@ -23,29 +34,148 @@ LIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm
 
 SOURCES := $(sort $(shell find $(LAYERS) -name '*.c'))
 OBJECTS := $(SOURCES:%.c=$(OUT)/obj/%.o)
-
-UNIT_SOURCES := $(wildcard tests/unit/*.c)
+UNIT_SOURCES := $(sort $(wildcard tests/unit/*.c))
 UNIT_PROGRAMS := $(patsubst tests/unit/%.c,$(OUT)/unit/%,$(filter tests/unit/test_%,$(UNIT_SOURCES)))
 UNIT_SUPPORT := $(patsubst %.c,$(OUT)/obj/%.o,$(filter-out tests/unit/test_%,$(UNIT_SOURCES)))
+C_FILES = $(sort $(shell find $(LAYERS) tests -name '*.[ch]'))
 
-.PHONY: all clean unit
+# Debian's python3-* packages are for this interpreter, whichever one is first on the PATH.
+PYTHON ?= /usr/bin/python3
+RUFF_VERSION := 0.17.8
+RUFF ?= build/ruff-$(RUFF_VERSION)/bin/ruff
+PYTEST = RUNNEL=$(abspath $(OUT))/runnel $(PYTHON) -m pytest --numprocesses=2 --quiet
+
+# A target that installs packages does its work in a second make, which finds them there.
+MAKEFLAGS += --no-print-directory
+IN_PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+PRINT = @printf '%-5s %s\n'
+Q = $(if $(V),,@)
+
+# Building. V=1 shows the commands.
+
+.PHONY: all clean toolchain
 all: $(OUT)/runnel
 
 $(OUT)/runnel: $(OBJECTS)
-	$(LINK) -o $@ $^ $(LIBS)
+	$(PRINT) link $@
+	$(Q)$(LINK) -o $@ $^ $(LIBS)
 
-$(OUT)/obj/%.o: %.c
+$(OUT)/obj/%.o: %.c | toolchain
+	$(PRINT) cc $<
 	@mkdir -p $(@D)
-	$(COMPILE) -MMD -MP -c -o $@ $<
+	$(Q)$(COMPILE) -MMD -MP -c -o $@ $<
 
 $(UNIT_PROGRAMS): $(OUT)/unit/%: $(OUT)/obj/tests/unit/%.o $(UNIT_SUPPORT) $(filter-out %/agent/main.o,$(OBJECTS))
+	$(PRINT) link $@
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ $(LIBS) $(shell pkg-config --libs check)
+	$(Q)$(LINK) -o $@ $^ $(LIBS) $(shell pkg-config --libs check)
 
-unit: $(UNIT_PROGRAMS)
-	@status=0; for program in $^; do $$program || status=1; done; exit $$status
+toolchain:
+	@missing=; \
+	for tool in $(firstword $(CC)) pkg-config; do command -v $$tool >/dev/null || missing="$$missing $$tool"; done; \
+	for library in $(LIBRARIES); do pkg-config --exists $$library 2>/dev/null || missing="$$missing $$library"; done; \
+	if [ -n "$$missing" ]; then \
+	    echo "Cannot build without:$$missing" >&2; \
+	    echo "On Debian or Ubuntu, scripts/install-packages build installs what is missing." >&2; \
+	    exit 1; \
+	fi
 
 clean:
 	rm -rf build
 
 -include $(OBJECTS:.o=.d) $(UNIT_SOURCES:%.c=$(OUT)/obj/%.d)
+
+# Showing and measuring.
+
+.PHONY: demo bench chaos
+demo:
+	@scripts/install-packages demo
+	@$(MAKE) $(IN_PARALLEL) all
+	$(OUT)/runnel demo
+
+bench:
+	@scripts/install-packages test
+	@$(MAKE) $(IN_PARALLEL) all
+	@if [ -z "$$RUNNEL_SOURCE_BIN" ]; then \
+	    RUNNEL_SOURCE_BIN=$$(scripts/get-postgres 18) || echo "Measuring with the installed PostgreSQL." >&2; \
+	fi; \
+	RUNNEL=$(abspath $(OUT))/runnel RUNNEL_SOURCE_BIN=$$RUNNEL_SOURCE_BIN \
+	    RUNNEL_TARGET_BIN=$${RUNNEL_TARGET_BIN:-$$RUNNEL_SOURCE_BIN} $(PYTHON) -m tests.bench $(BENCH_ARGS)
+
+chaos:
+	@scripts/install-packages test
+	@$(MAKE) $(IN_PARALLEL) VARIANT=test run-chaos
+
+# Testing. `unit`, `system` and `run-chaos` use the build that VARIANT names, and install nothing.
+
+.PHONY: test test-asan test-versions test-full unit system run-chaos
+test:
+	@scripts/install-packages test
+	@$(MAKE) $(IN_PARALLEL) VARIANT=test all unit
+	@$(MAKE) VARIANT=test system
+
+test-asan:
+	@scripts/install-packages test
+	@$(MAKE) $(IN_PARALLEL) VARIANT=asan all unit
+	@$(MAKE) VARIANT=asan system MARKERS='not heavy'
+
+# Two runs put the oldest and the newest version in both roles.
+test-versions:
+	@scripts/install-packages test
+	@$(MAKE) $(IN_PARALLEL) VARIANT=test all
+	@set -e; old=$$(scripts/get-postgres 14); new=$$(scripts/get-postgres 18); \
+	echo "From PostgreSQL 14 to 18"; \
+	RUNNEL_SOURCE_BIN=$$old RUNNEL_TARGET_BIN=$$new $(MAKE) VARIANT=test system MARKERS='not heavy'; \
+	echo "From PostgreSQL 18 to 14"; \
+	RUNNEL_SOURCE_BIN=$$new RUNNEL_TARGET_BIN=$$old $(MAKE) VARIANT=test system MARKERS='not heavy'
+
+test-full: test
+	@$(MAKE) test-versions
+
+unit: $(UNIT_PROGRAMS)
+	@status=0; for program in $^; do $$program || status=1; done; exit $$status
+
+system: $(OUT)/runnel
+	$(PYTEST) $(if $(MARKERS),-m '$(MARKERS)') $(PYTEST_ARGS)
+
+run-chaos: $(OUT)/runnel
+	RUNNEL=$(abspath $(OUT))/runnel $(PYTHON) -m tests.chaos $(CHAOS_ARGS)
+
+# Linting.
+
+TIDY_TARGETS := $(addprefix tidy/,$(SOURCES) $(UNIT_SOURCES))
+
+.PHONY: lint format lint-format lint-python lint-shell lint-layers lint-compiler $(TIDY_TARGETS)
+lint:
+	@scripts/install-packages lint
+	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync \
+	    lint-format lint-python lint-shell lint-layers lint-compiler $(TIDY_TARGETS)
+
+format: | $(filter build/%,$(RUFF))
+	@clang-format -i $(C_FILES)
+	$(RUFF) format
+
+lint-format:
+	@clang-format --dry-run --Werror $(C_FILES)
+
+lint-python: | $(filter build/%,$(RUFF))
+	$(RUFF) check
+	$(RUFF) format --diff
+
+lint-shell:
+	shellcheck .ci/run scripts/*
+
+lint-layers:
+	scripts/check-layers
+
+# In a folder of its own, where no object built without -Werror can hide a warning.
+lint-compiler:
+	@$(MAKE) --silent VARIANT=release OUT=build/lint WERROR=1 PRINT=@: all
+
+$(TIDY_TARGETS): tidy/%:
+	@report=$$(clang-tidy --quiet $* -- $(INCLUDES) $(FLAGS_test) 2>&1) || { printf '%s\n' "$$report"; exit 1; }
+
+build/ruff-%/bin/ruff:
+	@echo "Installing ruff $* from PyPI in build/ruff-$*"
+	@$(PYTHON) -m venv build/ruff-$*
+	@build/ruff-$*/bin/pip install --quiet ruff==$*
