@@ -17,6 +17,7 @@ from .agent import Agent, Result, runnel_binary
 from .database import Database
 from .oracle import assert_equal, differences, user_tables
 from .processes import spawn
+from .proxy import Proxy
 from .seeds import seeded_random
 from .server import Server, major_version, source_bin, target_bin
 from .waiting import wait_until
@@ -24,6 +25,7 @@ from .waiting import wait_until
 __all__ = [
     "Agent",
     "Database",
+    "Proxy",
     "Result",
     "Server",
     "assert_equal",

@@ -67,10 +67,15 @@ class Database:
     server: Server
     name: str
     user: str = "postgres"
+    ports: tuple[int, ...] = ()
 
     @property
     def url(self) -> str:
-        return self.url_at(self.server.port)
+        return self.url_at(*(self.ports or [self.server.port]))
+
+    @property
+    def admin(self) -> Database:
+        return dataclasses.replace(self, user="postgres")
 
     def url_at(self, *ports: int) -> str:
         """Its URL through a proxy, or over several servers."""
@@ -81,7 +86,7 @@ class Database:
         """A psycopg2 connection in autocommit mode, which the caller closes."""
         settings = PINNED_SETTINGS | ({"transaction_timeout": "0"} if self.server.version >= 17 else {})
         connection = psycopg2.connect(
-            self.url,
+            self.url_at(self.server.port),
             options=" ".join(f"-c {name}={value}" for name, value in settings.items()),
             application_name="tests",
             client_encoding="UTF8",
@@ -139,6 +144,10 @@ class Database:
         role = f"role_{next(_role_numbers)}"
         self.sql(f"create role {role} login {attributes}")
         return dataclasses.replace(self, user=role)
+
+    def reached_at(self, *ports: int) -> Database:
+        """The same database with these ports in its `url`. The tests' own connections stay direct."""
+        return dataclasses.replace(self, ports=ports)
 
     def on(self, server: Server) -> Database:
         """The same database on a standby or a restored backup."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import Agent, Database, Server, seeded_random, source_bin, target_bin
+from tests.harness import Agent, Database, Proxy, Server, seeded_random, source_bin, target_bin
 
 # Small WAL segments are cheap to create, and let a few megabytes stand for a long history.
 SMALL_SERVER = {"wal_segment_mb": 1, "shared_buffers": "32MB"}
@@ -99,3 +99,14 @@ def agent(source: Database, target: Database, new_agent: Callable[..., Agent]) -
 @pytest.fixture
 def chance() -> random.Random:
     return seeded_random()
+
+
+@pytest.fixture
+def new_proxy(cleanup: contextlib.ExitStack) -> Callable[..., Proxy]:
+    return lambda server, **behaviour: cleanup.enter_context(Proxy(server, **behaviour))
+
+
+@pytest.fixture(params=[4, 1000], ids=["few", "many"])
+def rows(request: pytest.FixtureRequest) -> int:
+    """How many rows to change: a few go to the target one by one, and many as sets."""
+    return request.param

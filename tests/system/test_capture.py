@@ -1,0 +1,160 @@
+"""Both gears, both modes, and heartbeats."""
+
+from datetime import datetime
+
+import pytest
+
+from tests.harness import assert_equal, wait_until
+
+from .steps import NEVER_GULP, catch_up, replicate, start_and_catch_up, stop_on_gaps, wal_position
+from .workload import TABLES, run_random_transactions
+
+EVENTS = "create table event (id serial primary key, v text)"
+BACKLOG = "insert into event (v) select md5(g::text) from generate_series(1, 5000) g"
+
+
+def test_both_gears_give_the_same_result(source, target_server, new_database, new_agent, chance):
+    source.sql(TABLES)
+    streaming = new_agent(source, new_database(target_server), name="streaming")
+    gulping = new_agent(source, new_database(target_server), name="gulping")
+    for agent, gulp_bytes in (streaming, NEVER_GULP), (gulping, 4096):
+        stop_on_gaps(agent)
+        agent.shrink(gulp_bytes=gulp_bytes)
+        agent.once()
+    run_random_transactions(source, chance, 150)
+    start_and_catch_up(streaming)
+    start_and_catch_up(gulping)
+    assert streaming.publication()["gulps"] == 0
+    assert gulping.publication()["gulps"] > 0
+    assert streaming.publication()["changes"] == gulping.publication()["changes"]
+
+
+def test_it_gulps_when_behind_and_streams_once_close(source, agent):
+    source.sql(EVENTS)
+    agent.shrink(gulp_bytes=200_000)
+    agent.once()
+    source.sql(BACKLOG, BACKLOG)
+    start_and_catch_up(agent)
+    assert agent.publication()["gulps"] > 0
+    wait_until(lambda: agent.publication()["gear"] == "stream", "it streams again")
+    replicate(agent, "insert into event (v) values ('live')")
+    copies = "pg_replication_slots where database = current_database() and temporary"
+    wait_until(lambda: source.count(copies) == 0, "the slot's copy is gone")
+
+
+def test_transaction_that_spans_gulps_arrives_once(source, target, agent):
+    source.sql("create table event (v text)")
+    stop_on_gaps(agent)
+    agent.shrink(gulp_bytes=4096)
+    agent.once()
+    with source.session() as slow:
+        slow.sql("begin; insert into event values ('slow')")
+        source.sql(BACKLOG)
+        start_and_catch_up(agent)
+        agent.stop()
+        slow.sql("insert into event values ('slow'); commit")
+    source.sql(BACKLOG)
+    start_and_catch_up(agent)
+    assert agent.publication()["gulps"] > 0
+    assert target.count("event where v = 'slow'") == 2
+
+
+def test_changing_gears_under_load_loses_nothing(source, agent, chance):
+    source.sql(TABLES)
+    stop_on_gaps(agent)
+    agent.shrink(gulp_bytes=4096)
+    agent.start(hold_at="journal_synced")
+    agent.release()
+    catch_up(agent)
+    for _ in range(4):
+        agent.hold()
+        run_random_transactions(source, chance, 30)
+        agent.release()
+        run_random_transactions(source, chance, 10)
+    catch_up(agent)
+
+
+def test_it_streams_when_a_gulp_fails(private_source, target, new_agent):
+    source = private_source(max_replication_slots=3)
+    source.sql(EVENTS)
+    agent = new_agent(source, target)
+    agent.shrink(gulp_bytes=4096)
+    agent.once()
+    wait_until(lambda: source.count("pg_replication_slots") == 1, "only the agent's slot is left")
+    source.sql(*(f"select pg_create_physical_replication_slot('taken_{n}')" for n in (1, 2)), BACKLOG)
+    start_and_catch_up(agent)
+    assert agent.publication()["gulps"] == 0
+
+
+def test_stream_mode_delivers_a_commit_unasked(source, target, agent):
+    source.sql(EVENTS)
+    agent.configure(publication={"heartbeat": "1h", "interval": "1h"})
+    start_and_catch_up(agent)
+    source.sql("insert into event (v) values ('a')")
+    wait_until(lambda: target.count("event") == 1, "the row arrives")
+
+
+def test_batch_mode_delivers_every_interval_unasked(source, target, agent):
+    source.sql(EVENTS)
+    agent.configure(publication={"mode": "batch", "interval": "200ms", "heartbeat": "1h"})
+    start_and_catch_up(agent)
+    source.sql("insert into event (v) values ('a')")
+    wait_until(lambda: target.count("event") == 1, "the row arrives")
+
+
+def test_batch_mode_gathers_many_commits_into_one(source, target, agent):
+    source.sql(EVENTS)
+    agent.configure(publication={"mode": "batch", "interval": "1h", "heartbeat": "1h"})
+    start_and_catch_up(agent)
+    for _ in range(20):
+        source.sql("insert into event (v) values ('a')")
+    sent = "select count(*) from pg_stat_replication where sent_lsn >= %s"
+    lsn = wal_position(source)
+    wait_until(lambda: source.value(sent, lsn), "the source has sent it all")
+    assert target.count("event") == 0
+    catch_up(agent)
+    assert target.value("select count(distinct xmin::text) from event") == 1
+
+
+def test_kill_loses_nothing_of_an_open_batch(source, target, agent):
+    source.sql(EVENTS)
+    stop_on_gaps(agent, mode="batch", interval="1h", heartbeat="100ms")
+    start_and_catch_up(agent)
+    source.sql(BACKLOG)
+    replied = "select count(*) from pg_stat_replication where sent_lsn >= %s"
+    lsn = wal_position(source)
+    wait_until(lambda: source.value(replied, lsn), "the source has sent it all")
+    agent.kill()
+    agent.once()
+    assert_equal(source, target)
+
+
+def test_idle_source_keeps_moving_complete_through(source, agent):
+    source.sql(EVENTS)
+    agent.configure(publication={"heartbeat": "100ms"})
+    start_and_catch_up(agent)
+    now = source.value("select clock_timestamp()")
+
+    def complete_through():
+        return datetime.fromisoformat(agent.subscription()["complete_through"].replace("Z", "+00:00"))
+
+    wait_until(lambda: complete_through() > now, "a heartbeat arrives")
+    assert complete_through() <= source.value("select clock_timestamp()")
+
+
+def test_wait_covers_asynchronous_commits(source, target, agent):
+    source.sql(EVENTS)
+    source.set(synchronous_commit="off")
+    start_and_catch_up(agent)
+    for count in range(1, 6):
+        source.sql("insert into event (v) values ('a')")
+        agent.wait()
+        assert target.count("event") == count
+
+
+def test_slot_fails_over_where_the_source_can(source, agent):
+    if source.server.version < 17:
+        pytest.skip("failover slots came with PostgreSQL 17")
+    source.sql(EVENTS)
+    agent.once()
+    assert source.value("select failover from pg_replication_slots where slot_name = %s", *source.slots())
