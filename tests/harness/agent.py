@@ -247,26 +247,7 @@ class Agent:
     def wait(self, name: str | None = None, timeout: float = PATIENCE_SECONDS) -> None:
         """Returns once all that was committed so far is on the target. Fails early if a task blocks."""
         __tracebackhide__ = True
-        command = [
-            runnel_binary(),
-            "wait",
-            name or self.name,
-            f"--timeout={timeout:.0f}s",
-            "--state",
-            self.state,
-        ]
-        with spawn(
-            command, env=self.environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        ) as process:
-            try:
-                while not _ends_within(process, seconds=2):
-                    self._assert_running()
-                    assert not (error := self.blocking_error()), f"the agent is blocked: {error}"
-            finally:
-                process.kill()
-            output = process.stdout.read().decode(errors="replace")
-        assert_no_fault(process.returncode, output)
-        assert process.returncode == 0, f"runnel wait exited with {process.returncode}:\n{output}"
+        self.command("wait", name or self.name, "--timeout", f"{timeout:.0f}s", timeout=timeout + 30)
 
     def wait_until_blocked(self) -> Json:
         """Returns the error that blocks the publication or the subscription."""
@@ -301,11 +282,3 @@ def _named(entries: list[Json], name: str) -> Json:
     found = [entry for entry in entries if entry["name"] == name]
     assert found, f"the status has no {name} among {[entry['name'] for entry in entries]}"
     return found[0]
-
-
-def _ends_within(process: subprocess.Popen, seconds: float) -> bool:
-    try:
-        process.wait(seconds)
-    except subprocess.TimeoutExpired:
-        return False
-    return True
