@@ -26,7 +26,8 @@ void subscriber_run(struct subscriber *subscriber, const struct stop *stop, stru
 
 /* Has the publisher send a heartbeat at once, and returns the source's time in it. Once
  * subscriber_complete_through() reaches that, all that was committed before this call is on the target.
- * It waits for a publisher that is not capturing, so it fails only with ERROR_STOPPED or on the timeout. */
+ * It waits for a publisher that is not capturing, and fails with ERROR_STOPPED, with ERROR_RETRY on the
+ * timeout, or with ERROR_BLOCKING if a selected table cannot be published. */
 MUST_USE bool subscriber_request_heartbeat(struct subscriber *subscriber, const struct stop *stop,
                                            int64_t timeout_ms, int64_t *source_time_us, struct error *err);
 /* By the source's clock; zero until the first copy is done. */

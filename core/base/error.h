@@ -28,6 +28,7 @@ enum answer {
 
 struct error {
     enum error_kind kind;
+    bool is_disk_failure;   /* of this machine */
     char id[ERROR_ID_SIZE]; /* the same for the same problem, across restarts */
     char message[768];
     char detail[1024];

@@ -16,6 +16,7 @@ void file_error(struct error *err, const char *verb, const char *path)
     bool denied = errno == EACCES || errno == EPERM || errno == EROFS || errno == ENOTDIR;
     bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
     error_set_errno(err, denied ? ERROR_BLOCKING : ERROR_RETRY, "cannot %s \"%s\"", verb, path);
+    err->is_disk_failure = true;
     if (denied)
         error_hint(err, "Give this user a folder that it can write to, and name it with --state.");
     if (full)

@@ -68,6 +68,16 @@ const char *text_field(const json_t *object, const char *key)
     return text != NULL ? text : "";
 }
 
+int64_t number_field(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+bool flag_field(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
 struct short_text text_bytes(uint64_t bytes)
 {
     static const char *const units[] = {"B", "kB", "MB", "GB", "TB"};

@@ -20,6 +20,9 @@ bool text_starts_with(const char *text, const char *prefix);
 json_t *text_to_json(const char *text);
 /* The string under `key`, or "" if there is none. It lives as long as the object. */
 NEVER_NULL const char *text_field(const json_t *object, const char *key);
+/* Likewise: zero, or false, if there is none. */
+int64_t number_field(const json_t *object, const char *key);
+bool flag_field(const json_t *object, const char *key);
 
 /* A short text returned by value, for use within one expression. */
 struct short_text {

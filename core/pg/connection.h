@@ -9,6 +9,7 @@
 #include <libpq-fe.h>
 
 #define PG_OLDEST_VERSION 140000
+#define PG_WAIT_STEP_MS 500
 #define PG_APPLICATION_NAME "runnel"
 
 /* The texts must outlive every connection made from this. */
@@ -30,6 +31,7 @@ struct pg {
     int version;             /* as server_version_num */
     int pid;
     int64_t heard_ms; /* when the server last showed life */
+    bool is_probe;
 };
 
 /* Of several hosts it takes the primary. It refuses a pooler, behind which the settings would not hold. */

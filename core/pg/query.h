@@ -4,6 +4,7 @@
 #define RUNNEL_QUERY_H
 
 #include "core/base/buffer.h"
+#include "core/base/text.h"
 #include "core/pg/connection.h"
 
 /* Text parameters: PARAMS(name, label). A NULL among them is SQL's NULL. */
@@ -24,6 +25,11 @@ MUST_USE char *pg_query_text(struct pg *pg, const char *sql, struct params param
 MUST_USE bool pg_query_bool(struct pg *pg, const char *sql, struct params params, bool *answer,
                             struct error *err);
 
+/* The same, where that column is JSON; JSON's null if it is NULL or absent. */
+MUST_USE json_t *pg_query_json(struct pg *pg, const char *sql, struct params params, struct error *err);
+/* Parses one value of a result. */
+MUST_USE json_t *pg_json(const PGresult *result, int row, int column, struct error *err);
+
 /* Statements or a replication command, by the simple protocol. Quote what you format in: see quote.h.
  * pg_command() returns the last result. */
 MUST_USE PRINTF_LIKE(3, 4) PGresult *pg_command(struct pg *pg, struct error *err, const char *format, ...);
@@ -38,6 +44,8 @@ bool pg_bool(const PGresult *result, int row, int column);
 /* Zero for NULL. */
 int64_t pg_integer(const PGresult *result, int row, int column);
 uint64_t pg_rows_affected(const PGresult *result);
+/* A number as a parameter. */
+struct short_text pg_number(int64_t number);
 
 /* Takes bytes in order, or fails and ends the transfer. */
 struct receiver {
@@ -53,8 +61,10 @@ MUST_USE bool pg_copy_put(struct pg *pg, struct bytes data, struct error *err);
 MUST_USE bool pg_copy_end(struct pg *pg, uint64_t *rows, struct error *err);
 
 /* Takes the session's advisory lock for `name`, or sets `taken` to false. `*last_holder` is the backend of
- * the caller's previous connection; if that lingers with the lock, it is ended. The server ends the session
- * when it has been idle for three stall timeouts, so that a vanished holder gives way: keep it in use. */
+ * the caller's previous connection; if that lingers with the lock, it is ended. */
 MUST_USE bool pg_try_lock(struct pg *pg, const char *name, int *last_holder, bool *taken, struct error *err);
+/* While this is on, the server ends the session once it has been silent for three stall timeouts, so that a
+ * lock's holder that has vanished gives way. */
+MUST_USE bool pg_expire_when_silent(struct pg *pg, bool on, struct error *err);
 
 #endif

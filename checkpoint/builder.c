@@ -1,0 +1,150 @@
+#include "checkpoint/builder.h"
+
+#include "core/base/arena.h"
+#include "core/base/memory.h"
+#include "core/base/text.h"
+
+#include <stdlib.h>
+
+/* A block is sealed at the first commit past the first size, and in mid-transaction past the second. */
+#define BLOCK_FULL (256 * KIB)
+#define BLOCK_OVERFULL (1 * MIB)
+
+struct open_shape {
+    struct bytes encoded;
+    size_t table; /* in `counts` */
+};
+
+struct builder {
+    struct journal *journal;
+    struct block_header header;
+    uint64_t block; /* counts blocks, so that a note about an earlier one is seen to be stale */
+    struct buffer records;
+    struct arena arena;
+    struct open_shape *shapes;
+    size_t shape_count;
+    struct table_counts *counts;
+    size_t table_count;
+
+    struct commit transaction;
+    bool begin_is_written;
+    bool was_continued; /* the open transaction began in an earlier block */
+};
+
+struct builder *builder_new(struct journal *journal, uint32_t timeline)
+{
+    struct builder *builder = memory_new(sizeof *builder);
+    builder->journal = journal;
+    builder->header.end = journal_head(journal);
+    builder->header.end.timeline = timeline;
+    builder->block = 1;
+    return builder;
+}
+
+void builder_free(struct builder *builder)
+{
+    if (builder == NULL)
+        return;
+    buffer_free(&builder->records);
+    arena_free(&builder->arena);
+    free(builder->shapes);
+    free(builder->counts);
+    free(builder);
+}
+
+static bool append_block(struct builder *builder, bool is_continued, struct error *err)
+{
+    builder->header.is_continued = is_continued;
+    if (!journal_append(builder->journal, &builder->header, builder->counts, builder->table_count,
+                        buffer_bytes(&builder->records), err))
+        return false;
+    builder->header.first_time_us = 0;
+    builder->was_continued = is_continued;
+    builder->block++;
+    builder->shape_count = builder->table_count = 0;
+    buffer_reset(&builder->records);
+    arena_free(&builder->arena);
+    return true;
+}
+
+static size_t table_index(struct builder *builder, const char *schema, const char *table)
+{
+    for (size_t i = 0; i < builder->table_count; i++)
+        if (text_equal(builder->counts[i].table, table) && text_equal(builder->counts[i].schema, schema))
+            return i;
+    struct table_counts *added = ARRAY_PUSH(builder->counts, builder->table_count);
+    added->schema = arena_string(&builder->arena, schema);
+    added->table = arena_string(&builder->arena, table);
+    return builder->table_count - 1;
+}
+
+/* Leaves with equal shapes share one record. */
+static void number_shape(struct builder *builder, struct block_shape *shape)
+{
+    shape->block = builder->block;
+    for (shape->number = 0; shape->number < builder->shape_count; shape->number++)
+        if (bytes_equal(builder->shapes[shape->number].encoded, shape->encoded))
+            return;
+    struct reader names = reader_of(shape->encoded);
+    const char *schema = reader_string(&names);
+    size_t table = table_index(builder, schema, reader_string(&names));
+    *ARRAY_PUSH(builder->shapes, builder->shape_count) =
+        (struct open_shape){arena_copy(&builder->arena, shape->encoded), table};
+    record_encode(&builder->records, &(struct record){.kind = RECORD_SHAPE, .new_tuple = shape->encoded});
+}
+
+void builder_begin(struct builder *builder, const struct commit *commit)
+{
+    builder->transaction = *commit;
+    builder->begin_is_written = false;
+}
+
+bool builder_add(struct builder *builder, struct block_shape *shape, const struct record *record,
+                 struct error *err)
+{
+    if (!builder->begin_is_written)
+        record_encode(&builder->records,
+                      &(struct record){.kind = RECORD_BEGIN, .commit = builder->transaction});
+    builder->begin_is_written = true;
+    if (builder->header.first_time_us == 0)
+        builder->header.first_time_us = builder->transaction.time_us;
+
+    struct record numbered = *record;
+    if (shape != NULL) {
+        if (shape->block != builder->block)
+            number_shape(builder, shape);
+        numbered.shape = shape->number;
+        struct table_counts *counts = &builder->counts[builder->shapes[shape->number].table];
+        counts->inserts += record->kind == RECORD_INSERT;
+        counts->updates += record->kind == RECORD_UPDATE;
+        counts->deletes += record->kind == RECORD_DELETE;
+    } else if (record->kind == RECORD_TRUNCATE) {
+        size_t table = table_index(builder, record->schema, record->table);
+        builder->counts[table].truncates++;
+    }
+    record_encode(&builder->records, &numbered);
+    return builder->records.size < BLOCK_OVERFULL || append_block(builder, true, err);
+}
+
+bool builder_commit(struct builder *builder, uint64_t end_lsn, struct error *err)
+{
+    if (!builder->begin_is_written)
+        return true;
+    builder->begin_is_written = false;
+    builder->transaction.end_lsn = end_lsn;
+    builder->header.end.commit = builder->transaction;
+    record_encode(&builder->records, &(struct record){.kind = RECORD_COMMIT, .commit = builder->transaction});
+    /* Readers wait for the end of a continued transaction, so that ends its block at once. */
+    return (builder->records.size < BLOCK_FULL && !builder->was_continued) ||
+           append_block(builder, false, err);
+}
+
+bool builder_has_commits(const struct builder *builder)
+{
+    return builder->records.size > 0 && !builder->begin_is_written;
+}
+
+bool builder_seal(struct builder *builder, struct error *err)
+{
+    return !builder_has_commits(builder) || append_block(builder, false, err);
+}

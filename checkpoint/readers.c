@@ -1,0 +1,135 @@
+#include "checkpoint/readers.h"
+
+#include "checkpoint/state.h"
+#include "core/base/memory.h"
+#include "core/base/text.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#define FILE_NAME "readers.json"
+
+struct reader_place {
+    char *name;
+    uint64_t segment;
+    struct marker applied;
+};
+
+struct readers {
+    char *folder;
+    pthread_mutex_t lock;
+    struct reader_place *places;
+    size_t count;
+    bool changed;
+};
+
+static struct reader_place *find(const struct readers *readers, const char *name)
+{
+    for (size_t i = 0; i < readers->count; i++)
+        if (text_equal(readers->places[i].name, name))
+            return &readers->places[i];
+    return NULL;
+}
+
+struct readers *readers_open(const char *folder, struct error *err)
+{
+    json_t *saved;
+    if (!state_load(folder, FILE_NAME, &saved, err))
+        return NULL;
+    struct readers *readers = memory_new(sizeof *readers);
+    readers->folder = memory_string(folder);
+    pthread_mutex_init(&readers->lock, NULL);
+    const char *name;
+    json_t *segment;
+    json_object_foreach (json_object_get(saved, "held_segments"), name, segment)
+        *ARRAY_PUSH(readers->places, readers->count) = (struct reader_place){
+            .name = memory_string(name), .segment = (uint64_t)json_integer_value(segment)};
+    json_decref(saved);
+    return readers;
+}
+
+void readers_close(struct readers *readers)
+{
+    if (readers == NULL)
+        return;
+    for (size_t i = 0; i < readers->count; i++)
+        free(readers->places[i].name);
+    pthread_mutex_destroy(&readers->lock);
+    free(readers->places);
+    free(readers->folder);
+    free(readers);
+}
+
+void readers_add(struct readers *readers, const char *name)
+{
+    pthread_mutex_lock(&readers->lock);
+    if (find(readers, name) == NULL) {
+        ARRAY_PUSH(readers->places, readers->count)->name = memory_string(name);
+        readers->changed = true;
+    }
+    pthread_mutex_unlock(&readers->lock);
+}
+
+void readers_remove(struct readers *readers, const char *name)
+{
+    pthread_mutex_lock(&readers->lock);
+    struct reader_place *place = find(readers, name);
+    if (place != NULL) {
+        free(place->name);
+        *place = readers->places[--readers->count];
+        readers->changed = true;
+    }
+    pthread_mutex_unlock(&readers->lock);
+}
+
+void readers_advance(struct readers *readers, const char *name, const struct marker *marker, uint64_t segment)
+{
+    pthread_mutex_lock(&readers->lock);
+    struct reader_place *place = find(readers, name);
+    if (place != NULL) {
+        readers->changed |= place->segment != segment;
+        place->segment = segment;
+        place->applied = *marker;
+    }
+    pthread_mutex_unlock(&readers->lock);
+}
+
+uint64_t readers_held_segment(struct readers *readers)
+{
+    uint64_t held = UINT64_MAX;
+    pthread_mutex_lock(&readers->lock);
+    for (size_t i = 0; i < readers->count; i++)
+        held = LESSER(held, readers->places[i].segment);
+    pthread_mutex_unlock(&readers->lock);
+    return held;
+}
+
+uint64_t readers_applied_lsn(struct readers *readers, uint64_t epoch)
+{
+    pthread_mutex_lock(&readers->lock);
+    uint64_t lsn = readers->count > 0 ? UINT64_MAX : 0;
+    for (size_t i = 0; i < readers->count; i++) {
+        const struct marker *applied = &readers->places[i].applied;
+        lsn = LESSER(lsn, applied->epoch == epoch ? applied->commit.end_lsn : 0);
+    }
+    pthread_mutex_unlock(&readers->lock);
+    return lsn;
+}
+
+bool readers_save(struct readers *readers, struct error *err)
+{
+    pthread_mutex_lock(&readers->lock);
+    bool ok = true;
+    if (readers->changed) {
+        json_t *held = json_object();
+        for (size_t i = 0; i < readers->count; i++)
+            json_object_set_new(held, readers->places[i].name,
+                                json_integer((json_int_t)readers->places[i].segment));
+        json_t *saved = json_pack("{so}", "held_segments", held);
+        ok = state_save(readers->folder, FILE_NAME, saved, err);
+        readers->changed = !ok;
+        json_decref(saved);
+    }
+    pthread_mutex_unlock(&readers->lock);
+    return ok;
+}

@@ -1,0 +1,28 @@
+/* How far each subscriber has read a journal, so that retention keeps what one lacks. Any thread may call. */
+#ifndef RUNNEL_READERS_H
+#define RUNNEL_READERS_H
+
+#include "checkpoint/marker.h"
+#include "core/base/error.h"
+
+struct readers;
+
+struct readers *readers_open(const char *folder, struct error *err);
+void readers_close(struct readers *readers);
+
+/* A reader that is new holds every segment. */
+void readers_add(struct readers *readers, const char *name);
+void readers_remove(struct readers *readers, const char *name);
+/* The reader has durably applied all up to `marker`, and needs segments from number `segment` on. */
+void readers_advance(struct readers *readers, const char *name, const struct marker *marker,
+                     uint64_t segment);
+
+/* The lowest segment that any reader needs; UINT64_MAX if there is no reader. */
+uint64_t readers_held_segment(struct readers *readers);
+/* The LSN that all have applied in this epoch; zero if any has not said so since readers_open(). */
+uint64_t readers_applied_lsn(struct readers *readers, uint64_t epoch);
+
+/* Writes the held segments, if they changed. A stale file only keeps more than is needed. */
+MUST_USE bool readers_save(struct readers *readers, struct error *err);
+
+#endif

@@ -1,0 +1,115 @@
+#include "core/change/record.h"
+
+static void encode_table(struct buffer *out, const struct record *record)
+{
+    buffer_add_string(out, record->schema);
+    buffer_add_string(out, record->table);
+    buffer_add_string(out, record->text);
+}
+
+void record_encode(struct buffer *out, const struct record *record)
+{
+    buffer_add_byte(out, (int)record->kind);
+    switch (record->kind) {
+    case RECORD_BEGIN:
+        buffer_add_integer(out, record->commit.lsn, 8);
+        buffer_add_integer(out, record->commit.xid, 4);
+        buffer_add_integer(out, (uint64_t)record->commit.time_us, 8);
+        break;
+    case RECORD_COMMIT:
+        buffer_add_integer(out, record->commit.end_lsn, 8);
+        break;
+    case RECORD_SHAPE:
+        buffer_add_counted(out, record->new_tuple);
+        break;
+    case RECORD_INSERT:
+    case RECORD_UPDATE:
+    case RECORD_DELETE:
+        buffer_add_varint(out, record->shape);
+        if (record->kind != RECORD_INSERT)
+            buffer_add_counted(out, record->old_tuple);
+        if (record->kind != RECORD_DELETE)
+            buffer_add_counted(out, record->new_tuple);
+        break;
+    case RECORD_NOTICE:
+        buffer_add_byte(out, (int)record->notice);
+        encode_table(out, record);
+        break;
+    case RECORD_TRUNCATE:
+        encode_table(out, record);
+        break;
+    case RECORD_HEARTBEAT:
+        buffer_add_integer(out, (uint64_t)record->commit.time_us, 8);
+        break;
+    }
+}
+
+static void decode_table(struct reader *in, struct record *record)
+{
+    record->schema = reader_string(in);
+    record->table = reader_string(in);
+    record->text = reader_string(in);
+}
+
+bool record_decode(struct reader *in, struct record *record)
+{
+    *record = (struct record){.kind = (enum record_kind)reader_u8(in)};
+    switch (record->kind) {
+    case RECORD_BEGIN:
+        record->commit.lsn = reader_u64(in);
+        record->commit.xid = reader_u32(in);
+        record->commit.time_us = (int64_t)reader_u64(in);
+        break;
+    case RECORD_COMMIT:
+        record->commit.end_lsn = reader_u64(in);
+        break;
+    case RECORD_SHAPE:
+        record->new_tuple = reader_counted(in);
+        break;
+    case RECORD_INSERT:
+    case RECORD_UPDATE:
+    case RECORD_DELETE:
+        record->shape = (uint32_t)reader_varint(in);
+        if (record->kind != RECORD_INSERT)
+            record->old_tuple = reader_counted(in);
+        if (record->kind != RECORD_DELETE)
+            record->new_tuple = reader_counted(in);
+        break;
+    case RECORD_NOTICE:
+        record->notice = (enum notice_kind)reader_u8(in);
+        decode_table(in, record);
+        break;
+    case RECORD_TRUNCATE:
+        decode_table(in, record);
+        break;
+    case RECORD_HEARTBEAT:
+        record->commit.time_us = (int64_t)reader_u64(in);
+        break;
+    default:
+        return false;
+    }
+    return !in->failed;
+}
+
+bool commit_equal(const struct commit *a, const struct commit *b)
+{
+    return a->lsn == b->lsn && a->end_lsn == b->end_lsn && a->xid == b->xid && a->time_us == b->time_us;
+}
+
+void commit_encode(struct buffer *out, const struct commit *commit)
+{
+    buffer_add_integer(out, commit->lsn, 8);
+    buffer_add_integer(out, commit->end_lsn, 8);
+    buffer_add_integer(out, commit->xid, 4);
+    buffer_add_integer(out, (uint64_t)commit->time_us, 8);
+}
+
+struct commit commit_decode(struct reader *in)
+{
+    struct commit commit;
+    commit.lsn = reader_u64(in);
+    commit.end_lsn = reader_u64(in);
+    commit.xid = reader_u32(in);
+    commit.time_us = (int64_t)reader_u64(in);
+    return commit;
+}

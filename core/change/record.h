@@ -1,0 +1,58 @@
+/* The change model: the records that a block holds, and their bytes.
+ *
+ * A transaction is a BEGIN, its records and a COMMIT. A row change names a shape by its number in the block,
+ * and its tuples have one value for each column of that shape. Decoded records borrow the block's bytes. */
+#ifndef RUNNEL_RECORD_H
+#define RUNNEL_RECORD_H
+
+#include "core/base/buffer.h"
+
+/* A source transaction. Two histories that agree on all four fields of one agree on everything before it. */
+struct commit {
+    uint64_t lsn;     /* where its commit record starts: orders it against a cut */
+    uint64_t end_lsn; /* where that record ends: what is confirmed to the slot */
+    uint32_t xid;
+    int64_t time_us;
+};
+
+enum record_kind {
+    RECORD_BEGIN = 'B',
+    RECORD_COMMIT = 'C',
+    RECORD_SHAPE = 'S',
+    RECORD_INSERT = 'I',
+    RECORD_UPDATE = 'U',
+    RECORD_DELETE = 'D',
+    RECORD_TRUNCATE = 'T',
+    RECORD_NOTICE = 'N',
+    RECORD_HEARTBEAT = 'H',
+};
+
+enum notice_kind {
+    NOTICE_ADDED = 'a', /* the table is published from here on */
+    NOTICE_GONE = 'g',  /* and no longer */
+    NOTICE_DOUBT = 'd', /* it may have changed in a way that sent no event */
+    NOTICE_TRUNCATED =
+        't', /* a doubt: a leaf was truncated, and its bound cannot say which rows those were */
+};
+
+struct record {
+    enum record_kind kind;
+    struct commit commit;   /* BEGIN: all but end_lsn. COMMIT: end_lsn. HEARTBEAT: time_us. */
+    uint32_t shape;         /* INSERT, UPDATE, DELETE */
+    struct bytes old_tuple; /* DELETE; UPDATE if the key changed or the identity is FULL, else empty */
+    struct bytes new_tuple; /* INSERT, UPDATE. SHAPE: the encoded shape. */
+    enum notice_kind notice;
+    const char *schema; /* TRUNCATE, NOTICE */
+    const char *table;
+    const char *text; /* TRUNCATE: the leaf's bound, or "" for the whole table. NOTICE: the reason. */
+};
+
+void record_encode(struct buffer *out, const struct record *record);
+/* False if the bytes are not a record. Tuples are checked by tuple_decode(). */
+MUST_USE bool record_decode(struct reader *in, struct record *record);
+
+bool commit_equal(const struct commit *a, const struct commit *b);
+void commit_encode(struct buffer *out, const struct commit *commit);
+struct commit commit_decode(struct reader *in);
+
+#endif

@@ -1,0 +1,115 @@
+/* The definitions of a source's published tables, and of the types they need, at one moment. They are read
+ * from JSON, which is how the source's catalog describes them. */
+#ifndef RUNNEL_SCHEMA_H
+#define RUNNEL_SCHEMA_H
+
+#include "core/base/arena.h"
+#include "core/pg/identity.h"
+
+#include <stdatomic.h>
+
+struct names {
+    const char **items;
+    size_t count;
+};
+
+struct type_name {
+    const char *schema;
+    const char *name; /* of the element, for an array */
+    int32_t modifier; /* as atttypmod */
+    bool is_array;
+};
+
+struct column_definition {
+    const char *name;
+    struct type_name type;
+    const char *collation_schema; /* both "" for the type's own */
+    const char *collation;
+    bool not_null;
+    char generated;         /* 's' stored, 'v' virtual, or 0 */
+    const char *expression; /* SQL, of a generated column */
+    bool is_sent;           /* in changes and in copies */
+};
+
+enum type_kind {
+    TYPE_BASE = 'b', /* written in C: only its extension can create it */
+    TYPE_COMPOSITE = 'c',
+    TYPE_DOMAIN = 'd',
+    TYPE_ENUM = 'e',
+    TYPE_RANGE = 'r',
+};
+
+struct type_definition {
+    enum type_kind kind;
+    const char *schema;
+    const char *name;
+    const char *extension;             /* that it belongs to, or "" */
+    struct names labels;               /* of an enum */
+    struct names checks;               /* SQL, of a domain */
+    struct column_definition *members; /* a composite's fields; the one base of a domain or range */
+    size_t member_count;
+};
+
+struct leaf_definition {
+    uint32_t oid;
+    uint32_t filenode;
+    const char *schema;
+    const char *name;
+    uint32_t pages;
+    uint64_t bytes; /* with its TOAST table */
+};
+
+/* A partition that the source has dropped or detached. */
+struct retired_leaf {
+    uint32_t oid;
+    const char *bound; /* "" if it has no usable one */
+};
+
+struct table_definition {
+    const char *label;
+    const char *schema;
+    const char *name;
+    struct column_definition *columns;
+    size_t column_count;
+    struct names primary_key; /* empty unless it holds across all leaves */
+    bool key_is_deferrable;
+    struct names identity;   /* the columns by which changes name their rows, unless that is the whole row */
+    bool identity_is_unique; /* across all leaves */
+    struct leaf_definition *leaves;
+    size_t leaf_count;
+    struct retired_leaf *retired;
+    size_t retired_count;
+};
+
+struct schema {
+    atomic_size_t other_owners;
+    struct arena arena;
+    struct pg_identity source;
+    struct table_definition *tables; /* by label */
+    size_t table_count;
+    struct type_definition *types;
+    size_t type_count;
+};
+
+struct schema *schema_new(void);
+/* For a finished schema, which nobody changes. Each owner calls schema_free(), from any thread. */
+struct schema *schema_share(struct schema *schema);
+void schema_free(struct schema *schema);
+
+/* Adding moves the earlier ones. Call schema_sort() after the last table. */
+void schema_add_table(struct schema *schema, const json_t *table);
+void schema_add_type(struct schema *schema, const json_t *type);
+void schema_sort(struct schema *schema);
+
+/* Each is NULL if there is none. */
+const struct table_definition *schema_table(const struct schema *schema, const char *label);
+const struct type_definition *schema_type(const struct schema *schema, const struct type_name *name);
+const struct column_definition *table_column(const struct table_definition *table, const char *name);
+
+/* The columns that name one row at a commit; empty for a keyless table. */
+struct names table_key(const struct table_definition *table);
+
+struct names names_from_json(struct arena *arena, const json_t *array);
+bool names_contain(const struct names *names, const char *name);
+
+#endif

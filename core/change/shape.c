@@ -1,0 +1,38 @@
+#include "core/change/shape.h"
+
+#include "core/change/tuple.h"
+
+void shape_encode(struct buffer *out, const struct shape *shape)
+{
+    buffer_add_string(out, shape->schema);
+    buffer_add_string(out, shape->table);
+    buffer_add_byte(out, (int)shape->identity);
+    buffer_add_string(out, shape->bound);
+    buffer_add_varint(out, shape->column_count);
+    for (size_t i = 0; i < shape->column_count; i++) {
+        buffer_add_string(out, shape->columns[i].name);
+        buffer_add_byte(out, shape->columns[i].is_key);
+    }
+}
+
+bool shape_decode(struct bytes bytes, struct arena *arena, struct shape *shape)
+{
+    struct reader in = reader_of(bytes);
+    shape->schema = reader_string(&in);
+    shape->table = reader_string(&in);
+    shape->identity = (enum identity)reader_u8(&in);
+    shape->bound = reader_string(&in);
+    shape->column_count = (size_t)reader_varint(&in);
+    if (shape->column_count > MAX_COLUMNS)
+        return false;
+    shape->columns = arena_take(arena, shape->column_count * sizeof *shape->columns);
+    bool has_key = false;
+    for (size_t i = 0; i < shape->column_count; i++) {
+        shape->columns[i].name = reader_string(&in);
+        shape->columns[i].is_key = reader_u8(&in) != 0;
+        has_key |= shape->columns[i].is_key;
+    }
+    bool keyed = shape->identity == IDENTITY_KEY || shape->identity == IDENTITY_LEAF_KEY;
+    bool sound = keyed ? has_key : shape->identity == IDENTITY_NONE || shape->identity == IDENTITY_FULL;
+    return sound && !in.failed && in.left == 0;
+}

@@ -1,0 +1,34 @@
+/* The shape of a table's changes: which columns their tuples have, and how an old row is named. Leaves of
+ * one table may have different shapes. */
+#ifndef RUNNEL_SHAPE_H
+#define RUNNEL_SHAPE_H
+
+#include "core/base/arena.h"
+#include "core/base/buffer.h"
+
+enum identity {
+    IDENTITY_NONE = 'n',     /* inserts only */
+    IDENTITY_KEY = 'k',      /* the key columns name one row of the whole table */
+    IDENTITY_LEAF_KEY = 'l', /* they name one row of this leaf; other leaves may repeat them */
+    IDENTITY_FULL = 'f',     /* the whole old row is sent, and may have twins */
+};
+
+struct shape_column {
+    const char *name;
+    bool is_key;
+};
+
+struct shape {
+    const char *schema; /* of the root */
+    const char *table;
+    enum identity identity;
+    const char *bound; /* with IDENTITY_LEAF_KEY, the leaf's bound if it has a usable one; else "" */
+    struct shape_column *columns;
+    size_t column_count;
+};
+
+void shape_encode(struct buffer *out, const struct shape *shape);
+/* The texts stay in `bytes`. False if those are not a shape. */
+MUST_USE bool shape_decode(struct bytes bytes, struct arena *arena, struct shape *shape);
+
+#endif

@@ -1,0 +1,283 @@
+#include "core/pg/connection.h"
+
+#include "core/base/clock.h"
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/pg/connect.h"
+#include "core/pg/query.h"
+#include "core/pg/url.h"
+
+#include <stdlib.h>
+
+static const char pinned_settings[] =
+    "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;"
+    "SET idle_session_timeout = 0; SET search_path = pg_catalog, pg_temp; SET client_encoding = 'UTF8';"
+    "SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres; SET TimeZone = 'UTC';"
+    "SET extra_float_digits = 3; SET bytea_output = hex; SET lc_monetary = 'C'; SET array_nulls = on;"
+    "SET xmloption = content; SET row_security = off; SET standard_conforming_strings = on;"
+    "SET quote_all_identifiers = off; SET default_transaction_isolation = 'read committed';"
+    "SET default_transaction_read_only = off; SET client_min_messages = warning; SET jit = off;"
+    "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;";
+
+/* libpq's messages span lines and end in a newline. */
+static void flatten(char *text)
+{
+    char *out = text;
+    for (const char *at = text; *at != '\0'; at++) {
+        bool blank = *at == '\n' || *at == '\t' || *at == ' ';
+        if (!blank)
+            *out++ = *at;
+        else if (out > text && out[-1] != ' ')
+            *out++ = ' ';
+    }
+    out[out > text && out[-1] == ' ' ? -1 : 0] = '\0';
+}
+
+static const char *connect_hint(const char *message)
+{
+    static const struct {
+        const char *symptom;
+        const char *hint;
+    } hints[] = {
+        {"password", "Check the user and the password. It may also come from PGPASSWORD or ~/.pgpass."},
+        {"pg_hba.conf", "Allow this user and address in the server's pg_hba.conf, then reload the server."},
+        {"to start WAL sender", "Run ALTER ROLE ... REPLICATION for this user."},
+        {"to start walsender", "Run ALTER ROLE ... REPLICATION for this user."},
+        {"max_wal_senders", "Raise max_wal_senders on the server, then restart it."},
+        {"FATAL: database \"", "Correct the database's name in the URL, or create it with CREATE DATABASE."},
+        {"FATAL: role \"", "Correct the user in the URL, or create it with CREATE ROLE ... LOGIN."},
+        {"hot standby", "Name the primary in the URL, or list every host: postgresql://db1,db2/database."},
+        {"translate host name", "Correct the host's name in the URL."},
+    };
+    for (size_t i = 0; i < COUNT_OF(hints); i++)
+        if (strstr(message, hints[i].symptom) != NULL)
+            return hints[i].hint;
+    return "Check the host and port in the URL, and that the server is running and accepts connections.";
+}
+
+static void log_notice(void *side, const PGresult *notice)
+{
+    log_warning("the %s says: %s", (const char *)side, PQresultErrorField(notice, PG_DIAG_MESSAGE_PRIMARY));
+}
+
+static struct pg *connect_to(const struct pg_address *address, const PGconn *beside,
+                             enum pg_protocol protocol, const struct stop *stop, struct error *err)
+{
+    char timeout_s[24];
+    text_format(timeout_s, sizeof timeout_s, "%lld",
+                (long long)GREATER(2, LESSER(10, address->stall_timeout_ms / 1000)));
+    /* What stands before dbname is a default that the URL may override. */
+    const char *keywords[] = {"connect_timeout",
+                              "target_session_attrs",
+                              "dbname",
+                              "application_name",
+                              "client_encoding",
+                              "replication",
+                              "host",
+                              "hostaddr",
+                              "port",
+                              NULL};
+    const char *values[] = {timeout_s,
+                            "primary",
+                            address->url,
+                            PG_APPLICATION_NAME,
+                            "UTF8",
+                            protocol == PG_REPLICATION ? "database" : "false",
+                            beside != NULL ? PQhost(beside) : NULL,
+                            beside != NULL ? PQhostaddr(beside) : NULL,
+                            beside != NULL ? PQport(beside) : NULL,
+                            NULL};
+    PGconn *conn = stop_check(stop, err) ? connect_unless_stopped(keywords, values, stop) : NULL;
+    if (!stop_check(stop, err)) {
+        PQfinish(conn);
+        return NULL;
+    }
+    if (PQstatus(conn) != CONNECTION_OK || PQsetnonblocking(conn, 1) != 0) {
+        char *label = url_label(address->url);
+        error_set(err, ERROR_RETRY, "cannot connect to the %s (%s): %s", address->side, label,
+                  PQerrorMessage(conn));
+        flatten(err->message);
+        error_hint(err, "%s", connect_hint(err->message));
+        free(label);
+        PQfinish(conn);
+        return NULL;
+    }
+    PQsetNoticeReceiver(conn, log_notice, (void *)address->side);
+    struct pg *pg = memory_new(sizeof *pg);
+    *pg = (struct pg){.conn = conn,
+                      .address = *address,
+                      .stop = stop,
+                      .version = PQserverVersion(conn),
+                      .pid = PQbackendPID(conn),
+                      .heard_ms = clock_steady_ms()};
+    return pg;
+}
+
+static bool check_version(const struct pg *pg, struct error *err)
+{
+    if (pg->version >= PG_OLDEST_VERSION)
+        return true;
+    error_set(err, ERROR_BLOCKING, "the %s runs PostgreSQL %d, and Runnel needs 14 or later",
+              pg->address.side, pg->version / 10000);
+    error_hint(err, "Upgrade the server.");
+    return false;
+}
+
+/* A pooler makes up the process id of the handshake, because it has no server connection yet. */
+static bool check_direct(struct pg *pg, struct error *err)
+{
+    PGresult *result = pg_command(pg, err, "SELECT pg_catalog.pg_backend_pid()");
+    if (result == NULL)
+        return false;
+    bool direct = pg_integer(result, 0, 0) == pg->pid;
+    PQclear(result);
+    if (!direct) {
+        error_set(err, ERROR_BLOCKING, "the %s is behind a connection pooler", pg->address.side);
+        error_detail(err, "Runnel needs settings and locks that last as long as its connection.");
+        error_hint(err, "Give the URL of a direct connection to the PostgreSQL server.");
+    }
+    return direct;
+}
+
+static bool pin_settings(struct pg *pg, struct error *err)
+{
+    /* The last one lets the server notice a closed connection in mid-statement. Not every system can. */
+    return pg_exec(pg, err, "%s%s", pg->version >= 170000 ? "SET transaction_timeout = 0;" : "",
+                   pinned_settings) &&
+           (pg_exec(pg, err, "SET client_connection_check_interval = 1000") ||
+            error_is_sqlstate(err, "22023"));
+}
+
+static struct pg *set_up(struct pg *pg, struct error *err)
+{
+    if (pg == NULL || (check_version(pg, err) && check_direct(pg, err) && pin_settings(pg, err)))
+        return pg;
+    pg_close(pg);
+    return NULL;
+}
+
+struct pg *pg_open(const struct pg_address *address, enum pg_protocol protocol, const struct stop *stop,
+                   struct error *err)
+{
+    return set_up(connect_to(address, NULL, protocol, stop, err), err);
+}
+
+struct pg *pg_open_beside(const struct pg *first, enum pg_protocol protocol, struct error *err)
+{
+    return set_up(connect_to(&first->address, first->conn, protocol, first->stop, err), err);
+}
+
+void pg_close(struct pg *pg)
+{
+    if (pg != NULL)
+        PQfinish(pg->conn);
+    free(pg);
+}
+
+static enum error_kind kind_of(const PGresult *result, const char *sqlstate)
+{
+    static const char *const passing[] = {"08", "25006", "40", "53", "55006", "55P03", "57", "58"};
+    const char *severity = PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED);
+    if (severity == NULL || !text_equal(severity, "ERROR"))
+        return ERROR_RETRY;
+    for (size_t i = 0; i < COUNT_OF(passing); i++)
+        if (text_starts_with(sqlstate, passing[i]))
+            return ERROR_RETRY;
+    return ERROR_BLOCKING;
+}
+
+void pg_error(const struct pg *pg, const PGresult *result, struct error *err)
+{
+    const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+    if (sqlstate == NULL) {
+        error_set(err, ERROR_RETRY, "lost the connection to the %s: %s", pg->address.side,
+                  PQerrorMessage(pg->conn));
+        flatten(err->message);
+        return;
+    }
+    const char *detail = PQresultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
+    const char *hint = PQresultErrorField(result, PG_DIAG_MESSAGE_HINT);
+    error_set(err, kind_of(result, sqlstate), "the %s says: %s", pg->address.side,
+              PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
+    text_copy(err->sqlstate, sizeof err->sqlstate, sqlstate);
+    error_detail(err, "%s", detail != NULL ? detail : "");
+    error_hint(err, "%s", hint != NULL ? hint : "");
+    if (text_equal(sqlstate, "53100"))
+        error_hint(err, "Free some space on the %s's disk. Runnel goes on by itself.", pg->address.side);
+}
+
+/* Silence proves nothing, for an index may take hours to build. So a second connection asks: if the backend
+ * is gone, or is waiting for us while we wait for it, the link between us is dead. */
+static bool server_is_at_work(struct pg *pg)
+{
+    struct error err;
+    struct pg *probe = connect_to(&pg->address, pg->conn, PG_SQL, pg->stop, &err);
+    if (probe == NULL)
+        return strstr(err.message, "too many") != NULL || strstr(err.message, "slots are reserved") != NULL;
+    probe->is_probe = true;
+    PGresult *result = pg_command(probe, &err,
+                                  "SELECT FROM pg_catalog.pg_stat_activity WHERE pid = %d"
+                                  " AND wait_event_type IS DISTINCT FROM 'Client'",
+                                  pg->pid);
+    bool answered = result != NULL;
+    /* Its answer may have been on the way while we asked. */
+    short events = PQflush(pg->conn) == 1 ? POLLIN | POLLOUT : POLLIN;
+    bool at_work = (answered && PQntuples(result) > 0) ||
+                   stop_poll(pg->stop, PQsocket(pg->conn), events, 1000) != WAIT_TIMEOUT;
+    PQclear(result);
+    /* End the orphan, so that it gives up its slot and its locks. */
+    if (answered && !at_work)
+        PQclear(pg_command(probe, &err,
+                           "SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity"
+                           " WHERE pid = %d AND application_name = '" PG_APPLICATION_NAME "'",
+                           pg->pid));
+    pg_close(probe);
+    return at_work;
+}
+
+static bool check_silence(struct pg *pg, struct error *err)
+{
+    if (clock_steady_ms() - pg->heard_ms < pg->address.stall_timeout_ms)
+        return true;
+    if (!pg->is_probe && server_is_at_work(pg)) {
+        pg->heard_ms = clock_steady_ms();
+        return true;
+    }
+    if (stop_check(pg->stop, err)) {
+        error_set(err, ERROR_RETRY, "the %s has not answered for %g s", pg->address.side,
+                  (double)pg->address.stall_timeout_ms / 1000);
+        error_hint(err, "The server or the link to it has stalled. Runnel connects again by itself.");
+    }
+    return false;
+}
+
+bool pg_is_alive(struct pg *pg, struct error *err)
+{
+    if (PQconsumeInput(pg->conn) == 1)
+        return true;
+    pg_error(pg, NULL, err);
+    return false;
+}
+
+bool pg_wait(struct pg *pg, int64_t timeout_ms, struct error *err)
+{
+    int pending = PQflush(pg->conn);
+    if (pending < 0 || PQsocket(pg->conn) < 0) {
+        pg_error(pg, NULL, err);
+        return false;
+    }
+    if (stop_poll(pg->stop, PQsocket(pg->conn), pending == 1 ? POLLIN | POLLOUT : POLLIN, timeout_ms) !=
+        WAIT_READY)
+        return stop_check(pg->stop, err) && check_silence(pg, err);
+    pg->heard_ms = clock_steady_ms();
+    return pg_is_alive(pg, err);
+}
+
+bool pg_flush(struct pg *pg, struct error *err)
+{
+    pg->heard_ms = clock_steady_ms();
+    while (PQflush(pg->conn) != 0)
+        if (!pg_wait(pg, PG_WAIT_STEP_MS, err))
+            return false;
+    return true;
+}

@@ -1,0 +1,20 @@
+/* Pieces of catalog queries that both sides use. */
+#ifndef RUNNEL_SQL_H
+#define RUNNEL_SQL_H
+
+/* The names of the key columns of the pg_index row `index`, in order, as a JSON array. */
+#define SQL_INDEX_COLUMNS(index)                                                                             \
+    "(SELECT json_agg(ka.attname ORDER BY k.n) FROM unnest(" index                                           \
+    ".indkey::int2[]) WITH ORDINALITY k(num, n)"                                                             \
+    " JOIN pg_attribute ka ON ka.attrelid = " index ".indrelid AND ka.attnum = k.num"                        \
+    " WHERE k.n <= " index ".indnkeyatts)"
+
+/* Whether the pg_attribute row `attribute` is a column that users see. */
+#define SQL_IS_COLUMN(attribute) attribute ".attnum > 0 AND NOT " attribute ".attisdropped"
+
+/* Whether the pg_type row `type` is an array. */
+#define SQL_IS_ARRAY(type)                                                                                   \
+    "(" type ".typsubscript = 'array_subscript_handler'::regproc AND " type ".typlen = -1 AND " type         \
+    ".typstorage <> 'p' AND " type ".typtype = 'b')"
+
+#endif

@@ -1,0 +1,19 @@
+#include "feed/feed.h"
+
+void feed_close(struct feed *feed)
+{
+    if (feed != NULL)
+        feed->ask->close(feed);
+}
+
+void feed_ask_about_new_source(struct error *err, const char *task, uint64_t source_id)
+{
+    error_set(err, ERROR_BLOCKING, "the source is not the database that was replicated so far");
+    error_identify(err, "new source %llu", (unsigned long long)source_id);
+    error_hint(
+        err,
+        "If the URL is wrong, correct it; for a second source, use another --state folder and --name. If the "
+        "source was replaced, run \"runnel resume %s --new-source\" to keep the target's old rows, or "
+        "\"runnel resume %s --accept %s\" to make the target equal to it.",
+        task, task, err->id);
+}

@@ -1,0 +1,88 @@
+/* A feed: all that a subscriber may ask of a publisher. Requests hold only plain data, so that any carrier
+ * can pass them.
+ *
+ * `seek` and `read` share a position, and belong to one thread at a time. Any thread may make the other
+ * requests, several at once. A request waits for a publisher that is not ready, until its stop. */
+#ifndef RUNNEL_FEED_H
+#define RUNNEL_FEED_H
+
+#include "checkpoint/marker.h"
+#include "core/change/schema.h"
+#include "core/pg/buckets.h"
+#include "core/pg/query.h"
+
+/* The source exactly as of one LSN: it has the transactions whose commit starts before that, and no other. */
+struct cut {
+    uint64_t id;
+    uint64_t epoch;
+    uint64_t lsn;
+    uint64_t hash_signature; /* the source's buckets_native_signature() */
+    struct schema *schema;   /* the receiver's to free */
+};
+
+struct feed_column {
+    const char *name;
+    const char *as_type; /* hash it as this type of pg_catalog would print it; NULL: as it is */
+    int32_t as_modifier;
+    bool is_key;
+};
+
+/* Some pages of one leaf under a cut, and of their rows those in `buckets`. */
+struct feed_range {
+    uint64_t cut;
+    const char *table; /* its label */
+    size_t leaf;
+    uint32_t first_page;
+    uint32_t end_page;
+    const struct feed_column *columns;
+    size_t column_count;
+    enum hash_method method;
+    struct bucket_set buckets;
+};
+
+struct feed;
+
+/* A request under a cut fails with ERROR_STALE once that is lost, too old, or void for the table. */
+struct feed_operations {
+    /* Where a subscriber that has nothing may begin. */
+    bool (*head)(struct feed *feed, const struct stop *stop, struct marker *head, struct error *err);
+    /* Fails with ERROR_GAP if what follows the marker is not to be had. The blocks may repeat commits before
+     * the marker, and may be of another epoch: the reader checks that they pass through its marker. */
+    bool (*seek)(struct feed *feed, const struct marker *marker, const struct stop *stop, struct error *err);
+    /* The next block as it is stored, until the next call; empty if none came in time. ERROR_GAP as above. */
+    bool (*read)(struct feed *feed, int64_t timeout_ms, const struct stop *stop, struct bytes *block,
+                 struct error *err);
+    /* All up to the marker is durable on the target. */
+    void (*acknowledge)(struct feed *feed, const struct marker *marker);
+    /* Has a heartbeat sent at once, and returns the source's time in it. A timeout of zero does not wait. */
+    bool (*heartbeat)(struct feed *feed, int64_t timeout_ms, const struct stop *stop, int64_t *time_us,
+                      struct error *err);
+
+    /* A transaction past the cut's LSN follows in the blocks without delay. */
+    bool (*open_cut)(struct feed *feed, const struct stop *stop, struct cut *cut, struct error *err);
+    void (*close_cut)(struct feed *feed, uint64_t cut);
+    /* Hands over the rows in COPY's text format, whole ones at a time. */
+    bool (*read_range)(struct feed *feed, const struct feed_range *range, struct receiver receiver,
+                       const struct stop *stop, struct error *err);
+    /* As buckets_add_rows(), with the range's buckets as the parents. */
+    bool (*hash_range)(struct feed *feed, const struct feed_range *range, unsigned more_bits,
+                       struct bucket *children, uint64_t *bytes_moved, const struct stop *stop,
+                       struct error *err);
+
+    /* What the publisher is waiting for, in words; "" for nothing. */
+    void (*waiting_for)(struct feed *feed, char *text, size_t size);
+    void (*close)(struct feed *feed);
+};
+
+struct feed {
+    const struct feed_operations *ask;
+};
+
+/* Accepts NULL. It closes the cuts that are still open. */
+void feed_close(struct feed *feed);
+
+/* The question that both ends of a feed ask about a replaced source. Its id is the same at both, so that one
+ * answer serves. */
+void feed_ask_about_new_source(struct error *err, const char *task, uint64_t source_id);
+
+#endif

@@ -1,0 +1,150 @@
+#include "publisher/capture/capture.h"
+
+#include "core/base/clock.h"
+#include "core/base/log.h"
+#include "publisher/capture/retention.h"
+
+#define RETENTION_INTERVAL_MS 500
+
+uint64_t capture_confirmable_lsn(const struct capture *capture)
+{
+    const struct publisher *publisher = capture->publisher;
+    if (!capture->decoder->is_proven)
+        return 0;
+    struct marker head = journal_head(publisher->journal);
+    if (publisher->config->durable || retention_source_is_overfull(publisher))
+        return head.commit.end_lsn;
+    return LESSER(head.commit.end_lsn, readers_applied_lsn(publisher->readers, head.epoch));
+}
+
+bool capture_check_slot(const struct capture *capture, const struct slot *slot, struct error *err)
+{
+    if (slot->exists && slot->confirmed_lsn <= capture->decoder->decoded_lsn)
+        return true;
+    error_set(err, ERROR_RETRY, "something else has moved or dropped the slot \"%s\"", capture->names.slot);
+    return false;
+}
+
+bool capture_flush(struct capture *capture, struct error *err)
+{
+    struct publisher *publisher = capture->publisher;
+    struct decoder *decoder = capture->decoder;
+    int64_t now_ms = clock_steady_ms();
+    bool retention_is_due =
+        capture->unflushed_bytes >= 64 * KIB || now_ms - capture->retention_ms >= RETENTION_INTERVAL_MS;
+    publisher->changes += decoder->changes;
+    decoder->changes = 0;
+    decoder->is_urgent = false;
+    capture->unflushed_bytes = 0;
+    if (retention_is_due)
+        capture->retention_ms = now_ms;
+    return builder_seal(decoder->builder, err) && journal_sync(publisher->journal, err) &&
+           (!retention_is_due || retention_run(publisher, &capture->journal_is_full, err));
+}
+
+bool capture_take(struct capture *capture, struct bytes message, int64_t patience_ms, struct error *err)
+{
+    struct decoder *decoder = capture->decoder;
+    if (!decoder_take(decoder, message, err))
+        return false;
+    if (capture->unflushed_bytes == 0)
+        capture->unflushed_since_ms = clock_steady_ms();
+    capture->unflushed_bytes += message.size;
+    if (decoder->in_transaction)
+        return true;
+    bool is_due = decoder->is_urgent ||
+                  capture->unflushed_bytes >= LESSER(capture->publisher->config->max_size / 8, 16 * MIB) ||
+                  clock_steady_ms() - capture->unflushed_since_ms >= patience_ms;
+    return !is_due || capture_flush(capture, err);
+}
+
+void capture_explain(const struct capture *capture, struct error *err)
+{
+    bool is_too_large =
+        error_is_sqlstate(err, "54000") || strstr(err->message, "invalid memory alloc") != NULL;
+    if (!is_too_large && !error_is_sqlstate(err, "22")) {
+        /* Among these are a slot or a publication that has just gone, which the next connect repairs. */
+        if (error_is_sqlstate(err, "42704") || error_is_sqlstate(err, "55000"))
+            err->kind = ERROR_RETRY;
+        return;
+    }
+    struct label table = relations_latest(capture->decoder->relations);
+    err->kind = ERROR_BLOCKING;
+    error_context(err, "cannot capture a row of %s", table.text[0] != '\0' ? table.text : "a table");
+    error_table(err, table.text);
+    error_detail(err, "%s The table named is the last that the source described.",
+                 is_too_large ? "A row's text must stay under 1 GB, and a bytea doubles as text."
+                              : "Text must be valid in UTF-8.");
+    error_hint(
+        err,
+        "Mend the row or exclude the table, run SELECT pg_drop_replication_slot('%s') on the source, and "
+        "resume. Runnel then reconciles.",
+        capture->names.slot);
+}
+
+/* With no stream open, so that the source can shut down. */
+static bool wait_for_room(struct capture *capture, struct error *err)
+{
+    struct publisher *publisher = capture->publisher;
+    publisher->gear = "waiting";
+    int64_t since_ms = clock_steady_ms();
+    bool was_logged = false;
+    while (capture->journal_is_full) {
+        if (!was_logged && clock_steady_ms() - since_ms >= 2000) {
+            log_warning(
+                "the journal is full of changes that a subscriber has yet to read; WAL waits on the source");
+            was_logged = true;
+        }
+        stop_sleep(capture->control->stop, 50);
+        if (!stop_check(capture->control->stop, err) ||
+            !retention_run(publisher, &capture->journal_is_full, err))
+            return false;
+    }
+    return true;
+}
+
+static bool run_a_gear(struct capture *capture, struct error *err)
+{
+    struct publisher *publisher = capture->publisher;
+    if (!wait_for_room(capture, err) ||
+        !slot_read(capture->control, capture->names.slot, &capture->slot, err))
+        return false;
+    bool gulps = gulp_is_due(capture, &capture->slot);
+    publisher->gear = gulps ? "gulp" : "stream";
+    return gulps ? gulp_run(capture, err) : stream_run(capture, err);
+}
+
+/* A journal that cannot be written must not let WAL fill the source's disk as well. */
+static void give_up_slot(struct capture *capture)
+{
+    struct error err;
+    struct slot slot;
+    if (!slot_read(capture->control, capture->names.slot, &slot, &err) || !slot.exists ||
+        slot.flushed_lsn - slot.confirmed_lsn <= capture->publisher->config->max_source_wal)
+        return;
+    log_warning(
+        "the journal cannot be written and the source holds more than max_source_wal: dropping the slot");
+    if (!slot_drop(capture->control, capture->names.slot, &err))
+        log_failure(LOG_LEVEL_WARNING, &err);
+}
+
+void capture_run(struct publisher *publisher, struct pg *control, const struct source_names *names,
+                 const struct slot *slot, uint32_t timeline, struct error *err)
+{
+    struct marker head = journal_head(publisher->journal);
+    struct capture capture = {.publisher = publisher, .control = control, .names = *names, .slot = *slot};
+    capture.decoder = decoder_new(builder_new(publisher->journal, timeline),
+                                  relations_new(control, publisher->config, names), names->slot, &head.commit,
+                                  slot->confirmed_lsn);
+    bool ok = capture_flush(&capture, err);
+    while (ok)
+        ok = run_a_gear(&capture, err);
+    publisher->gear = NULL;
+    journal_roll_back(publisher->journal);
+    decoder_free(capture.decoder);
+    if (err->is_disk_failure) {
+        struct error ignored; /* the failure in hand says more */
+        (void)retention_free_all_read(publisher, &ignored);
+        give_up_slot(&capture);
+    }
+}

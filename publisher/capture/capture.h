@@ -1,0 +1,50 @@
+/* Capture: moves changes from the slot into the journal, in one of two gears, and confirms what is synced.
+ *
+ * The walsender makes a system call for every message. That gives the lowest latency, and a ceiling. The SQL
+ * decoding functions are several times as fast, but each call re-reads WAL from the slot's restart point and
+ * is materialised on the source. So capture streams when it is close, and gulps when it is behind. */
+#ifndef RUNNEL_CAPTURE_H
+#define RUNNEL_CAPTURE_H
+
+#include "publisher/capture/decoder.h"
+#include "publisher/shared.h"
+#include "publisher/slot.h"
+
+struct capture {
+    struct publisher *publisher;
+    struct pg *control; /* for short queries */
+    struct source_names names;
+    struct decoder *decoder;
+    struct slot slot;         /* as last read */
+    uint64_t unflushed_bytes; /* of messages since the last flush */
+    int64_t unflushed_since_ms;
+    int64_t retention_ms; /* when retention last ran */
+    bool journal_is_full; /* a gear gives way when it sees this */
+};
+
+/* Goes on from the journal's head until the stop or a failure. `slot` has passed the continuity check. Fails
+ * with ERROR_GAP if the history proves to be another all the same. */
+void capture_run(struct publisher *publisher, struct pg *control, const struct source_names *names,
+                 const struct slot *slot, uint32_t timeline, struct error *err);
+
+/* ---- For the gears. Each runs until the other is due or the journal is full, and ends between transactions.
+ * ---- */
+
+MUST_USE bool stream_run(struct capture *capture, struct error *err);
+MUST_USE bool gulp_run(struct capture *capture, struct error *err);
+/* Whether a gulp pays, given a slot's restart point and the end of the WAL. */
+bool gulp_is_due(const struct capture *capture, const struct slot *slot);
+
+/* Decodes a message, and at a commit flushes if that has been put off for `patience_ms`. */
+MUST_USE bool capture_take(struct capture *capture, struct bytes message, int64_t patience_ms,
+                           struct error *err);
+/* Between transactions: seals, syncs, and runs retention. */
+MUST_USE bool capture_flush(struct capture *capture, struct error *err);
+/* How far the slot may be confirmed; zero for not at all. */
+uint64_t capture_confirmable_lsn(const struct capture *capture);
+/* Fails if the slot, or a copy of it, would skip commits that have not been decoded. */
+MUST_USE bool capture_check_slot(const struct capture *capture, const struct slot *slot, struct error *err);
+/* Adds to an error from the source's decoder what a person needs to get past it. */
+void capture_explain(const struct capture *capture, struct error *err);
+
+#endif

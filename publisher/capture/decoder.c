@@ -1,0 +1,253 @@
+#include "publisher/capture/decoder.h"
+
+#include "core/base/memory.h"
+#include "core/base/text.h"
+#include "publisher/watch.h"
+
+#include <stdlib.h>
+
+struct decoder *decoder_new(struct builder *builder, struct relations *relations, const char *slot,
+                            const struct commit *journal_end, uint64_t confirmed_lsn)
+{
+    struct decoder *decoder = memory_new(sizeof *decoder);
+    decoder->builder = builder;
+    decoder->relations = relations;
+    text_format(decoder->prefix, sizeof decoder->prefix, WATCH_PREFIX "%s", slot);
+    decoder->journal_end = *journal_end;
+    decoder->decoded_lsn = journal_end->end_lsn;
+    /* An epoch with no commit yet has nothing that could be contradicted. */
+    decoder->is_proven = confirmed_lsn == journal_end->end_lsn || journal_end->lsn == 0;
+    return decoder;
+}
+
+void decoder_free(struct decoder *decoder)
+{
+    if (decoder == NULL)
+        return;
+    builder_free(decoder->builder);
+    relations_free(decoder->relations);
+    buffer_free(&decoder->old_tuple);
+    buffer_free(&decoder->new_tuple);
+    free(decoder);
+}
+
+void decoder_reach(struct decoder *decoder, uint64_t lsn)
+{
+    if (decoder->is_proven && !decoder->in_transaction)
+        decoder->decoded_lsn = GREATER(decoder->decoded_lsn, lsn);
+}
+
+static bool malformed(const struct decoder *decoder, struct error *err)
+{
+    error_set(err, ERROR_BLOCKING, "the source sent a message of kind %d that Runnel does not understand",
+              (int)decoder->message.kind);
+    error_hint(err, "Report this, with the source's version.");
+    return false;
+}
+
+static bool take_begin(struct decoder *decoder, struct error *err)
+{
+    decoder->transaction = decoder->message.commit;
+    decoder->is_repeat = decoder->transaction.lsn < decoder->decoded_lsn;
+    if (!decoder->is_repeat && !decoder->is_proven) {
+        error_set(err, ERROR_GAP, "the source's history has diverged from the journal, as after a restore");
+        return false;
+    }
+    decoder->in_transaction = true;
+    builder_begin(decoder->builder, &decoder->transaction);
+    return true;
+}
+
+static bool take_commit(struct decoder *decoder, struct error *err)
+{
+    decoder->in_transaction = false;
+    decoder->transaction.end_lsn = decoder->message.commit.end_lsn;
+    if (decoder->is_repeat) {
+        decoder->is_proven |= commit_equal(&decoder->transaction, &decoder->journal_end);
+        return true;
+    }
+    decoder->decoded_lsn = decoder->transaction.end_lsn;
+    return builder_commit(decoder->builder, decoder->transaction.end_lsn, err);
+}
+
+static bool add_notice(struct decoder *decoder, enum notice_kind kind, const struct shape *shape,
+                       const char *reason, struct error *err)
+{
+    struct record record = {.kind = RECORD_NOTICE,
+                            .notice = kind,
+                            .schema = shape->schema,
+                            .table = shape->table,
+                            .text = reason};
+    return builder_add(decoder->builder, NULL, &record, err);
+}
+
+static struct bytes encode_row(struct buffer *out, const struct relation *relation,
+                               const struct row_image *row)
+{
+    buffer_reset(out);
+    for (size_t i = 0; row->is_present && i < relation->shape.column_count; i++)
+        tuple_add(out, &row->values[relation->positions[i]]);
+    return buffer_bytes(out);
+}
+
+/* Takes from the old row what the new one left out. Returns whether the change can name its row. */
+static bool complete_update(struct message *message, const struct relation *relation)
+{
+    const struct shape *shape = &relation->shape;
+    bool is_full = shape->identity == IDENTITY_FULL;
+    for (size_t i = 0; i < shape->column_count; i++) {
+        struct value *value = &message->new_row.values[relation->positions[i]];
+        if (value->state != VALUE_UNCHANGED || !(is_full || shape->columns[i].is_key))
+            continue;
+        if (!message->old_row.is_present ||
+            message->old_row.values[relation->positions[i]].state != VALUE_TEXT)
+            return false;
+        *value = message->old_row.values[relation->positions[i]];
+    }
+    return message->old_row.is_present || !is_full;
+}
+
+static bool take_change(struct decoder *decoder, size_t size, struct error *err)
+{
+    struct message *message = &decoder->message;
+    struct relation *relation = relations_find(decoder->relations, message->oid, &decoder->transaction, err);
+    if (relation == NULL || !relation->is_selected)
+        return relation != NULL;
+    if ((message->old_row.is_present && message->old_row.count != relation->sent_count) ||
+        (message->new_row.is_present && message->new_row.count != relation->sent_count))
+        return malformed(decoder, err);
+    if (size > GIB) {
+        error_set(err, ERROR_BLOCKING, "a row's text is %s, and the limit is 1 GB", text_bytes(size).text);
+        error_table(err, relations_latest(decoder->relations).text);
+        return false;
+    }
+    if (message->kind != MESSAGE_INSERT &&
+        (relation->shape.identity == IDENTITY_NONE ||
+         (message->kind == MESSAGE_UPDATE && !complete_update(message, relation))))
+        return add_notice(decoder, NOTICE_DOUBT, &relation->shape,
+                          "a change did not say which row it was for", err);
+    struct record record = {
+        .kind = message->kind == MESSAGE_INSERT   ? RECORD_INSERT
+                : message->kind == MESSAGE_UPDATE ? RECORD_UPDATE
+                                                  : RECORD_DELETE,
+        .old_tuple = encode_row(&decoder->old_tuple, relation, &message->old_row),
+        .new_tuple = encode_row(&decoder->new_tuple, relation, &message->new_row),
+    };
+    decoder->changes++;
+    return builder_add(decoder->builder, &relation->block_shape, &record, err);
+}
+
+static bool same_table(const struct relation *a, const struct relation *b)
+{
+    return text_equal(a->shape.table, b->shape.table) && text_equal(a->shape.schema, b->shape.schema);
+}
+
+static bool add_truncate(struct decoder *decoder, const struct shape *shape, const char *bound,
+                         struct error *err)
+{
+    struct record record = {
+        .kind = RECORD_TRUNCATE, .schema = shape->schema, .table = shape->table, .text = bound};
+    return builder_add(decoder->builder, NULL, &record, err);
+}
+
+/* Deals with every leaf in the list that belongs to the first one's table, and clears their places. */
+static bool truncate_table(struct decoder *decoder, struct relation **leaves, size_t count, struct error *err)
+{
+    const struct relation *first = leaves[0];
+    size_t listed = 0;
+    size_t leaf_count = 0;
+    bool all_have_bounds = true;
+    for (size_t i = 0; i < count; i++) {
+        if (leaves[i] != NULL && same_table(leaves[i], first)) {
+            listed++;
+            leaf_count = GREATER(leaf_count, leaves[i]->leaf_count);
+            all_have_bounds &= leaves[i]->bound[0] != '\0';
+        }
+    }
+    bool is_whole = listed >= leaf_count;
+    bool ok = true;
+    if (is_whole)
+        ok = add_truncate(decoder, &first->shape, "", err);
+    else if (!all_have_bounds)
+        ok = add_notice(decoder, NOTICE_TRUNCATED, &first->shape,
+                        "a partition was truncated, and its bound does not say which rows it had", err);
+    for (size_t i = 0; i < count; i++) {
+        if (leaves[i] == NULL || !same_table(leaves[i], first))
+            continue;
+        ok = ok &&
+             (is_whole || !all_have_bounds || add_truncate(decoder, &first->shape, leaves[i]->bound, err));
+        leaves[i] = NULL;
+    }
+    return ok;
+}
+
+static bool take_truncate(struct decoder *decoder, struct error *err)
+{
+    struct reader oids = reader_of(decoder->message.content);
+    size_t count = oids.left / 4;
+    struct relation **leaves = (struct relation **)memory_new(count * sizeof(struct relation *));
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        leaves[i] = relations_find(decoder->relations, reader_u32(&oids), &decoder->transaction, err);
+        ok = leaves[i] != NULL;
+    }
+    for (size_t i = 0; ok && i < count; i++)
+        if (leaves[i] != NULL && leaves[i]->is_selected)
+            ok = truncate_table(decoder, leaves + i, count - i, err);
+    free((void *)leaves);
+    return ok;
+}
+
+/* Any role may emit a message, so it is input: only notices and a time no later than its commit get through.
+ */
+static bool take_watch_message(struct decoder *decoder, struct error *err)
+{
+    struct reader in = reader_of(decoder->message.content);
+    if (reader_u8(&in) != WATCH_VERSION)
+        return true;
+    uint8_t flags = reader_u8(&in);
+    decoder->is_urgent |= (flags & WATCH_URGENT) != 0;
+    if ((flags & WATCH_CATALOG_CHANGED) != 0)
+        relations_forget_catalog(decoder->relations);
+    struct record record;
+    while (in.left > 0 && record_decode(&in, &record) &&
+           (record.kind == RECORD_NOTICE || record.kind == RECORD_HEARTBEAT)) {
+        record.commit.time_us = LESSER(record.commit.time_us, decoder->transaction.time_us);
+        if (!builder_add(decoder->builder, NULL, &record, err))
+            return false;
+    }
+    return true;
+}
+
+bool decoder_take(struct decoder *decoder, struct bytes bytes, struct error *err)
+{
+    struct message *message = &decoder->message;
+    if (!pgoutput_parse(bytes, message))
+        return malformed(decoder, err);
+    if (message->kind == MESSAGE_LOGICAL &&
+        !(message->is_transactional && text_equal(message->prefix, decoder->prefix)))
+        return true;
+    if (decoder->in_transaction == (message->kind == MESSAGE_BEGIN))
+        return malformed(decoder, err);
+    switch (message->kind) {
+    case MESSAGE_BEGIN:
+        return take_begin(decoder, err);
+    case MESSAGE_COMMIT:
+        return take_commit(decoder, err);
+    case MESSAGE_RELATION:
+        relations_describe(decoder->relations, message->oid, message->content);
+        return true;
+    case MESSAGE_INSERT:
+    case MESSAGE_UPDATE:
+    case MESSAGE_DELETE:
+        return decoder->is_repeat || take_change(decoder, bytes.size, err);
+    case MESSAGE_TRUNCATE:
+        return decoder->is_repeat || take_truncate(decoder, err);
+    case MESSAGE_LOGICAL:
+        return decoder->is_repeat || take_watch_message(decoder, err);
+    case MESSAGE_ORIGIN:
+    case MESSAGE_TYPE:
+        break;
+    }
+    return true;
+}

@@ -1,0 +1,39 @@
+/* Turns pgoutput's messages into records, whichever gear brought them. It drops the transactions that a slot
+ * repeats. Capture thread only. */
+#ifndef RUNNEL_DECODER_H
+#define RUNNEL_DECODER_H
+
+#include "publisher/capture/pgoutput.h"
+#include "publisher/capture/relations.h"
+
+struct decoder {
+    struct builder *builder;
+    struct relations *relations;
+    char prefix[80]; /* of the watch's messages */
+
+    uint64_t decoded_lsn; /* every commit that starts before this has been dealt with */
+    bool is_proven;       /* that the source's history passes through the journal's last commit */
+    struct commit journal_end;
+
+    bool in_transaction;
+    bool is_repeat;
+    struct commit transaction;
+    bool is_urgent;   /* an urgent heartbeat has passed; the caller clears it */
+    uint64_t changes; /* rows; the caller clears it */
+
+    struct message message;
+    struct buffer old_tuple;
+    struct buffer new_tuple;
+};
+
+/* It takes over the builder and the relations. The slot stands at `confirmed_lsn`. */
+struct decoder *decoder_new(struct builder *builder, struct relations *relations, const char *slot,
+                            const struct commit *journal_end, uint64_t confirmed_lsn);
+void decoder_free(struct decoder *decoder);
+
+/* Fails with ERROR_GAP if the source's history turns out not to be the journal's. */
+MUST_USE bool decoder_take(struct decoder *decoder, struct bytes message, struct error *err);
+/* The source has sent every commit that starts before `lsn`. */
+void decoder_reach(struct decoder *decoder, uint64_t lsn);
+
+#endif

@@ -1,0 +1,143 @@
+/* The gulping gear: the SQL decoding function, under COPY, on a temporary copy of the slot. Reading consumes
+ * that copy, and the real slot is advanced only after the journal is synced. */
+#include "core/base/clock.h"
+#include "core/base/crash.h"
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/base/random.h"
+#include "core/pg/lsn.h"
+#include "core/pg/query.h"
+#include "publisher/capture/capture.h"
+#include "publisher/catalog/publications.h"
+
+#include <stdlib.h>
+
+/* Re-reading WAL is several times as fast as decoding it. A gulp as long as its re-read keeps that cost
+ * small, and gulps that grow this way let the subscriber start early. The limits bound the source's temporary
+ * file. */
+#define SMALLEST_GULP (8 * MIB)
+#define LARGEST_GULP (512 * MIB)
+#define LONGEST_REREAD (2 * GIB)
+#define GULP_PATIENCE_MS 100
+#define ADVANCE_INTERVAL_MS 10000
+#define REST_AFTER_FAILURE_MS 60000
+
+#define COPY_SIGNATURE_SIZE 19
+
+struct gulp {
+    struct capture *capture;
+    struct pg *pg;
+    char slot_name[40];
+    struct slot slot;
+    bool has_signature;
+    bool capture_failed; /* as opposed to the source */
+    int64_t advanced_ms;
+};
+
+static uint64_t distance(uint64_t from, uint64_t to)
+{
+    return to > from ? to - from : 0;
+}
+
+bool gulp_is_due(const struct capture *capture, const struct slot *slot)
+{
+    uint64_t decoded_lsn = capture->decoder->decoded_lsn;
+    uint64_t lag = distance(decoded_lsn, slot->readable_lsn);
+    uint64_t reread = distance(slot->restart_lsn, decoded_lsn);
+    return publications_server_is_fixed(capture->control->version) &&
+           clock_steady_ms() >= capture->publisher->no_gulp_before_ms &&
+           lag >= test_size("RUNNEL_GULP_BYTES", 4 * MIB) && lag >= reread / 4 && reread <= LONGEST_REREAD;
+}
+
+/* A row of binary COPY: a count of one, a length and the message. The first follows the file's signature. */
+static bool take_row(void *context, struct bytes row, struct error *err)
+{
+    struct gulp *gulp = context;
+    struct capture *capture = gulp->capture;
+    struct reader in = reader_of(row);
+    reader_bytes(&in, gulp->has_signature ? 0 : COPY_SIGNATURE_SIZE);
+    gulp->has_signature = true;
+    if (reader_u16(&in) == UINT16_MAX)
+        return true;
+    gulp->capture_failed = !capture_take(capture, reader_bytes(&in, reader_u32(&in)), GULP_PATIENCE_MS, err);
+    return !gulp->capture_failed && !capture->journal_is_full;
+}
+
+static bool take_one(struct gulp *gulp, struct error *err)
+{
+    struct capture *capture = gulp->capture;
+    uint64_t from = capture->decoder->decoded_lsn;
+    uint64_t size = LESSER(GREATER(distance(gulp->slot.restart_lsn, from), SMALLEST_GULP), LARGEST_GULP);
+    char *sql = memory_format(
+        "COPY (SELECT data FROM pg_logical_slot_get_binary_changes('%s', '%s', NULL, 'proto_version', '1',"
+        " 'publication_names', '\"%s\",\"%s\"', 'messages', 'true')) TO STDOUT (FORMAT binary)",
+        gulp->slot_name, lsn_format(LESSER(from + size, gulp->slot.readable_lsn)).text,
+        capture->names.inserts, capture->names.updates);
+    gulp->has_signature = false;
+    bool ok = pg_copy_out(gulp->pg, sql, (struct receiver){take_row, gulp}, err);
+    free(sql);
+    if (!ok)
+        return false;
+    gulp->capture_failed = !capture_flush(capture, err);
+    if (gulp->capture_failed || !slot_read(gulp->pg, gulp->slot_name, &gulp->slot, err))
+        return false;
+    capture->publisher->gulps++;
+    crash_point("gulp_journaled");
+    decoder_reach(capture->decoder, gulp->slot.confirmed_lsn);
+    return true;
+}
+
+/* This re-reads WAL too, so it is left to the next stream unless gulps go on for long. */
+static bool advance_slot(struct gulp *gulp, struct error *err)
+{
+    struct capture *capture = gulp->capture;
+    uint64_t lsn = capture_confirmable_lsn(capture);
+    bool ok = lsn <= capture->slot.confirmed_lsn ||
+              (slot_release(capture->control, capture->names.slot, err) &&
+               pg_run(capture->control,
+                      "SELECT pg_replication_slot_advance(slot_name, $2) FROM pg_replication_slots"
+                      " WHERE slot_name = $1 AND confirmed_flush_lsn < $2",
+                      PARAMS(capture->names.slot, lsn_format(lsn).text), err));
+    if (!ok)
+        capture_explain(capture, err);
+    gulp->advanced_ms = clock_steady_ms();
+    gulp->capture_failed = !ok;
+    return ok;
+}
+
+static bool copy_slot(struct gulp *gulp, struct error *err)
+{
+    struct capture *capture = gulp->capture;
+    text_format(gulp->slot_name, sizeof gulp->slot_name, "runnel_gulp_%016llx",
+                (unsigned long long)random_id());
+    gulp->pg = pg_open_beside(capture->control, PG_SQL, err);
+    if (gulp->pg == NULL ||
+        !pg_exec(gulp->pg, err,
+                 "SET work_mem = '64MB'; SELECT pg_copy_logical_replication_slot('%s', '%s', true)",
+                 capture->names.slot, gulp->slot_name) ||
+        !slot_read(gulp->pg, gulp->slot_name, &gulp->slot, err))
+        return false;
+    gulp->capture_failed = !capture_check_slot(capture, &gulp->slot, err);
+    return !gulp->capture_failed;
+}
+
+bool gulp_run(struct capture *capture, struct error *err)
+{
+    struct gulp gulp = {.capture = capture, .advanced_ms = clock_steady_ms()};
+    bool ok = copy_slot(&gulp, err);
+    do
+        ok = ok && take_one(&gulp, err) &&
+             (clock_steady_ms() - gulp.advanced_ms < ADVANCE_INTERVAL_MS || advance_slot(&gulp, err));
+    while (ok && !capture->journal_is_full && gulp_is_due(capture, &gulp.slot));
+    pg_close(gulp.pg);
+    if (capture->journal_is_full && !gulp.capture_failed)
+        return advance_slot(&gulp, err);
+    if (ok || gulp.capture_failed || err->kind == ERROR_STOPPED)
+        return ok;
+    if (err->sqlstate[0] == '\0' || error_is_sqlstate(err, "57P")) /* the server has gone, not the gear */
+        return false;
+    capture->publisher->no_gulp_before_ms = clock_steady_ms() + REST_AFTER_FAILURE_MS;
+    log_info("streaming for a while, because a gulp failed: %s", err->message);
+    err->kind = ERROR_RETRY;
+    return !capture->decoder->in_transaction;
+}

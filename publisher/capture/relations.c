@@ -1,0 +1,276 @@
+#include "publisher/capture/relations.h"
+
+#include "core/base/memory.h"
+#include "publisher/capture/pgoutput.h"
+#include "publisher/catalog/catalog.h"
+
+#include <stdlib.h>
+#include <uthash.h>
+
+struct entry {
+    uint32_t oid;
+    struct buffer described; /* the last RELATION message */
+    uint64_t generation;     /* of the catalog that it was resolved with; zero for unresolved */
+    uint64_t valid_until_lsn;
+    struct arena arena;
+    struct relation relation;
+    UT_hash_handle hh;
+};
+
+struct relations {
+    struct pg *pg;
+    const struct publication_config *config;
+    struct source_names names;
+    struct entry *entries;
+    struct entry *latest;
+    uint64_t generation;
+    json_t *remembered; /* each is an index: by oid, [table, member] */
+    json_t *live;
+    uint64_t live_for_lsn; /* the transaction for which `live` was read */
+};
+
+struct relations *relations_new(struct pg *pg, const struct publication_config *config,
+                                const struct source_names *names)
+{
+    struct relations *relations = memory_new(sizeof *relations);
+    *relations = (struct relations){.pg = pg, .config = config, .names = *names, .generation = 1};
+    return relations;
+}
+
+void relations_forget_catalog(struct relations *relations)
+{
+    json_decref(relations->remembered);
+    json_decref(relations->live);
+    relations->remembered = relations->live = NULL;
+    relations->generation++;
+}
+
+void relations_free(struct relations *relations)
+{
+    if (relations == NULL)
+        return;
+    struct entry *entry = relations->entries;
+    HASH_CLEAR(hh, relations->entries);
+    while (entry != NULL) {
+        struct entry *next = entry->hh.next;
+        buffer_free(&entry->described);
+        arena_free(&entry->arena);
+        free(entry);
+        entry = next;
+    }
+    relations_forget_catalog(relations);
+    free(relations);
+}
+
+static struct entry *find_entry(struct relations *relations, uint32_t oid)
+{
+    struct entry *entry = relations->latest;
+    if (entry == NULL || entry->oid != oid)
+        HASH_FIND(hh, relations->entries, &oid, sizeof oid, entry);
+    relations->latest = entry;
+    return entry;
+}
+
+void relations_describe(struct relations *relations, uint32_t oid, struct bytes content)
+{
+    struct entry *entry = find_entry(relations, oid);
+    if (entry == NULL) {
+        relations->latest = entry = memory_new(sizeof *entry);
+        entry->oid = oid;
+        HASH_ADD(hh, relations->entries, oid, sizeof oid, entry);
+    }
+    if (bytes_equal(buffer_bytes(&entry->described), content))
+        return;
+    buffer_reset(&entry->described);
+    buffer_add(&entry->described, content);
+    entry->generation = 0;
+}
+
+struct label relations_latest(const struct relations *relations)
+{
+    if (relations->latest == NULL)
+        return (struct label){""};
+    struct reader names = reader_of(buffer_bytes(&relations->latest->described));
+    const char *schema = reader_string(&names);
+    return name_label(schema, reader_string(&names));
+}
+
+/* Takes over the catalog. A leaf that was detached from one table and is now part of another is under both
+ * its oid and "retired" plus its oid. */
+static json_t *index_by_oid(json_t *catalog)
+{
+    if (catalog == NULL)
+        return NULL;
+    json_t *index = json_object();
+    const char *label;
+    const char *oid;
+    json_t *table;
+    json_t *member;
+    char key[32];
+    json_object_foreach (json_object_get(catalog, "tables"), label, table) {
+        json_object_foreach (json_object_get(table, "members"), oid, member)
+            json_object_set_new(index, oid, json_pack("[OO]", table, member));
+        json_object_foreach (json_object_get(table, "retired"), oid, member) {
+            text_format(key, sizeof key, "retired %s", oid);
+            json_object_set_new(index, key, json_pack("[OO]", table, member));
+        }
+    }
+    json_decref(catalog);
+    return index;
+}
+
+/* A commit is decoded once it is flushed, which may be before other sessions see what it created. */
+static bool wait_until_visible(struct pg *pg, uint32_t xid, struct error *err)
+{
+    for (;;) {
+        bool is_running;
+        if (!pg_query_bool(
+                pg,
+                "SELECT true FROM pg_locks WHERE transactionid = $1::xid AND mode = 'ExclusiveLock' AND granted",
+                PARAMS(pg_number(xid).text), &is_running, err))
+            return false;
+        if (!is_running)
+            return true;
+        stop_sleep(pg->stop, 5);
+    }
+}
+
+static bool read_live(struct relations *relations, const struct commit *transaction, struct error *err)
+{
+    json_decref(relations->live);
+    relations->live = NULL;
+    relations->live_for_lsn = transaction->lsn;
+    if (wait_until_visible(relations->pg, transaction->xid, err))
+        relations->live =
+            index_by_oid(catalog_read(relations->pg, relations->config, &relations->names, NULL, err));
+    return relations->live != NULL;
+}
+
+/* Sets `found` to [table, member], or to NULL if no catalog knows the relation. */
+static bool look_up(struct relations *relations, struct entry *entry, const struct commit *transaction,
+                    json_t **found, struct error *err)
+{
+    if (relations->remembered == NULL && wait_until_visible(relations->pg, transaction->xid, err))
+        relations->remembered = index_by_oid(catalog_recall(relations->pg, &relations->names, err));
+    if (relations->remembered == NULL)
+        return false;
+    char key[32];
+    text_format(key, sizeof key, "retired %u", entry->oid);
+    *found = json_object_get(relations->remembered, key);
+    entry->valid_until_lsn = (uint64_t)number_field(json_array_get(*found, 1), "until");
+    if (transaction->lsn < entry->valid_until_lsn)
+        return true;
+    entry->valid_until_lsn = UINT64_MAX;
+    struct short_text oid = pg_number(entry->oid);
+    *found = json_object_get(relations->remembered, oid.text);
+    if (*found != NULL)
+        return true;
+    bool is_fresh = relations->live != NULL && relations->live_for_lsn == transaction->lsn;
+    if (json_object_get(relations->live, oid.text) == NULL && !is_fresh &&
+        !read_live(relations, transaction, err))
+        return false;
+    *found = json_object_get(relations->live, oid.text);
+    return *found == NULL || catalog_inspect_member(relations->pg, oid.text, json_array_get(*found, 1), err);
+}
+
+static bool array_has(const json_t *array, const char *text)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach (array, i, item)
+        if (json_is_string(item) && text_equal(json_string_value(item), text))
+            return true;
+    return false;
+}
+
+/* Drops the columns that only this child has. */
+static void project(struct entry *entry, const json_t *member)
+{
+    struct shape *shape = &entry->relation.shape;
+    size_t *positions = arena_take(&entry->arena, shape->column_count * sizeof *positions);
+    size_t kept = 0;
+    for (size_t i = 0; i < shape->column_count; i++) {
+        if (!array_has(json_object_get(member, "own_columns"), shape->columns[i].name)) {
+            positions[kept] = i;
+            shape->columns[kept++] = shape->columns[i];
+        } else if (shape->columns[i].is_key) {
+            shape->identity = IDENTITY_NONE;
+        }
+    }
+    entry->relation.sent_count = shape->column_count;
+    entry->relation.positions = positions;
+    shape->column_count = kept;
+}
+
+static bool key_spans_root(const struct shape *shape, const json_t *member)
+{
+    const json_t *key = json_object_get(member, "key");
+    for (size_t i = 0; i < shape->column_count; i++)
+        if (shape->columns[i].is_key != array_has(key, shape->columns[i].name))
+            return false;
+    return flag_field(member, "key_spans_root");
+}
+
+static size_t count_leaves(const json_t *table)
+{
+    size_t count = json_object_size(json_object_get(table, "retired"));
+    const char *oid;
+    json_t *member;
+    json_object_foreach (json_object_get(table, "members"), oid, member)
+        count += member_is_leaf(member);
+    return count;
+}
+
+static void place_under_root(struct entry *entry, const json_t *table, const json_t *member)
+{
+    struct relation *relation = &entry->relation;
+    struct shape *shape = &relation->shape;
+    bool is_root = table == NULL || number_field(table, "oid") == entry->oid;
+    if (!is_root) {
+        shape->schema = arena_string(&entry->arena, text_field(table, "schema"));
+        shape->table = arena_string(&entry->arena, text_field(table, "name"));
+    }
+    relation->bound = arena_string(&entry->arena, text_field(member, "bound"));
+    relation->leaf_count = GREATER(count_leaves(table), 1);
+    project(entry, member);
+    if (shape->identity == IDENTITY_KEY &&
+        (is_root ? relation->leaf_count > 1 : !key_spans_root(shape, member))) {
+        shape->identity = IDENTITY_LEAF_KEY;
+        shape->bound = relation->bound;
+    }
+}
+
+static bool resolve(struct relations *relations, struct entry *entry, const struct commit *transaction,
+                    struct error *err)
+{
+    json_t *found;
+    if (!look_up(relations, entry, transaction, &found, err))
+        return false;
+    struct relation *relation = &entry->relation;
+    arena_free(&entry->arena);
+    *relation = (struct relation){0};
+    if (!pgoutput_parse_relation(buffer_bytes(&entry->described), &entry->arena, &relation->shape)) {
+        error_set(err, ERROR_BLOCKING, "the source sent a malformed description of relation %u", entry->oid);
+        return false;
+    }
+    place_under_root(entry, json_array_get(found, 0), json_array_get(found, 1));
+    relation->is_selected = catalog_selects(relations->config, relation->shape.schema, relation->shape.table);
+    struct buffer encoded = {0};
+    shape_encode(&encoded, &relation->shape);
+    relation->block_shape.encoded = arena_copy(&entry->arena, buffer_bytes(&encoded));
+    buffer_free(&encoded);
+    entry->generation = relations->generation;
+    return true;
+}
+
+struct relation *relations_find(struct relations *relations, uint32_t oid, const struct commit *transaction,
+                                struct error *err)
+{
+    struct entry *entry = find_entry(relations, oid);
+    if (entry == NULL) {
+        error_set(err, ERROR_RETRY, "the source sent a change of relation %u without describing it", oid);
+        return NULL;
+    }
+    bool is_current = entry->generation == relations->generation && transaction->lsn < entry->valid_until_lsn;
+    return is_current || resolve(relations, entry, transaction, err) ? &entry->relation : NULL;
+}

@@ -1,0 +1,42 @@
+/* Maps the leaves under which changes arrive to their roots. Capture thread only.
+ *
+ * The stream is history and the catalog is the present, so a leaf is looked for first among those that the
+ * watch remembers, dropped ones too, and then in the live catalog. A relation that is nobody's child goes
+ * under the name that it had at the time. */
+#ifndef RUNNEL_RELATIONS_H
+#define RUNNEL_RELATIONS_H
+
+#include "checkpoint/builder.h"
+#include "core/change/shape.h"
+#include "publisher/binding.h"
+
+struct relation {
+    bool is_selected;        /* if not, nothing below is set */
+    size_t sent_count;       /* columns in the source's messages */
+    const size_t *positions; /* there, of each column of the shape */
+    struct shape shape;
+    struct block_shape block_shape;
+    const char *bound; /* of a leaf that is not its table's only one; "" if it has no usable one */
+    size_t leaf_count; /* of its table, retired ones included */
+};
+
+struct relations;
+
+/* The connection is for catalog reads, and stays the caller's. */
+struct relations *relations_new(struct pg *pg, const struct publication_config *config,
+                                const struct source_names *names);
+void relations_free(struct relations *relations);
+
+/* Notes a RELATION message. */
+void relations_describe(struct relations *relations, uint32_t oid, struct bytes content);
+/* The remembered catalog has changed. */
+void relations_forget_catalog(struct relations *relations);
+
+/* As of this transaction. It lasts until the next call of any of these functions for that oid. */
+struct relation *relations_find(struct relations *relations, uint32_t oid, const struct commit *transaction,
+                                struct error *err);
+
+/* The label of the relation that was last described or found, or "". */
+struct label relations_latest(const struct relations *relations);
+
+#endif

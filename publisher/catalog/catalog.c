@@ -1,0 +1,268 @@
+#include "publisher/catalog/catalog.h"
+
+#include "core/pg/bound.h"
+#include "core/pg/quote.h"
+#include "core/pg/sql.h"
+
+#include <stdlib.h>
+
+static const char roots_query[] =
+    "SELECT c.oid, n.nspname, c.relname, c.relpersistence = 'p',"
+    " EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')"
+    " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
+    " WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oid >= 16384"
+    " AND n.nspname NOT IN ('runnel', 'information_schema', 'pg_catalog')"
+    " AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)";
+
+static const char database_query[] =
+    "SELECT json_build_object("
+    " 'publications', " SQL_PUBLICATION_OIDS ","
+    " 'options', (SELECT string_agg(xmin::text, ' ' ORDER BY pubname) FROM pg_publication WHERE pubname IN ($1, $2)),"
+    " 'statistics', concat(pg_stat_get_bgwriter_stat_reset_time(), ' ', CASE WHEN $3::int >= 150000 THEN"
+    "   (SELECT pg_stat_get_db_stat_reset_time(oid) FROM pg_database WHERE datname = current_database()) END),"
+    " 'types', (SELECT json_object_agg(id, md5(form)) FROM ("
+    "   SELECT 'e' || oid, enumlabel::text FROM pg_enum UNION ALL"
+    "   SELECT 'c' || c.oid, string_agg(a.attnum::text, ' ' ORDER BY a.attnum) FROM pg_class c"
+    "   JOIN pg_attribute a ON a.attrelid = c.oid AND " SQL_IS_COLUMN(
+        "a") " WHERE c.relkind = 'c' GROUP BY c.oid"
+             "  ) t(id, form)))";
+
+/* $1 the roots, $2 and $3 the publications, $4 the generated columns that cannot be published. It takes no
+ * lock on a user's table, so that a long ALTER does not stop the heartbeats.
+ *
+ * A partition is "born" one if some column is untouched since its creation, for ATTACH updates them all.
+ * A bound is unstable if it depends on sibling partitions (DEFAULT) or on a collation's order. */
+static const char members_query[] =
+    "WITH RECURSIVE tree(root, oid, link, stable) AS ("
+    " SELECT r, r, '', true FROM unnest($1::oid[]) r UNION ALL"
+    " SELECT t.root, i.inhrelid, t.link || ' ' || i.xmin, t.stable AND EXISTS (SELECT FROM pg_partitioned_table p"
+    "   WHERE p.partrelid = t.oid AND p.partdefid <> i.inhrelid"
+    "   AND (p.partstrat = 'l' OR p.partstrat = 'r' AND 0 = ALL (p.partcollation::oid[])))"
+    " FROM tree t JOIN pg_inherits i ON i.inhparent = t.oid AND i.inhseqno = 1),"
+    " published AS MATERIALIZED (SELECT r.oid, r.prrelid, p.pubname FROM pg_publication_rel r"
+    "   JOIN pg_publication p ON p.oid = r.prpubid WHERE p.pubname IN ($2, $3))"
+    " SELECT t.root, t.oid, json_build_object('schema', n.nspname, 'name', c.relname, 'kind', c.relkind,"
+    "  'is_logged', c.relpersistence = 'p', 'link', t.link, 'is_stable', t.stable AND t.oid <> t.root,"
+    "  'parent', (SELECT inhparent::int8 FROM pg_inherits WHERE inhrelid = c.oid AND inhseqno = 1),"
+    "  'is_born', c.relispartition AND a.untouched, 'own_columns', a.own,"
+    "  'has_identity', CASE c.relreplident WHEN 'f' THEN NOT ($4::text = 'v' AND a.virtual) WHEN 'n' THEN false"
+    "    ELSE coalesce(k.usable, false) END,"
+    "  'has_primary_key', coalesce(k.usable AND k.indisprimary, false), 'key', k.columns,"
+    "  'key_spans_root', coalesce((SELECT indrelid = t.root FROM pg_index"
+    "    WHERE indexrelid = pg_partition_root(k.indexrelid) AND indisvalid), false),"
+    "  'inserts', coalesce(pi.oid::int8, 0), 'updates', coalesce(pu.oid::int8, 0)),"
+    " json_build_object('file', c.relfilenode::int8, 'columns', a.versions,"
+    "  'writes', pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid)),"
+    " CASE WHEN t.oid = t.root THEN json_build_object('oid', c.oid::int8, 'schema', n.nspname, 'name', c.relname,"
+    "  'version', (SELECT xmin::text FROM pg_type WHERE oid = c.reltype), 'columns', a.forms,"
+    "  'has_own_types', a.own_types) END"
+    " FROM tree t JOIN pg_class c ON c.oid = t.oid JOIN pg_namespace n ON n.oid = c.relnamespace"
+    " LEFT JOIN published pi ON pi.prrelid = c.oid AND pi.pubname = $2"
+    " LEFT JOIN published pu ON pu.prrelid = c.oid AND pu.pubname = $3"
+    " CROSS JOIN LATERAL (SELECT left(md5(string_agg(a.xmin::text, ' ' ORDER BY a.attnum)), 12) versions,"
+    "   json_object_agg(a.attnum, left(md5(concat_ws(' ', a.atttypid, a.atttypmod, a.attgenerated, a.attname)), 8))"
+    "     FILTER (WHERE t.oid = t.root) forms,"
+    "   json_agg(a.attname ORDER BY a.attnum) FILTER (WHERE t.oid <> t.root AND a.attinhcount = 0) own,"
+    "   coalesce(bool_or(a.xmin = s.xmin AND a.cmin = s.cmin), false) untouched,"
+    "   coalesce(bool_or(a.attgenerated = 'v'), false) virtual, bool_or(a.atttypid >= 16384) own_types"
+    "  FROM pg_attribute a JOIN pg_attribute s ON s.attrelid = c.oid AND s.attnum = -1"
+    "  WHERE a.attrelid = c.oid AND " SQL_IS_COLUMN(
+        "a") ") a"
+             " LEFT JOIN LATERAL (SELECT i.indexrelid, i.indisprimary, " SQL_INDEX_COLUMNS(
+                 "i") " columns,"
+                      "   i.indisvalid AND i.indimmediate AND NOT EXISTS (SELECT FROM pg_attribute g WHERE g.attrelid = c.oid"
+                      "    AND g.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])"
+                      "    AND (g.attgenerated <> '' AND strpos($4, g.attgenerated::text) > 0 OR t.oid <> t.root AND g.attinhcount = 0)) usable"
+                      "  FROM pg_index i WHERE i.indrelid = c.oid"
+                      "  AND CASE WHEN c.relreplident = 'i' AND c.relkind = 'r' THEN i.indisreplident ELSE i.indisprimary END) k ON true"
+                      " ORDER BY t.root, t.oid <> t.root, t.oid";
+
+bool catalog_selects(const struct publication_config *config, const char *schema, const char *table)
+{
+    return (config->tables.count == 0 || patterns_match(&config->tables, schema, table)) &&
+           !patterns_match(&config->exclude_tables, schema, table);
+}
+
+bool member_is_leaf(const json_t *member)
+{
+    return text_equal(text_field(member, "kind"), "r") && flag_field(member, "is_logged");
+}
+
+struct label member_label(const json_t *member)
+{
+    return name_label(text_field(member, "schema"), text_field(member, "name"));
+}
+
+static bool is_named_exactly(const struct patterns *patterns, const char *schema, const char *table)
+{
+    for (size_t i = 0; i < patterns->count; i++)
+        if (!patterns->items[i].has_wildcard && pattern_matches(&patterns->items[i], schema, table))
+            return true;
+    return false;
+}
+
+static void report_idle_patterns(const PGresult *roots, const struct patterns *patterns,
+                                 struct findings *findings)
+{
+    for (size_t i = 0; i < patterns->count; i++) {
+        const struct pattern *pattern = &patterns->items[i];
+        int row = 0;
+        while (row < PQntuples(roots) &&
+               !pattern_matches(pattern, PQgetvalue(roots, row, 1), PQgetvalue(roots, row, 2)))
+            row++;
+        if (row < PQntuples(roots))
+            continue;
+        struct error err;
+        error_set(&err, ERROR_BLOCKING, "no table on the source matches %s", pattern->text);
+        error_hint(&err,
+                   "Write schema.table, with double quotes around a name that has capitals. For a partition "
+                   "or a child table, name its root.");
+        (pattern->has_wildcard ? findings_add_warning : findings_add_problem)(findings, "source", &err, NULL);
+    }
+}
+
+static void report_unlogged(const char *label, struct findings *findings)
+{
+    struct error err;
+    error_set(&err, ERROR_BLOCKING,
+              "%s is not replicated: it is unlogged or foreign, so its changes never reach the WAL", label);
+    error_table(&err, label);
+    error_hint(&err, "Make it an ordinary table (ALTER TABLE ... SET LOGGED), or exclude it.");
+    findings_add_warning(findings, "source", &err, NULL);
+}
+
+/* Writes the oids as an array's text. A table of an extension counts only if it is named exactly. */
+static bool select_roots(struct pg *pg, const struct publication_config *config, struct buffer *oids,
+                         struct findings *findings, struct error *err)
+{
+    PGresult *roots = pg_query(pg, roots_query, NO_PARAMS, err);
+    if (roots == NULL)
+        return false;
+    buffer_add_byte(oids, '{');
+    for (int row = 0; row < PQntuples(roots); row++) {
+        const char *schema = PQgetvalue(roots, row, 1);
+        const char *table = PQgetvalue(roots, row, 2);
+        if (!catalog_selects(config, schema, table) ||
+            (pg_bool(roots, row, 4) && !is_named_exactly(&config->tables, schema, table)))
+            continue;
+        if (pg_bool(roots, row, 3))
+            buffer_format(oids, "%s%s", oids->size > 1 ? "," : "", PQgetvalue(roots, row, 0));
+        else if (findings != NULL)
+            report_unlogged(name_label(schema, table).text, findings);
+    }
+    buffer_add_byte(oids, '}');
+    if (findings != NULL)
+        report_idle_patterns(roots, &config->tables, findings);
+    PQclear(roots);
+    return true;
+}
+
+/* The rows of a table follow that of its root. */
+static bool add_member(json_t *catalog, const PGresult *result, int row, json_t **table,
+                       struct findings *findings, struct error *err)
+{
+    const char *oid = PQgetvalue(result, row, 1);
+    if (!PQgetisnull(result, row, 4)) {
+        *table = pg_json(result, row, 4, err);
+        if (*table == NULL)
+            return false;
+        json_object_set_new(*table, "members", json_object());
+        json_object_set_new(json_object_get(catalog, "tables"), member_label(*table).text, *table);
+    }
+    json_t *member = pg_json(result, row, 2, err);
+    json_t *activity = member != NULL ? pg_json(result, row, 3, err) : NULL;
+    json_object_set_new(json_object_get(*table, "members"), oid, member);
+    if (activity == NULL)
+        return false;
+    const json_t *root = json_object_get(json_object_get(*table, "members"), PQgetvalue(result, row, 0));
+    /* A partition is published through its root, and any leaf may also be so by itself. */
+    bool through_root = text_equal(text_field(root, "kind"), "p");
+    int64_t updates = number_field(member, "updates");
+    json_object_set_new(member, "inserts_by",
+                        json_integer(number_field(through_root ? root : member, "inserts")));
+    if (through_root && updates == 0)
+        updates = number_field(root, "updates");
+    json_object_set_new(member, "updates_by", json_integer(updates));
+    if (updates != 0)
+        json_object_del(activity, "writes");
+    json_object_set_new(json_object_get(catalog, "activity"), oid, activity);
+    if (findings != NULL && !member_is_leaf(member) && !text_equal(text_field(member, "kind"), "p"))
+        report_unlogged(member_label(member).text, findings);
+    return true;
+}
+
+json_t *catalog_read(struct pg *pg, const struct publication_config *config, const struct source_names *names,
+                     struct findings *findings, struct error *err)
+{
+    struct buffer roots = {0};
+    PGresult *members = NULL;
+    json_t *catalog = pg_query_json(pg, database_query,
+                                    PARAMS(names->inserts, names->updates, pg_number(pg->version).text), err);
+    if (catalog != NULL && select_roots(pg, config, &roots, findings, err))
+        members = pg_query(
+            pg, members_query,
+            PARAMS(buffer_text(&roots), names->inserts, names->updates, pg->version >= 180000 ? "v" : "sv"),
+            err);
+    buffer_free(&roots);
+    bool ok = members != NULL;
+    json_object_set_new(catalog, "version", json_integer(CATALOG_VERSION));
+    json_object_set_new(catalog, "tables", json_object());
+    json_object_set_new(catalog, "activity", json_object());
+    json_t *table = NULL;
+    for (int row = 0; ok && row < PQntuples(members); row++)
+        ok = add_member(catalog, members, row, &table, findings, err);
+    PQclear(members);
+    if (ok)
+        return catalog;
+    json_decref(catalog);
+    return NULL;
+}
+
+bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, struct error *err)
+{
+    PGresult *result =
+        pg_query(pg, "SELECT pg_get_partition_constraintdef($1::oid), pg_relation_size($1::oid) = 0",
+                 PARAMS(oid), err);
+    if (result == NULL)
+        return false;
+    const char *bound = PQgetvalue(result, 0, 0);
+    json_object_set_new(member, "bound",
+                        text_to_json(flag_field(member, "is_stable") && bound_is_plain(bound) ? bound : ""));
+    json_object_set_new(member, "is_empty", json_boolean(pg_bool(result, 0, 1)));
+    PQclear(result);
+    return true;
+}
+
+json_t *catalog_recall(struct pg *pg, const struct source_names *names, struct error *err)
+{
+    char *comment = pg_query_text(
+        pg, "SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = $1",
+        PARAMS(names->inserts), err);
+    if (comment == NULL)
+        return NULL;
+    json_t *catalog = json_loads(comment, 0, NULL);
+    free(comment);
+    int64_t version = number_field(catalog, "version");
+    if (version == CATALOG_VERSION)
+        return catalog;
+    json_decref(catalog);
+    if (version < CATALOG_VERSION)
+        return json_null();
+    error_set(err, ERROR_BLOCKING,
+              "the publication \"%s\" on the source has format version %lld, and this Runnel knows only %d",
+              names->inserts, (long long)version, CATALOG_VERSION);
+    error_hint(err, "Run the release of Runnel that wrote it, or a later one.");
+    return NULL;
+}
+
+bool catalog_remember(struct pg *pg, const struct source_names *names, const json_t *catalog,
+                      struct error *err)
+{
+    struct arena arena = {0};
+    char *text = json_dumps(catalog, JSON_COMPACT | JSON_ENSURE_ASCII);
+    bool ok =
+        pg_exec(pg, err, "COMMENT ON PUBLICATION \"%s\" IS %s", names->inserts, quote_literal(&arena, text));
+    free(text);
+    arena_free(&arena);
+    return ok;
+}

@@ -1,0 +1,47 @@
+/* The catalog: what the publisher knows of the selected tables, as a JSON object.
+ *
+ *   publications  the oids of the two PostgreSQL publications, or "" if either is missing
+ *   options       changes when either is altered
+ *   statistics    changes when the server's counters are reset
+ *   types         enum labels and composites' fields, by id
+ *   activity      per leaf: its file, a hash of its columns' versions, and its unpublished writes
+ *   tables        by label: oid, schema, name, version, columns, has_own_types, and
+ *     members     by oid: the root and all that descends from it
+ *     retired     by oid: leaves that were dropped or detached, and the LSN `until` which they were members
+ *
+ * The last one that the watch saw is remembered in the comment on the PostgreSQL publication. There it
+ * commits together with the notices that it gave rise to, follows a failover, and outlives the state folder.
+ */
+#ifndef RUNNEL_CATALOG_H
+#define RUNNEL_CATALOG_H
+
+#include "core/base/findings.h"
+#include "core/pg/query.h"
+#include "publisher/binding.h"
+
+#define CATALOG_VERSION 1
+
+/* The value of "publications", given their names as $1 and $2. */
+#define SQL_PUBLICATION_OIDS                                                                                 \
+    "(SELECT string_agg(oid::text, ' ' ORDER BY pubname) FROM pg_publication WHERE pubname IN ($1, $2) HAVING count(*) = 2)"
+
+bool catalog_selects(const struct publication_config *config, const char *schema, const char *table);
+
+/* The live catalog, without bounds or retired leaves. `findings`, if given, learns of selected tables that
+ * cannot be published and of patterns that select nothing. */
+json_t *catalog_read(struct pg *pg, const struct publication_config *config, const struct source_names *names,
+                     struct findings *findings, struct error *err);
+
+/* Sets "bound" and "is_empty" of a partition. It needs a brief lock on it. */
+MUST_USE bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, struct error *err);
+
+/* JSON's null if nothing is remembered. */
+json_t *catalog_recall(struct pg *pg, const struct source_names *names, struct error *err);
+MUST_USE bool catalog_remember(struct pg *pg, const struct source_names *names, const json_t *catalog,
+                               struct error *err);
+
+/* Whether it holds rows that reach the WAL. */
+bool member_is_leaf(const json_t *member);
+struct label member_label(const json_t *member);
+
+#endif

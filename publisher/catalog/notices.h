@@ -1,0 +1,16 @@
+/* Finds what changed between two catalogs without sending an event. No I/O. */
+#ifndef RUNNEL_NOTICES_H
+#define RUNNEL_NOTICES_H
+
+#include "core/base/buffer.h"
+
+#include <jansson.h>
+
+/* Gives `now` the bounds and retired leaves of `before`, and retires, as of `lsn`, the leaves that it lacks.
+ * A partition that is left without a "bound" is new, and needs catalog_inspect_member(). */
+void notices_carry_over(json_t *before, json_t *now, uint64_t lsn);
+
+/* Appends a notice record for each table that was added, is gone or is in doubt. */
+void notices_find(json_t *before, json_t *now, struct buffer *records);
+
+#endif

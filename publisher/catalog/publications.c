@@ -1,0 +1,185 @@
+#include "publisher/catalog/publications.h"
+
+#include "core/pg/quote.h"
+
+#define INSERTS_OPTIONS "publish = 'insert, truncate', publish_via_partition_root = false"
+#define UPDATES_OPTIONS "publish = 'update, delete', publish_via_partition_root = false"
+
+static const char state_query[] =
+    "SELECT p.pubname, r.prrelid, n.nspname, c.relname FROM pg_publication p"
+    " JOIN pg_publication_rel r ON r.prpubid = p.oid JOIN pg_class c ON c.oid = r.prrelid"
+    " JOIN pg_namespace n ON n.oid = c.relnamespace WHERE p.pubname IN ($1, $2) ORDER BY p.pubname DESC";
+
+static const char options_query[] =
+    "SELECT bool_and(NOT pubviaroot AND pubinsert = (pubname = $1) AND pubtruncate = pubinsert"
+    " AND pubupdate <> pubinsert AND pubdelete = pubupdate AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's')"
+    " FROM pg_publication p WHERE pubname IN ($1, $2)";
+
+bool publications_server_is_fixed(int version)
+{
+    static const int first_fixed_minor[] = {18, 13, 9, 5}; /* of 14 to 17 */
+    int major = version / 10000;
+    return major > 17 || (major >= 14 && version % 10000 >= first_fixed_minor[major - 14]);
+}
+
+static const char *generated_option(const struct pg *pg)
+{
+    return pg->version >= 180000 ? ", publish_generated_columns = stored" : "";
+}
+
+bool publications_drop(struct pg *pg, const struct source_names *names, struct error *err)
+{
+    return pg_exec(pg, err, "DROP PUBLICATION IF EXISTS \"%s\", \"%s\"", names->inserts, names->updates);
+}
+
+bool publications_create(struct pg *pg, const struct source_names *names, struct error *err)
+{
+    return publications_drop(pg, names, err) &&
+           pg_exec(pg, err,
+                   "CREATE PUBLICATION \"%s\" WITH (" INSERTS_OPTIONS "%s);"
+                   "CREATE PUBLICATION \"%s\" WITH (" UPDATES_OPTIONS "%s)",
+                   names->inserts, generated_option(pg), names->updates, generated_option(pg));
+}
+
+static bool restore_options(struct pg *pg, const struct source_names *names, bool *altered, struct error *err)
+{
+    bool intact;
+    if (!pg_query_bool(pg, options_query, PARAMS(names->inserts, names->updates), &intact, err))
+        return false;
+    *altered |= !intact;
+    return intact || pg_exec(pg, err,
+                             "ALTER PUBLICATION \"%s\" SET (" INSERTS_OPTIONS "%s);"
+                             "ALTER PUBLICATION \"%s\" SET (" UPDATES_OPTIONS "%s)",
+                             names->inserts, generated_option(pg), names->updates, generated_option(pg));
+}
+
+/* A new partition inherits a primary key, but not REPLICA IDENTITY FULL. So only a root with such a key may
+ * vouch for leaves that do not exist yet. */
+static bool root_covers_updates(json_t *members, const json_t *root)
+{
+    const char *oid;
+    json_t *member;
+    json_object_foreach (members, oid, member)
+        if (member_is_leaf(member) && !flag_field(member, "has_identity"))
+            return false;
+    return text_equal(text_field(root, "kind"), "p") && flag_field(root, "has_primary_key");
+}
+
+/* Adds to the two objects, by oid, the members that each publication should name. */
+static void want_table(json_t *table, json_t *inserts, json_t *updates)
+{
+    json_t *members = json_object_get(table, "members");
+    json_t *root = json_object_get(members, pg_number(number_field(table, "oid")).text);
+    bool is_partitioned = text_equal(text_field(root, "kind"), "p");
+    bool by_root = root_covers_updates(members, root);
+    const char *oid;
+    json_t *member;
+    json_object_foreach (members, oid, member) {
+        if (is_partitioned ? member == root : member_is_leaf(member))
+            json_object_set(inserts, oid, member);
+        if (by_root ? member == root : member_is_leaf(member) && flag_field(member, "has_identity"))
+            json_object_set(updates, oid, member);
+    }
+}
+
+struct alignment {
+    struct pg *pg;
+    bool altered;
+    struct findings *failures;
+};
+
+static bool alter(struct alignment *work, const char *publication, bool add, const char *schema,
+                  const char *name, struct error *err)
+{
+    struct pg *pg = work->pg;
+    struct arena arena = {0};
+    const char *table = quote_qualified(&arena, schema, name);
+    const char *guard =
+        add && !publications_server_is_fixed(pg->version)
+            ? arena_format(&arena, "SET LOCAL lock_timeout = 200; LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE;",
+                           table)
+            : "";
+    bool ok = pg_exec(pg, err, "%sALTER PUBLICATION \"%s\" %s TABLE ONLY %s", guard, publication,
+                      add ? "ADD" : "DROP", table);
+    work->altered |= ok;
+    if (!ok && err->sqlstate[0] != '\0' && PQstatus(pg->conn) == CONNECTION_OK) {
+        struct label label = name_label(schema, name);
+        error_context(err, "cannot %s %s", add ? "publish" : "stop publishing", label.text);
+        error_table(err, label.text);
+        if (error_is_sqlstate(err, "42501"))
+            error_hint(err, "Make %s a member of the role that owns the table, or exclude the table.",
+                       PQuser(pg->conn));
+        findings_add_problem(work->failures, "source", err, NULL);
+        ok = true;
+    }
+    arena_free(&arena);
+    return ok;
+}
+
+static bool add_all(struct alignment *work, const char *publication, json_t *members, struct error *err)
+{
+    const char *oid;
+    json_t *member;
+    json_object_foreach (members, oid, member)
+        if (!alter(work, publication, true, text_field(member, "schema"), text_field(member, "name"), err))
+            return false;
+    return true;
+}
+
+bool publications_align(struct pg *pg, const struct source_names *names, json_t *catalog, bool *altered,
+                        struct findings *failures, struct error *err)
+{
+    PGresult *state = pg_query(pg, state_query, PARAMS(names->inserts, names->updates), err);
+    if (state == NULL)
+        return false;
+    struct alignment work = {pg, false, failures};
+    json_t *inserts = json_object();
+    json_t *updates = json_object();
+    const char *label;
+    json_t *table;
+    json_object_foreach (json_object_get(catalog, "tables"), label, table)
+        want_table(table, inserts, updates);
+    /* Removals come first: the application's updates may be failing on a table that lost its key. */
+    bool ok = true;
+    for (int row = 0; ok && row < PQntuples(state); row++) {
+        const char *publication = PQgetvalue(state, row, 0);
+        if (json_object_del(text_equal(publication, names->inserts) ? inserts : updates,
+                            PQgetvalue(state, row, 1)) != 0)
+            ok = alter(&work, publication, false, PQgetvalue(state, row, 2), PQgetvalue(state, row, 3), err);
+    }
+    ok = ok && restore_options(pg, names, &work.altered, err) &&
+         add_all(&work, names->updates, updates, err) && add_all(&work, names->inserts, inserts, err);
+    *altered = work.altered;
+    json_decref(updates);
+    json_decref(inserts);
+    PQclear(state);
+    return ok;
+}
+
+bool publications_warn_insert_only(json_t *table, struct findings *findings)
+{
+    bool any = false;
+    const char *oid;
+    json_t *member;
+    json_object_foreach (json_object_get(table, "members"), oid, member) {
+        if (!member_is_leaf(member) || flag_field(member, "has_identity"))
+            continue;
+        any = true;
+        struct label label = member_label(member);
+        struct arena arena = {0};
+        struct error err;
+        error_set(&err, ERROR_BLOCKING,
+                  "%s has no usable replica identity, so it is published for inserts only", label.text);
+        error_detail(&err,
+                     "Its updates and deletes keep working on the source, but reach the target only by a "
+                     "reconcile of the whole table. A deferrable key, or an identity with a generated column "
+                     "that this server cannot publish, does not count.");
+        error_table(&err, label.text);
+        findings_add_warning(
+            findings, "source", &err,
+            arena_format(&arena, "ALTER TABLE %s REPLICA IDENTITY FULL;",
+                         quote_qualified(&arena, text_field(member, "schema"), text_field(member, "name"))));
+        arena_free(&arena);
+    }
+    return any;
+}

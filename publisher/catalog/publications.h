@@ -1,0 +1,25 @@
+/* The two PostgreSQL publications. Every selected table is in the one for inserts and truncates. Only what
+ * has a usable replica identity is in the one for updates and deletes, for on any other table PostgreSQL
+ * would make the application's updates fail. */
+#ifndef RUNNEL_PUBLICATIONS_H
+#define RUNNEL_PUBLICATIONS_H
+
+#include "publisher/catalog/catalog.h"
+
+/* Whether this server has the fixes without which advancing a slot can corrupt rows, and publishing a table
+ * during an open write can lose them. */
+bool publications_server_is_fixed(int version);
+
+/* Replaces both with empty ones. No slot may be reading them. */
+MUST_USE bool publications_create(struct pg *pg, const struct source_names *names, struct error *err);
+MUST_USE bool publications_drop(struct pg *pg, const struct source_names *names, struct error *err);
+
+/* Adds and removes tables, each in a transaction of its own, until the publications fit the catalog. Sets
+ * `altered` if it did any. One that fails becomes a problem in `failures`, and the others go on. */
+MUST_USE bool publications_align(struct pg *pg, const struct source_names *names, json_t *catalog,
+                                 bool *altered, struct findings *failures, struct error *err);
+
+/* Warns of each leaf that can be published for inserts only. Returns whether the table has one. */
+bool publications_warn_insert_only(json_t *table, struct findings *findings);
+
+#endif

@@ -1,0 +1,224 @@
+#include "publisher/check.h"
+
+#include "core/pg/quote.h"
+#include "publisher/catalog/describe.h"
+#include "publisher/catalog/publications.h"
+#include "publisher/continuity.h"
+#include "publisher/health.h"
+#include "publisher/publisher.h"
+
+#include <stdlib.h>
+
+#define SIDE "source"
+
+static const char server_query[] =
+    "SELECT json_build_object('wal_level', current_setting('wal_level'),"
+    " 'standby_names', current_setting('synchronous_standby_names'), 'role', quote_ident(current_user),"
+    " 'database', quote_ident(current_database()), 'may_create', has_database_privilege(current_database(), 'CREATE'),"
+    " 'may_replicate', (SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = current_user)"
+    "   OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'MEMBER')),"
+    " 'denied_function', (SELECT min(oid::regprocedure::text) FROM pg_proc WHERE proname = 'pg_logical_emit_message'"
+    "   AND proargtypes[2] = 'bytea'::regtype AND NOT has_function_privilege(oid, 'EXECUTE')),"
+    " 'slots', current_setting('max_replication_slots')::int, 'used_slots', (SELECT count(*) FROM pg_replication_slots))";
+
+/* For each relation that fails a test: its name, which test, and the fix. */
+static const char tables_query[] =
+    "SELECT n.nspname, c.relname, t.test, t.fix FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,"
+    " quote_ident(current_user) me, LATERAL (VALUES"
+    "  (0, NOT pg_has_role(c.relowner, 'USAGE'), CASE WHEN (SELECT rolsuper FROM pg_roles WHERE oid = c.relowner)"
+    "    THEN format('ALTER TABLE %s OWNER TO %s;', c.oid::regclass, me)"
+    "    ELSE format('GRANT %s TO %s;', c.relowner::regrole, me) END),"
+    "  (1, NOT has_schema_privilege(n.oid, 'USAGE'), format('GRANT USAGE ON SCHEMA %I TO %s;', n.nspname, me)),"
+    "  (2, c.relkind = 'r' AND NOT has_table_privilege(c.oid, 'SELECT'),"
+    "    format('GRANT SELECT ON %s TO %s;', c.oid::regclass, me)),"
+    "  (3, c.relkind = 'r' AND row_security_active(c.oid), format('ALTER ROLE %s BYPASSRLS;', me))"
+    " ) t(test, fails, fix) WHERE c.oid = ANY ($1::oid[]) AND t.fails ORDER BY 1, 2, 3";
+
+static const char *const table_problems[] = {
+    "does not own it, and only an owner may publish a table",
+    "may not use its schema",
+    "may not read it",
+    "is subject to its row-level security, which would hide rows from the copy",
+};
+
+static void find_capture_problems(const json_t *server, struct findings *findings)
+{
+    struct arena arena = {0};
+    struct error err;
+    const char *role = text_field(server, "role");
+    if (!text_equal(text_field(server, "wal_level"), "logical")) {
+        error_set(&err, ERROR_BLOCKING, "cannot capture changes: the source's wal_level is \"%s\"",
+                  text_field(server, "wal_level"));
+        error_hint(&err, "Run ALTER SYSTEM SET wal_level = logical on the source, then restart the server.");
+        findings_add_problem(findings, SIDE, &err,
+                             "ALTER SYSTEM SET wal_level = logical; -- then restart the server");
+    }
+    if (!flag_field(server, "may_replicate")) {
+        error_set(&err, ERROR_BLOCKING, "the role %s lacks the REPLICATION attribute on the source", role);
+        findings_add_problem(findings, SIDE, &err, arena_format(&arena, "ALTER ROLE %s REPLICATION;", role));
+    }
+    if (text_field(server, "denied_function")[0] != '\0') {
+        error_set(&err, ERROR_BLOCKING,
+                  "the role %s may not call pg_logical_emit_message, which heartbeats need", role);
+        findings_add_problem(findings, SIDE, &err,
+                             arena_format(&arena, "GRANT EXECUTE ON FUNCTION %s TO %s;",
+                                          text_field(server, "denied_function"), role));
+    }
+    if (!health_check_standby_names(text_field(server, "standby_names"), &err))
+        findings_add_problem(findings, SIDE, &err, NULL);
+    arena_free(&arena);
+}
+
+bool check_server(struct pg *pg, struct error *err)
+{
+    json_t *server = pg_query_json(pg, server_query, NO_PARAMS, err);
+    if (server == NULL)
+        return false;
+    struct findings findings = {0};
+    find_capture_problems(server, &findings);
+    bool ok = findings_pass(&findings, err);
+    findings_free(&findings);
+    json_decref(server);
+    return ok;
+}
+
+static void find_setup_problems(const json_t *server, const json_t *catalog, bool slot_exists,
+                                struct findings *findings)
+{
+    struct arena arena = {0};
+    struct error err;
+    if (text_field(catalog, "publications")[0] == '\0' && !flag_field(server, "may_create")) {
+        error_set(&err, ERROR_BLOCKING,
+                  "the role %s lacks CREATE on the source's database, which a publication needs",
+                  text_field(server, "role"));
+        findings_add_problem(findings, SIDE, &err,
+                             arena_format(&arena, "GRANT CREATE ON DATABASE %s TO %s;",
+                                          text_field(server, "database"), text_field(server, "role")));
+    }
+    int64_t needed = number_field(server, "used_slots") + (slot_exists ? 1 : 2);
+    if (number_field(server, "slots") < needed) {
+        error_set(&err, ERROR_BLOCKING, "the source's max_replication_slots is too low");
+        error_detail(
+            &err,
+            "It is %lld, and %lld are in use. Runnel needs one slot, and another while it starts a copy.",
+            (long long)number_field(server, "slots"), (long long)number_field(server, "used_slots"));
+        (slot_exists ? findings_add_warning : findings_add_problem)(
+            findings, SIDE, &err,
+            arena_format(&arena, "ALTER SYSTEM SET max_replication_slots = %lld; -- then restart the server",
+                         (long long)needed + 1));
+    }
+    arena_free(&arena);
+}
+
+static bool check_tables(struct pg *pg, json_t *catalog, struct findings *findings, struct error *err)
+{
+    struct buffer oids = {0};
+    const char *label;
+    const char *oid;
+    json_t *table;
+    json_t *member;
+    buffer_add_text(&oids, "{0");
+    json_object_foreach (json_object_get(catalog, "tables"), label, table) {
+        publications_warn_insert_only(table, findings);
+        json_object_foreach (json_object_get(table, "members"), oid, member)
+            if (member_is_leaf(member) || number_field(member, "parent") == 0)
+                buffer_format(&oids, ",%s", oid);
+    }
+    buffer_add_byte(&oids, '}');
+    PGresult *result = pg_query(pg, tables_query, PARAMS(buffer_text(&oids)), err);
+    buffer_free(&oids);
+    if (result == NULL)
+        return false;
+    for (int row = 0; row < PQntuples(result); row++) {
+        struct error problem;
+        struct label name = name_label(PQgetvalue(result, row, 0), PQgetvalue(result, row, 1));
+        error_set(&problem, ERROR_BLOCKING, "cannot replicate %s: the role %s %s", name.text,
+                  PQuser(pg->conn), table_problems[pg_integer(result, row, 2)]);
+        error_table(&problem, name.text);
+        findings_add_problem(findings, SIDE, &problem, PQgetvalue(result, row, 3));
+    }
+    PQclear(result);
+    return true;
+}
+
+static void check_replication_connection(struct pg *pg, struct findings *findings)
+{
+    struct error err;
+    uint32_t timeline;
+    char *forks = NULL;
+    struct pg *replication = pg_open_beside(pg, PG_REPLICATION, &err);
+    if (replication == NULL || !continuity_read_timeline(replication, &timeline, &forks, &err))
+        findings_add_problem(findings, SIDE, &err, NULL);
+    free(forks);
+    pg_close(replication);
+}
+
+static void warn_of_old_minor(const struct pg *pg, struct findings *findings)
+{
+    if (publications_server_is_fixed(pg->version))
+        return;
+    struct error err;
+    error_set(&err, ERROR_BLOCKING,
+              "the source runs PostgreSQL %d.%d, which has known faults in logical decoding",
+              pg->version / 10000, pg->version % 10000);
+    error_detail(&err,
+                 "Runnel avoids them: it catches up more slowly, and locks a table briefly to publish it.");
+    error_hint(&err, "Update to 14.18, 15.13, 16.9, 17.5 or later.");
+    findings_add_warning(findings, SIDE, &err, NULL);
+}
+
+static bool find_names(struct pg *pg, const struct publication_config *config, const char *folder,
+                       struct source_names *names, struct error *err)
+{
+    struct pg_identity source;
+    struct binding binding = {0};
+    bool ok = pg_identify(pg, &source, err) && binding_load(folder, &binding, err) &&
+              binding_check(&binding, config, &source, err) &&
+              binding_names(&binding, config, source.database, names, err);
+    binding_free(&binding);
+    return ok;
+}
+
+static bool survey_source(struct pg *pg, const struct publication_config *config, const char *folder,
+                          struct findings *findings, struct publisher_survey *survey, struct error *err)
+{
+    struct source_names names;
+    struct slot slot;
+    json_t *catalog = NULL;
+    json_t *server = pg_query_json(pg, server_query, NO_PARAMS, err);
+    if (server == NULL)
+        return false;
+    find_capture_problems(server, findings);
+    if (flag_field(server, "may_replicate") && !text_equal(text_field(server, "wal_level"), "minimal"))
+        check_replication_connection(pg, findings);
+    warn_of_old_minor(pg, findings);
+    if (find_names(pg, config, folder, &names, err) && slot_read(pg, names.slot, &slot, err))
+        catalog = catalog_read(pg, config, &names, findings, err);
+    if (catalog != NULL) {
+        survey->slot_exists = slot.exists;
+        find_setup_problems(server, catalog, slot.exists, findings);
+        if (check_tables(pg, catalog, findings, err))
+            survey->schema = describe_tables(pg, catalog, err);
+    }
+    json_decref(catalog);
+    json_decref(server);
+    return survey->schema != NULL;
+}
+
+void publisher_check(const struct publication_config *config, const char *folder, const struct stop *stop,
+                     struct findings *findings, struct publisher_survey *survey)
+{
+    struct error err;
+    struct pg_address address = {config->source, SIDE, config->stall_timeout_ms};
+    *survey = (struct publisher_survey){0};
+    struct pg *pg = pg_open(&address, PG_SQL, stop, &err);
+    if (pg == NULL || !survey_source(pg, config, folder, findings, survey, &err))
+        findings_add_problem(findings, SIDE, &err, NULL);
+    pg_close(pg);
+}
+
+void publisher_survey_free(struct publisher_survey *survey)
+{
+    schema_free(survey->schema);
+    *survey = (struct publisher_survey){0};
+}

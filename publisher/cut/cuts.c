@@ -1,0 +1,211 @@
+#include "publisher/cut/cuts.h"
+
+#include "core/base/memory.h"
+#include "core/base/random.h"
+#include "core/pg/lsn.h"
+#include "publisher/catalog/catalog.h"
+#include "publisher/catalog/describe.h"
+
+#include <stdlib.h>
+
+#define MAX_IDLE_CONNECTIONS 8
+
+struct held_cut {
+    struct held_cut *next;
+    uint64_t id;
+    const void *owner;
+    size_t users; /* its place in the list counts as one */
+    struct pg *holder;
+    char *snapshot;    /* its name */
+    char *fingerprint; /* its contents: a restarted server may give the name to another */
+    struct schema *schema;
+    struct pg *idle[MAX_IDLE_CONNECTIONS];
+    size_t idle_count;
+};
+
+struct cuts {
+    pthread_mutex_t lock;
+    struct held_cut *list;
+};
+
+struct cuts *cuts_new(void)
+{
+    struct cuts *cuts = memory_new(sizeof *cuts);
+    pthread_mutex_init(&cuts->lock, NULL);
+    return cuts;
+}
+
+void cuts_free(struct cuts *cuts)
+{
+    cuts_void_all(cuts);
+    pthread_mutex_destroy(&cuts->lock);
+    free(cuts);
+}
+
+static void release(struct held_cut *held)
+{
+    if (--held->users > 0)
+        return;
+    for (size_t i = 0; i < held->idle_count; i++)
+        pg_close(held->idle[i]);
+    pg_close(held->holder);
+    schema_free(held->schema);
+    free(held->fingerprint);
+    free(held->snapshot);
+    free(held);
+}
+
+void cuts_close(struct cuts *cuts, const void *owner, uint64_t id)
+{
+    pthread_mutex_lock(&cuts->lock);
+    for (struct held_cut **link = &cuts->list; *link != NULL;) {
+        struct held_cut *held = *link;
+        if ((owner == NULL || held->owner == owner) && (id == 0 || held->id == id)) {
+            *link = held->next;
+            release(held);
+        } else {
+            link = &held->next;
+        }
+    }
+    pthread_mutex_unlock(&cuts->lock);
+}
+
+void cuts_void_all(struct cuts *cuts)
+{
+    cuts_close(cuts, NULL, 0);
+}
+
+static bool import_snapshot(struct pg *pg, const char *snapshot, struct error *err)
+{
+    return pg_exec(pg, err, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '%s'",
+                   snapshot);
+}
+
+static bool take_snapshot(struct publisher *publisher, struct held_cut *held, uint64_t *lsn,
+                          struct error *err)
+{
+    struct pg *replication = pg_open_beside(held->holder, PG_REPLICATION, err);
+    if (replication == NULL)
+        return false;
+    publisher->waiting_backend = replication->pid;
+    PGresult *slot =
+        pg_command(replication, err,
+                   "CREATE_REPLICATION_SLOT runnel_cut_%016llx TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT",
+                   (unsigned long long)held->id);
+    publisher->waiting_backend = 0;
+    bool ok = slot != NULL && import_snapshot(held->holder, PQgetvalue(slot, 0, 2), err) &&
+              (held->snapshot = pg_query_text(held->holder, "SELECT pg_export_snapshot()", NO_PARAMS, err)) !=
+                  NULL &&
+              (held->fingerprint =
+                   pg_query_text(held->holder, "SELECT pg_current_snapshot()", NO_PARAMS, err)) != NULL;
+    *lsn = ok ? lsn_parse(PQgetvalue(slot, 0, 1)) : 0;
+    PQclear(slot);
+    pg_close(replication);
+    return ok;
+}
+
+/* The tables are those that the watch had announced at the cut, so they agree with the notices around it. */
+static bool describe(struct publisher *publisher, struct held_cut *held, struct cut *cut, struct error *err)
+{
+    pthread_mutex_lock(&publisher->lock);
+    struct source_names names = publisher->names;
+    pthread_mutex_unlock(&publisher->lock);
+    json_t *catalog = catalog_recall(held->holder, &names, err);
+    if (json_is_null(catalog))
+        error_set(err, ERROR_RETRY, "a publication of Runnel's was dropped on the source");
+    bool ok = json_is_object(catalog) &&
+              (held->schema = describe_tables(held->holder, catalog, err)) != NULL &&
+              buckets_native_signature(held->holder, &cut->hash_signature, err);
+    json_decref(catalog);
+    return ok;
+}
+
+/* Under the publisher's lock, so that a change of server either is seen here or finds the cut in the list. */
+static bool enlist(struct publisher *publisher, struct held_cut *held, uint64_t epoch, struct error *err)
+{
+    pthread_mutex_lock(&publisher->lock);
+    bool is_current = held->schema->source.started_us == publisher->source.started_us &&
+                      journal_head(publisher->journal).epoch == epoch;
+    if (is_current) {
+        pthread_mutex_lock(&publisher->cuts->lock);
+        held->next = publisher->cuts->list;
+        publisher->cuts->list = held;
+        pthread_mutex_unlock(&publisher->cuts->lock);
+    } else {
+        error_set(err, ERROR_RETRY, "the source changed while a cut was being taken");
+    }
+    pthread_mutex_unlock(&publisher->lock);
+    return is_current;
+}
+
+bool cuts_open(struct publisher *publisher, const void *owner, const struct stop *stop, struct cut *cut,
+               struct error *err)
+{
+    struct held_cut *held = memory_new(sizeof *held);
+    *held = (struct held_cut){.id = random_id(), .owner = owner, .users = 1};
+    *cut = (struct cut){.id = held->id, .epoch = journal_head(publisher->journal).epoch};
+    held->holder = pg_open(&publisher->address, PG_SQL, stop, err);
+    bool ok = held->holder != NULL && take_snapshot(publisher, held, &cut->lsn, err) &&
+              describe(publisher, held, cut, err) &&
+              pg_exec(held->holder, err, "SET idle_in_transaction_session_timeout = %lld",
+                      (long long)LESSER(publisher->config->max_cut_age_ms, INT32_MAX));
+    if (ok) {
+        held->holder->stop = NULL;
+        cut->schema = schema_share(held->schema);
+        if (enlist(publisher, held, cut->epoch, err))
+            return true;
+        schema_free(cut->schema);
+    }
+    *cut = (struct cut){0};
+    release(held);
+    return false;
+}
+
+static bool lost(struct error *err)
+{
+    error_set(err, ERROR_STALE, "the cut was lost or has reached max_cut_age");
+    return false;
+}
+
+bool cuts_enter(struct publisher *publisher, uint64_t id, const struct stop *stop, struct cut_view *view,
+                struct error *err)
+{
+    *view = (struct cut_view){0};
+    pthread_mutex_lock(&publisher->cuts->lock);
+    struct held_cut *held = publisher->cuts->list;
+    while (held != NULL && held->id != id)
+        held = held->next;
+    if (held != NULL) {
+        held->users++;
+        *view = (struct cut_view){held, held->schema,
+                                  held->idle_count > 0 ? held->idle[--held->idle_count] : NULL};
+    }
+    pthread_mutex_unlock(&publisher->cuts->lock);
+    if (held == NULL)
+        return lost(err);
+    if (view->pg == NULL && (view->pg = pg_open(&publisher->address, PG_SQL, stop, err)) == NULL)
+        return false;
+    view->pg->stop = stop;
+    if (!import_snapshot(view->pg, held->snapshot, err))
+        return err->kind == ERROR_BLOCKING ? lost(err) : false;
+    bool is_same;
+    return pg_query_bool(view->pg, "SELECT pg_current_snapshot()::text = $1", PARAMS(held->fingerprint),
+                         &is_same, err) &&
+           (is_same || lost(err));
+}
+
+void cuts_leave(struct cuts *cuts, struct cut_view *view, bool is_sound)
+{
+    struct held_cut *held = view->cut;
+    if (held == NULL)
+        return;
+    struct error ignored; /* the connection is closed instead */
+    is_sound = is_sound && pg_exec(view->pg, &ignored, "COMMIT");
+    pthread_mutex_lock(&cuts->lock);
+    if (is_sound && held->idle_count < MAX_IDLE_CONNECTIONS)
+        held->idle[held->idle_count++] = view->pg;
+    else
+        pg_close(view->pg);
+    release(held);
+    pthread_mutex_unlock(&cuts->lock);
+}

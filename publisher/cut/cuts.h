@@ -1,0 +1,35 @@
+/* The cuts that a publisher holds. Any thread may call.
+ *
+ * A temporary slot exports a snapshot that is exact as of one LSN. An ordinary connection takes it over, so
+ * that the slot can go and pins no WAL. The server ends that connection at the cut's maximum age. */
+#ifndef RUNNEL_CUTS_H
+#define RUNNEL_CUTS_H
+
+#include "feed/feed.h"
+#include "publisher/shared.h"
+
+struct cuts *cuts_new(void);
+/* No cut may be in use. */
+void cuts_free(struct cuts *cuts);
+
+/* Waits for the source's open transactions. `owner` is for cuts_close(). */
+MUST_USE bool cuts_open(struct publisher *publisher, const void *owner, const struct stop *stop,
+                        struct cut *cut, struct error *err);
+/* With an id of zero, all that the owner has. Reads that are under way finish. */
+void cuts_close(struct cuts *cuts, const void *owner, uint64_t id);
+void cuts_void_all(struct cuts *cuts);
+
+/* A transaction that sees the source as of a cut. */
+struct cut_view {
+    struct held_cut *cut;
+    const struct schema *schema;
+    struct pg *pg;
+};
+
+/* Fails with ERROR_STALE if the cut is gone. Call cuts_leave() either way. */
+MUST_USE bool cuts_enter(struct publisher *publisher, uint64_t id, const struct stop *stop,
+                         struct cut_view *view, struct error *err);
+/* The connection serves the next reader if `is_sound`. */
+void cuts_leave(struct cuts *cuts, struct cut_view *view, bool is_sound);
+
+#endif

@@ -1,0 +1,190 @@
+#include "publisher/cut/ranges.h"
+
+#include "core/pg/quote.h"
+#include "publisher/cut/cuts.h"
+#include "publisher/health.h"
+
+#include <stdlib.h>
+
+#define CHUNK_BYTES (128 * KIB)
+
+struct reading {
+    struct arena arena;
+    struct cut_view view;
+    const char *from_where;
+    const char *columns;
+    struct row_terms terms;
+};
+
+static bool void_for_table(const struct feed_range *range, struct error *err)
+{
+    error_set(err, ERROR_STALE, "%s was rewritten, altered or dropped after the cut", range->table);
+    return false;
+}
+
+/* After TRUNCATE, a rewrite or a swap of names, the snapshot would read other rows or none, with no error. */
+static bool lock_leaf(struct reading *reading, const struct feed_range *range,
+                      const struct leaf_definition *leaf, struct error *err)
+{
+    struct pg *pg = reading->view.pg;
+    const char *name = quote_qualified(&reading->arena, leaf->schema, leaf->name);
+    bool is_same;
+    reading->from_where =
+        arena_format(&reading->arena, "FROM ONLY %s " READ_TAG " WHERE ctid >= '(%u,0)' AND ctid < '(%u,0)'",
+                     name, range->first_page, range->end_page);
+    /* A scan that starts in mid-table, or in parallel, would cost more and keep no physical order. */
+    return pg_exec(
+               pg, err,
+               "SET LOCAL lock_timeout = 5000; SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0;"
+               "LOCK TABLE ONLY %s IN ACCESS SHARE MODE",
+               name) &&
+           pg_query_bool(pg, "SELECT $1::regclass::oid = $2::oid AND pg_relation_filenode($2::oid) = $3::oid",
+                         PARAMS(name, pg_number(leaf->oid).text, pg_number(leaf->filenode).text), &is_same,
+                         err) &&
+           (is_same || void_for_table(range, err));
+}
+
+/* The value as the target would print it after reading our text into that type. */
+static const char *convert(struct reading *reading, const char *name, const struct feed_column *column,
+                           struct error *err)
+{
+    char *type = pg_query_text(reading->view.pg,
+                               "SELECT format_type(oid, $2::int) FROM pg_type"
+                               " WHERE typname = $1 AND typnamespace = 'pg_catalog'::regnamespace",
+                               PARAMS(column->as_type, pg_number(column->as_modifier).text), err);
+    if (type == NULL)
+        return NULL;
+    const char *term =
+        type[0] == '\0'
+            ? name
+            : arena_format(&reading->arena, "CASE WHEN num_nulls(%s) = 0 THEN format('%%s', %s)::%s END",
+                           name, name, type);
+    free(type);
+    return term;
+}
+
+static bool list_columns(struct reading *reading, const struct feed_range *range,
+                         const struct table_definition *table, struct error *err)
+{
+    struct buffer names = {0};
+    struct buffer row = {0};
+    struct buffer key = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < range->column_count; i++) {
+        const struct feed_column *column = &range->columns[i];
+        const char *name = quote_name(&reading->arena, column->name);
+        const char *term = column->as_type != NULL ? convert(reading, name, column, err) : name;
+        ok = term != NULL && (table_column(table, column->name) != NULL || void_for_table(range, err));
+        if (!ok)
+            break;
+        buffer_format(&names, "%s%s", i > 0 ? ", " : "", name);
+        buffer_format(&row, "%s%s", i > 0 ? ", " : "", term);
+        if (column->is_key)
+            buffer_format(&key, "%s%s", key.size > 0 ? ", " : "", term);
+    }
+    reading->columns = arena_string(&reading->arena, buffer_text(&names));
+    reading->terms =
+        (struct row_terms){range->method, arena_string(&reading->arena, buffer_text(&row)),
+                           arena_string(&reading->arena, buffer_text(key.size > 0 ? &key : &row))};
+    buffer_free(&key);
+    buffer_free(&row);
+    buffer_free(&names);
+    return ok;
+}
+
+static bool begin_reading(struct publisher *publisher, const struct feed_range *range,
+                          const struct stop *stop, struct reading *reading, struct error *err)
+{
+    if (!cuts_enter(publisher, range->cut, stop, &reading->view, err))
+        return false;
+    const struct table_definition *table = schema_table(reading->view.schema, range->table);
+    if (table == NULL || range->leaf >= table->leaf_count)
+        return void_for_table(range, err);
+    return lock_leaf(reading, range, &table->leaves[range->leaf], err) &&
+           list_columns(reading, range, table, err);
+}
+
+static bool end_reading(struct publisher *publisher, struct reading *reading, bool ok)
+{
+    cuts_leave(publisher->cuts, &reading->view, ok);
+    arena_free(&reading->arena);
+    return ok;
+}
+
+static void explain(const struct feed_range *range, struct error *err)
+{
+    if (error_is_sqlstate(err, "42P01") || error_is_sqlstate(err, "42703") ||
+        error_is_sqlstate(err, "3F000")) {
+        (void)void_for_table(range, err);
+    } else if (err->kind == ERROR_BLOCKING) {
+        error_context(err, "cannot read %s", range->table);
+        error_table(err, range->table);
+        if (error_is_sqlstate(err, "42501"))
+            error_hint(
+                err,
+                "Let the role read every row of it: GRANT SELECT, and ALTER ROLE ... BYPASSRLS where it has "
+                "row-level security. \"runnel check\" prints the statements.");
+        else if (error_is_sqlstate(err, "22"))
+            error_hint(
+                err,
+                "A value is not valid UTF-8, or does not fit the type of the target's column. Mend the row "
+                "or that type, then resume.");
+        else
+            error_hint(
+                err,
+                "A row's text must stay under 1 GB, and a bytea doubles as text. Mend the row or exclude "
+                "the table, then resume.");
+    }
+}
+
+struct chunker {
+    struct receiver receiver;
+    struct buffer chunk;
+    bool receiver_failed;
+};
+
+static bool pass_chunk(struct chunker *chunker, struct error *err)
+{
+    chunker->receiver_failed =
+        chunker->chunk.size > 0 &&
+        !chunker->receiver.take(chunker->receiver.context, buffer_bytes(&chunker->chunk), err);
+    buffer_reset(&chunker->chunk);
+    return !chunker->receiver_failed;
+}
+
+static bool take_row(void *context, struct bytes row, struct error *err)
+{
+    struct chunker *chunker = context;
+    buffer_add(&chunker->chunk, row);
+    return chunker->chunk.size < CHUNK_BYTES || pass_chunk(chunker, err);
+}
+
+bool ranges_read(struct publisher *publisher, const struct feed_range *range, struct receiver receiver,
+                 const struct stop *stop, struct error *err)
+{
+    struct reading reading = {0};
+    struct chunker chunker = {.receiver = receiver};
+    bool ok = begin_reading(publisher, range, stop, &reading, err) &&
+              pg_copy_out(reading.view.pg,
+                          arena_format(&reading.arena, "COPY (SELECT %s %s AND %s) TO STDOUT",
+                                       reading.columns, reading.from_where,
+                                       buckets_condition(&reading.arena, &reading.terms, &range->buckets)),
+                          (struct receiver){take_row, &chunker}, err);
+    if (!ok && !chunker.receiver_failed)
+        explain(range, err);
+    ok = end_reading(publisher, &reading, ok) && pass_chunk(&chunker, err);
+    buffer_free(&chunker.chunk);
+    return ok;
+}
+
+bool ranges_hash(struct publisher *publisher, const struct feed_range *range, unsigned more_bits,
+                 struct bucket *children, uint64_t *bytes_moved, const struct stop *stop, struct error *err)
+{
+    struct reading reading = {0};
+    bool ok = begin_reading(publisher, range, stop, &reading, err) &&
+              buckets_add_rows(reading.view.pg, reading.from_where, &reading.terms, &range->buckets,
+                               more_bits, children, bytes_moved, err);
+    if (!ok)
+        explain(range, err);
+    return end_reading(publisher, &reading, ok);
+}

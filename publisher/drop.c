@@ -1,0 +1,73 @@
+/* Removing a publication. */
+#include "core/base/file.h"
+#include "publisher/catalog/publications.h"
+#include "publisher/publisher.h"
+#include "publisher/slot.h"
+
+#include <stdlib.h>
+
+static bool list_publications(struct pg *pg, const struct source_names *names, json_t *removed,
+                              struct error *err)
+{
+    PGresult *result = pg_query(pg, "SELECT pubname FROM pg_publication WHERE pubname IN ($1, $2) ORDER BY 1",
+                                PARAMS(names->inserts, names->updates), err);
+    if (result == NULL)
+        return false;
+    for (int row = 0; row < PQntuples(result); row++)
+        json_array_append_new(
+            removed, json_sprintf("the publication \"%s\" on the source", PQgetvalue(result, row, 0)));
+    PQclear(result);
+    return true;
+}
+
+static bool drop_from_source(struct pg *pg, const struct publication_config *config,
+                             const struct binding *binding, bool dry_run, json_t *removed, struct error *err)
+{
+    struct pg_identity source;
+    struct source_names names;
+    struct slot slot;
+    int no_holder = 0;
+    if (!pg_identify(pg, &source, err))
+        return false;
+    if (!binding_check(binding, config, &source, err)) {
+        error_hint(
+            err, "Give that database's URL with --source. If it is gone for good, remove the state folder.");
+        return false;
+    }
+    if (!binding_names(binding, config, source.database, &names, err) ||
+        !slot_read(pg, names.slot, &slot, err))
+        return false;
+    if (!dry_run && !slot_lock(pg, names.slot, &no_holder, err)) {
+        error_hint(err, "Stop that agent first.");
+        return false;
+    }
+    if (slot.exists)
+        json_array_append_new(removed, json_sprintf("the slot \"%s\" on the source", names.slot));
+    return list_publications(pg, &names, removed, err) &&
+           (dry_run || (slot_drop(pg, names.slot, err) && publications_drop(pg, &names, err)));
+}
+
+bool publisher_drop(const struct publication_config *config, const char *folder, bool dry_run,
+                    const struct stop *stop, json_t *removed, struct error *err)
+{
+    struct binding binding;
+    if (!binding_load(folder, &binding, err))
+        return false;
+    struct pg_address address = {config->source, "source", config->stall_timeout_ms};
+    struct pg *pg = pg_open(&address, PG_SQL, stop, err);
+    bool ok = pg != NULL && drop_from_source(pg, config, &binding, dry_run, removed, err);
+    pg_close(pg);
+    binding_free(&binding);
+    if (!ok || !file_exists(folder))
+        return ok;
+    json_array_append_new(removed, json_string("the publication's journal and state"));
+    return dry_run || file_remove(folder, err);
+}
+
+bool publisher_stored_source(const char *folder, char **url, struct error *err)
+{
+    struct binding binding;
+    bool ok = binding_load(folder, &binding, err);
+    *url = binding.url;
+    return ok;
+}

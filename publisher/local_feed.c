@@ -1,0 +1,231 @@
+/* The publisher's answers to a feed, which in one process are the feed itself. */
+#include "checkpoint/cursor.h"
+#include "core/base/clock.h"
+#include "core/base/memory.h"
+#include "publisher/cut/cuts.h"
+#include "publisher/cut/ranges.h"
+#include "publisher/publisher.h"
+
+#include <stdlib.h>
+
+#define READY_POLL_MS 20
+#define HEARTBEAT_POLL_MS 2
+
+struct local_feed {
+    struct feed feed;
+    struct publisher *publisher;
+    char *reader;
+    struct cursor cursor;
+    struct marker sought;
+};
+
+static struct local_feed *local(struct feed *feed)
+{
+    return (struct local_feed *)feed;
+}
+
+static bool wait_for_capture(const struct publisher *publisher, const struct stop *stop, struct error *err)
+{
+    while (publisher->gear == NULL && stop_sleep(stop, READY_POLL_MS))
+        continue;
+    return stop_check(stop, err);
+}
+
+static void acknowledge(struct feed *feed, const struct marker *marker)
+{
+    struct publisher *publisher = local(feed)->publisher;
+    struct segment segment;
+    if (journal_segment_at(publisher->journal, marker->epoch, marker->commit.end_lsn, &segment))
+        readers_advance(publisher->readers, local(feed)->reader, marker, segment.number);
+}
+
+static bool head(struct feed *feed, const struct stop *stop, struct marker *marker, struct error *err)
+{
+    struct publisher *publisher = local(feed)->publisher;
+    if (!wait_for_capture(publisher, stop, err))
+        return false;
+    *marker = journal_head(publisher->journal);
+    return true;
+}
+
+static bool gap(const struct segment *last, const struct marker *marker, struct error *err)
+{
+    const char *reason = last->reason[0] != '\0'
+                             ? last->reason
+                             : "the journal is new, and the slot does not go on where the target ends";
+    error_set(err, ERROR_GAP, "%s",
+              last->start.epoch == marker->epoch
+                  ? "the journal no longer has the changes that the target lacks"
+                  : reason);
+    return false;
+}
+
+/* A marker that this journal did not issue, or that lies past its end, may still be on the source's history:
+ * after the loss of a state folder, say. Then the slot brings that commit again, and the reader checks it. */
+static bool seek_by_lsn(struct local_feed *feed, const struct marker *marker, const struct stop *stop,
+                        struct error *err)
+{
+    struct publisher *publisher = feed->publisher;
+    struct segment last = {0};
+    struct segment segment;
+    if (!wait_for_capture(publisher, stop, err))
+        return false;
+    journal_last_segment(publisher->journal, &last);
+    pthread_mutex_lock(&publisher->lock);
+    uint64_t horizon_lsn = GREATER(publisher->horizon_lsn, journal_head(publisher->journal).commit.end_lsn);
+    pthread_mutex_unlock(&publisher->lock);
+    uint64_t lsn = marker->commit.end_lsn;
+    if (marker->source_id != last.start.source_id || lsn > horizon_lsn ||
+        !journal_segment_at(publisher->journal, last.start.epoch, lsn, &segment))
+        return gap(&last, marker, err);
+    readers_advance(publisher->readers, feed->reader, marker, segment.number);
+    /* From before the marker's own commit, so that the reader sees it. */
+    return cursor_seek(&feed->cursor, &segment, marker->commit.lsn, err);
+}
+
+static bool seek(struct feed *feed, const struct marker *marker, const struct stop *stop, struct error *err)
+{
+    struct local_feed *self = local(feed);
+    struct journal *journal = self->publisher->journal;
+    struct segment segment;
+    struct marker end = journal_head(journal);
+    uint64_t lsn = marker->commit.end_lsn;
+    self->sought = *marker;
+    if (!journal_segment_at(journal, marker->epoch, lsn, &segment) ||
+        (end.epoch == marker->epoch && lsn > end.commit.end_lsn))
+        return seek_by_lsn(self, marker, stop, err);
+    acknowledge(feed, marker);
+    return cursor_seek(&self->cursor, &segment, lsn, err);
+}
+
+static bool read_block(struct feed *feed, int64_t timeout_ms, const struct stop *stop, struct bytes *block,
+                       struct error *err)
+{
+    struct local_feed *self = local(feed);
+    for (;;) {
+        enum cursor_result result = cursor_next(&self->cursor, stop, timeout_ms, block, err);
+        if (result == CURSOR_NOTHING_YET)
+            *block = (struct bytes){"", 0};
+        if (result != CURSOR_EPOCH_ENDED)
+            return result != CURSOR_FAILED;
+        /* Whoever asks without waiting has changes in hand, and should apply those first. */
+        *block = (struct bytes){"", 0};
+        if (timeout_ms == 0)
+            return true;
+        if (self->cursor.passed.commit.end_lsn > self->sought.commit.end_lsn)
+            self->sought = self->cursor.passed;
+        if (!seek_by_lsn(self, &self->sought, stop, err))
+            return false;
+    }
+}
+
+static uint64_t request_heartbeat(struct publisher *publisher)
+{
+    pthread_mutex_lock(&publisher->lock);
+    uint64_t request = ++publisher->heartbeats.requested;
+    pthread_mutex_unlock(&publisher->lock);
+    bell_ring(&publisher->heartbeat_wanted);
+    return request;
+}
+
+static bool heartbeat(struct feed *feed, int64_t timeout_ms, const struct stop *stop, int64_t *time_us,
+                      struct error *err)
+{
+    struct publisher *publisher = local(feed)->publisher;
+    int64_t started_ms = clock_steady_ms();
+    uint64_t request = 0;
+    do {
+        /* Not before: a heartbeat that precedes a new slot never arrives. */
+        if (request == 0 && publisher->gear != NULL)
+            request = request_heartbeat(publisher);
+        pthread_mutex_lock(&publisher->lock);
+        bool is_served = request != 0 && publisher->heartbeats.served >= request;
+        bool is_hopeless = publisher->has_unpublished && publisher->unpublished.kind == ERROR_BLOCKING &&
+                           request != 0 && publisher->heartbeats.tried >= request;
+        *time_us = publisher->heartbeats.time_us;
+        if (is_hopeless)
+            *err = publisher->unpublished;
+        pthread_mutex_unlock(&publisher->lock);
+        if (is_served || is_hopeless)
+            return is_served;
+    } while (clock_steady_ms() - started_ms < timeout_ms &&
+             stop_sleep(stop, request != 0 ? HEARTBEAT_POLL_MS : READY_POLL_MS));
+    if (stop_check(stop, err))
+        error_set(err, ERROR_RETRY, "the publisher has sent no heartbeat in time");
+    return false;
+}
+
+static bool open_cut(struct feed *feed, const struct stop *stop, struct cut *cut, struct error *err)
+{
+    struct publisher *publisher = local(feed)->publisher;
+    if (!wait_for_capture(publisher, stop, err) || !cuts_open(publisher, feed, stop, cut, err))
+        return false;
+    request_heartbeat(publisher);
+    return true;
+}
+
+static void close_cut(struct feed *feed, uint64_t cut)
+{
+    cuts_close(local(feed)->publisher->cuts, feed, cut);
+}
+
+static bool read_range(struct feed *feed, const struct feed_range *range, struct receiver receiver,
+                       const struct stop *stop, struct error *err)
+{
+    return ranges_read(local(feed)->publisher, range, receiver, stop, err);
+}
+
+static bool hash_range(struct feed *feed, const struct feed_range *range, unsigned more_bits,
+                       struct bucket *children, uint64_t *bytes_moved, const struct stop *stop,
+                       struct error *err)
+{
+    return ranges_hash(local(feed)->publisher, range, more_bits, children, bytes_moved, stop, err);
+}
+
+static void waiting_for(struct feed *feed, char *text, size_t size)
+{
+    struct publisher *publisher = local(feed)->publisher;
+    pthread_mutex_lock(&publisher->lock);
+    if (publisher->waiting_backend != 0 && publisher->waiting_for[0] != '\0')
+        text_copy(text, size, publisher->waiting_for);
+    else if (publisher->gear == NULL)
+        text_format(text, size, "the publication %s to reach its source", publisher->config->name);
+    else if (publisher->has_unpublished)
+        text_format(text, size, "a table to be published (%s)", publisher->unpublished.message);
+    else
+        text[0] = '\0';
+    pthread_mutex_unlock(&publisher->lock);
+}
+
+static void close_feed(struct feed *feed)
+{
+    struct local_feed *self = local(feed);
+    close_cut(feed, 0);
+    cursor_close(&self->cursor);
+    free(self->reader);
+    free(self);
+}
+
+struct feed *publisher_feed(struct publisher *publisher, const char *reader)
+{
+    static const struct feed_operations operations = {
+        .head = head,
+        .seek = seek,
+        .read = read_block,
+        .acknowledge = acknowledge,
+        .heartbeat = heartbeat,
+        .open_cut = open_cut,
+        .close_cut = close_cut,
+        .read_range = read_range,
+        .hash_range = hash_range,
+        .waiting_for = waiting_for,
+        .close = close_feed,
+    };
+    struct local_feed *feed = memory_new(sizeof *feed);
+    feed->feed.ask = &operations;
+    feed->publisher = publisher;
+    feed->reader = memory_string(reader);
+    cursor_open(&feed->cursor, publisher->journal);
+    readers_add(publisher->readers, reader);
+    return &feed->feed;
+}

@@ -1,0 +1,85 @@
+#include "publisher/publisher.h"
+
+#include "core/base/memory.h"
+#include "core/pg/url.h"
+#include "publisher/capture/retention.h"
+#include "publisher/cut/cuts.h"
+
+#include <stdlib.h>
+
+struct publisher *publisher_open(const struct publication_config *config, const char *folder,
+                                 struct error *err)
+{
+    struct publisher *publisher = memory_new(sizeof *publisher);
+    publisher->config = config;
+    publisher->folder = memory_string(folder);
+    publisher->address = (struct pg_address){config->source, "source", config->stall_timeout_ms};
+    publisher->cuts = cuts_new();
+    publisher->tables = json_array();
+    bell_open(&publisher->heartbeat_wanted);
+    pthread_mutex_init(&publisher->lock, NULL);
+
+    struct binding binding = {0};
+    char *journal_folder = memory_format("%s/journal", folder);
+    if (binding_load(folder, &binding, err) && (publisher->readers = readers_open(folder, err)) != NULL)
+        publisher->journal = journal_open(journal_folder, retention_segment_bytes(config), err);
+    text_copy(publisher->names.slot, sizeof publisher->names.slot, binding.slot);
+    binding_free(&binding);
+    free(journal_folder);
+    if (publisher->journal != NULL)
+        return publisher;
+    publisher_close(publisher);
+    return NULL;
+}
+
+void publisher_close(struct publisher *publisher)
+{
+    if (publisher == NULL)
+        return;
+    cuts_free(publisher->cuts);
+    journal_close(publisher->journal);
+    readers_close(publisher->readers);
+    findings_free(&publisher->warnings);
+    json_decref(publisher->tables);
+    bell_close(&publisher->heartbeat_wanted);
+    pthread_mutex_destroy(&publisher->lock);
+    free(publisher->folder);
+    free(publisher);
+}
+
+bool publisher_forget(struct publisher *publisher, const char *reader, struct error *err)
+{
+    readers_remove(publisher->readers, reader);
+    return readers_save(publisher->readers, err);
+}
+
+bool publisher_answer(struct publisher *publisher, enum answer answer, const char *id, bool dry_run)
+{
+    pthread_mutex_lock(&publisher->lock);
+    bool takes =
+        publisher->question[0] != '\0' &&
+        (answer == ANSWER_NEW_SOURCE || (answer == ANSWER_ACCEPT && text_equal(id, publisher->question)));
+    if (takes && !dry_run)
+        text_copy(publisher->agreed, sizeof publisher->agreed, publisher->question);
+    pthread_mutex_unlock(&publisher->lock);
+    return takes;
+}
+
+json_t *publisher_status(struct publisher *publisher)
+{
+    const char *gear = publisher->gear;
+    char *source = url_label(publisher->config->source);
+    json_t *warnings = json_array();
+    pthread_mutex_lock(&publisher->lock);
+    for (size_t i = 0; i < publisher->warnings.count; i++)
+        json_array_append_new(warnings, error_to_json(&publisher->warnings.items[i].error));
+    json_t *status = json_pack(
+        "{ss so ss? ss? sI sI sI sI so so}", "state", gear != NULL ? "streaming" : "starting", "source",
+        text_to_json(source), "slot", publisher->names.slot[0] != '\0' ? publisher->names.slot : NULL, "gear",
+        gear, "journal_bytes", (json_int_t)journal_bytes(publisher->journal), "retained_wal_bytes",
+        (json_int_t)publisher->retained_wal_bytes, "gulps", (json_int_t)publisher->gulps, "changes",
+        (json_int_t)publisher->changes, "warnings", warnings, "tables", json_deep_copy(publisher->tables));
+    pthread_mutex_unlock(&publisher->lock);
+    free(source);
+    return status;
+}

@@ -1,0 +1,192 @@
+/* One connected life of a publisher: from taking the lock on the source to the first failure. */
+#include "core/base/crash.h"
+#include "core/base/log.h"
+#include "core/pg/lsn.h"
+#include "publisher/capture/capture.h"
+#include "publisher/catalog/publications.h"
+#include "publisher/check.h"
+#include "publisher/continuity.h"
+#include "publisher/cut/cuts.h"
+#include "publisher/publisher.h"
+#include "publisher/watch.h"
+
+#include <stdlib.h>
+
+struct session {
+    struct publisher *publisher;
+    struct stop *stop;
+    struct pg *control;
+    struct watch *watch;
+    struct pg_identity source;
+    struct source_names names;
+    struct source_history history;
+    char *forks;
+    struct slot slot;
+    const char *slot_loss; /* why there is no slot to go on with */
+};
+
+static bool identify(struct session *session, struct error *err)
+{
+    session->control = pg_open(&session->publisher->address, PG_SQL, session->stop, err);
+    if (session->control == NULL || !pg_identify(session->control, &session->source, err) ||
+        !check_server(session->control, err))
+        return false;
+    struct pg *replication = pg_open_beside(session->control, PG_REPLICATION, err);
+    bool ok = replication != NULL &&
+              continuity_read_timeline(replication, &session->history.timeline, &session->forks, err);
+    pg_close(replication);
+    session->history.source_id = pg_database_id(&session->source);
+    session->history.forks = session->forks;
+    return ok;
+}
+
+/* The binding is saved before anything is created, so that `drop` can always find it. */
+static bool bind_to_source(struct session *session, struct error *err)
+{
+    struct publisher *publisher = session->publisher;
+    struct binding binding;
+    if (!binding_load(publisher->folder, &binding, err))
+        return false;
+    bool ok = binding_check(&binding, publisher->config, &session->source, err);
+    pthread_mutex_lock(&publisher->lock);
+    ok = ok || text_equal(publisher->agreed, err->id);
+    text_copy(publisher->question, sizeof publisher->question, ok ? "" : err->id);
+    pthread_mutex_unlock(&publisher->lock);
+    ok = ok && binding_names(&binding, publisher->config, session->source.database, &session->names, err);
+    /* A full disk must not keep the slot from being looked after. */
+    if (ok && !binding_save(publisher->folder, publisher->config, &session->source, &session->names, err))
+        ok = binding.exists && binding.source_id == session->history.source_id;
+    binding_free(&binding);
+    return ok;
+}
+
+/* Returns what the watch remembers. A slot cannot decode across a time at which a publication was missing,
+ * so the slot goes first, and the new one is created after the publications. */
+static json_t *ensure_publications(struct session *session, struct pg *pg, struct error *err)
+{
+    const struct source_names *names = &session->names;
+    char *present =
+        pg_query_text(pg, "SELECT " SQL_PUBLICATION_OIDS, PARAMS(names->inserts, names->updates), err);
+    json_t *remembered = present != NULL ? catalog_recall(pg, names, err) : NULL;
+    bool intact = remembered != NULL && present[0] != '\0' &&
+                  text_equal(present, text_field(remembered, "publications"));
+    free(present);
+    if (remembered == NULL || intact)
+        return remembered;
+    json_decref(remembered);
+    session->slot_loss = "a publication of Runnel's was dropped on the source";
+    if (!slot_drop(pg, names->slot, err) || !publications_create(pg, names, err))
+        return NULL;
+    return json_null();
+}
+
+static bool start_watch(struct session *session, struct error *err)
+{
+    struct publisher *publisher = session->publisher;
+    struct pg *pg = pg_open_beside(session->control, PG_SQL, err);
+    json_t *remembered = NULL;
+    /* Heartbeats must reach the disk at once, and need not wait for a standby. */
+    if (pg != NULL && slot_lock(pg, session->names.slot, &publisher->last_lock_holder, err) &&
+        pg_expire_when_silent(pg, true, err) &&
+        pg_exec(pg, err, "SET synchronous_commit = local; SET lock_timeout = 1500"))
+        remembered = ensure_publications(session, pg, err);
+    if (remembered == NULL) {
+        pg_close(pg);
+        return false;
+    }
+    session->watch = watch_new(publisher, pg, &session->names, remembered);
+    if (!watch_look(session->watch, err))
+        return false;
+    crash_point("publications_created");
+    watch_start(session->watch, session->stop);
+    return true;
+}
+
+static bool ensure_slot(struct session *session, struct error *err)
+{
+    struct pg *control = session->control;
+    const char *name = session->names.slot;
+    if (!slot_release(control, name, err) || !slot_read(control, name, &session->slot, err))
+        return false;
+    if (session->slot.exists && !session->slot.is_invalid) {
+        session->slot_loss = NULL;
+        return true;
+    }
+    if (session->slot_loss == NULL)
+        session->slot_loss =
+            session->slot.exists ? "the source has invalidated the slot" : "the slot is gone from the source";
+    session->publisher->waiting_backend = control->pid;
+    bool ok = slot_drop(control, name, err) && slot_create(control, name, err);
+    session->publisher->waiting_backend = 0;
+    if (!ok)
+        return false;
+    crash_point("slot_created");
+    log_info("created the slot \"%s\"", name);
+    return slot_read(control, name, &session->slot, err);
+}
+
+static bool begin_epoch(struct session *session, const char *reason, struct error *err)
+{
+    struct marker start = {.source_id = session->history.source_id,
+                           .timeline = session->history.timeline,
+                           .commit.end_lsn = session->slot.confirmed_lsn};
+    if (reason[0] != '\0')
+        log_warning("the journal starts anew at %s, because %s", lsn_format(start.commit.end_lsn).text,
+                    reason);
+    return journal_begin_epoch(session->publisher->journal, &start, reason, err);
+}
+
+static bool ensure_epoch(struct session *session, struct error *err)
+{
+    struct marker head = journal_head(session->publisher->journal);
+    if (head.epoch == 0)
+        return begin_epoch(session, "", err);
+    const char *reason = session->slot_loss != NULL && head.source_id == session->history.source_id
+                             ? session->slot_loss
+                             : continuity_break(&head, &session->history, &session->slot);
+    return reason == NULL || begin_epoch(session, reason, err);
+}
+
+static void publish_source(struct session *session)
+{
+    struct publisher *publisher = session->publisher;
+    pthread_mutex_lock(&publisher->lock);
+    bool is_same_server = publisher->source.started_us == session->source.started_us;
+    publisher->names = session->names;
+    publisher->source = session->source;
+    publisher->horizon_lsn = session->slot.flushed_lsn;
+    publisher->agreed[0] = '\0';
+    pthread_mutex_unlock(&publisher->lock);
+    /* A former primary may still be serving a cut, with commits that this server never had. */
+    if (!is_same_server)
+        cuts_void_all(publisher->cuts);
+}
+
+static void capture(struct session *session, struct error *err)
+{
+    for (;;) {
+        publish_source(session);
+        capture_run(session->publisher, session->control, &session->names, &session->slot,
+                    session->history.timeline, err);
+        struct error cause = *err;
+        if (cause.kind != ERROR_GAP || !ensure_slot(session, err) ||
+            !begin_epoch(session, cause.message, err))
+            return;
+    }
+}
+
+void publisher_run(struct publisher *publisher, const struct stop *stop, struct error *err)
+{
+    struct session session = {.publisher = publisher, .stop = stop_new(stop)};
+    if (identify(&session, err) && bind_to_source(&session, err) && start_watch(&session, err) &&
+        ensure_slot(&session, err) && ensure_epoch(&session, err))
+        capture(&session, err);
+    stop_request(session.stop);
+    struct error watch_failure = *err;
+    watch_close(session.watch, &watch_failure);
+    if (err->kind == ERROR_STOPPED)
+        *err = watch_failure;
+    pg_close(session.control);
+    stop_free(session.stop);
+    free(session.forks);
+}

@@ -1,0 +1,56 @@
+/* What a publisher's threads share: capture, the watch, and the callers of its feeds. Private to publisher/.
+ */
+#ifndef RUNNEL_PUBLISHER_SHARED_H
+#define RUNNEL_PUBLISHER_SHARED_H
+
+#include "checkpoint/journal.h"
+#include "checkpoint/readers.h"
+#include "core/base/findings.h"
+#include "publisher/binding.h"
+#include "publisher/config.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+struct heartbeats {
+    uint64_t requested; /* counts requests */
+    uint64_t tried;     /* the last request that a round of the watch was begun after */
+    uint64_t served;    /* the same, for a round whose heartbeat had a time */
+    int64_t time_us;    /* in that heartbeat */
+};
+
+struct publisher {
+    const struct publication_config *config;
+    char *folder;
+    struct pg_address address;
+    struct journal *journal;
+    struct readers *readers;
+    struct cuts *cuts;
+    struct bell heartbeat_wanted;
+
+    /* Of the thread in publisher_run(). */
+    int last_lock_holder;
+    int64_t no_gulp_before_ms;
+
+    atomic_uint_fast64_t changes;
+    atomic_uint_fast64_t gulps;
+    atomic_uint_fast64_t retained_wal_bytes;
+    atomic_uint_fast64_t unconfirmed_wal_bytes;
+    _Atomic(const char *) gear; /* NULL unless it is capturing */
+    atomic_int waiting_backend; /* one that is creating a slot, and so waits for open writers; or zero */
+
+    pthread_mutex_t lock; /* over the rest */
+    struct source_names names;
+    struct pg_identity source; /* the server that capture last reached */
+    uint64_t horizon_lsn;      /* the end of its WAL at that time; zero before the first */
+    struct heartbeats heartbeats;
+    json_t *tables; /* for the status */
+    struct findings warnings;
+    bool has_unpublished; /* a table could not be published, so no heartbeat may vouch for it */
+    struct error unpublished;
+    char waiting_for[512];
+    char question[ERROR_ID_SIZE]; /* the id under which it asks about a replaced source, or "" */
+    char agreed[ERROR_ID_SIZE];
+};
+
+#endif

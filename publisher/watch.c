@@ -1,0 +1,279 @@
+#include "publisher/watch.h"
+
+#include "core/base/clock.h"
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/base/thread.h"
+#include "publisher/catalog/notices.h"
+#include "publisher/catalog/publications.h"
+#include "publisher/health.h"
+
+#include <stdlib.h>
+
+#define HEALTH_INTERVAL_MS 1000
+/* A large catalog whose counters alone have changed is not written more often than this. A stale counter can
+ * cost a needless reconcile after a restart, but cannot hide a change. */
+#define LARGE_CATALOG_MEMBERS 50
+#define ACTIVITY_INTERVAL_MS 60000
+
+struct watch {
+    struct publisher *publisher;
+    struct pg *pg;
+    struct source_names names;
+    json_t *known;
+    bool has_unsaved_activity;
+    int64_t remembered_ms;
+    struct stop *stop;
+    pthread_t thread;
+    struct error failure;
+};
+
+struct watch *watch_new(struct publisher *publisher, struct pg *pg, const struct source_names *names,
+                        json_t *remembered)
+{
+    struct watch *watch = memory_new(sizeof *watch);
+    *watch = (struct watch){.publisher = publisher,
+                            .pg = pg,
+                            .names = *names,
+                            .known = remembered,
+                            .failure.kind = ERROR_STOPPED};
+    return watch;
+}
+
+static json_t *read_catalog(struct watch *watch, struct findings *findings, struct error *err)
+{
+    json_t *catalog = catalog_read(watch->pg, watch->publisher->config, &watch->names, findings, err);
+    const char *publications = text_field(catalog, "publications");
+    if (catalog == NULL ||
+        (publications[0] != '\0' &&
+         (json_is_null(watch->known) || text_equal(publications, text_field(watch->known, "publications")))))
+        return catalog;
+    json_decref(catalog);
+    error_set(err, ERROR_RETRY, "a publication of Runnel's was dropped on the source");
+    return NULL;
+}
+
+/* Leaves out what could not be published, so that it counts as added when it can. */
+static json_t *read_aligned_catalog(struct watch *watch, struct findings *findings, struct error *err)
+{
+    bool altered = false;
+    json_t *catalog = read_catalog(watch, findings, err);
+    for (size_t i = 0; i < findings->count; i++)
+        findings->items[i].is_warning = true; /* a table that is missing may yet be created */
+    bool ok =
+        catalog != NULL && publications_align(watch->pg, &watch->names, catalog, &altered, findings, err);
+    if (!ok || altered) {
+        json_decref(catalog);
+        catalog = ok ? read_catalog(watch, NULL, err) : NULL;
+    }
+    const char *label;
+    json_t *table;
+    void *next;
+    json_object_foreach_safe (json_object_get(catalog, "tables"), next, label, table) {
+        const json_t *root =
+            json_object_get(json_object_get(table, "members"), pg_number(number_field(table, "oid")).text);
+        if (number_field(root, "inserts") == 0)
+            json_object_del(json_object_get(catalog, "tables"), label);
+    }
+    return catalog;
+}
+
+static bool inspect_new_partitions(struct pg *pg, json_t *catalog, struct error *err)
+{
+    const char *label;
+    const char *oid;
+    json_t *table;
+    json_t *member;
+    json_object_foreach (json_object_get(catalog, "tables"), label, table)
+        json_object_foreach (json_object_get(table, "members"), oid, member)
+            if (member_is_leaf(member) && number_field(member, "parent") != 0 &&
+                json_object_get(member, "bound") == NULL && !catalog_inspect_member(pg, oid, member, err))
+                return false;
+    return true;
+}
+
+static void forget_emptiness(json_t *catalog)
+{
+    const char *label;
+    const char *oid;
+    json_t *table;
+    json_t *member;
+    json_object_foreach (json_object_get(catalog, "tables"), label, table)
+        json_object_foreach (json_object_get(table, "members"), oid, member)
+            json_object_del(member, "is_empty");
+}
+
+static bool should_remember(struct watch *watch, json_t *catalog)
+{
+    bool changed = false;
+    const char *key;
+    json_t *value;
+    json_object_foreach (catalog, key, value) {
+        bool differs = !json_equal(value, json_object_get(watch->known, key));
+        *(text_equal(key, "activity") ? &watch->has_unsaved_activity : &changed) |= differs;
+    }
+    return changed || (watch->has_unsaved_activity &&
+                       (json_object_size(json_object_get(catalog, "activity")) < LARGE_CATALOG_MEMBERS ||
+                        clock_steady_ms() - watch->remembered_ms >= ACTIVITY_INTERVAL_MS));
+}
+
+/* `catalog` is to be remembered in the same transaction, if it is given. */
+static bool emit(struct watch *watch, int flags, struct bytes records, const json_t *catalog,
+                 struct error *err)
+{
+    struct buffer hex = {0};
+    buffer_format(&hex, "%02x%02x", WATCH_VERSION, flags | (catalog != NULL ? WATCH_CATALOG_CHANGED : 0));
+    for (size_t i = 0; i < records.size; i++)
+        buffer_format(&hex, "%02x", (unsigned char)records.data[i]);
+    bool ok = catalog == NULL ||
+              (pg_exec(watch->pg, err, "BEGIN") && catalog_remember(watch->pg, &watch->names, catalog, err));
+    ok = ok && pg_exec(watch->pg, err,
+                       "SELECT pg_logical_emit_message(true, '" WATCH_PREFIX "%s', '\\x%s'::bytea)%s",
+                       watch->names.slot, buffer_text(&hex), catalog != NULL ? "; COMMIT" : "");
+    buffer_free(&hex);
+    if (ok && catalog != NULL) {
+        watch->has_unsaved_activity = false;
+        watch->remembered_ms = clock_steady_ms();
+    }
+    return ok;
+}
+
+static bool was_reported(const struct findings *before, const struct finding *finding)
+{
+    for (size_t i = 0; i < before->count; i++)
+        if (text_equal(before->items[i].error.id, finding->error.id))
+            return true;
+    return false;
+}
+
+/* Takes over the findings. */
+static void report(struct watch *watch, struct findings *findings)
+{
+    struct publisher *publisher = watch->publisher;
+    json_t *tables = json_array();
+    const char *label;
+    json_t *table;
+    json_object_foreach (json_object_get(watch->known, "tables"), label, table)
+        json_array_append_new(tables, json_pack("{ss sb}", "name", label, "insert_only",
+                                                publications_warn_insert_only(table, findings)));
+    pthread_mutex_lock(&publisher->lock);
+    for (size_t i = 0; i < findings->count; i++)
+        if (!was_reported(&publisher->warnings, &findings->items[i]))
+            log_failure(LOG_LEVEL_WARNING, &findings->items[i].error);
+    publisher->has_unpublished = !findings_pass(findings, &publisher->unpublished);
+    findings_free(&publisher->warnings);
+    publisher->warnings = *findings;
+    json_decref(publisher->tables);
+    publisher->tables = tables;
+    pthread_mutex_unlock(&publisher->lock);
+}
+
+/* Where the catalog cannot be vouched for, the heartbeat has no time, and only lets WAL be released. */
+static bool announce(struct watch *watch, json_t *catalog, int64_t time_us, int flags, struct error *err)
+{
+    struct buffer records = {0};
+    if (catalog != NULL) {
+        notices_find(watch->known, catalog, &records);
+        forget_emptiness(catalog);
+    }
+    record_encode(&records, &(struct record){.kind = RECORD_HEARTBEAT, .commit.time_us = time_us});
+    bool ok = emit(watch, flags, buffer_bytes(&records),
+                   catalog != NULL && should_remember(watch, catalog) ? catalog : NULL, err);
+    buffer_free(&records);
+    if (ok && catalog != NULL) {
+        json_decref(watch->known);
+        watch->known = json_incref(catalog);
+    }
+    return ok;
+}
+
+bool watch_look(struct watch *watch, struct error *err)
+{
+    struct publisher *publisher = watch->publisher;
+    pthread_mutex_lock(&publisher->lock);
+    struct heartbeats asked = publisher->heartbeats;
+    pthread_mutex_unlock(&publisher->lock);
+
+    PGresult *now = pg_query(watch->pg,
+                             "SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::int8,"
+                             " pg_current_wal_insert_lsn() - '0/0'",
+                             NO_PARAMS, err);
+    if (now == NULL)
+        return false;
+    int64_t time_us = pg_integer(now, 0, 0);
+    uint64_t lsn = (uint64_t)pg_integer(now, 0, 1);
+    PQclear(now);
+
+    struct findings findings = {0};
+    struct error problem;
+    json_t *catalog = read_aligned_catalog(watch, &findings, err);
+    notices_carry_over(watch->known, catalog, lsn);
+    bool ok = catalog != NULL && inspect_new_partitions(watch->pg, catalog, err);
+    if (!ok && error_is_sqlstate(err, "55P03")) {
+        error_context(err, "cannot look at a new partition yet");
+        findings_add_problem(&findings, "source", err, NULL);
+        json_decref(catalog);
+        catalog = NULL;
+        ok = true;
+    }
+    time_us = findings_pass(&findings, &problem) ? time_us : 0;
+    ok = ok && announce(watch, catalog, time_us, asked.requested > asked.served ? WATCH_URGENT : 0, err);
+    json_decref(catalog);
+    if (!ok) {
+        findings_free(&findings);
+        return false;
+    }
+    report(watch, &findings);
+    pthread_mutex_lock(&publisher->lock);
+    publisher->heartbeats.tried = asked.requested;
+    if (time_us != 0) {
+        publisher->heartbeats.served = asked.requested;
+        publisher->heartbeats.time_us = time_us;
+    }
+    pthread_mutex_unlock(&publisher->lock);
+    return true;
+}
+
+static void keep_watch(void *argument)
+{
+    struct watch *watch = argument;
+    struct publisher *publisher = watch->publisher;
+    struct error err;
+    int64_t look_ms = clock_steady_ms() + publisher->config->heartbeat_ms;
+    int64_t health_ms = 0;
+    bool ok = true;
+    while (ok) {
+        enum wait_result woken = bell_wait(&publisher->heartbeat_wanted, watch->stop,
+                                           LESSER(look_ms, health_ms) - clock_steady_ms());
+        ok = stop_check(watch->stop, &err);
+        if (ok && (woken == WAIT_READY || clock_steady_ms() >= look_ms)) {
+            look_ms = clock_steady_ms() + publisher->config->heartbeat_ms;
+            ok = watch_look(watch, &err);
+        }
+        if (ok && clock_steady_ms() >= health_ms) {
+            health_ms = clock_steady_ms() + HEALTH_INTERVAL_MS;
+            ok = health_check(publisher, watch->pg, watch->names.slot, &err);
+        }
+    }
+    watch->failure = err;
+    stop_request(watch->stop);
+}
+
+void watch_start(struct watch *watch, struct stop *stop)
+{
+    watch->stop = stop;
+    watch->thread = thread_start("watch", keep_watch, watch);
+}
+
+void watch_close(struct watch *watch, struct error *err)
+{
+    if (watch == NULL)
+        return;
+    if (watch->stop != NULL)
+        thread_join(watch->thread);
+    if (watch->failure.kind != ERROR_STOPPED)
+        *err = watch->failure;
+    pg_close(watch->pg);
+    json_decref(watch->known);
+    free(watch);
+}
