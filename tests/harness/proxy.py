@@ -1,4 +1,4 @@
-"""A loopback proxy in front of a test's server: a link that can be cut, or a mock of a pooler."""
+"""A loopback proxy in front of a test's server: a link that can fail, or a mock of a pooler."""
 
 from __future__ import annotations
 
@@ -27,9 +27,12 @@ class Proxy:
         self._invents_pid = invents_pid
         self._listener = reserve_port()
         self.port: int = self._listener.getsockname()[1]
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._sockets: set[socket.socket] = set()
+        self._frozen: set[socket.socket] = set()
         self._is_cut = False
+        self._is_stalled = False
+        self._bytes_passed = 0
 
     def __enter__(self) -> Proxy:
         self._listener.listen()
@@ -41,34 +44,59 @@ class Proxy:
         _hang_up(self._listener)
         self._listener.close()
 
+    @property
+    def bytes_passed(self) -> int:
+        """In both directions, not counting the packets that start connections."""
+        with self._lock:
+            return self._bytes_passed
+
     def cut(self) -> None:
-        """Ends every connection, and every new one until mend()."""
+        """Ends every connection, frozen ones too, and every new one until mend()."""
         with self._lock:
             self._is_cut = True
             _hang_up(*self._sockets)
+            self._frozen.clear()
+            self._lock.notify_all()
+
+    def freeze(self) -> None:
+        """Leaves every connection half open: it passes nothing again, not even a hang-up. New ones work."""
+        with self._lock:
+            self._frozen |= self._sockets
+
+    def stall(self) -> None:
+        """Like freeze(), and new connections are accepted but get no answer until mend()."""
+        with self._lock:
+            self.freeze()
+            self._is_stalled = True
 
     def mend(self) -> None:
+        """Lets new connections through. Frozen ones stay frozen."""
         with self._lock:
-            self._is_cut = False
+            self._is_cut = self._is_stalled = False
+            self._lock.notify_all()
 
     def _accept(self) -> None:
         while True:
             _in_background(self._serve, self._listener.accept()[0])
 
     def _serve(self, client: socket.socket) -> None:
+        with self._lock:
+            self._lock.wait_for(lambda: self._is_cut or not self._is_stalled)
         with client, socket.create_connection(("127.0.0.1", self._server.port)) as server:
             with self._lock:
                 if self._is_cut:
                     return
                 self._sockets |= {client, server}
+                if self._is_stalled:
+                    self.freeze()
             try:
                 for end in client, server:
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._pass_startup(client, server)
-                _in_background(_pump, client, server)
+                _in_background(self._pump, client, server)
                 if self._invents_pid:
                     _pass_handshake_with_other_pid(server, client)
-                _pump(server, client)
+                self._pump(server, client)
             finally:
                 with self._lock:
                     self._sockets -= {client, server}
@@ -78,7 +106,23 @@ class Proxy:
             client.sendall(b"N")
         if self._drops_replication:
             startup = startup.replace(b"\0replication\0database\0", b"\0")
+        self._wait_while_frozen(client)
         server.sendall(_framed(startup))
+
+    def _pump(self, origin: socket.socket, destination: socket.socket) -> None:
+        try:
+            while chunk := origin.recv(1 << 16):
+                self._wait_while_frozen(origin)
+                with self._lock:
+                    self._bytes_passed += len(chunk)
+                destination.sendall(chunk)
+        finally:
+            self._wait_while_frozen(origin)
+            _hang_up(origin, destination)
+
+    def _wait_while_frozen(self, end: socket.socket) -> None:
+        with self._lock:
+            self._lock.wait_for(lambda: end not in self._frozen)
 
 
 def _pass_handshake_with_other_pid(server: socket.socket, client: socket.socket) -> None:
@@ -86,14 +130,6 @@ def _pass_handshake_with_other_pid(server: socket.socket, client: socket.socket)
     while kind != b"K":
         kind, body = _read(server, 1), _read_body(server)
         client.sendall(kind + _framed(b"\x7f" + body[1:] if kind == b"K" else body))
-
-
-def _pump(origin: socket.socket, destination: socket.socket) -> None:
-    try:
-        while chunk := origin.recv(1 << 16):
-            destination.sendall(chunk)
-    finally:
-        _hang_up(origin, destination)
 
 
 def _read(end: socket.socket, size: int) -> bytes:
