@@ -1,0 +1,103 @@
+/* runnel check. */
+#include "agent/commands/commands.h"
+#include "agent/commands/output.h"
+#include "agent/control/folder.h"
+#include "core/base/text.h"
+#include "publisher/publisher.h"
+#include "subscriber/subscriber.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct review {
+    const char *state;
+    bool as_sql;
+    long long problems;
+    long long warnings;
+};
+
+/* A script must have a name's very bytes. Only a terminal needs them escaped. */
+static void print_statements(const char *sql)
+{
+    const char *ending = sql[0] != '\0' && strchr(";\n", sql[strlen(sql) - 1]) != NULL ? "" : ";";
+    if (!isatty(STDOUT_FILENO)) {
+        printf("%s%s\n", sql, ending);
+        return;
+    }
+    for (size_t length; *sql != '\0'; sql += length + (sql[length] == '\n')) {
+        length = strcspn(sql, "\n");
+        output_line("%.*s%s", (int)length, sql, sql[length] == '\0' ? ending : "");
+    }
+}
+
+static void print_finding(const struct review *review, const struct task_config *task,
+                          const struct finding *finding)
+{
+    char heading[128];
+    text_format(heading, sizeof heading, "%s: %s %s", finding->is_warning ? "warning" : "problem",
+                task_kind_name(task->kind), task->name);
+    json_t *error = error_to_json(&finding->error);
+    bool has_script = review->as_sql && finding->sql != NULL;
+    if (has_script)
+        json_object_del(error, "fix");
+    output_error(review->as_sql ? "-- " : "", heading, error);
+    if (has_script) {
+        output_line("-- Run on the %s:", finding->side);
+        print_statements(finding->sql);
+    }
+    output_blank_line();
+    json_decref(error);
+}
+
+/* Also empties the findings. */
+static void report(struct review *review, const struct task_config *task, struct findings *findings)
+{
+    for (size_t i = 0; i < findings->count; i++) {
+        print_finding(review, task, &findings->items[i]);
+        review->warnings += findings->items[i].is_warning;
+        review->problems += !findings->items[i].is_warning;
+    }
+    findings_free(findings);
+}
+
+static void check_family(struct review *review, const struct config *config,
+                         const struct task_config *publication)
+{
+    struct findings findings = {0};
+    struct publisher_survey survey = {0};
+    char *folder = folder_of_task(review->state, TASK_PUBLICATION, publication->name);
+    publisher_check(&publication->section.publication, folder, NULL, &findings, &survey);
+    report(review, publication, &findings);
+    free(folder);
+    for (const struct task_config *task = config->tasks; task < config->tasks + config->task_count; task++) {
+        if (!task_config_reads(task, publication->name))
+            continue;
+        folder = folder_of_task(review->state, TASK_SUBSCRIPTION, task->name);
+        subscriber_check(&task->section.subscription, folder, survey.schema, NULL, &findings);
+        report(review, task, &findings);
+        free(folder);
+    }
+    publisher_survey_free(&survey);
+}
+
+enum exit_status command_check(const struct arguments *arguments)
+{
+    struct config config = {0};
+    struct error err;
+    char *state =
+        arguments_config(arguments, &config, &err) ? arguments_state(arguments, &config, &err) : NULL;
+    if (state == NULL) {
+        config_free(&config);
+        return command_fail(&err);
+    }
+    struct review review = {.state = state, .as_sql = arguments->flags[FLAG_SQL] != NULL};
+    for (size_t i = 0; i < config.task_count && config.tasks[i].kind == TASK_PUBLICATION; i++)
+        check_family(&review, &config, &config.tasks[i]);
+    output_line("%s%s: %lld problem%s, %lld warning%s.", review.as_sql ? "-- " : "",
+                review.problems == 0 ? "Ready" : "Not ready", review.problems, output_plural(review.problems),
+                review.warnings, output_plural(review.warnings));
+    free(state);
+    config_free(&config);
+    return review.problems == 0 ? EXIT_DONE : EXIT_ANSWER_NO;
+}

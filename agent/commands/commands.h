@@ -1,0 +1,54 @@
+/* The commands. Results go to standard output, logs and progress to standard error. */
+#ifndef RUNNEL_COMMANDS_H
+#define RUNNEL_COMMANDS_H
+
+#include "agent/commands/arguments.h"
+
+#define RUNNEL_VERSION "0.1.0"
+
+enum exit_status {
+    EXIT_DONE = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+    EXIT_ANSWER_NO = 3,
+};
+
+struct command {
+    const char *name;
+    const char *usage; /* what follows the name */
+    const char *summary;
+    const char *description;
+    struct syntax syntax;
+    enum exit_status (*run)(const struct arguments *arguments); /* NULL for demo, which reads its own flags */
+};
+
+/* Ends with a row whose name is NULL. */
+extern const struct command commands[];
+
+/* Fails with ERROR_USAGE. */
+const struct command *command_find(const char *name, struct error *err);
+/* Runs a whole command line, and returns the exit status. */
+int commands_main(int argc, char **argv);
+
+/* Logs the error, and returns the exit status that its kind calls for. */
+enum exit_status command_fail(const struct error *err);
+
+/* {"command", "name"}, the name being the first operand. */
+json_t *command_request(const char *command, const struct arguments *arguments);
+/* Takes over the request and puts it to the agent. If none runs, it does what can be done without one. */
+json_t *command_ask(const struct arguments *arguments, json_t *request, int64_t patience_ms,
+                    struct error *err);
+
+enum exit_status command_sync(const struct arguments *arguments);
+enum exit_status command_run(const struct arguments *arguments);
+enum exit_status command_check(const struct arguments *arguments);
+enum exit_status command_status(const struct arguments *arguments);
+enum exit_status command_pause(const struct arguments *arguments);
+enum exit_status command_resume(const struct arguments *arguments);
+enum exit_status command_skip(const struct arguments *arguments);
+enum exit_status command_wait(const struct arguments *arguments);
+enum exit_status command_verify(const struct arguments *arguments);
+enum exit_status command_drop(const struct arguments *arguments);
+enum exit_status command_help(const struct arguments *arguments);
+
+#endif

@@ -1,0 +1,118 @@
+#include "agent/commands/help.h"
+
+#include "agent/demo/demo.h"
+#include "core/base/text.h"
+
+#define LINE_WIDTH 100
+#define FLAG_COLUMN 32
+
+/* Continues a line that stands at `margin`, and wraps back to there. */
+static void print_wrapped(const char *text, int margin)
+{
+    int column = margin;
+    while (*text != '\0') {
+        int length = (int)strcspn(text, " ");
+        if (column > margin && column + 1 + length > LINE_WIDTH)
+            column = printf("\n%*s", margin, "") - 1;
+        column += printf("%s%.*s", column > margin ? " " : "", length, text);
+        text += length + (text[length] == ' ');
+    }
+    putchar('\n');
+}
+
+static void print_flag(const char *spelling, const char *meaning)
+{
+    printf("  %-*s ", FLAG_COLUMN - 3, spelling);
+    print_wrapped(meaning, FLAG_COLUMN);
+}
+
+static bool is_first_with_flag(const struct option *option)
+{
+    for (const struct option *earlier = options; earlier < option; earlier++)
+        if (earlier->flag != NULL && text_equal(earlier->flag, option->flag))
+            return false;
+    return true;
+}
+
+static void each_option(const struct syntax *syntax, bool required, void (*row)(const char *, const char *))
+{
+    for (const struct option *option = options; option->key != NULL; option++) {
+        if (!syntax_takes_option(syntax, option) || !is_first_with_flag(option) ||
+            option_is_required(option) != required)
+            continue;
+        struct buffer spelling = {0};
+        struct buffer meaning = {0};
+        buffer_format(&spelling, "--%s ", option->flag);
+        option_add_placeholder(&spelling, option);
+        buffer_format(&meaning, "%s%s", option->help,
+                      option->type == OPTION_PATTERNS ? " May be repeated." : "");
+        if (!required)
+            buffer_format(&meaning, " Default: %s.", option->preset != NULL ? option->preset : option->unset);
+        row(buffer_text(&spelling), buffer_text(&meaning));
+        buffer_free(&spelling);
+        buffer_free(&meaning);
+    }
+}
+
+void help_each_flag(const struct syntax *syntax, void (*row)(const char *spelling, const char *meaning))
+{
+    each_option(syntax, true, row);
+    for (enum flag flag = 0; flag < FLAG_COUNT; flag++) {
+        const struct flag_row *declared = &flag_rows[flag];
+        if (flag == FLAG_CONFIG)
+            each_option(syntax, false, row);
+        if (!syntax_takes_flag(syntax, flag))
+            continue;
+        struct buffer spelling = {0};
+        if (declared->letter != 0)
+            buffer_format(&spelling, "-%c, ", declared->letter);
+        buffer_format(&spelling, "--%s", declared->name);
+        if (declared->placeholder != NULL)
+            buffer_format(&spelling, " %s", declared->placeholder);
+        row(buffer_text(&spelling), declared->help);
+        buffer_free(&spelling);
+    }
+}
+
+void help_print_overview(FILE *to)
+{
+    (void)fputs("Runnel keeps one PostgreSQL database a live, exact copy of another.\n\n"
+                "Usage: runnel COMMAND [FLAGS]\n\nCommands:\n",
+                to);
+    for (const struct command *command = commands; command->name != NULL; command++)
+        (void)fprintf(to, "  %-8s %s\n", command->name, command->summary);
+    (void)fputs(
+        "\nTo start:\n"
+        "  runnel sync --source postgresql://user@host/db --target postgresql://user@other/db\n\n"
+        "\"runnel help COMMAND\" describes one command, and \"runnel --version\" names the release.\n",
+        to);
+}
+
+void help_print_command(const struct command *command)
+{
+    printf("Usage: runnel %s %s\n\n%s.\n", command->name, command->usage, command->summary);
+    print_wrapped(command->description, 0);
+    puts("\nFlags:");
+    help_each_flag(&command->syntax, print_flag);
+}
+
+enum exit_status command_help(const struct arguments *arguments)
+{
+    const char *topic = arguments->operands[0];
+    if (topic == NULL) {
+        help_print_overview(stdout);
+        return EXIT_DONE;
+    }
+    if (text_equal(topic, "reference")) {
+        help_print_reference();
+        return EXIT_DONE;
+    }
+    struct error err;
+    const struct command *command = command_find(topic, &err);
+    if (command == NULL)
+        return command_fail(&err);
+    if (command->run == NULL)
+        return (enum exit_status)demo_main(2, (char *[]){(char[]){"demo"}, (char[]){"--help"}, NULL});
+    help_print_command(command);
+    return EXIT_DONE;
+}

@@ -1,0 +1,194 @@
+/* Prints docs/reference.md. */
+#include "agent/commands/help.h"
+#include "agent/config/document.h"
+#include "agent/config/value.h"
+#include "agent/supervisor/backoff.h"
+
+static const char introduction[] =
+    "# Reference\n\n"
+    "Every command, flag and configuration key. `runnel help reference` prints this page from the tables that "
+    "the parser\nreads, so change those, not the page.\n\n"
+    "## Commands\n\n"
+    "A **task** is a publication, which captures a source, or a subscription, which writes a target. A name "
+    "that is both\nmeans both. Commands reach a running agent through a private socket in its state folder. "
+    "Results go to standard\noutput, logs and progress to standard error.\n";
+
+static const char behaviour[] =
+    "\n## Exit status\n\n"
+    "| Status | Meaning |\n|---|---|\n"
+    "| 0 | Done |\n"
+    "| 1 | Failed; also `--once` that was interrupted, or met a paused or blocked task |\n"
+    "| 2 | Bad usage or configuration |\n"
+    "| 3 | The answer is no: `verify` found differences, `wait` timed out, or `check` found problems |\n"
+    "\n## Signals\n\n"
+    "| Signal | Effect |\n|---|---|\n"
+    "| SIGTERM, SIGINT | The first stops cleanly. The second exits at once, with status 1; no change is lost "
+    "either way. |\n"
+    "| SIGHUP | `run` reloads its file. New tasks start, removed ones stop and keep their slot, and changed "
+    "ones restart, a publication with its subscriptions. A bad file is logged and changes nothing. `sync` "
+    "ignores it. |\n"
+    "\n## States\n\n"
+    "| State | Meaning |\n|---|---|\n"
+    "| `starting` | Connecting, or waiting for the checks of a first start |\n"
+    "| `copying` | Making the first copy of some tables |\n"
+    "| `reconciling` | Comparing and mending tables that are in doubt |\n"
+    "| `streaming` | Passing on changes |\n"
+    "| `paused` | Stopped by `pause` |\n"
+    "| `retrying` | Failed in a way that may pass. It tries again without end, at most %d s apart. |\n"
+    "| `blocked` | Needs a person. It tries again on `resume`, on `skip`, and when the agent restarts. |\n"
+    "| `stopped` | No agent is running |\n\n"
+    "`status --json` prints `{\"running\", \"pid\", \"publications\", \"subscriptions\"}`. Each task has:\n\n"
+    "| Field | Meaning |\n|---|---|\n"
+    "| `name`, `state`, `tables` | Its name, one of the states above, and an object for each table |\n"
+    "| `error` | Why it is retrying or blocked: `id`, `message`, `detail`, `fix`, `sqlstate`, `table`, `key`; "
+    "else null |\n"
+    "| `created_by`, `created_at`, `last_start`, `last_stop` | Its history |\n"
+    "| `last_failure` | `time`, `reason` and the whole `error`; null if it never failed |\n"
+    "| `source`, `slot`, `journal_bytes`, `retained_wal_bytes`, `warnings` | Of a publication |\n"
+    "| `from`, `target`, `lag_seconds`, `complete_through`, `skipped`, `progress` | Of a subscription. All "
+    "that the source committed before `complete_through` is on the target. |\n";
+
+static const char example[] = "\n## Configuration\n\n"
+                              "The file is YAML. Only `source`, `from` and `target` are required.\n\n"
+                              "```yaml\n"
+                              "state: /var/lib/runnel\n\n"
+                              "publications:\n"
+                              "  plant:\n"
+                              "    source: postgresql://runnel:${PLANT_PASSWORD}@db1,db2/plant\n"
+                              "    tables:\n"
+                              "      - public.devices\n"
+                              "      - sales.*\n"
+                              "      - name: public.readings\n"
+                              "    journal:\n"
+                              "      retain: 12h\n\n"
+                              "subscriptions:\n"
+                              "  archive:\n"
+                              "    from: plant\n"
+                              "    target: postgresql://${ARCHIVE_HOST:-cloud}/archive\n"
+                              "```\n";
+
+static const char values[] =
+    "\n### Values\n\n"
+    "| Kind | How to write it |\n|---|---|\n"
+    "| URL | `postgresql://user:password@host:5432/database`, or `keyword=value` pairs. Passwords also come "
+    "from `PGPASSWORD` and `~/.pgpass`. They are never logged or stored, and one in a flag is overwritten in "
+    "the process list as soon as it is read. |\n"
+    "| NAME | Up to %d letters, digits, `_` and `-`, not starting with `-` |\n"
+    "| PATTERN | `schema.table` as in SQL: folded to lower case unless in double quotes, and in `public` if no "
+    "schema is given. `*` matches any run of characters. In YAML, put single quotes around one that has double "
+    "quotes or starts with `*`: `'\"Sales\".*'`. |\n"
+    "| DURATION | `500ms`, `2s`, `1.5h`, `1h30m`, `7d`, or `0` |\n"
+    "| SIZE | `512MB`, `1.5GB`, `2TB`, in powers of 1024 |\n"
+    "| true, false | Also `yes`, `no`, `on` and `off`. As a flag with no value: true. |\n\n"
+    "In any value, `${VAR}` stands for an environment variable, which must be set. `${VAR:-default}` allows "
+    "it to be\nunset or empty. Write `$${` for a literal `${`. Anchors, aliases and `<<` work.\n"
+    "\n### Limits of the file\n\n"
+    "| What | At most |\n|---|---|\n"
+    "| Size | %s |\n"
+    "| Levels of nesting | %d |\n"
+    "| Keys in one map | %d |\n"
+    "| Anchors | %d |\n"
+    "| Values, with every alias written out | %d |\n";
+
+static const char folder[] =
+    "\n## The state folder\n\n"
+    "It is private to its owner (mode 0700), and one agent uses it at a time. Each task's part is bound to its "
+    "source or\ntarget, and refuses another.\n\n"
+    "| Entry | Holds |\n|---|---|\n"
+    "| `lock` | The pid of the agent, which holds a lock on this file |\n"
+    "| `control.sock` | The socket that commands use |\n"
+    "| `audit.log` | A JSON line with time and user for each drop, skip, accepted question and repair |\n"
+    "| `publications/NAME/` | The journal, the source that it belongs to, and the last status |\n"
+    "| `subscriptions/NAME/` | The target that it belongs to, and the last status |\n";
+
+/* A bar would end the cell. */
+static void print_code_cell(const char *text)
+{
+    printf("| `");
+    for (; *text != '\0'; text++)
+        printf("%s%c", *text == '|' ? "\\" : "", *text);
+    printf("` ");
+}
+
+static bool is_common(const char *spelling)
+{
+    return strstr(spelling, "--state") != NULL || strstr(spelling, "--verbose") != NULL ||
+           strstr(spelling, "--help") != NULL || strstr(spelling, "--config") != NULL;
+}
+
+static void print_flag(const char *spelling, const char *meaning)
+{
+    print_code_cell(spelling);
+    printf("| %s |\n", meaning);
+}
+
+static void print_own_flag(const char *spelling, const char *meaning)
+{
+    if (!is_common(spelling))
+        print_flag(spelling, meaning);
+}
+
+static void print_command(const struct command *command)
+{
+    struct syntax own = command->syntax;
+    printf("\n### %s\n\n```\nrunnel %s%s%s\n```\n\n%s. %s\n", command->name, command->name,
+           command->usage[0] != '\0' ? " " : "", command->usage, command->summary, command->description);
+    if (own.settings == SETTINGS_ALL) {
+        puts("\nIt also takes each [key](#publicationsname) that has a flag.");
+        own.settings = SETTINGS_NONE;
+    }
+    if ((own.flags & ~TAKES(FLAG_CONFIG)) == 0)
+        return;
+    puts("\n| Flag | Meaning |\n|---|---|");
+    help_each_flag(&own, print_own_flag);
+}
+
+static void print_option(const struct option *option)
+{
+    struct buffer text = {0};
+    print_code_cell(option->key);
+    if (option->flag != NULL)
+        printf("| `--%s` ", option->flag);
+    else
+        printf("| ");
+    option_add_placeholder(&text, option);
+    print_code_cell(buffer_text(&text));
+    buffer_reset(&text);
+    option_add_range(&text, option);
+    if (text.size > 0)
+        printf("%s ", buffer_text(&text));
+    if (option->type == OPTION_PATTERNS)
+        printf("list ");
+    if (option->preset != NULL)
+        print_code_cell(option->preset);
+    else
+        printf("| %s ", option_is_required(option) ? "required" : option->unset);
+    printf("| %s |\n", option->help);
+    buffer_free(&text);
+}
+
+static void print_scope(enum option_scope scope, const char *heading)
+{
+    printf("\n### %s\n\n| Key | Flag | Value | Default | Meaning |\n|---|---|---|---|---|\n", heading);
+    for (const struct option *option = options; option->key != NULL; option++)
+        if (option->scope == scope)
+            print_option(option);
+}
+
+void help_print_reference(void)
+{
+    printf("%s\nEvery command but `demo` takes these, except that `sync` and `help` take no file:\n\n"
+           "| Flag | Meaning |\n|---|---|\n",
+           introduction);
+    help_each_flag(&(struct syntax){.flags = TAKES(FLAG_CONFIG)}, print_flag);
+    for (const struct command *command = commands; command->name != NULL; command++)
+        print_command(command);
+    printf(behaviour, BACKOFF_LONGEST_MS / 1000);
+    printf("%s", example);
+    print_scope(SCOPE_FILE, "Top level");
+    print_scope(SCOPE_PUBLICATION, "publications.NAME");
+    print_scope(SCOPE_SUBSCRIPTION, "subscriptions.NAME");
+    printf(values, TASK_NAME_LIMIT, text_bytes(DOCUMENT_MAX_BYTES).text, DOCUMENT_MAX_DEPTH,
+           DOCUMENT_MAX_KEYS, DOCUMENT_MAX_ANCHORS, DOCUMENT_MAX_VALUES);
+    printf("%s", folder);
+}

@@ -1,0 +1,159 @@
+/* runnel status. */
+#include "agent/commands/commands.h"
+#include "agent/commands/output.h"
+#include "agent/control/client.h"
+#include "agent/progress.h"
+#include "core/base/stop.h"
+#include "core/base/text.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#define CLEAR_SCREEN "\033[H\033[2J"
+#define WATCH_INTERVAL_MS 1000
+#define LISTED_TABLES 20
+
+static void print_field(const char *label, const char *text)
+{
+    if (text[0] != '\0')
+        output_line("  %-17s %s", label, text);
+}
+
+static void print_bytes(const char *label, const json_t *task, const char *key)
+{
+    if (json_is_integer(json_object_get(task, key)))
+        print_field(label, text_bytes((uint64_t)output_number(task, key)).text);
+}
+
+static void print_count(const char *label, const json_t *task, const char *key)
+{
+    if (output_number(task, key) > 0)
+        output_line("  %-17s %lld", label, output_number(task, key));
+}
+
+static void print_history(const json_t *task)
+{
+    const json_t *failure = json_object_get(task, "last_failure");
+    if (text_field(task, "created_at")[0] != '\0')
+        output_line("  %-17s %.19sZ by %s", "created", text_field(task, "created_at"),
+                    text_field(task, "created_by"));
+    if (text_field(task, "last_start")[0] != '\0')
+        output_line("  %-17s %.19sZ", "last start", text_field(task, "last_start"));
+    if (text_field(task, "last_stop")[0] != '\0')
+        output_line("  %-17s %.19sZ", "last stop", text_field(task, "last_stop"));
+    if (json_is_object(failure))
+        output_line("  %-17s %.19sZ %s", "last failure", text_field(failure, "time"),
+                    text_field(failure, "reason"));
+}
+
+static void print_publication(const json_t *task)
+{
+    print_field("source", text_field(task, "source"));
+    print_field("slot", text_field(task, "slot"));
+    print_field("gear", text_field(task, "gear"));
+    output_line("  %-17s %zu", "tables", json_array_size(json_object_get(task, "tables")));
+    print_count("changes", task, "changes");
+    print_bytes("journal", task, "journal_bytes");
+    print_bytes("WAL on the source", task, "retained_wal_bytes");
+    print_history(task);
+    const json_t *warnings = json_object_get(task, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        output_error("  ", "warning", json_array_get(warnings, i));
+}
+
+/* Of many tables, only those that are not simply streaming are worth a line. */
+static void print_tables(const json_t *tables)
+{
+    size_t count = json_array_size(tables);
+    size_t listed = 0;
+    int width = output_name_width(tables);
+    output_line("  %-17s %zu", "tables", count);
+    for (size_t i = 0; i < count && listed < LISTED_TABLES; i++) {
+        const json_t *table = json_array_get(tables, i);
+        const char *doubt = text_field(table, "doubt");
+        if (count > LISTED_TABLES && doubt[0] == '\0' && text_equal(text_field(table, "state"), "streaming"))
+            continue;
+        long long rows = output_number(table, "rows_copied");
+        output_line("    %-*s  %-11s  %lld row%s copied%s%s", width, text_field(table, "name"),
+                    text_field(table, "state"), rows, output_plural(rows),
+                    doubt[0] != '\0' ? "; in doubt: " : "", doubt);
+        listed++;
+    }
+    if (listed < count)
+        output_line("    (%zu not listed; --json has them all)", count - listed);
+}
+
+static void print_subscription(const json_t *task)
+{
+    print_field("from", text_field(task, "from"));
+    print_field("target", text_field(task, "target"));
+    print_field("waiting for", text_field(task, "waiting_for"));
+    if (json_is_object(json_object_get(task, "progress"))) {
+        struct buffer line = {0};
+        progress_format(&(struct progress){0}, json_object_get(task, "progress"), 0, 0, &line);
+        print_field("progress", buffer_text(&line));
+        buffer_free(&line);
+    }
+    if (json_is_number(json_object_get(task, "lag_seconds")))
+        output_line("  %-17s %.3f s", "lag", json_number_value(json_object_get(task, "lag_seconds")));
+    print_field("complete through", text_field(task, "complete_through"));
+    print_count("changes", task, "changes");
+    print_count("skipped", task, "skipped");
+    print_count("reconciles", task, "reconciles");
+    print_history(task);
+    print_tables(json_object_get(task, "tables"));
+}
+
+static void print_task(enum task_kind kind, const json_t *task)
+{
+    const json_t *error = json_object_get(task, "error");
+    output_blank_line();
+    output_line("%s %s: %s", task_kind_name(kind), text_field(task, "name"), text_field(task, "state"));
+    if (json_is_object(error)) {
+        char heading[32];
+        text_format(heading, sizeof heading, "error %s", text_field(error, "id"));
+        output_error("  ", heading, error);
+    }
+    if (kind == TASK_PUBLICATION)
+        print_publication(task);
+    else
+        print_subscription(task);
+}
+
+static void print_status(const json_t *status)
+{
+    bool is_empty = json_array_size(json_object_get(status, task_kind_plural(TASK_PUBLICATION))) == 0 &&
+                    json_array_size(json_object_get(status, task_kind_plural(TASK_SUBSCRIPTION))) == 0;
+    if (json_is_true(json_object_get(status, "running")))
+        output_line("The agent is running, with pid %lld.", output_number(status, "pid"));
+    else if (is_empty)
+        output_line("No agent is running, and the state folder has no tasks. For another, add --state.");
+    else
+        output_line("No agent is running. This is what it saved last.");
+    for (enum task_kind kind = TASK_PUBLICATION; kind <= TASK_SUBSCRIPTION; kind++) {
+        const json_t *tasks = json_object_get(status, task_kind_plural(kind));
+        for (size_t i = 0; i < json_array_size(tasks); i++)
+            print_task(kind, json_array_get(tasks, i));
+    }
+}
+
+enum exit_status command_status(const struct arguments *arguments)
+{
+    bool watch = arguments->flags[FLAG_WATCH] != NULL;
+    do {
+        struct error err;
+        json_t *status =
+            command_ask(arguments, command_request("status", arguments), CLIENT_PATIENCE_MS, &err);
+        if (status == NULL)
+            return command_fail(&err);
+        if (arguments->flags[FLAG_JSON] != NULL) {
+            output_json(status, watch);
+        } else {
+            if (watch)
+                (void)fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : "\n", stdout);
+            print_status(status);
+        }
+        json_decref(status);
+    } while (watch && fflush(stdout) == 0 && stop_sleep(NULL, WATCH_INTERVAL_MS));
+    return EXIT_DONE;
+}

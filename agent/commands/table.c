@@ -1,0 +1,82 @@
+/* The rows behind commands.h. After a change, run: build/runnel help reference > docs/reference.md */
+#include "agent/commands/commands.h"
+
+/* clang-format off */
+const struct command commands[] = {
+    {"sync", "--source URL --target URL [--table PATTERN]... [--once]",
+     "Copy a database to another one, and keep it current",
+     "Runs one publication and one subscription. A first start checks both servers before it creates "
+     "anything. The same command again goes on where it stopped.",
+     {.flags = TAKES(FLAG_NAME) | TAKES(FLAG_ONCE), .settings = SETTINGS_ALL}, command_sync},
+
+    {"run", "-c FILE [--once]",
+     "Run the publications and subscriptions of a file",
+     "A task whose server is out of reach keeps retrying, and one that needs a person blocks while the others "
+     "go on. SIGHUP reloads the file.",
+     {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_ONCE)}, command_run},
+
+    {"check", "(-c FILE | --source URL --target URL) [--sql]",
+     "List every problem with its fix; change nothing",
+     "Exits with 3 if there is a problem. A warning is not one.",
+     {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_NAME) | TAKES(FLAG_SQL), .settings = SETTINGS_ALL},
+     command_check},
+
+    {"status", "[NAME] [--json] [--watch]",
+     "Show how the tasks stand",
+     "While no agent runs, it shows what was saved last.",
+     {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_JSON) | TAKES(FLAG_WATCH), .operands = {"NAME"}}, command_status},
+
+    {"wait", "NAME [--committed-through TIME] [--timeout 60s]",
+     "Wait until the target has caught up",
+     "Returns when all that the source committed before the time is on the target. A publication's name "
+     "stands for all of its subscriptions. Exits with 3 on the timeout, and with 1 if a task is blocked.",
+     {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_THROUGH) | TAKES(FLAG_TIMEOUT), .operands = {"NAME"},
+      .required_operands = 1}, command_wait},
+
+    {"verify", "NAME [--table PATTERN]... [--repair] [--json]",
+     "Compare source and target, row by row",
+     "Compares both as of one commit, so writes under way are no differences. Exits with 3 if differences "
+     "remain. A repair is recorded in audit.log.",
+     {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_TABLE) | TAKES(FLAG_REPAIR) | TAKES(FLAG_ACCEPT) | TAKES(FLAG_JSON) |
+               TAKES(FLAG_DRY_RUN), .operands = {"NAME"}, .required_operands = 1}, command_verify},
+
+    {"pause", "NAME",
+     "Stop a task until it is resumed",
+     "Returns once the task has stopped. A pause outlasts a restart. While a publication is paused, its "
+     "source keeps all new WAL.",
+     {.flags = TAKES(FLAG_CONFIG), .operands = {"NAME"}, .required_operands = 1}, command_pause},
+
+    {"resume", "NAME [--accept ID | --new-source]",
+     "Let a paused or blocked task go on",
+     "A blocked task tries again. If it asked a question, --accept or --new-source answers it, and that is "
+     "recorded in audit.log.",
+     {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_ACCEPT) | TAKES(FLAG_NEW_SOURCE) | TAKES(FLAG_DRY_RUN),
+      .operands = {"NAME"}, .required_operands = 1}, command_resume},
+
+    {"skip", "NAME ID",
+     "Set aside the change that blocks a subscription",
+     "ID is that of the error, as the status shows it. The skip is recorded in audit.log.",
+     {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_DRY_RUN), .operands = {"NAME", "ID"}, .required_operands = 2},
+     command_skip},
+
+    {"drop", "NAME [--yes]",
+     "Remove a task with its slot and journal; the tables stay",
+     "Works whether or not the agent runs, and is recorded in audit.log. The state folder keeps no passwords: "
+     "if a stopped task needs them, give its URLs or its file. A task that stays in the file starts afresh on "
+     "the next reload.",
+     {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_YES) | TAKES(FLAG_DRY_RUN), .settings = SETTINGS_LOGIN,
+      .operands = {"NAME"}, .required_operands = 1}, command_drop},
+
+    {"demo", "",
+     "Watch Runnel at work on two throw-away servers",
+     "`runnel demo --help` lists its flags.",
+     {0}, NULL},
+
+    {"help", "[COMMAND | reference]",
+     "Describe a command, or print the whole reference",
+     "The reference also lists the keys of the configuration file.",
+     {.operands = {"COMMAND"}}, command_help},
+
+    {.name = NULL},
+};
+/* clang-format on */

@@ -1,0 +1,71 @@
+/* Every option, declared once. The file's parser, the flags, the help and the reference page read these rows.
+ *
+ * A "section" is the struct that holds a scope's values: struct config, struct publication_config or
+ * struct subscription_config. */
+#ifndef RUNNEL_OPTIONS_H
+#define RUNNEL_OPTIONS_H
+
+#include "core/base/buffer.h"
+#include "core/base/error.h"
+
+enum option_scope {
+    SCOPE_FILE,
+    SCOPE_PUBLICATION,
+    SCOPE_SUBSCRIPTION,
+};
+
+enum option_type {
+    OPTION_PATH,     /* char * */
+    OPTION_URL,      /* char * */
+    OPTION_NAME,     /* char * */
+    OPTION_SLOT,     /* char * */
+    OPTION_CHOICE,   /* an enum, in the order of `choices` */
+    OPTION_BOOLEAN,  /* bool */
+    OPTION_DURATION, /* int64_t */
+    OPTION_COUNT,    /* int64_t */
+    OPTION_SIZE,     /* uint64_t */
+    OPTION_PATTERNS, /* struct patterns; each value adds one */
+};
+
+struct option {
+    enum option_scope scope;
+    enum option_type type;
+    const char *key;  /* a dot leads into a nested map */
+    const char *flag; /* without dashes, or NULL. Rows of different scopes may share one. */
+    size_t offset;
+    const char *preset; /* the default, as a person would write it */
+    const char *unset;  /* without a preset: what leaving it out means. With neither, it is required. */
+    const char *choices[4];
+    const char *unsupported; /* a choice that is refused as such */
+    int64_t least;
+    int64_t most; /* zero for a size that may be "unlimited" */
+    const char *help;
+};
+
+/* Ends with a row whose key is NULL. */
+extern const struct option options[];
+
+const struct option *option_find(enum option_scope scope, const char *key);
+bool option_is_required(const struct option *option);
+/* Whether "true" is among its values. */
+bool option_is_switch(const struct option *option);
+/* Adds what stands for its value in the help, such as "DURATION" or "stream|batch". */
+void option_add_placeholder(struct buffer *out, const struct option *option);
+/* Adds "1s to 1h", or nothing for a type without a range. */
+void option_add_range(struct buffer *out, const struct option *option);
+
+/* Parses, checks and stores one value. Fails with ERROR_USAGE. */
+MUST_USE bool option_set(const struct option *option, void *section, const char *text, struct error *err);
+/* The first required option that has no value, or NULL. */
+const struct option *options_missing(enum option_scope scope, const void *section);
+
+/* These leave a section's name alone. The section that is written to starts zeroed. */
+void options_preset(enum option_scope scope, void *section);
+void options_copy(enum option_scope scope, void *into, const void *section);
+bool options_equal(enum option_scope scope, const void *a, const void *b);
+void options_free(enum option_scope scope, void *section);
+
+/* The error for a key, value, flag or command that Runnel knows of but does not have. */
+void options_refuse_unsupported(struct error *err, const char *what, const char *name);
+
+#endif

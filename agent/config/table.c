@@ -1,0 +1,87 @@
+/* The rows behind options.h. After a change, run: build/runnel help reference > docs/reference.md */
+#include "agent/config/config.h"
+#include "agent/config/options.h"
+
+#define SECOND 1000LL
+#define HOUR (3600 * SECOND)
+#define DAY (24 * HOUR)
+
+#define OF_FILE(field) .scope = SCOPE_FILE, .offset = offsetof(struct config, field)
+#define OF_PUBLICATION(field) .scope = SCOPE_PUBLICATION, .offset = offsetof(struct publication_config, field)
+#define OF_SUBSCRIPTION(field)                                                                               \
+    .scope = SCOPE_SUBSCRIPTION, .offset = offsetof(struct subscription_config, field)
+#define STALL_TIMEOUT                                                                                        \
+    .key = "stall_timeout", .flag = "stall-timeout", .type = OPTION_DURATION, .preset = "30s",               \
+    .least = SECOND, .most = HOUR,                                                                           \
+    .help = "After this much silence from a server, Runnel checks whether it or the link is dead."
+
+/* clang-format off */
+const struct option options[] = {
+    {OF_FILE(state), .key = "state", .type = OPTION_PATH, .unset = "$XDG_STATE_HOME/runnel",
+     .help = "The state folder. A relative path starts at the file's own folder."},
+
+    {OF_PUBLICATION(source), .key = "source", .flag = "source", .type = OPTION_URL,
+     .help = "The database to read, as anything that libpq accepts. Of several hosts, the primary is taken."},
+    {OF_PUBLICATION(tables), .key = "tables", .flag = "table", .type = OPTION_PATTERNS,
+     .unset = "every user table",
+     .help = "The tables to publish."},
+    {OF_PUBLICATION(exclude_tables), .key = "exclude_tables", .flag = "exclude-table",
+     .type = OPTION_PATTERNS, .unset = "none",
+     .help = "Tables to leave out, even where they are selected."},
+    {OF_PUBLICATION(mode), .key = "mode", .flag = "mode", .type = OPTION_CHOICE,
+     .choices = {[MODE_STREAM] = "stream", [MODE_BATCH] = "batch"}, .preset = "stream",
+     .help = "Whether changes are passed on at once, or gathered for an interval."},
+    {OF_PUBLICATION(interval_ms), .key = "interval", .flag = "interval", .type = OPTION_DURATION,
+     .preset = "2s", .least = 1, .most = DAY,
+     .help = "How long batch mode gathers changes."},
+    {OF_PUBLICATION(heartbeat_ms), .key = "heartbeat", .flag = "heartbeat", .type = OPTION_DURATION,
+     .preset = "2s", .least = 10, .most = DAY,
+     .help = "How often an idle source tells subscribers that they are complete."},
+    {OF_PUBLICATION(retain_ms), .key = "journal.retain", .flag = "journal-retain", .type = OPTION_DURATION,
+     .preset = "24h", .most = 3650 * DAY,
+     .help = "How long the journal keeps changes that every subscriber has."},
+    {OF_PUBLICATION(max_size), .key = "journal.max_size", .flag = "journal-max-size", .type = OPTION_SIZE,
+     .preset = "10GB", .least = MIB, .most = 1024 * (1024 * GIB),
+     .help = "The most that the journal takes on disk. When unread changes fill it, WAL waits on the source."},
+    {OF_PUBLICATION(durable), .key = "journal.durable", .flag = "journal-durable", .type = OPTION_BOOLEAN,
+     .preset = "true",
+     .help = "Whether the state folder is on a lasting disk. If not, WAL is confirmed only once it is applied."},
+    {OF_PUBLICATION(max_source_wal), .key = "max_source_wal", .flag = "max-source-wal", .type = OPTION_SIZE,
+     .preset = "10GB", .least = MIB,
+     .help = "The most WAL that may wait on the source. Beyond it the journal's oldest changes go, and "
+             "subscribers that lack them have a gap."},
+    {OF_PUBLICATION(slot), .key = "slot", .flag = "slot", .type = OPTION_SLOT,
+     .unset = "derived from the database and the name",
+     .help = "The replication slot's name: up to 50 lower-case letters, digits and underscores."},
+    {OF_PUBLICATION(max_cut_age_ms), .key = "max_cut_age", .flag = "max-cut-age", .type = OPTION_DURATION,
+     .preset = "6h", .least = 100, .most = 365 * DAY,
+     .help = "How long a copy may hold one snapshot, and so hold back vacuum, before it takes a new one."},
+    {OF_PUBLICATION(stall_timeout_ms), STALL_TIMEOUT},
+
+    {OF_SUBSCRIPTION(from), .key = "from", .type = OPTION_NAME,
+     .help = "The publication to read, from the same file."},
+    {OF_SUBSCRIPTION(target), .key = "target", .flag = "target", .type = OPTION_URL,
+     .help = "The database to write, as anything that libpq accepts."},
+    {OF_SUBSCRIPTION(schema), .key = "schema", .flag = "schema", .type = OPTION_CHOICE,
+     .choices = {[SCHEMA_TABLES] = "tables", [SCHEMA_NONE] = "none"}, .unsupported = "full",
+     .preset = "tables",
+     .help = "Whether tables that the target lacks are created."},
+    {OF_SUBSCRIPTION(on_gap), .key = "on_gap", .flag = "on-gap", .type = OPTION_CHOICE,
+     .choices = {[GAP_RECONCILE] = "reconcile", [GAP_STOP] = "stop"}, .preset = "reconcile",
+     .help = "When changes may have been missed: mend the tables unaided, or block and ask."},
+    {OF_SUBSCRIPTION(deletes), .key = "deletes", .flag = "deletes", .type = OPTION_CHOICE,
+     .choices = {[DELETES_APPLY] = "apply", [DELETES_IGNORE] = "ignore"}, .preset = "apply",
+     .help = "Whether a delete, truncate or repair may remove rows from the target."},
+    {OF_SUBSCRIPTION(own), .key = "own", .flag = "own", .type = OPTION_CHOICE,
+     .choices = {[OWN_IF_EMPTY] = "if_empty", [OWN_ALWAYS] = "true", [OWN_NEVER] = "false"},
+     .preset = "if_empty",
+     .help = "Where a repair may delete rows that the source lacks: in tables that were empty at the start, "
+             "in all, or in none."},
+    {OF_SUBSCRIPTION(max_connections), .key = "max_connections", .flag = "max-connections",
+     .type = OPTION_COUNT, .preset = "8", .least = 2, .most = 256,
+     .help = "The most connections to the target."},
+    {OF_SUBSCRIPTION(stall_timeout_ms), STALL_TIMEOUT},
+
+    {.key = NULL},
+};
+/* clang-format on */

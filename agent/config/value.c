@@ -1,0 +1,278 @@
+#include "agent/config/value.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+#include <time.h>
+
+#define DIGITS "0123456789"
+#define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
+#define LETTERS LOWER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+/* Every whole number up to this is exact as a double. */
+#define LARGEST_AMOUNT 9e15
+#define COMPARED_LENGTH 48
+
+struct unit {
+    const char *spellings; /* separated by spaces; the first is the one to print */
+    int64_t factor;
+};
+
+static const struct unit time_units[] = {
+    {"ms msec millisecond milliseconds", 1},
+    {"s sec secs second seconds", 1000},
+    {"m min mins minute minutes", 60 * 1000LL},
+    {"h hr hrs hour hours", 3600 * 1000LL},
+    {"d day days", 86400 * 1000LL},
+    {NULL, 0},
+};
+
+static const struct unit size_units[] = {
+    {"b byte bytes", 1},  {"kb kib k ki", KIB},        {"mb mib m mi", MIB},
+    {"gb gib g gi", GIB}, {"tb tib t ti", 1024 * GIB}, {NULL, 0},
+};
+
+static bool is_among(const char *word, size_t length, const char *words)
+{
+    while (*words != '\0') {
+        size_t size = strcspn(words, " ");
+        if (size == length && strncasecmp(word, words, length) == 0)
+            return true;
+        words += size + (words[size] == ' ');
+    }
+    return false;
+}
+
+static bool take_character(const char **at, const char *any_of)
+{
+    if (**at == '\0' || strchr(any_of, **at) == NULL)
+        return false;
+    (*at)++;
+    return true;
+}
+
+static bool take_number(const char **at, double *number)
+{
+    const char *start = *at;
+    for (*number = 0; isdigit((unsigned char)**at); (*at)++)
+        *number = *number * 10 + (**at - '0');
+    if (*at == start || !take_character(at, "."))
+        return *at != start;
+    double scale = 1;
+    for (start = *at; isdigit((unsigned char)**at); (*at)++) {
+        scale /= 10;
+        *number += (**at - '0') * scale;
+    }
+    return *at != start;
+}
+
+/* Adds one number with its unit to `sum`. */
+static bool take_amount(const char **at, const struct unit *units, double *sum)
+{
+    double number;
+    if (!take_number(at, &number))
+        return false;
+    *at += strspn(*at, " ");
+    size_t length = strspn(*at, LETTERS);
+    while (units->spellings != NULL && !is_among(*at, length, units->spellings))
+        units++;
+    *at += length;
+    *at += strspn(*at, " ");
+    *sum += number * (double)units->factor;
+    return units->spellings != NULL;
+}
+
+/* What is too large for any option stays too large, without overflowing. */
+static int64_t rounded(double amount)
+{
+    return (int64_t)(LESSER(amount, LARGEST_AMOUNT) + 0.5);
+}
+
+static bool is_whole_number(const char *text)
+{
+    return text[0] != '\0' && text[strspn(text, DIGITS)] == '\0';
+}
+
+static bool refuse(const char *text, const char *what, const char *hint, struct error *err)
+{
+    error_set(err, ERROR_USAGE, "%s is not %s", value_quote(text).text, what);
+    error_hint(err, "%s", hint);
+    return false;
+}
+
+bool value_duration(const char *text, int64_t *ms, struct error *err)
+{
+    double sum = 0;
+    bool ok = text[0] != '\0';
+    for (const char *at = text_equal(text, "0") ? "" : text; ok && *at != '\0';)
+        ok = take_amount(&at, time_units, &sum);
+    *ms = rounded(sum);
+    return ok ||
+           refuse(text, "a duration", "Write a number and a unit (ms, s, m, h or d), as in 2s or 1.5h.", err);
+}
+
+bool value_count(const char *text, int64_t *count, struct error *err)
+{
+    double number = 0;
+    const char *at = text;
+    bool ok = is_whole_number(text) && take_number(&at, &number);
+    *count = rounded(number);
+    return ok || refuse(text, "a whole number", "Write digits only, as in 8.", err);
+}
+
+bool value_size(const char *text, int64_t *bytes, struct error *err)
+{
+    if (is_whole_number(text))
+        return value_count(text, bytes, err);
+    double sum = 0;
+    const char *at = text;
+    bool ok = take_amount(&at, size_units, &sum) && *at == '\0';
+    *bytes = rounded(sum);
+    return ok ||
+           refuse(text, "a size", "Write a number and a unit (kB, MB, GB or TB), as in 512MB or 1.5GB.", err);
+}
+
+bool value_boolean(const char *text, bool *value, struct error *err)
+{
+    *value = is_among(text, strlen(text), "true yes on 1");
+    return *value || is_among(text, strlen(text), "false no off 0") ||
+           refuse(text, "true or false", "Write true or false.", err);
+}
+
+static bool take_digits(const char **at, int count, int most, int *number)
+{
+    *number = 0;
+    for (int i = 0; i < count; i++, (*at)++) {
+        if (!isdigit((unsigned char)**at))
+            return false;
+        *number = *number * 10 + (**at - '0');
+    }
+    return *number <= most;
+}
+
+static bool take_date(const char **at, int64_t *seconds)
+{
+    int year, month, day;
+    if (!take_digits(at, 4, 9999, &year) || !take_character(at, "-") || !take_digits(at, 2, 12, &month) ||
+        !take_character(at, "-") || !take_digits(at, 2, 31, &day))
+        return false;
+    struct tm date = {.tm_year = year - 1900, .tm_mon = month - 1, .tm_mday = day};
+    *seconds = timegm(&date);
+    /* timegm() moves a day that does not exist into another month. */
+    return date.tm_mon == month - 1;
+}
+
+static bool take_time_of_day(const char **at, int64_t *us)
+{
+    int hour, minute, second = 0;
+    if (!take_digits(at, 2, 23, &hour) || !take_character(at, ":") || !take_digits(at, 2, 59, &minute))
+        return false;
+    if (take_character(at, ":") && !take_digits(at, 2, 60, &second))
+        return false;
+    *us = ((hour * 60 + minute) * 60 + second) * 1000000LL;
+    if (take_character(at, ".,"))
+        for (int64_t scale = 100000; isdigit((unsigned char)**at); (*at)++, scale /= 10)
+            *us += (**at - '0') * scale;
+    return true;
+}
+
+static bool take_zone(const char *at, int64_t *east_seconds)
+{
+    *east_seconds = 0;
+    at += strspn(at, " ");
+    if (is_among(at, strlen(at), "z utc"))
+        return true;
+    int64_t sign = *at == '-' ? -1 : 1;
+    int hours, minutes = 0;
+    if (!take_character(&at, "+-") || !take_digits(&at, 2, 23, &hours))
+        return false;
+    if ((take_character(&at, ":") || *at != '\0') && !take_digits(&at, 2, 59, &minutes))
+        return false;
+    *east_seconds = sign * (hours * 60 + minutes) * 60;
+    return *at == '\0';
+}
+
+bool value_time(const char *text, int64_t *wall_us, struct error *err)
+{
+    const char *at = text;
+    int64_t date_seconds = 0, day_us = 0, east_seconds = 0;
+    bool ok = take_date(&at, &date_seconds) && take_character(&at, "Tt ") && take_time_of_day(&at, &day_us) &&
+              take_zone(at, &east_seconds);
+    *wall_us = (date_seconds - east_seconds) * 1000000 + day_us;
+    return (ok && *wall_us > 0) ||
+           refuse(text, "a time with a zone, after 1970",
+                  "Write it as in 2026-01-31T12:00:00Z or \"2026-01-31 13:00:00.5+01:00\".", err);
+}
+
+static bool is_made_of(const char *text, const char *characters, size_t limit)
+{
+    size_t length = strspn(text, characters);
+    return length > 0 && length <= limit && text[length] == '\0';
+}
+
+bool value_task_name(const char *text, struct error *err)
+{
+    return (text[0] != '-' && is_made_of(text, LETTERS DIGITS "_-", TASK_NAME_LIMIT)) ||
+           refuse(text, "a valid name", "Use up to 63 letters, digits, _ and -, and do not start with -.",
+                  err);
+}
+
+bool value_slot_name(const char *text, struct error *err)
+{
+    return is_made_of(text, LOWER_CASE DIGITS "_", SLOT_NAME_LIMIT) ||
+           refuse(text, "a valid slot name", "Use up to 50 lower-case letters, digits and _.", err);
+}
+
+struct short_text value_format_duration(int64_t ms)
+{
+    const struct unit *unit = time_units;
+    while (unit[1].spellings != NULL && ms != 0 && ms % unit[1].factor == 0)
+        unit++;
+    struct short_text out;
+    text_format(out.text, sizeof out.text, "%lld%.*s", (long long)(ms / unit->factor),
+                (int)strcspn(unit->spellings, " "), unit->spellings);
+    return out;
+}
+
+struct quoted value_quote(const char *text)
+{
+    struct quoted out = {"the given text"};
+    if (strchr(text, '@') != NULL || strstr(text, "://") != NULL ||
+        (strchr(text, '=') != NULL && strcasestr(text, "password") != NULL))
+        return out;
+    char start[81];
+    text_copy(start, sizeof start, text);
+    text_format(out.text, sizeof out.text, "\"%s%s\"", start, text[strlen(start)] != '\0' ? "..." : "");
+    return out;
+}
+
+/* Levenshtein's, a row at a time, without regard to case. */
+static size_t edit_distance(const char *a, const char *b)
+{
+    size_t a_length = strnlen(a, COMPARED_LENGTH);
+    size_t b_length = strnlen(b, COMPARED_LENGTH);
+    size_t row[COMPARED_LENGTH + 1];
+    for (size_t j = 0; j <= COMPARED_LENGTH; j++)
+        row[j] = j;
+    for (size_t i = 1; i <= a_length; i++) {
+        size_t diagonal = row[0];
+        row[0] = i;
+        for (size_t j = 1; j <= b_length; j++) {
+            size_t replaced = diagonal + (strncasecmp(&a[i - 1], &b[j - 1], 1) != 0);
+            diagonal = row[j];
+            row[j] = LESSER(replaced, LESSER(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[b_length];
+}
+
+void nearest_offer(struct nearest *nearest, const char *candidate)
+{
+    size_t distance = edit_distance(nearest->word, candidate);
+    /* "exclude" for exclude_tables, or "retain" for journal.retain, is a near miss too. */
+    if (strlen(nearest->word) >= 4 && strcasestr(candidate, nearest->word) != NULL)
+        distance = LESSER(distance, 2);
+    if (nearest->best == NULL || distance < nearest->distance) {
+        nearest->best = candidate;
+        nearest->distance = distance;
+    }
+}

@@ -1,0 +1,146 @@
+#include "agent/demo/child.h"
+
+#include "core/base/clock.h"
+#include "core/base/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define POLL_MS 10
+#define END_PATIENCE_MS 10000
+
+struct child {
+    const char *label;
+    pid_t pid;
+    int end_signal;
+    int output;
+    bool has_exited;
+    int wait_status;
+    char last_words[900];
+};
+
+static bool become(const struct account *account)
+{
+    return account == NULL || (setgroups(0, NULL) == 0 && setgid(account->gid) == 0 &&
+                               setuid(account->uid) == 0 && chdir("/") == 0);
+}
+
+/* Runs between fork and exec, and returns only on failure, with errno set. */
+static void execute(const struct launch *launch, int output, pid_t parent)
+{
+    /* A shell ignores SIGQUIT in a background job, and exec would hand that on. */
+    (void)signal(SIGQUIT, SIG_DFL);
+    (void)signal(SIGPIPE, SIG_DFL);
+    int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    /* A change of user clears the death signal, so it is set afterwards. */
+    if (input >= 0 && setsid() >= 0 && dup2(input, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
+        dup2(output, STDERR_FILENO) >= 0 && become(launch->account) &&
+        prctl(PR_SET_PDEATHSIG, launch->end_signal) == 0 && getppid() == parent)
+        execv(launch->program, (char *const *)launch->words);
+}
+
+/* Returns zero once the program runs, or else the errno. A successful exec closes the pipe. */
+static int spawn(struct child *child, const struct launch *launch)
+{
+    int report[2];
+    if (child->output < 0 || pipe2(report, O_CLOEXEC) != 0)
+        return errno;
+    pid_t parent = getpid();
+    child->pid = fork();
+    if (child->pid == 0) {
+        execute(launch, child->output, parent);
+        int cause = errno;
+        _exit(write(report[1], &cause, sizeof cause) > 0 ? 127 : 126);
+    }
+    int cause = child->pid < 0 ? errno : 0;
+    close(report[1]);
+    if (child->pid > 0 && read(report[0], &cause, sizeof cause) < 0)
+        cause = errno;
+    close(report[0]);
+    return cause;
+}
+
+struct child *child_start(const struct launch *launch, struct error *err)
+{
+    struct child *child = memory_new(sizeof *child);
+    child->label = launch->label;
+    child->end_signal = launch->end_signal;
+    child->output = memfd_create("output", MFD_CLOEXEC);
+    int cause = spawn(child, launch);
+    if (cause == 0)
+        return child;
+    child_close(child);
+    errno = cause;
+    error_set_errno(err, ERROR_BLOCKING, "cannot run \"%s\"", launch->program);
+    return NULL;
+}
+
+static bool has_exited(struct child *child)
+{
+    if (!child->has_exited)
+        child->has_exited = child->pid <= 0 || waitpid(child->pid, &child->wait_status, WNOHANG) != 0;
+    return child->has_exited;
+}
+
+void child_close(struct child *child)
+{
+    if (child == NULL)
+        return;
+    if (!has_exited(child))
+        kill(child->pid, child->end_signal);
+    for (int64_t deadline_ms = clock_steady_ms() + END_PATIENCE_MS; !has_exited(child);) {
+        if (clock_steady_ms() > deadline_ms)
+            kill(child->pid, SIGKILL);
+        stop_sleep(NULL, POLL_MS);
+    }
+    if (child->output >= 0)
+        close(child->output);
+    free(child);
+}
+
+const char *child_last_words(struct child *child)
+{
+    char *text = child->last_words;
+    off_t room = sizeof child->last_words - 1;
+    off_t size = lseek(child->output, 0, SEEK_CUR);
+    ssize_t length = pread(child->output, text, (size_t)room, GREATER(size - room, 0));
+    while (length > 0 && text[length - 1] == '\n')
+        length--;
+    text[GREATER(length, 0)] = '\0';
+    char *line_break = strchr(text, '\n');
+    const char *whole_lines = size > room && line_break != NULL ? line_break + 1 : text;
+    for (; line_break != NULL; line_break = strchr(line_break, '\n'))
+        *line_break = ' ';
+    return whole_lines;
+}
+
+static bool describe_exit(struct child *child, struct error *err)
+{
+    if (WIFSIGNALED(child->wait_status))
+        error_set(err, ERROR_BLOCKING, "%s died of signal %d", child->label, WTERMSIG(child->wait_status));
+    else
+        error_set(err, ERROR_BLOCKING, "%s exited with status %d", child->label,
+                  WEXITSTATUS(child->wait_status));
+    error_detail(err, "%s", child_last_words(child));
+    return false;
+}
+
+bool child_check_running(struct child *child, struct error *err)
+{
+    return !has_exited(child) || describe_exit(child, err);
+}
+
+bool child_finish(struct child *child, const struct stop *stop, struct error *err)
+{
+    while (!has_exited(child) && stop_sleep(stop, POLL_MS))
+        continue;
+    return stop_check(stop, err) && (child->wait_status == 0 || describe_exit(child, err));
+}

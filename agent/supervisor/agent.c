@@ -1,0 +1,199 @@
+#include "agent/supervisor/agent.h"
+
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/base/text.h"
+#include "core/pg/url.h"
+
+#include <stdlib.h>
+
+static void tasks_add(struct tasks *tasks, struct task *task)
+{
+    tasks->items = memory_grow(tasks->items, tasks->count, sizeof(struct task *));
+    tasks->items[tasks->count++] = task;
+}
+
+struct task *tasks_find(const struct tasks *tasks, enum task_kind kind, const char *name)
+{
+    for (size_t i = 0; i < tasks->count; i++)
+        if (tasks->items[i]->config.kind == kind && text_equal(tasks->items[i]->config.name, name))
+            return tasks->items[i];
+    return NULL;
+}
+
+struct tasks agent_hold(struct agent *agent, const char *name, enum reach reach)
+{
+    struct tasks held = {0};
+    pthread_mutex_lock(&agent->list_lock);
+    for (size_t i = 0; i < agent->tasks.count; i++) {
+        struct task *task = agent->tasks.items[i];
+        if (name == NULL || text_equal(task->config.name, name) ||
+            (reach == REACH_READERS && task_config_reads(&task->config, name))) {
+            task_hold(task);
+            tasks_add(&held, task);
+        }
+    }
+    pthread_mutex_unlock(&agent->list_lock);
+    return held;
+}
+
+void tasks_release(struct tasks *tasks)
+{
+    for (size_t i = 0; i < tasks->count; i++)
+        task_release(tasks->items[i]);
+    free(tasks->items);
+    *tasks = (struct tasks){0};
+}
+
+/* Closes the tasks whose life has been ended. A subscription's life ends with its publication's. */
+static void close_ended(struct agent *agent)
+{
+    struct tasks *tasks = &agent->tasks;
+    for (size_t i = tasks->count; i-- > 0;) {
+        if (!stop_requested(tasks->items[i]->life))
+            continue;
+        task_close(tasks->items[i]);
+        tasks->count--;
+        memmove(&tasks->items[i], &tasks->items[i + 1], (tasks->count - i) * sizeof(struct task *));
+    }
+}
+
+/* Rebuilds the list in the configuration's order. Returns false, with the last error, if any failed. */
+static bool open_missing(struct agent *agent, bool log_errors, struct error *err)
+{
+    struct tasks tasks = {0};
+    bool ok = true;
+    for (size_t i = 0; i < agent->config.task_count; i++) {
+        const struct task_config *config = &agent->config.tasks[i];
+        struct task *task = tasks_find(&agent->tasks, config->kind, config->name);
+        struct task *upstream = NULL;
+        if (config->kind == TASK_SUBSCRIPTION &&
+            (upstream = tasks_find(&tasks, TASK_PUBLICATION, config->section.subscription.from)) == NULL)
+            continue;
+        if (task == NULL)
+            task = task_open(config, agent->state, upstream, upstream ? upstream->life : agent->stop, err);
+        if (task != NULL)
+            tasks_add(&tasks, task);
+        else if (log_errors)
+            log_failure(LOG_LEVEL_ERROR, err);
+        ok &= task != NULL;
+    }
+    free(agent->tasks.items);
+    agent->tasks = tasks;
+    return ok;
+}
+
+static void start_all(struct agent *agent, enum refusal refusal)
+{
+    for (size_t i = 0; i < agent->tasks.count; i++)
+        task_start(agent->tasks.items[i]);
+    agent->admission = admission_open(agent->tasks.items, agent->tasks.count, refusal, agent->stop);
+}
+
+static void end_admission(struct agent *agent)
+{
+    agent->refused |= !admission_close(agent->admission);
+    agent->admission = NULL;
+}
+
+bool agent_open(struct agent *agent, enum refusal refusal, struct error *err)
+{
+    pthread_mutex_init(&agent->changing, NULL);
+    pthread_mutex_init(&agent->list_lock, NULL);
+    if (!open_missing(agent, false, err))
+        return false;
+    start_all(agent, refusal);
+    return true;
+}
+
+static void add_drop_command(struct buffer *command, const struct agent *agent, const char *name)
+{
+    buffer_separate(command, " && ");
+    buffer_format(command, "runnel drop %s %s", name, agent->locator);
+}
+
+static void announce_slot(const struct agent *agent, struct task *publication, bool urls_at_hand)
+{
+    const char *name = publication->config.name;
+    bool has_password = url_has_password(task_config_url(&publication->config));
+    struct buffer command = {0};
+    for (size_t i = 0; i < agent->tasks.count; i++) {
+        const struct task_config *config = &agent->tasks.items[i]->config;
+        if (!task_config_reads(config, name))
+            continue;
+        has_password |= url_has_password(task_config_url(config));
+        if (!text_equal(config->name, name))
+            add_drop_command(&command, agent, config->name);
+    }
+    add_drop_command(&command, agent, name);
+    json_t *status = task_status(publication);
+    if (task_condition(publication).admitted && text_field(status, "slot")[0] != '\0') {
+        log_info("%s: the slot \"%s\" stays on the source, and holds WAL there until Runnel runs again",
+                 publication->label, text_field(status, "slot"));
+        log_info("%s: to remove it for good%s, run: %s", publication->label,
+                 has_password && !urls_at_hand ? " (with --source and --target added, for the passwords)"
+                                               : "",
+                 buffer_text(&command));
+    }
+    json_decref(status);
+    buffer_free(&command);
+}
+
+static void end_if_outdated(const struct agent *agent, struct task *task)
+{
+    const struct task_config *wanted = config_find(&agent->config, task->config.kind, task->config.name);
+    if (wanted != NULL && task_config_equal(wanted, &task->config))
+        return;
+    if (wanted != NULL)
+        log_info("%s: restarting with its new configuration", task->label);
+    else
+        log_info("%s: no longer configured; stopping", task->label);
+    if (wanted == NULL && task->upstream == NULL)
+        announce_slot(agent, task, false);
+    else if (wanted == NULL)
+        log_info("%s: the journal keeps what it lacks until: runnel drop %s %s", task->label,
+                 task->config.name, agent->locator);
+    stop_request(task->life);
+}
+
+void agent_apply(struct agent *agent)
+{
+    struct error err;
+    pthread_mutex_lock(&agent->list_lock);
+    end_admission(agent);
+    if (!stop_requested(agent->stop)) {
+        for (size_t i = 0; i < agent->tasks.count; i++)
+            end_if_outdated(agent, agent->tasks.items[i]);
+        close_ended(agent);
+        if (!open_missing(agent, true, &err))
+            log_write(LOG_LEVEL_ERROR, "some tasks are not running; mend the cause, then reload or restart");
+        start_all(agent, REFUSE_NOTHING);
+    }
+    pthread_mutex_unlock(&agent->list_lock);
+}
+
+void agent_suspend(struct agent *agent, const char *name)
+{
+    pthread_mutex_lock(&agent->list_lock);
+    end_admission(agent);
+    for (size_t i = 0; i < agent->tasks.count; i++)
+        if (text_equal(agent->tasks.items[i]->config.name, name))
+            stop_request(agent->tasks.items[i]->life);
+    close_ended(agent);
+    pthread_mutex_unlock(&agent->list_lock);
+}
+
+bool agent_close(struct agent *agent)
+{
+    stop_request(agent->stop);
+    end_admission(agent);
+    for (size_t i = 0; i < agent->tasks.count; i++)
+        if (agent->tasks.items[i]->upstream == NULL)
+            announce_slot(agent, agent->tasks.items[i], agent->locator_has_urls);
+    close_ended(agent);
+    free(agent->tasks.items);
+    config_free(&agent->config);
+    pthread_mutex_destroy(&agent->list_lock);
+    pthread_mutex_destroy(&agent->changing);
+    return !agent->refused;
+}

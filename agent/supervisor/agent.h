@@ -1,0 +1,54 @@
+/* The set of running tasks. Any thread may call.
+ *
+ * A thread that holds tasks must release them before it calls anything here again: closing a task waits
+ * for its holders, with the list locked. */
+#ifndef RUNNEL_AGENT_H
+#define RUNNEL_AGENT_H
+
+#include "agent/supervisor/admission.h"
+
+/* Publications come first. Zeroed is empty. */
+struct tasks {
+    struct task **items;
+    size_t count;
+};
+
+struct agent {
+    const char *state;
+    const char *locator; /* the flags that lead a command to this agent, quoted for a shell */
+    bool locator_has_urls;
+    struct stop *stop;
+    pthread_mutex_t changing; /* held through a reload or a drop; guards `config` */
+    struct config config;     /* what should run */
+
+    /* The rest is private to agent.c. */
+    pthread_mutex_t list_lock;
+    struct tasks tasks;
+    struct admission *admission;
+    bool refused;
+};
+
+/* Set the first five fields, then call this; and agent_close() whatever it returns. */
+MUST_USE bool agent_open(struct agent *agent, enum refusal refusal, struct error *err);
+/* Says which slots stay behind. Returns false if the first start was refused. */
+bool agent_close(struct agent *agent);
+
+/* These need `changing`. */
+
+/* Makes the running tasks those of `config`, and leaves alone the ones that are so already. A task that
+ * cannot be opened is logged and left out. */
+void agent_apply(struct agent *agent);
+/* Closes the tasks of this name, until the next agent_apply(). No other task may read them. */
+void agent_suspend(struct agent *agent, const char *name);
+
+enum reach {
+    REACH_NAMED,
+    REACH_READERS, /* and the subscriptions of a publication with that name */
+};
+
+/* Holds the tasks of this name or, given NULL, all. */
+struct tasks agent_hold(struct agent *agent, const char *name, enum reach reach);
+void tasks_release(struct tasks *tasks);
+struct task *tasks_find(const struct tasks *tasks, enum task_kind kind, const char *name);
+
+#endif

@@ -1,0 +1,25 @@
+/* A publisher or a subscriber, behind the calls that the two have in common. */
+#ifndef RUNNEL_ENGINE_H
+#define RUNNEL_ENGINE_H
+
+#include "agent/config/config.h"
+#include "publisher/publisher.h"
+#include "subscriber/subscriber.h"
+
+/* Has either a publisher, or a feed and a subscriber. Zeroed is closed. */
+struct engine {
+    struct publisher *publisher;
+    struct feed *feed;
+    struct subscriber *subscriber;
+};
+
+/* `upstream` is the engine of a subscription's publication, and must outlive it. */
+MUST_USE bool engine_open(struct engine *engine, const struct task_config *config, const char *folder,
+                          const struct engine *upstream, struct error *err);
+void engine_close(struct engine *engine);
+
+void engine_run(const struct engine *engine, const struct stop *stop, struct error *err);
+json_t *engine_status(const struct engine *engine);
+bool engine_answer(const struct engine *engine, enum answer answer, const char *id, bool dry_run);
+
+#endif

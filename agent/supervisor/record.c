@@ -1,0 +1,129 @@
+#include "agent/supervisor/record.h"
+
+#include "agent/control/folder.h"
+#include "checkpoint/state.h"
+#include "core/base/file.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "publisher/publisher.h"
+#include "subscriber/subscriber.h"
+
+#include <stdlib.h>
+
+#define RECORD_FILE "task.json"
+
+bool record_load(const char *folder, json_t **record, struct error *err)
+{
+    bool ok = state_load(folder, RECORD_FILE, record, err);
+    json_object_del(*record, "version");
+    return ok;
+}
+
+bool record_save(const char *folder, json_t *status, struct error *err)
+{
+    return state_save(folder, RECORD_FILE, status, err);
+}
+
+bool record_load_binding(const char *folder, enum task_kind kind, struct record_binding *binding,
+                         struct error *err)
+{
+    *binding = (struct record_binding){0};
+    return kind == TASK_PUBLICATION ? publisher_stored_source(folder, &binding->url, err)
+                                    : subscriber_stored_target(folder, &binding->url, &binding->from, err);
+}
+
+void record_free_binding(struct record_binding *binding)
+{
+    free(binding->url);
+    free(binding->from);
+    *binding = (struct record_binding){0};
+}
+
+json_t *record_new_status(bool running)
+{
+    return json_pack("{sb s[] s[]}", "running", running, task_kind_plural(TASK_PUBLICATION),
+                     task_kind_plural(TASK_SUBSCRIPTION));
+}
+
+void record_refuse_name(const char *state, const char *name, struct error *err)
+{
+    error_set(err, ERROR_BLOCKING, "there is no publication or subscription named \"%s\"", name);
+    error_detail(err, "The state folder is \"%s\".", state);
+    error_hint(err, "\"runnel status\" lists the names. For another folder, add --state.");
+}
+
+static void set_stopped(json_t *record)
+{
+    json_object_set_new(record, "state", json_string("stopped"));
+    json_object_set_new(record, "error", json_null());
+}
+
+/* Takes out what holds only while the task runs. */
+static void freeze(json_t *record)
+{
+    static const char *const live_keys[] = {"gear", "lag_seconds", "progress", "waiting_for"};
+    for (size_t i = 0; i < COUNT_OF(live_keys); i++)
+        if (json_object_get(record, live_keys[i]) != NULL)
+            json_object_set_new(record, live_keys[i], json_null());
+    const char *state = text_field(record, "state");
+    if (!text_equal(state, "paused") && !text_equal(state, "blocked"))
+        set_stopped(record);
+}
+
+/* A task whose record is missing or damaged is still there, if its folder is bound. Otherwise NULL. */
+static json_t *load_frozen(const char *state, enum task_kind kind, const char *name)
+{
+    char *folder = folder_of_task(state, kind, name);
+    json_t *record = NULL;
+    struct record_binding binding = {0};
+    struct error err;
+    if (!record_load(folder, &record, &err))
+        log_failure(LOG_LEVEL_WARNING, &err);
+    if (record == NULL && (!record_load_binding(folder, kind, &binding, &err) || binding.url != NULL))
+        record = json_pack("{ss}", "name", name);
+    if (record != NULL)
+        freeze(record);
+    record_free_binding(&binding);
+    free(folder);
+    return record;
+}
+
+json_t *record_status(const char *state, const char *name, struct error *err)
+{
+    json_t *status = record_new_status(false);
+    bool found = false;
+    for (enum task_kind kind = TASK_PUBLICATION; kind <= TASK_SUBSCRIPTION; kind++) {
+        json_t *names = name != NULL ? json_pack("[s]", name) : folder_list(state, kind);
+        for (size_t i = 0; i < json_array_size(names); i++) {
+            json_t *record = load_frozen(state, kind, json_string_value(json_array_get(names, i)));
+            if (record != NULL)
+                json_array_append_new(json_object_get(status, task_kind_plural(kind)), record);
+            found |= record != NULL;
+        }
+        json_decref(names);
+    }
+    if (found || name == NULL)
+        return status;
+    json_decref(status);
+    record_refuse_name(state, name, err);
+    return NULL;
+}
+
+bool record_set_paused(const char *state, const char *name, bool paused, struct error *err)
+{
+    json_t *status = record_status(state, name, err);
+    bool ok = status != NULL;
+    for (enum task_kind kind = TASK_PUBLICATION; ok && kind <= TASK_SUBSCRIPTION; kind++) {
+        json_t *record = json_array_get(json_object_get(status, task_kind_plural(kind)), 0);
+        if (record == NULL)
+            continue;
+        set_stopped(record);
+        if (paused)
+            json_object_set_new(record, "state", json_string("paused"));
+        char *folder = folder_of_task(state, kind, name);
+        ok = record_save(folder, record, err);
+        free(folder);
+    }
+    json_decref(status);
+    return ok;
+}

@@ -1,0 +1,33 @@
+/* What the state folder says about a task without its agent. Its record, task.json, is its status as last
+ * saved: so it carries the task's history, and whether it is paused, across restarts. */
+#ifndef RUNNEL_RECORD_H
+#define RUNNEL_RECORD_H
+
+#include "agent/config/config.h"
+
+/* Sets `record` to NULL if there is none. */
+MUST_USE bool record_load(const char *folder, json_t **record, struct error *err);
+MUST_USE bool record_save(const char *folder, json_t *status, struct error *err);
+
+/* What the folder is bound to: the URL without its password and, for a subscription, its publication.
+ * Both are NULL for a task that has never run. Release it with record_free_binding(). */
+struct record_binding {
+    char *url;
+    char *from;
+};
+
+MUST_USE bool record_load_binding(const char *folder, enum task_kind kind, struct record_binding *binding,
+                                  struct error *err);
+void record_free_binding(struct record_binding *binding);
+
+/* {"running", "publications": [], "subscriptions": []} */
+json_t *record_new_status(bool running);
+/* The status of the task with this name or, given NULL, of all, while no agent runs. */
+json_t *record_status(const char *state, const char *name, struct error *err);
+/* Pauses or resumes them while no agent runs. Only with the folder's lock. */
+MUST_USE bool record_set_paused(const char *state, const char *name, bool paused, struct error *err);
+
+/* The error for a name that no task has. */
+void record_refuse_name(const char *state, const char *name, struct error *err);
+
+#endif

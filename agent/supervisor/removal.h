@@ -1,0 +1,25 @@
+/* Drops the tasks of one name: what they made on the servers, and their folders. Replicated tables stay. */
+#ifndef RUNNEL_REMOVAL_H
+#define RUNNEL_REMOVAL_H
+
+#include "agent/supervisor/agent.h"
+
+#include <sys/types.h>
+
+struct removal {
+    const char *name;
+    /* By kind, the settings to log in with, or NULL for the running task's or the stored URL. Giving them
+     * also drops a task that has no folder, as after the loss of a state folder. */
+    const struct task_config *logins[2];
+    bool dry_run;
+    uid_t user; /* for the audit record */
+};
+
+/* Both return an array with a phrase for each thing that was removed, or would be. */
+
+/* While no agent runs. Only with the folder's lock. */
+json_t *removal_run_alone(const char *state, const struct removal *removal, struct error *err);
+/* Closes the tasks first; any that is not dropped starts again. With none left it stops the agent. */
+json_t *removal_run_in(struct agent *agent, const struct removal *removal, struct error *err);
+
+#endif

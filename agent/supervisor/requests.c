@@ -1,0 +1,315 @@
+#include "agent/supervisor/requests.h"
+
+#include "agent/config/value.h"
+#include "agent/control/folder.h"
+#include "agent/supervisor/catch_up.h"
+#include "agent/supervisor/record.h"
+#include "agent/supervisor/removal.h"
+#include "agent/supervisor/verification.h"
+#include "core/base/file.h"
+#include "core/base/log.h"
+
+#include <unistd.h>
+
+struct request {
+    const char *state;
+    struct agent *agent; /* NULL while none runs */
+    struct channel *client;
+    const json_t *fields;
+    const char *name;
+    uid_t user;
+};
+
+static const char *optional_text(const struct request *request, const char *key)
+{
+    return json_string_value(json_object_get(request->fields, key));
+}
+
+static bool is_set(const struct request *request, const char *key)
+{
+    return json_is_true(json_object_get(request->fields, key));
+}
+
+static bool hold_named(const struct request *request, enum reach reach, struct tasks *held, struct error *err)
+{
+    *held = agent_hold(request->agent, request->name, reach);
+    if (held->count == 0 && request->name != NULL)
+        record_refuse_name(request->state, request->name, err);
+    return held->count > 0 || request->name == NULL;
+}
+
+static json_t *respond_status(const struct request *request, struct error *err)
+{
+    struct tasks held;
+    if (request->agent == NULL)
+        return record_status(request->state, request->name, err);
+    if (!hold_named(request, REACH_NAMED, &held, err))
+        return NULL;
+    json_t *status = record_new_status(true);
+    json_object_set_new(status, "pid", json_integer(getpid()));
+    for (size_t i = 0; i < held.count; i++)
+        json_array_append_new(json_object_get(status, task_kind_plural(held.items[i]->config.kind)),
+                              task_status(held.items[i]));
+    tasks_release(&held);
+    return status;
+}
+
+static json_t *set_paused(const struct request *request, bool paused, struct error *err)
+{
+    struct tasks held;
+    if (request->agent == NULL)
+        return record_set_paused(request->state, request->name, paused, err) ? json_false() : NULL;
+    bool ok = hold_named(request, REACH_NAMED, &held, err);
+    /* A subscription stops before its publication, and starts after it. */
+    for (size_t i = 0; i < held.count; i++)
+        ok &= paused ? task_pause(held.items[held.count - 1 - i], err) : task_resume(held.items[i], err);
+    tasks_release(&held);
+    return ok ? json_true() : NULL;
+}
+
+static json_t *respond_pause(const struct request *request, struct error *err)
+{
+    return set_paused(request, true, err);
+}
+
+static json_t *respond_resume(const struct request *request, struct error *err)
+{
+    return set_paused(request, false, err);
+}
+
+static void refuse_answer(const struct request *request, const struct tasks *held, enum answer answer,
+                          struct error *err)
+{
+    const char *id = text_field(request->fields, "id");
+    if (answer == ANSWER_NEW_SOURCE)
+        error_set(err, ERROR_BLOCKING, "%s is not asking about a replaced source", request->name);
+    else
+        error_set(err, ERROR_BLOCKING, "%s has no error with the id %s that can be %s", request->name,
+                  value_quote(id).text, answer == ANSWER_SKIP ? "skipped" : "accepted");
+    error_detail(err, "It is not blocked.");
+    for (size_t i = 0; i < held->count; i++) {
+        struct task_condition condition = task_condition(held->items[i]);
+        if (!condition.blocked)
+            continue;
+        error_detail(err, "The %s is blocked by error %s: %s", held->items[i]->label, condition.error.id,
+                     condition.error.message);
+        error_hint(err, "%s", condition.error.hint);
+        break;
+    }
+}
+
+/* The error that takes the answer, or NULL. Nothing changes. */
+static json_t *find_question(const struct tasks *held, enum answer answer, const char *id)
+{
+    for (size_t i = 0; i < held->count; i++) {
+        if (engine_answer(&held->items[i]->engine, answer, id, true)) {
+            struct task_condition condition = task_condition(held->items[i]);
+            return error_to_json(&condition.error);
+        }
+    }
+    return NULL;
+}
+
+static bool give_answer(const struct request *request, const struct tasks *held, enum answer answer,
+                        const char *id, json_t *question, struct error *err)
+{
+    const char *command = answer == ANSWER_SKIP     ? "skip"
+                          : answer == ANSWER_ACCEPT ? "resume --accept"
+                                                    : "resume --new-source";
+    if (!folder_audit(request->state, request->user,
+                      json_pack("{ss ss ss sO}", "command", command, "name", request->name, "id",
+                                text_field(question, "id"), "error", question),
+                      err))
+        return false;
+    log_info("%s: error %s was answered with \"%s\"", request->name, text_field(question, "id"), command);
+    for (size_t i = 0; i < held->count; i++)
+        engine_answer(&held->items[i]->engine, answer, id, false);
+    bool ok = true;
+    for (size_t i = 0; i < held->count; i++) {
+        if (answer != ANSWER_SKIP && text_equal(held->items[i]->config.name, request->name))
+            ok &= task_resume(held->items[i], err);
+        else
+            task_rerun(held->items[i]);
+    }
+    return ok;
+}
+
+static json_t *respond_answer(const struct request *request, struct error *err)
+{
+    const char *word = text_field(request->fields, "answer");
+    enum answer answer = text_equal(word, "skip")     ? ANSWER_SKIP
+                         : text_equal(word, "accept") ? ANSWER_ACCEPT
+                                                      : ANSWER_NEW_SOURCE;
+    const char *id = answer == ANSWER_NEW_SOURCE ? NULL : text_field(request->fields, "id");
+    struct tasks held;
+    if (!hold_named(request, REACH_READERS, &held, err))
+        return NULL;
+    json_t *question = find_question(&held, answer, id);
+    if (question == NULL) {
+        refuse_answer(request, &held, answer, err);
+    } else if (!is_set(request, "dry_run") && !give_answer(request, &held, answer, id, question, err)) {
+        json_decref(question);
+        question = NULL;
+    }
+    tasks_release(&held);
+    return question;
+}
+
+static json_t *respond_wait(const struct request *request, struct error *err)
+{
+    struct catch_up wait = {.name = request->name,
+                            .through_us = json_integer_value(json_object_get(request->fields, "through_us")),
+                            .timeout_ms = json_integer_value(json_object_get(request->fields, "timeout_ms")),
+                            .client = request->client};
+    enum catch_up_result result = catch_up(request->agent, &wait, err);
+    if (result == CATCH_UP_FAILED)
+        return NULL;
+    return json_pack("{so}", "timed_out", result == CATCH_UP_DONE ? json_null() : channel_pack_error(err));
+}
+
+static bool read_patterns(const json_t *texts, struct patterns *patterns, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        const char *text = json_string_value(json_array_get(texts, i));
+        if (!patterns_add(patterns, text != NULL ? text : "", err))
+            return false;
+    }
+    return true;
+}
+
+/* Before the repair, which may delete rows even if it then fails. */
+static bool audit_repair(const struct request *request, struct error *err)
+{
+    return folder_audit(request->state, request->user,
+                        json_pack("{ss ss sO? ss?}", "command", "verify --repair", "name", request->name,
+                                  "tables", json_object_get(request->fields, "tables"), "accept",
+                                  optional_text(request, "accept")),
+                        err);
+}
+
+static json_t *respond_verify(const struct request *request, struct error *err)
+{
+    struct verify_request verify = {.repair = is_set(request, "repair"),
+                                    .accept = optional_text(request, "accept")};
+    struct tasks held;
+    if (!hold_named(request, REACH_NAMED, &held, err))
+        return NULL;
+    json_t *report = NULL;
+    struct task *task = tasks_find(&held, TASK_SUBSCRIPTION, request->name);
+    if (task == NULL) {
+        error_set(err, ERROR_USAGE, "%s is a publication, which has no target to compare", request->name);
+        error_hint(err, "Name one of its subscriptions.");
+    } else if (read_patterns(json_object_get(request->fields, "tables"), &verify.tables, err) &&
+               (!verify.repair || audit_repair(request, err))) {
+        report = verification_run(task, &verify, request->client, err);
+    }
+    tasks_release(&held);
+    patterns_free(&verify.tables);
+    return report;
+}
+
+static bool read_login(const struct request *request, enum task_kind kind, struct task_config *login,
+                       struct error *err)
+{
+    json_t *settings = json_object_get(request->fields, task_kind_name(kind));
+    task_config_init(login, kind, request->name);
+    for (const struct option *option = options; option->key != NULL; option++)
+        if (option->scope == task_kind_scope(kind) && json_object_get(settings, option->key) != NULL &&
+            !option_set(option, &login->section, text_field(settings, option->key), err))
+            return false;
+    return true;
+}
+
+static json_t *respond_drop(const struct request *request, struct error *err)
+{
+    struct removal removal = {
+        .name = request->name, .dry_run = is_set(request, "dry_run"), .user = request->user};
+    struct task_config logins[2];
+    bool ok = true;
+    for (enum task_kind kind = TASK_PUBLICATION; kind <= TASK_SUBSCRIPTION; kind++) {
+        ok &= read_login(request, kind, &logins[kind], err);
+        removal.logins[kind] = task_config_url(&logins[kind]) != NULL ? &logins[kind] : NULL;
+    }
+    json_t *removed = NULL;
+    if (ok)
+        removed = request->agent != NULL ? removal_run_in(request->agent, &removal, err)
+                                         : removal_run_alone(request->state, &removal, err);
+    task_config_free(&logins[TASK_PUBLICATION]);
+    task_config_free(&logins[TASK_SUBSCRIPTION]);
+    return removed;
+}
+
+static const struct handler {
+    const char *command;
+    json_t *(*respond)(const struct request *request, struct error *err);
+    enum {
+        NEEDS_NOTHING,
+        NEEDS_LOCK,
+        NEEDS_AGENT,
+    } needs;
+} handlers[] = {
+    {"status", respond_status, NEEDS_NOTHING}, {"pause", respond_pause, NEEDS_LOCK},
+    {"resume", respond_resume, NEEDS_LOCK},    {"drop", respond_drop, NEEDS_LOCK},
+    {"answer", respond_answer, NEEDS_AGENT},   {"wait", respond_wait, NEEDS_AGENT},
+    {"verify", respond_verify, NEEDS_AGENT},
+};
+
+/* Also reads and checks the name, which may become a path. */
+static const struct handler *find_handler(struct request *request, struct error *err)
+{
+    const char *command = text_field(request->fields, "command");
+    request->name = optional_text(request, "name");
+    for (const struct handler *handler = handlers; handler < handlers + COUNT_OF(handlers); handler++) {
+        if (!text_equal(handler->command, command))
+            continue;
+        bool is_for_all = request->name == NULL && handler->respond == respond_status;
+        return is_for_all || value_task_name(text_field(request->fields, "name"), err) ? handler : NULL;
+    }
+    error_set(err, ERROR_USAGE, "the running agent does not know the request %s", value_quote(command).text);
+    error_hint(err, "Use the same release of Runnel for the agent and the command.");
+    return NULL;
+}
+
+static json_t *respond(void *context, const json_t *fields, struct channel *client, struct error *err)
+{
+    struct agent *agent = context;
+    struct request request = {.state = agent->state,
+                              .agent = agent,
+                              .client = client,
+                              .fields = fields,
+                              .user = channel_peer(client)};
+    const struct handler *handler = find_handler(&request, err);
+    return handler != NULL ? handler->respond(&request, err) : NULL;
+}
+
+struct responder requests_responder(struct agent *agent)
+{
+    return (struct responder){respond, agent};
+}
+
+/* Only a drop that names its servers has work to do in a folder that is not there. */
+static bool check_folder(const struct request *request, struct error *err)
+{
+    bool ok = file_exists(request->state) ||
+              json_object_size(json_object_get(request->fields, task_kind_name(TASK_PUBLICATION))) > 0 ||
+              json_object_size(json_object_get(request->fields, task_kind_name(TASK_SUBSCRIPTION))) > 0;
+    if (!ok)
+        record_refuse_name(request->state, request->name, err);
+    return ok;
+}
+
+json_t *requests_respond_alone(const char *state, const json_t *fields, struct error *err)
+{
+    struct request request = {.state = state, .fields = fields, .user = geteuid()};
+    const struct handler *handler = find_handler(&request, err);
+    if (handler == NULL || handler->needs == NEEDS_AGENT)
+        return NULL;
+    if (handler->needs == NEEDS_NOTHING)
+        return handler->respond(&request, err);
+    int lock = check_folder(&request, err) ? folder_lock(state, err) : -1;
+    if (lock < 0)
+        return NULL;
+    json_t *result = handler->respond(&request, err);
+    close(lock);
+    return result;
+}

@@ -1,0 +1,25 @@
+/* What the agent does with each request on its control socket. Every request may have a "name".
+ *
+ *   command   other fields                                result
+ *   status                                                as `runnel status --json`
+ *   pause                                                 whether an agent is running
+ *   resume                                                the same
+ *   answer    answer, id, dry_run                         the error that was answered
+ *   wait      through_us, timeout_ms                      {"timed_out": error | null}
+ *   verify    tables, repair, accept                      the report of subscriber_verify()
+ *   drop      publication, subscription, dry_run          the phrases of removal.h
+ *
+ * "publication" and "subscription" are the settings to log in with, as texts by option key. */
+#ifndef RUNNEL_REQUESTS_H
+#define RUNNEL_REQUESTS_H
+
+#include "agent/control/server.h"
+#include "agent/supervisor/agent.h"
+
+struct responder requests_responder(struct agent *agent);
+
+/* Does what can be done while no agent runs: status, pause, resume and drop. It takes the folder's lock
+ * where it needs it. For any other request it returns NULL and leaves `err` as it is. */
+json_t *requests_respond_alone(const char *state, const json_t *fields, struct error *err);
+
+#endif

@@ -1,0 +1,252 @@
+/* The main thread does nothing but hear signals, so that the second one ends the process whatever the
+ * others are stuck in. */
+#include "agent/supervisor/supervisor.h"
+
+#include "agent/config/load.h"
+#include "agent/control/folder.h"
+#include "agent/progress.h"
+#include "agent/supervisor/catch_up.h"
+#include "agent/supervisor/requests.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/base/thread.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#define TEND_INTERVAL_MS 250
+
+struct supervisor {
+    const struct supervision *supervision;
+    struct agent agent;
+    struct bell reload;
+    struct stop *finished;
+    struct progress progress;
+    atomic_bool interrupted;
+    atomic_bool failed;
+};
+
+static void fail(struct supervisor *supervisor, const struct error *err)
+{
+    log_failure(LOG_LEVEL_ERROR, err);
+    supervisor->failed = true;
+}
+
+static void reload(struct supervisor *supervisor)
+{
+    const char *file = supervisor->supervision->file;
+    struct agent *agent = &supervisor->agent;
+    struct config config = {0};
+    struct error err;
+    if (file == NULL) {
+        log_info("SIGHUP is ignored: \"runnel sync\" has no file to reload");
+        return;
+    }
+    if (!config_load(&config, file, CONFIG_WHOLE, &err)) {
+        error_context(&err, "not reloaded");
+        log_failure(LOG_LEVEL_ERROR, &err);
+        return;
+    }
+    pthread_mutex_lock(&agent->changing);
+    if (!options_equal(SCOPE_FILE, &config, &agent->config))
+        log_warning("a change of the state folder takes effect only after a restart");
+    config_free(&agent->config);
+    agent->config = config;
+    agent_apply(agent);
+    pthread_mutex_unlock(&agent->changing);
+    log_info("reloaded %s", file);
+}
+
+/* `sync` with a URL that the folder is not bound to is a mistake to correct, unless the task asks. */
+static bool is_misdirected(struct task *task)
+{
+    struct task_condition condition = task_condition(task);
+    return task->has_moved && condition.blocked && !condition.has_worked &&
+           !engine_answer(&task->engine, ANSWER_NEW_SOURCE, NULL, true);
+}
+
+/* Several subscriptions that copy at once share one line. */
+static json_t *add_progress(json_t *sum, const json_t *report)
+{
+    static const char *const keys[] = {"bytes_done", "bytes_total", "rows"};
+    if (sum == NULL)
+        return json_deep_copy(report);
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        json_object_set_new(sum, keys[i],
+                            json_integer(json_integer_value(json_object_get(sum, keys[i])) +
+                                         json_integer_value(json_object_get(report, keys[i]))));
+    return sum;
+}
+
+static void tend(struct supervisor *supervisor)
+{
+    struct tasks held = agent_hold(&supervisor->agent, NULL, REACH_NAMED);
+    json_t *sum = NULL;
+    char label[sizeof held.items[0]->label] = "";
+    for (size_t i = 0; i < held.count; i++) {
+        struct task *task = held.items[i];
+        json_t *status = task_tend(task);
+        if (json_is_object(json_object_get(status, "progress"))) {
+            text_copy(label, sizeof label, sum == NULL ? task->label : "subscriptions");
+            sum = add_progress(sum, json_object_get(status, "progress"));
+        }
+        json_decref(status);
+        if (supervisor->supervision->file == NULL && is_misdirected(task)) {
+            log_write(LOG_LEVEL_ERROR, "stopping: %s cannot go on with the URL given now", task->label);
+            supervisor->failed = true;
+            stop_request(supervisor->agent.stop);
+        }
+    }
+    tasks_release(&held);
+    log_set_task(label);
+    progress_show(&supervisor->progress, sum);
+    log_set_task("");
+    json_decref(sum);
+}
+
+static void run_once(void *argument)
+{
+    struct supervisor *supervisor = argument;
+    struct catch_up all = {.timeout_ms = INT64_MAX, .pause_fails = true};
+    struct error err;
+    if (catch_up(&supervisor->agent, &all, &err) == CATCH_UP_DONE)
+        log_info("caught up: all that was committed before the start is on the target");
+    else if (err.kind != ERROR_STOPPED || supervisor->interrupted)
+        fail(supervisor, &err);
+    else
+        supervisor->failed = true;
+    stop_request(supervisor->agent.stop);
+}
+
+static void serve(struct supervisor *supervisor, struct server *server)
+{
+    bool once = supervisor->supervision->once;
+    pthread_t once_thread = once ? thread_start("once", run_once, supervisor) : pthread_self();
+    server_start(server, requests_responder(&supervisor->agent));
+    enum wait_result event;
+    while ((event = bell_wait(&supervisor->reload, supervisor->agent.stop, TEND_INTERVAL_MS)) !=
+           WAIT_STOPPED) {
+        if (event == WAIT_READY)
+            reload(supervisor);
+        tend(supervisor);
+    }
+    progress_show(&supervisor->progress, NULL);
+    if (once)
+        thread_join(once_thread);
+}
+
+static void run_locked(struct supervisor *supervisor)
+{
+    const struct supervision *supervision = supervisor->supervision;
+    struct agent *agent = &supervisor->agent;
+    enum refusal refusal = supervision->once || supervision->file == NULL ? REFUSE_ANY : REFUSE_BLOCKING;
+    struct error err;
+    struct server *server = server_open(agent->state, agent->stop, &err);
+    if (server == NULL) {
+        fail(supervisor, &err);
+        return;
+    }
+    if (agent_open(agent, refusal, &err))
+        serve(supervisor, server);
+    else
+        fail(supervisor, &err);
+    server_close(server);
+    if (!agent_close(agent))
+        supervisor->failed = true;
+}
+
+static void supervise(void *argument)
+{
+    struct supervisor *supervisor = argument;
+    struct error err;
+    int lock = folder_lock(supervisor->agent.state, &err);
+    if (lock >= 0) {
+        run_locked(supervisor);
+        close(lock);
+    } else {
+        fail(supervisor, &err);
+    }
+    stop_request(supervisor->finished);
+}
+
+static int open_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+/* It logs nothing: standard error may be what is stuck. */
+static void hear_signals(struct supervisor *supervisor, int signals)
+{
+    while (stop_poll(supervisor->finished, signals, POLLIN, INT64_MAX) != WAIT_STOPPED) {
+        struct signalfd_siginfo heard;
+        if (read(signals, &heard, sizeof heard) != sizeof heard)
+            continue;
+        if (heard.ssi_signo == SIGHUP)
+            bell_ring(&supervisor->reload);
+        else if (atomic_exchange(&supervisor->interrupted, true))
+            _exit(EXIT_FAILURE);
+        else
+            stop_request(supervisor->agent.stop);
+    }
+}
+
+static void add_shell_word(struct buffer *out, const char *word)
+{
+    bool plain =
+        word[strspn(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./")] == '\0';
+    buffer_add_text(out, plain ? "" : "'");
+    for (const char *at = word; *at != '\0'; at++)
+        buffer_add(out, *at == '\'' ? bytes_of("'\\''") : (struct bytes){at, 1});
+    buffer_add_text(out, plain ? "" : "'");
+}
+
+static void add_locator(struct buffer *out, const struct supervision *supervision)
+{
+    buffer_add_text(out, "--state ");
+    add_shell_word(out, supervision->state);
+    if (supervision->file != NULL) {
+        buffer_add_text(out, " -c ");
+        add_shell_word(out, supervision->file);
+    }
+}
+
+bool supervisor_run(const struct supervision *supervision, struct config *config)
+{
+    struct buffer locator = {0};
+    add_locator(&locator, supervision);
+    struct supervisor supervisor = {.supervision = supervision,
+                                    .finished = stop_new(NULL),
+                                    .agent = {.state = supervision->state,
+                                              .locator = buffer_text(&locator),
+                                              .locator_has_urls = supervision->file != NULL,
+                                              .stop = stop_new(NULL),
+                                              .config = *config}};
+    *config = (struct config){0};
+    bell_open(&supervisor.reload);
+    int signals = open_signals();
+    if (signals >= 0) {
+        pthread_t thread = thread_start("supervisor", supervise, &supervisor);
+        hear_signals(&supervisor, signals);
+        thread_join(thread);
+        close(signals);
+    } else {
+        struct error err;
+        error_set_errno(&err, ERROR_BLOCKING, "cannot listen for signals");
+        fail(&supervisor, &err);
+    }
+    config_free(&supervisor.agent.config);
+    bell_close(&supervisor.reload);
+    stop_free(supervisor.agent.stop);
+    stop_free(supervisor.finished);
+    buffer_free(&locator);
+    return !supervisor.failed;
+}

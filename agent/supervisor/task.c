@@ -1,0 +1,376 @@
+#include "agent/supervisor/task.h"
+
+#include "agent/control/folder.h"
+#include "agent/supervisor/record.h"
+#include "core/base/clock.h"
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/base/random.h"
+#include "core/base/thread.h"
+#include "core/pg/url.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A run that works for this long has recovered. One that fails sooner goes on backing off. */
+#define RECOVERED_AFTER_MS 1000
+#define SAVE_INTERVAL_MS 30000
+
+static void note_time(struct task *task, const char *key)
+{
+    json_object_set_new(task->history, key, clock_to_json(clock_wall_us()));
+}
+
+/* With the lock, given what the engine said during the current run. */
+static void observe(struct task *task, const char *engine_state)
+{
+    if (text_equal(engine_state, "starting"))
+        return;
+    task->condition.retrying = false;
+    task->condition.has_worked = true;
+    int64_t now_ms = clock_steady_ms();
+    if (task->working_since_ms == 0)
+        task->working_since_ms = now_ms;
+    if (now_ms - task->working_since_ms < RECOVERED_AFTER_MS)
+        return;
+    if (task->backoff.logged_count > 0)
+        log_info("%s: working again", task->label);
+    task->backoff = (struct backoff){0};
+}
+
+/* NULL where the engine's own state holds. */
+static const char *overriding_state(const struct task *task, bool is_running)
+{
+    if (task->condition.paused)
+        return "paused";
+    if (task->condition.blocked)
+        return "blocked";
+    if (task->condition.retrying)
+        return "retrying";
+    return is_running ? NULL : "starting";
+}
+
+json_t *task_status(struct task *task)
+{
+    pthread_mutex_lock(&task->lock);
+    uint64_t run = task->run;
+    pthread_mutex_unlock(&task->lock);
+    json_t *status = json_pack("{ss}", "name", task->config.name);
+    json_object_update_new(status, engine_status(&task->engine));
+    if (task->upstream != NULL)
+        json_object_set_new(status, "from", json_string(task->upstream->config.name));
+
+    pthread_mutex_lock(&task->lock);
+    bool is_running = run == task->run && run % 2 == 1;
+    if (is_running)
+        observe(task, text_field(status, "state"));
+    const char *state = overriding_state(task, is_running);
+    if (state != NULL)
+        json_object_set_new(status, "state", json_string(state));
+    bool failing = task->condition.blocked || task->condition.retrying;
+    json_object_set_new(status, "error", failing ? error_to_json(&task->condition.error) : json_null());
+    json_object_update_new(status, json_deep_copy(task->history));
+    pthread_mutex_unlock(&task->lock);
+    return status;
+}
+
+struct task_condition task_condition(struct task *task)
+{
+    pthread_mutex_lock(&task->lock);
+    struct task_condition condition = task->condition;
+    pthread_mutex_unlock(&task->lock);
+    return condition;
+}
+
+static bool save(struct task *task, struct error *err)
+{
+    pthread_mutex_lock(&task->saving);
+    json_t *status = task_status(task);
+    bool ok = record_save(task->folder, status, err);
+    json_decref(status);
+    pthread_mutex_unlock(&task->saving);
+    return ok;
+}
+
+/* A task that was never admitted leaves no record, so a refused first start leaves nothing behind. */
+static void save_if_admitted(struct task *task)
+{
+    struct error err;
+    if (task_condition(task).admitted && !save(task, &err))
+        log_debug("the status is not saved: %s", err.message);
+}
+
+json_t *task_tend(struct task *task)
+{
+    json_t *status = task_status(task);
+    const char *state = text_field(status, "state");
+    int64_t now_ms = clock_steady_ms();
+    if (!text_equal(state, task->saved_state) || now_ms - task->saved_ms >= SAVE_INTERVAL_MS) {
+        text_copy(task->saved_state, sizeof task->saved_state, state);
+        task->saved_ms = now_ms;
+        save_if_admitted(task);
+    }
+    return status;
+}
+
+static void log_verdict(const struct task *task, const struct error *err)
+{
+    struct error shown = *err;
+    if (err->kind == ERROR_RETRY) {
+        error_context(&shown, "retrying");
+        log_failure(LOG_LEVEL_WARNING, &shown);
+        return;
+    }
+    log_failure(LOG_LEVEL_ERROR, err);
+    log_write(LOG_LEVEL_ERROR, "blocked by error %s; it tries again on \"runnel resume %s\"", err->id,
+              task->config.name);
+}
+
+void task_fail(struct task *task, const struct error *err)
+{
+    pthread_mutex_lock(&task->lock);
+    bool retrying = err->kind == ERROR_RETRY;
+    task->condition.retrying = retrying;
+    task->condition.blocked = !retrying;
+    task->condition.error = *err;
+    json_object_set_new(task->history, "last_failure",
+                        json_pack("{so so so}", "time", clock_to_json(clock_wall_us()), "reason",
+                                  text_to_json(err->message), "error", error_to_json(err)));
+    if (!retrying)
+        task->backoff = (struct backoff){0};
+    /* Under the lock, so that whoever sees the state finds the line. */
+    if (!retrying || backoff_should_log(&task->backoff, err->id, clock_steady_ms()))
+        log_verdict(task, err);
+    pthread_mutex_unlock(&task->lock);
+}
+
+/* Waits until the task may run, and returns the stop of that turn; or NULL once the task is closing. */
+static struct stop *begin_turn(struct task *task)
+{
+    const struct task_condition *condition = &task->condition;
+    pthread_mutex_lock(&task->lock);
+    while (!stop_requested(task->life) && (!condition->admitted || condition->paused || condition->blocked))
+        pthread_cond_wait(&task->changed, &task->lock);
+    struct stop *turn = stop_requested(task->life) ? NULL : stop_new(task->life);
+    if (turn != NULL) {
+        task->turn = turn;
+        task->run++;
+        task->working_since_ms = 0;
+        note_time(task, "last_start");
+    }
+    pthread_mutex_unlock(&task->lock);
+    return turn;
+}
+
+/* Returns how long to back off. */
+static int64_t end_run(struct task *task, const struct error *err)
+{
+    pthread_mutex_lock(&task->lock);
+    task->run++;
+    note_time(task, "last_stop");
+    int64_t delay_ms = backoff_next_ms(&task->backoff, random_id());
+    pthread_mutex_unlock(&task->lock);
+    if (err->kind != ERROR_STOPPED)
+        task_fail(task, err);
+    return err->kind == ERROR_RETRY || err->kind == ERROR_STOPPED ? delay_ms : 0;
+}
+
+static void end_turn(struct task *task)
+{
+    pthread_mutex_lock(&task->lock);
+    stop_free(task->turn);
+    task->turn = NULL;
+    pthread_cond_broadcast(&task->changed);
+    pthread_mutex_unlock(&task->lock);
+}
+
+static void take_turns(void *argument)
+{
+    struct task *task = argument;
+    log_set_task(task->label);
+    for (struct stop *turn; (turn = begin_turn(task)) != NULL; end_turn(task)) {
+        struct error err;
+        engine_run(&task->engine, turn, &err);
+        /* Whatever broke while it was being stopped is no failure. */
+        if (stop_requested(turn))
+            err.kind = ERROR_STOPPED;
+        stop_sleep(turn, end_run(task, &err));
+    }
+}
+
+static bool load_record(struct task *task, struct error *err)
+{
+    json_t *record;
+    if (!record_load(task->folder, &record, err))
+        return false;
+    task->history = json_pack("{so so sn sn sn}", "created_by", folder_user(geteuid()), "created_at",
+                              clock_to_json(clock_wall_us()), "last_start", "last_stop", "last_failure");
+    if (record != NULL)
+        json_object_update_existing(task->history, record);
+    task->condition.paused = text_equal(text_field(record, "state"), "paused");
+    json_decref(record);
+    return true;
+}
+
+static bool load_binding(struct task *task, struct error *err)
+{
+    struct record_binding binding;
+    if (!record_load_binding(task->folder, task->config.kind, &binding, err))
+        return false;
+    char *url = url_without_password(task_config_url(&task->config));
+    task->condition.admitted = binding.url != NULL;
+    task->has_moved = binding.url != NULL && !text_equal(binding.url, url);
+    free(url);
+    record_free_binding(&binding);
+    return true;
+}
+
+static void release_all(struct task *task)
+{
+    engine_close(&task->engine);
+    json_decref(task->history);
+    stop_free(task->life);
+    free(task->folder);
+    task_config_free(&task->config);
+    pthread_cond_destroy(&task->changed);
+    pthread_mutex_destroy(&task->saving);
+    pthread_mutex_destroy(&task->lock);
+    free(task);
+}
+
+struct task *task_open(const struct task_config *config, const char *state, struct task *upstream,
+                       const struct stop *parent, struct error *err)
+{
+    struct task *task = memory_new(sizeof *task);
+    pthread_mutex_init(&task->lock, NULL);
+    pthread_mutex_init(&task->saving, NULL);
+    pthread_cond_init(&task->changed, NULL);
+    task_config_copy(&task->config, config);
+    text_format(task->label, sizeof task->label, "%s %s", task_kind_name(config->kind), config->name);
+    task->folder = folder_of_task(state, config->kind, config->name);
+    task->upstream = upstream;
+    task->life = stop_new(parent);
+
+    log_set_task(task->label);
+    bool ok = load_record(task, err) && load_binding(task, err) &&
+              engine_open(&task->engine, &task->config, task->folder,
+                          upstream != NULL ? &upstream->engine : NULL, err);
+    if (ok && task->condition.paused)
+        log_info("paused; it goes on after \"runnel resume %s\"", config->name);
+    log_set_task("");
+    if (ok)
+        return task;
+    error_context(err, "%s", task->label);
+    release_all(task);
+    return NULL;
+}
+
+void task_start(struct task *task)
+{
+    if (!task->started)
+        task->thread = thread_start(task_kind_name(task->config.kind), take_turns, task);
+    task->started = true;
+}
+
+void task_close(struct task *task)
+{
+    stop_request(task->life);
+    pthread_mutex_lock(&task->lock);
+    pthread_cond_broadcast(&task->changed);
+    while (task->holds > 0)
+        pthread_cond_wait(&task->changed, &task->lock);
+    pthread_mutex_unlock(&task->lock);
+    if (task->started) {
+        thread_join(task->thread);
+        save_if_admitted(task);
+    }
+    release_all(task);
+}
+
+void task_hold(struct task *task)
+{
+    pthread_mutex_lock(&task->lock);
+    task->holds++;
+    pthread_mutex_unlock(&task->lock);
+}
+
+void task_release(struct task *task)
+{
+    pthread_mutex_lock(&task->lock);
+    task->holds--;
+    pthread_cond_broadcast(&task->changed);
+    pthread_mutex_unlock(&task->lock);
+}
+
+bool task_pause(struct task *task, struct error *err)
+{
+    pthread_mutex_lock(&task->lock);
+    if (!task->condition.paused)
+        log_info("%s: paused", task->label);
+    task->condition.paused = true;
+    if (task->turn != NULL)
+        stop_request(task->turn);
+    while (task->turn != NULL && stop_requested(task->turn))
+        pthread_cond_wait(&task->changed, &task->lock);
+    task->condition.retrying = false;
+    task->backoff = (struct backoff){0};
+    pthread_mutex_unlock(&task->lock);
+    if (save(task, err))
+        return true;
+    error_context(err, "%s is paused, but only until the agent restarts", task->label);
+    return false;
+}
+
+void task_rerun(struct task *task)
+{
+    pthread_mutex_lock(&task->lock);
+    task->condition.blocked = false;
+    pthread_cond_broadcast(&task->changed);
+    pthread_mutex_unlock(&task->lock);
+}
+
+bool task_resume(struct task *task, struct error *err)
+{
+    pthread_mutex_lock(&task->lock);
+    bool was_paused = task->condition.paused;
+    if (was_paused || task->condition.blocked)
+        log_info("%s: resumed", task->label);
+    task->condition.paused = false;
+    task->condition.blocked = false;
+    pthread_cond_broadcast(&task->changed);
+    pthread_mutex_unlock(&task->lock);
+    if (!was_paused || save(task, err))
+        return true;
+    error_context(err, "%s is resumed, but only until the agent restarts", task->label);
+    return false;
+}
+
+void task_clear(struct task *task)
+{
+    pthread_mutex_lock(&task->lock);
+    task->condition.retrying = false;
+    pthread_mutex_unlock(&task->lock);
+}
+
+void task_admit(struct task *task)
+{
+    pthread_mutex_lock(&task->lock);
+    task->condition.retrying = false;
+    task->condition.admitted = true;
+    pthread_cond_broadcast(&task->changed);
+    pthread_mutex_unlock(&task->lock);
+}
+
+bool task_check_active(struct task *task, struct error *err)
+{
+    struct task_condition condition = task_condition(task);
+    if (condition.paused) {
+        error_set(err, ERROR_BLOCKING, "%s is paused", task->label);
+        error_hint(err, "Run \"runnel resume %s\" first.", task->config.name);
+    } else if (condition.blocked) {
+        *err = condition.error;
+        err->kind = ERROR_BLOCKING;
+        error_context(err, "%s is blocked", task->label);
+    }
+    return !condition.paused && !condition.blocked;
+}
