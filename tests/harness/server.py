@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
@@ -11,6 +12,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -124,6 +126,35 @@ class Server:
     def kill(self) -> None:
         if self.running:
             kill_with_children(self.process)
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Meanwhile its processes stand still, while the kernel keeps and accepts its connections."""
+        pids = [self.process.pid, *self.database().column("select pid from pg_stat_activity")]
+
+        def send(number: signal.Signals) -> None:
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+
+        send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            send(signal.SIGCONT)
+
+    def save_files(self) -> None:
+        """Stops, copies its files for restore_files(), and starts. Unlike backup(), this keeps the slots."""
+        self.stop()
+        assert spawn(["cp", "--archive", self.data, self.folder / "saved"]).wait() == 0
+        self.start()
+
+    def restore_files(self) -> None:
+        """Goes back to the state of save_files(), with the same port, system id and timeline."""
+        self.stop("immediate")
+        shutil.rmtree(self.data)
+        (self.folder / "saved").rename(self.data)
+        self.start()
 
     def configure(self, **settings: object) -> None:
         """Changes settings and reloads them. Those that need a restart wait for the next one."""
