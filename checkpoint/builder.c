@@ -131,6 +131,8 @@ bool builder_commit(struct builder *builder, uint64_t end_lsn, struct error *err
     if (!builder->begin_is_written)
         return true;
     builder->begin_is_written = false;
+    if (builder->header.first_time_us == 0)
+        builder->header.first_time_us = builder->transaction.time_us;
     builder->transaction.end_lsn = end_lsn;
     builder->header.end.commit = builder->transaction;
     record_encode(&builder->records, &(struct record){.kind = RECORD_COMMIT, .commit = builder->transaction});

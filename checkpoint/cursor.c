@@ -26,21 +26,27 @@ bool cursor_seek(struct cursor *cursor, const struct segment *segment, uint64_t 
     if (!enter(cursor, segment, err))
         return false;
     struct segment_reader *reader = &cursor->reader;
-    uint64_t between_transactions = reader->offset;
+    struct block_header header;
+    uint64_t last_passed_at = 0;
     while (reader->offset < segment->size && cursor->passed.commit.end_lsn < lsn) {
-        struct block_header header;
         if (!segment_reader_peek(reader, segment->size, &header, err))
             return false;
         if (header.end.commit.end_lsn > lsn)
             break;
-        reader->offset += block_size(&header);
         if (!header.is_continued) {
-            between_transactions = reader->offset;
+            last_passed_at = reader->offset;
             cursor->passed = header.end;
         }
+        reader->offset += block_size(&header);
     }
-    reader->offset = between_transactions;
-    return true;
+    if (last_passed_at == 0) {
+        reader->offset = SEGMENT_HEADER_SIZE;
+        return true;
+    }
+    /* Those headers are not verified. LSNs only grow, so if the last is sound, nothing wanted was passed. */
+    struct bytes block;
+    reader->offset = last_passed_at;
+    return segment_reader_next(reader, segment->size, &block, &header, err);
 }
 
 static enum cursor_result trimmed(struct error *err)
@@ -67,8 +73,9 @@ static enum cursor_result try_next(struct cursor *cursor, struct bytes *block, s
         }
         if (!has_next)
             return CURSOR_NOTHING_YET;
+        /* Across epochs, nothing shows whether a trimmed segment was read to its end. */
         if (next.start.epoch != cursor->passed.epoch)
-            return CURSOR_EPOCH_ENDED;
+            return has_current ? CURSOR_EPOCH_ENDED : trimmed(err);
         if (next.start.commit.end_lsn != cursor->passed.commit.end_lsn)
             return trimmed(err);
         if (!enter(cursor, &next, err))

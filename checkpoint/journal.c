@@ -138,7 +138,8 @@ static bool recover_tail(struct journal *journal, struct error *err)
     segment->size = whole.offset;
     journal->written = journal->whole = journal->synced = whole;
     journal->first_block_us = segment->written_us;
-    return open_tail(journal, err);
+    /* The segment's name may be as unsynced as its blocks. */
+    return open_tail(journal, err) && file_sync_folder(journal->folder, err);
 }
 
 struct journal *journal_open(const char *folder, uint64_t segment_bytes, struct error *err)
@@ -208,13 +209,23 @@ void journal_roll_back(struct journal *journal)
     (void)open_tail(journal, &ignored);
 }
 
+/* After a restart a closed segment's size is that of its file, so that must end where readers do. */
+static bool finish_tail(struct journal *journal, struct error *err)
+{
+    if (!journal_sync(journal, err))
+        return false;
+    if (journal->written.offset != journal->synced.offset)
+        journal_roll_back(journal);
+    return journal->segment_count == 0 || open_tail(journal, err);
+}
+
 static bool start_segment(struct journal *journal, struct marker start, const char *reason, struct error *err)
 {
     struct segment segment = {.number = 1, .first_block = journal->whole.next_block, .start = start};
     text_copy(segment.reason, sizeof segment.reason, reason);
     if (journal->segment_count > 0)
         segment.number = last_segment(journal)->number + 1;
-    if (!journal_sync(journal, err) || !segment_create(journal->folder, &segment, err))
+    if (!finish_tail(journal, err) || !segment_create(journal->folder, &segment, err))
         return false;
     crash_point("segment_started");
     close_tail(journal);
@@ -249,6 +260,11 @@ bool journal_append(struct journal *journal, const struct block_header *header,
                     const struct table_counts *counts, size_t count_count, struct bytes records,
                     struct error *err)
 {
+    if (records.size > BLOCK_MAX_SIZE) {
+        error_set(err, ERROR_BLOCKING, "a row with its old image takes %s, and the limit is %s",
+                  text_bytes(records.size).text, text_bytes(BLOCK_MAX_SIZE).text);
+        return false;
+    }
     if (!open_tail(journal, err))
         return false;
     struct tail *written = &journal->written;

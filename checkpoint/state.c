@@ -33,8 +33,11 @@ bool state_load(const char *folder, const char *name, json_t **object, struct er
         file_error(err, "read", path);
     if (file != NULL) {
         json_t *loaded = json_loadf(file, 0, NULL);
+        ok = ferror(file) == 0;
+        if (!ok)
+            file_error(err, "read", path);
         (void)fclose(file);
-        ok = check_version(path, loaded, err);
+        ok = ok && check_version(path, loaded, err);
         if (ok)
             *object = loaded;
         else
