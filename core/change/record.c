@@ -51,6 +51,25 @@ static void decode_table(struct reader *in, struct record *record)
     record->text = reader_string(in);
 }
 
+static uint32_t decode_shape_number(struct reader *in)
+{
+    uint64_t number = reader_varint(in);
+    in->failed |= number > UINT32_MAX;
+    return (uint32_t)number;
+}
+
+static bool is_notice_kind(enum notice_kind kind)
+{
+    switch (kind) {
+    case NOTICE_ADDED:
+    case NOTICE_GONE:
+    case NOTICE_DOUBT:
+    case NOTICE_TRUNCATED:
+        return true;
+    }
+    return false;
+}
+
 bool record_decode(struct reader *in, struct record *record)
 {
     *record = (struct record){.kind = (enum record_kind)reader_u8(in)};
@@ -69,7 +88,7 @@ bool record_decode(struct reader *in, struct record *record)
     case RECORD_INSERT:
     case RECORD_UPDATE:
     case RECORD_DELETE:
-        record->shape = (uint32_t)reader_varint(in);
+        record->shape = decode_shape_number(in);
         if (record->kind != RECORD_INSERT)
             record->old_tuple = reader_counted(in);
         if (record->kind != RECORD_DELETE)
@@ -77,6 +96,7 @@ bool record_decode(struct reader *in, struct record *record)
         break;
     case RECORD_NOTICE:
         record->notice = (enum notice_kind)reader_u8(in);
+        in->failed |= !is_notice_kind(record->notice);
         decode_table(in, record);
         break;
     case RECORD_TRUNCATE:
