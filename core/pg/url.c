@@ -36,27 +36,58 @@ static const char *option_value(const PQconninfoOption *options, const char *key
     return "";
 }
 
+static bool is_secret(const PQconninfoOption *option)
+{
+    return option->dispchar[0] == '*' || text_starts_with(option->keyword, "scram_");
+}
+
+/* libpq ends the user and password at the first @, if no / comes before it. */
+static const char *find_spill_in_uri(const char *url)
+{
+    const char *start = strstr(url, "://") + 3;
+    const char *end = start + strcspn(start, "@/");
+    const char *host = *end == '@' ? end + 1 : start;
+    const char *query = strchr(start, '?');
+    const char *password = query != NULL ? strstr(query, "password=") : NULL;
+    if (password != NULL && password < host)
+        return "it has an \"@\" among its parameters, and no \"/\" before them";
+    if (host[strcspn(host, "@/?")] == '@')
+        return "its host contains \"@\"";
+    if (host[strcspn(host, "@?")] == '@')
+        return "its database name contains \"@\"";
+    return NULL;
+}
+
+/* An empty value or a wrong separator makes an option swallow the next. */
+static bool has_swallowed_password(const PQconninfoOption *option)
+{
+    return option->val != NULL && !is_secret(option) && !text_equal(option->keyword, "options") &&
+           strcasestr(option->val, "password=") != NULL;
+}
+
 /* A password with a bare @ or / parses, and spills into the host, port or database, which errors repeat. */
 static const char *find_spill(const char *url, const PQconninfoOption *options)
 {
-    const char *host = option_value(options, "host");
     const char *port = option_value(options, "port");
     if (port[strspn(port, "0123456789, ")] != '\0')
         return "its port is not a number";
-    if (is_uri(url) && host[0] != '\0' && host[0] != '/' && strchr(host + 1, '@') != NULL)
-        return "its host contains \"@\"";
     if (!is_uri(url) && strchr(url, '=') == NULL && strchr(url, ':') != NULL)
         return "it does not start with postgresql://";
-    if (is_uri(url) && strstr(url, "%40") == NULL && strchr(option_value(options, "dbname"), '@') != NULL)
-        return "its database name contains \"@\"";
-    return NULL;
+    if (strstr(option_value(options, "host"), "://") != NULL ||
+        strstr(option_value(options, "dbname"), "://") != NULL)
+        return "its host or database name is itself a URL";
+    for (const PQconninfoOption *option = options; option != NULL && option->keyword != NULL; option++)
+        if (has_swallowed_password(option))
+            return "its password is not set apart from the option before it";
+    return is_uri(url) ? find_spill_in_uri(url) : NULL;
 }
 
 /* libpq quotes the offending text, which may be a password. Only an option's name is safe to repeat. */
 static void trim_complaint(const char *url, char *complaint)
 {
     bool names_option = text_starts_with(complaint, "invalid URI query parameter") &&
-                        strchr(url, '@') != NULL && strrchr(url, '@') < strchr(url, '?');
+                        strchr(url, '@') != NULL && strrchr(url, '@') < strchr(url, '?') &&
+                        strstr(url, "password=") == NULL;
     size_t length = strcspn(complaint, names_option ? "\n" : "\"\n");
     while (length > 0 && strchr(": ", complaint[length - 1]) != NULL)
         length--;
@@ -96,11 +127,6 @@ char *url_label(const char *url)
                                 port[0] != '\0' ? ":" : "", port, option_value(options, "dbname"));
     PQconninfoFree(options);
     return label;
-}
-
-static bool is_secret(const PQconninfoOption *option)
-{
-    return option->dispchar[0] == '*' || text_starts_with(option->keyword, "scram_");
 }
 
 char *url_without_password(const char *url)
