@@ -1,0 +1,214 @@
+#include "core/base/text.h"
+#include "core/change/record.h"
+#include "publisher/catalog/notices.h"
+#include "tests/unit/unit.h"
+
+/* JSON is written here with single quotes. The table s.t has one partition, which is s.p. */
+#define TABLE(fields) "{'tables': {'s.t': {" fields "}}}"
+#define LEAF(fields) TABLE("'members': {'11': {" fields "}}")
+#define ACTIVITY(fields) "{'activity': {'11': {" fields "}}}"
+#define PARTITION(oid, parent, fields)                                                                       \
+    "'" #oid                                                                                                 \
+    "': {'schema': 's', 'name': 'new', 'kind': 'r', 'is_logged': true, 'link': ' 9', 'updates_by': 6,"       \
+    " 'parent': " #parent ", " fields "}"
+#define NEW_LEAF(fields) TABLE("'members': {" PARTITION(12, 10, fields) "}")
+
+static const char usual[] =
+    "{'options': '1 2', 'statistics': 'then', 'types': {'e1': 'a'},"
+    " 'activity': {'11': {'file': 11, 'columns': 'a'}},"
+    " 'tables': {'s.t': {'oid': 10, 'schema': 's', 'name': 't', 'version': '1', 'has_own_types': false,"
+    "  'columns': {'1': 'a', '2': 'b'}, 'members': {"
+    "   '10': {'schema': 's', 'name': 't', 'kind': 'p', 'is_logged': true, 'link': '', 'inserts': 5},"
+    "   '11': {'schema': 's', 'name': 'p', 'kind': 'r', 'is_logged': true, 'link': ' 7', 'parent': 10,"
+    "          'inserts_by': 5, 'updates_by': 6}}}}}";
+
+static json_t *parse(const char *text)
+{
+    char copy[1024];
+    text_copy(copy, sizeof copy, text);
+    for (char *at = copy; (at = strchr(at, '\'')) != NULL;)
+        *at = '"';
+    json_t *json = json_loads(copy, 0, NULL);
+    ck_assert_msg(json != NULL, "not JSON: %s", copy);
+    return json;
+}
+
+static json_t *changed(json_t *catalog, const char *changes)
+{
+    json_t *patch = parse(changes);
+    ck_assert_int_eq(json_object_update_recursive(catalog, patch), 0);
+    json_decref(patch);
+    return catalog;
+}
+
+static json_t *catalog(const char *changes)
+{
+    return changed(parse(usual), changes);
+}
+
+static json_t *part(const json_t *catalog, const char *key)
+{
+    return json_object_get(json_object_get(json_object_get(catalog, "tables"), "s.t"), key);
+}
+
+static json_t *without(json_t *catalog, const char *key, const char *entry)
+{
+    ck_assert_int_eq(json_object_del(part(catalog, key), entry), 0);
+    return catalog;
+}
+
+/* The notices, as "kind schema.table reason;", must contain `wanted`; "" means none. Frees both catalogs. */
+static void assert_notices(json_t *before, json_t *now, const char *wanted)
+{
+    struct buffer records = {0};
+    struct buffer text = {0};
+    struct record record;
+    notices_carry_over(before, now, 500);
+    notices_find(before, now, &records);
+    for (struct reader in = reader_of(buffer_bytes(&records)); in.left > 0;) {
+        ck_assert(record_decode(&in, &record) && record.kind == RECORD_NOTICE);
+        buffer_format(&text, "%c %s.%s %s;", record.notice, record.schema, record.table, record.text);
+    }
+    const char *found = buffer_text(&text);
+    ck_assert_msg(wanted[0] != '\0' ? strstr(found, wanted) != NULL : text.size == 0,
+                  "wanted \"%s\", found \"%s\"", wanted, found);
+    buffer_free(&text);
+    buffer_free(&records);
+    json_decref(now);
+    json_decref(before);
+}
+
+static void assert_change(const char *changes, const char *wanted)
+{
+    assert_notices(catalog("{}"), catalog(changes), wanted);
+}
+
+START_TEST(test_changes_that_hide_nothing_give_no_notice)
+{
+    assert_change("{}", "");
+    assert_change(ACTIVITY("'file': 99"), "");
+    assert_change(ACTIVITY("'columns': 'b'"), "");
+    assert_change(LEAF("'name': 'renamed'"), "");
+    assert_change("{'statistics': 'now', 'types': {'e1': 'b'}}", "");
+    assert_notices(catalog("{}"), without(catalog("{}"), "columns", "2"), "");
+    assert_notices(catalog("{}"), without(catalog("{}"), "members", "11"), "");
+}
+END_TEST
+
+START_TEST(test_tables_that_come_and_go_are_announced)
+{
+    assert_notices(json_null(), catalog("{}"), "a s.t ");
+    assert_notices(catalog("{}"), parse("{'tables': {'s.u': {'oid': 10, 'schema': 's', 'name': 'u'}}}"),
+                   "g s.t ;a s.u ");
+}
+END_TEST
+
+START_TEST(test_silent_change_of_a_table_is_a_doubt)
+{
+    assert_change(TABLE("'oid': 20"), "d s.t another table");
+    assert_change(TABLE("'version': '2'"), "d s.t it was renamed");
+    assert_change(TABLE("'columns': {'3': 'c'}"), "d s.t a column");
+    assert_change(TABLE("'columns': {'2': 'c'}"), "d s.t a column");
+    assert_change("{'options': '1 3'}", "d s.t its publication");
+}
+END_TEST
+
+START_TEST(test_renamed_label_is_a_doubt_and_a_new_one_is_not)
+{
+    const char *own_types = TABLE("'has_own_types': true");
+    assert_notices(catalog(own_types), changed(catalog(own_types), "{'types': {'e1': 'b'}}"),
+                   "d s.t an enum");
+    assert_notices(catalog(own_types), changed(catalog(own_types), "{'types': {'e2': 'b'}}"), "");
+}
+END_TEST
+
+START_TEST(test_silent_change_of_a_leaf_is_a_doubt)
+{
+    assert_change(LEAF("'link': ' 8'"), "d s.t s.p was attached");
+    assert_change(LEAF("'inserts_by': 8"), "d s.t s.p is published differently");
+    assert_change(LEAF("'updates_by': 0"), "d s.t s.p is published differently");
+    assert_change(ACTIVITY("'file': 99, 'columns': 'b'"), "d s.t s.p had a column rewritten");
+    assert_notices(catalog(LEAF("'is_logged': false")), catalog("{}"), "d s.t s.p was attached");
+}
+END_TEST
+
+static json_t *insert_only(const char *changes)
+{
+    return changed(changed(catalog(LEAF("'updates_by': 0")), ACTIVITY("'writes': 3")), changes);
+}
+
+START_TEST(test_insert_only_leaf_is_watched_through_its_counters)
+{
+    assert_notices(insert_only("{}"), insert_only("{}"), "");
+    assert_notices(insert_only("{}"), insert_only(ACTIVITY("'writes': 4")), "was updated or deleted from");
+    assert_notices(insert_only("{}"), insert_only("{'statistics': 'now'}"), "were reset");
+}
+END_TEST
+
+START_TEST(test_new_partition_is_a_doubt_only_if_it_may_have_brought_rows)
+{
+    assert_change(NEW_LEAF("'is_born': true"), "");
+    assert_change(NEW_LEAF("'is_empty': true"), "");
+    assert_change(NEW_LEAF("'is_empty': false"), "d s.t s.new was attached");
+    assert_change(NEW_LEAF("'is_empty': true, 'inserts': 8"), "not published from its start");
+    assert_notices(catalog("{}"),
+                   changed(catalog(NEW_LEAF("'is_born': true")), "{'activity': {'12': {'writes': 1}}}"),
+                   "was updated or deleted from");
+    assert_notices(catalog(TABLE("'retired': {'12': {}}")), catalog(NEW_LEAF("'is_empty': true")),
+                   "was attached");
+}
+END_TEST
+
+START_TEST(test_leaf_born_in_an_attached_partition_is_a_doubt)
+{
+    const char *leaf = TABLE("'members': {" PARTITION(13, 12, "'is_born': true") "}");
+    assert_notices(catalog("{}"), changed(catalog(NEW_LEAF("'kind': 'p', 'is_born': true")), leaf), "");
+    assert_notices(catalog("{}"), changed(catalog(NEW_LEAF("'kind': 'p'")), leaf), "was attached");
+}
+END_TEST
+
+static bool keeps_bound(const char *changes)
+{
+    json_t *before = catalog(LEAF("'bound': '(a < 5)'"));
+    json_t *now = catalog(changes);
+    notices_carry_over(before, now, 500);
+    bool kept = text_equal(text_field(json_object_get(part(now, "members"), "11"), "bound"), "(a < 5)");
+    json_decref(now);
+    json_decref(before);
+    return kept;
+}
+
+START_TEST(test_bound_is_kept_only_while_it_must_be_the_same)
+{
+    ck_assert(keeps_bound("{}"));
+    ck_assert(!keeps_bound(LEAF("'link': ' 8'")));
+    ck_assert(!keeps_bound(TABLE("'columns': {'1': 'renamed'}")));
+    ck_assert(!keeps_bound(TABLE("'oid': 20")));
+}
+END_TEST
+
+START_TEST(test_dropped_leaf_stays_retired_until_it_comes_back)
+{
+    json_t *looks[] = {catalog(LEAF("'bound': '(a < 5)'")), without(catalog("{}"), "members", "11"),
+                       without(catalog("{}"), "members", "11"), catalog("{}")};
+    json_t *wanted = parse("{'11': {'bound': '(a < 5)', 'until': 100}}");
+    for (size_t i = 1; i < COUNT_OF(looks); i++)
+        notices_carry_over(looks[i - 1], looks[i], 100 * i);
+    ck_assert(json_equal(part(looks[1], "retired"), wanted) && json_equal(part(looks[2], "retired"), wanted));
+    ck_assert_uint_eq(json_object_size(part(looks[3], "retired")), 0);
+    json_decref(wanted);
+    for (size_t i = 0; i < COUNT_OF(looks); i++)
+        json_decref(looks[i]);
+}
+END_TEST
+
+int main(void)
+{
+    return UNIT_RUN(
+        "notices", test_changes_that_hide_nothing_give_no_notice, test_tables_that_come_and_go_are_announced,
+        test_silent_change_of_a_table_is_a_doubt, test_renamed_label_is_a_doubt_and_a_new_one_is_not,
+        test_silent_change_of_a_leaf_is_a_doubt, test_insert_only_leaf_is_watched_through_its_counters,
+        test_new_partition_is_a_doubt_only_if_it_may_have_brought_rows,
+        test_leaf_born_in_an_attached_partition_is_a_doubt, test_bound_is_kept_only_while_it_must_be_the_same,
+        test_dropped_leaf_stays_retired_until_it_comes_back);
+}
