@@ -1,0 +1,90 @@
+#include "subscriber/answers.h"
+
+#include "core/base/clock.h"
+#include "core/base/memory.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+/* Of an answer to a question that only the publisher has asked so far. */
+#define UNASKED_LIFETIME_MS 600000
+
+struct given {
+    enum answer answer;
+    char id[ERROR_ID_SIZE]; /* "" stands for any */
+    int64_t expires_ms;
+};
+
+struct answers {
+    pthread_mutex_t lock;
+    char question[ERROR_ID_SIZE];
+    unsigned possible; /* answers to it */
+    struct given *given;
+    size_t count;
+};
+
+struct answers *answers_new(void)
+{
+    struct answers *answers = memory_new(sizeof *answers);
+    pthread_mutex_init(&answers->lock, NULL);
+    return answers;
+}
+
+void answers_free(struct answers *answers)
+{
+    pthread_mutex_destroy(&answers->lock);
+    free(answers->given);
+    free(answers);
+}
+
+bool answers_has(struct answers *answers, const char *id, enum answer answer)
+{
+    bool is_given = false;
+    pthread_mutex_lock(&answers->lock);
+    for (size_t i = 0; i < answers->count && !is_given; i++) {
+        struct given *given = &answers->given[i];
+        is_given = given->answer == answer && clock_steady_ms() < given->expires_ms &&
+                   (given->id[0] == '\0' || text_equal(given->id, id));
+        if (is_given)
+            text_copy(given->id, sizeof given->id, id);
+    }
+    if (!is_given) {
+        answers->possible = (text_equal(answers->question, id) ? answers->possible : 0) | answer;
+        text_copy(answers->question, sizeof answers->question, id);
+    }
+    pthread_mutex_unlock(&answers->lock);
+    return is_given;
+}
+
+void answers_withdraw_question(struct answers *answers)
+{
+    pthread_mutex_lock(&answers->lock);
+    answers->question[0] = '\0';
+    answers->possible = 0;
+    pthread_mutex_unlock(&answers->lock);
+}
+
+void answers_use_up(struct answers *answers, const char *id)
+{
+    pthread_mutex_lock(&answers->lock);
+    size_t kept = 0;
+    for (size_t i = 0; i < answers->count; i++)
+        if (!text_equal(answers->given[i].id, id))
+            answers->given[kept++] = answers->given[i];
+    answers->count = kept;
+    pthread_mutex_unlock(&answers->lock);
+}
+
+bool answers_give(struct answers *answers, enum answer answer, const char *id, bool dry_run)
+{
+    pthread_mutex_lock(&answers->lock);
+    bool is_asked = (answers->possible & answer) != 0 && (id == NULL || text_equal(id, answers->question));
+    if (!dry_run && (is_asked || answer != ANSWER_SKIP)) {
+        struct given *given = ARRAY_PUSH(answers->given, answers->count);
+        given->answer = answer;
+        given->expires_ms = is_asked ? INT64_MAX : clock_steady_ms() + UNASKED_LIFETIME_MS;
+        text_copy(given->id, sizeof given->id, is_asked ? answers->question : id != NULL ? id : "");
+    }
+    pthread_mutex_unlock(&answers->lock);
+    return is_asked;
+}

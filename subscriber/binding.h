@@ -1,0 +1,14 @@
+/* Which target a subscription's folder is bound to. */
+#ifndef RUNNEL_SUBSCRIBER_BINDING_H
+#define RUNNEL_SUBSCRIBER_BINDING_H
+
+#include "subscriber/sinks/postgres/ledger.h"
+
+/* Fails if the folder is bound to another database than `pg` reaches, unless that has the subscription's
+ * ledger, as a restored dump would. `is_replaced` tells that failure from others. */
+MUST_USE bool target_binding_check(const char *folder, struct pg *pg, const struct ledger *ledger,
+                                   bool *is_replaced, struct error *err);
+MUST_USE bool target_binding_save(const char *folder, struct pg *pg, const struct subscription_config *config,
+                                  struct error *err);
+
+#endif

@@ -1,0 +1,35 @@
+/* Looking at a target before anything is written to it. */
+#include "subscriber/binding.h"
+#include "subscriber/sinks/postgres/fit.h"
+#include "subscriber/subscriber.h"
+
+static bool inspect(struct fit *fit, const char *folder, struct ledger *ledger, struct target_tables *tables,
+                    struct error *err)
+{
+    struct pg *pg = fit->target->pg;
+    bool is_replaced;
+    if (!ledger_load(pg, ledger, err) || !target_binding_check(folder, pg, ledger, &is_replaced, err) ||
+        !fit_database(fit, err))
+        return false;
+    if (fit->schema == NULL)
+        return true;
+    bool ok = tables_load_for(pg, fit->schema, tables, err);
+    for (size_t i = 0; ok && i < fit->schema->table_count; i++)
+        ok = fit_table(fit, &fit->schema->tables[i], err);
+    return ok;
+}
+
+void subscriber_check(const struct subscription_config *config, const char *folder,
+                      const struct schema *schema, const struct stop *stop, struct findings *findings)
+{
+    struct target target;
+    struct ledger ledger = {.config = config};
+    struct target_tables tables = {0};
+    struct fit fit = {&target, &ledger, schema, &tables, findings};
+    struct error err;
+    if (!target_open(&target, config, stop, &err) || !inspect(&fit, folder, &ledger, &tables, &err))
+        findings_add_problem(findings, "target", &err, NULL);
+    tables_free(&tables);
+    ledger_free(&ledger);
+    target_close(&target);
+}

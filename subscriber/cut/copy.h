@@ -1,0 +1,19 @@
+/* The first copy: page ranges under the subscriber's cut, COPY into COPY, on several connections. Each range
+ * commits together with its row in runnel.ranges.
+ *
+ * Ranges from two cuts may both repeat and miss rows. So a table that was begun under another cut, or that
+ * has a range which the target refused, is not finished here. It stays `is_copying`, for a reconcile. */
+#ifndef RUNNEL_COPY_H
+#define RUNNEL_COPY_H
+
+#include "subscriber/shared.h"
+#include "subscriber/sinks/postgres/mapping.h"
+#include "subscriber/sinks/postgres/target.h"
+
+/* Of the mapped tables, it takes those that are being copied. */
+MUST_USE bool copy_tables(struct subscriber *subscriber, const struct target *target, struct ledger *ledger,
+                          const struct mapping *mappings, size_t count, struct error *err);
+MUST_USE bool copy_forget_ranges(struct pg *pg, const struct ledger *ledger, const struct ledger_table *table,
+                                 struct error *err);
+
+#endif

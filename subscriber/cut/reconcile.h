@@ -1,0 +1,36 @@
+/* Reconcile: finds where one target table differs from the source at a cut, and makes it equal. It is the one
+ * answer to every doubt. Without the writes, it is `verify`. */
+#ifndef RUNNEL_RECONCILE_H
+#define RUNNEL_RECONCILE_H
+
+#include "subscriber/answers.h"
+#include "subscriber/cut/comparison.h"
+
+struct reconcile {
+    const struct comparison *comparison;
+    const struct mapping *mapping;
+    const struct ledger *ledger;
+    const struct ledger_table *table;
+    bool repairs;
+    struct answers *answers; /* NULL for a repair by hand, */
+    const char *accepted_id; /* which brings its answer along, or NULL */
+
+    /* What it found. The caller releases `samples`, which may be NULL. */
+    uint64_t source_rows;
+    uint64_t missing;
+    uint64_t extra;
+    uint64_t changed;
+    uint64_t kept; /* rows that only the target has, and is meant to */
+    uint64_t bytes_moved;
+    json_t *samples;
+    /* What it did. */
+    uint64_t deleted;
+    uint64_t left_out;
+    uint64_t newly_skipped;
+    char guard_id[ERROR_ID_SIZE];
+};
+
+/* In the caller's transaction. After a failure the connection is of no further use. */
+MUST_USE bool reconcile_table(struct reconcile *work, struct error *err);
+
+#endif

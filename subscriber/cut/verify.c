@@ -1,0 +1,231 @@
+/* A verification, on its caller's thread and on a connection of its own. See gate.h for how it gets the
+ * target to the cut. Unless it repairs, changes go on as soon as it has its snapshot. */
+#include "core/base/clock.h"
+#include "core/base/crash.h"
+#include "core/base/log.h"
+#include "subscriber/cut/reconcile.h"
+#include "subscriber/shared.h"
+#include "subscriber/sinks/postgres/fit.h"
+#include "subscriber/subscriber.h"
+
+/* In a row, without finishing a table. */
+#define MAX_STALE_CUTS 5
+
+struct verification {
+    struct subscriber *subscriber;
+    const struct verify_request *request;
+    const struct stop *stop;
+    json_t *reports; /* by label */
+    uint64_t bytes_moved;
+
+    /* Of one cut. */
+    struct cut cut;
+    struct target target;
+    struct ledger ledger;
+    struct target_tables tables;
+    struct comparison comparison;
+};
+
+static bool is_wanted(const struct verification *verification, const struct table_definition *table)
+{
+    const struct patterns *patterns = &verification->request->tables;
+    return (patterns->count == 0 || patterns_match(patterns, table->schema, table->name)) &&
+           json_object_get(verification->reports, table->label) == NULL;
+}
+
+static bool check_patterns(const struct verification *verification, struct error *err)
+{
+    const struct patterns *patterns = &verification->request->tables;
+    const struct schema *schema = verification->cut.schema;
+    for (const struct pattern *pattern = patterns->items; pattern < patterns->items + patterns->count;
+         pattern++) {
+        bool matches = false;
+        for (size_t i = 0; i < schema->table_count; i++)
+            matches |= pattern_matches(pattern, schema->tables[i].schema, schema->tables[i].name);
+        if (!matches) {
+            error_set(err, ERROR_USAGE, "no table of the subscription matches %s", pattern->text);
+            error_hint(err, "\"runnel status %s\" lists its tables.", verification->subscriber->config->name);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool stale(const char *reason, struct error *err)
+{
+    error_set(err, ERROR_STALE, "%s", reason);
+    return false;
+}
+
+static bool reach_cut(struct verification *verification, struct error *err)
+{
+    struct subscriber *subscriber = verification->subscriber;
+    struct gate *gate = &subscriber->gate;
+    const struct stop *stop = verification->stop;
+    struct cut *cut = &verification->cut;
+    bool repairs = verification->request->repair;
+    if (!gate_halt(gate, stop, err) || !subscriber->feed->ask->open_cut(subscriber->feed, stop, cut, err) ||
+        !check_patterns(verification, err) ||
+        !target_open(&verification->target, subscriber->config, stop, err) ||
+        !gate_advance(gate, cut->lsn, cut->epoch, stop, err))
+        return false;
+    struct pg *pg = verification->target.pg;
+    if ((!repairs && !pg_exec(pg, err, "BEGIN ISOLATION LEVEL REPEATABLE READ")) ||
+        !ledger_load(pg, &verification->ledger, err))
+        return false;
+    if (verification->ledger.owner != gate->owner || gate->state != GATE_AT_CUT)
+        return stale("the subscription started anew during the comparison", err);
+    if (!repairs)
+        gate_release(gate);
+    crash_point("verify_at_cut");
+    return tables_load_for(pg, cut->schema, &verification->tables, err) &&
+           comparison_begin(&verification->comparison, subscriber->feed, cut, &verification->target,
+                            &subscriber->status.verification, err);
+}
+
+static json_t *note_on(const struct reconcile *work)
+{
+    if (work->left_out > 0)
+        return json_sprintf("the target refuses %llu rows that were skipped",
+                            (unsigned long long)work->left_out);
+    if (work->extra > 0 && !ledger_owns(work->ledger, work->table))
+        return json_string(
+            "the subscription does not own this table, so a repair deletes no row; see \"own\"");
+    if (work->table->doubt != NULL)
+        return json_sprintf("it is in doubt, and about to be reconciled: %s", work->table->doubt);
+    return json_null();
+}
+
+static json_t *report_on(const struct reconcile *work)
+{
+    bool is_equal = work->missing + work->extra + work->changed == 0;
+    bool is_repaired = work->repairs && work->deleted == work->extra && work->left_out == 0;
+    json_t *samples = work->samples != NULL ? json_incref(work->samples)
+                                            : json_pack("{s[] s[] s[]}", "missing", "extra", "changed");
+    return json_pack("{ss sb sI sI sI sI sI sb so? so}", "name", work->table->label, "equal", is_equal,
+                     "rows", (json_int_t)work->source_rows, "missing", (json_int_t)work->missing, "extra",
+                     (json_int_t)work->extra, "changed", (json_int_t)work->changed, "kept",
+                     (json_int_t)work->kept, "repaired", is_repaired, "note", note_on(work), "samples",
+                     samples);
+}
+
+/* A column that the target lacks is a difference too, which no hash would show. */
+static bool check_fit(struct verification *verification, const struct table_definition *source,
+                      struct error *err)
+{
+    struct findings findings = {0};
+    struct fit fit = {&verification->target, &verification->ledger, verification->cut.schema,
+                      &verification->tables, &findings};
+    bool ok = fit_table(&fit, source, err) && findings_pass(&findings, err);
+    findings_free(&findings);
+    return ok;
+}
+
+static bool verify_table(struct verification *verification, const struct table_definition *source,
+                         struct error *err)
+{
+    struct pg *pg = verification->target.pg;
+    struct ledger_table *table = ledger_table(&verification->ledger, source->label);
+    const struct target_table *there = tables_find(&verification->tables, source->label);
+    if (table == NULL || table->is_copying || there == NULL)
+        return stale("a table is yet to be copied", err);
+    bool repairs = verification->request->repair;
+    struct arena arena = {0};
+    ledger_note_retired(table, source);
+    struct mapping mapping = mapping_make(&arena, source, there, table->kept);
+    struct reconcile work = {&verification->comparison,
+                             &mapping,
+                             &verification->ledger,
+                             table,
+                             repairs,
+                             .accepted_id = verification->request->accept};
+    /* Rolling back gives up the table's locks, and keeps the snapshot. */
+    bool ok = check_fit(verification, source, err) && pg_exec(pg, err, repairs ? "BEGIN" : "SAVEPOINT one") &&
+              reconcile_table(&work, err) &&
+              (repairs ? ledger_commit(pg, &verification->ledger, err)
+                       : pg_exec(pg, err, "ROLLBACK TO one; RELEASE one"));
+    verification->bytes_moved += work.bytes_moved;
+    if (ok)
+        json_object_set_new(verification->reports, source->label, report_on(&work));
+    if (ok && repairs && work.missing + work.changed + work.deleted > 0)
+        log_info("repaired %s: %llu inserted, %llu updated, %llu deleted", table->label,
+                 (unsigned long long)work.missing, (unsigned long long)work.changed,
+                 (unsigned long long)work.deleted);
+    json_decref(work.samples);
+    arena_free(&arena);
+    return ok;
+}
+
+static bool verify_tables(struct verification *verification, struct error *err)
+{
+    const struct schema *schema = verification->cut.schema;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < schema->table_count; i++)
+        bytes += is_wanted(verification, &schema->tables[i]) ? mapping_table_bytes(&schema->tables[i]) : 0;
+    meter_start(verification->comparison.meter, "verifying", bytes);
+    for (size_t i = 0; i < schema->table_count; i++)
+        if (is_wanted(verification, &schema->tables[i]) &&
+            !verify_table(verification, &schema->tables[i], err))
+            return false;
+    return true;
+}
+
+static bool verify_under_one_cut(struct verification *verification, struct error *err)
+{
+    struct subscriber *subscriber = verification->subscriber;
+    bool ok = reach_cut(verification, err) && verify_tables(verification, err);
+    subscriber->status.verification.activity = NULL;
+    target_close(&verification->target);
+    gate_release(&subscriber->gate);
+    tables_free(&verification->tables);
+    ledger_free(&verification->ledger);
+    if (verification->cut.id != 0)
+        subscriber->feed->ask->close_cut(subscriber->feed, verification->cut.id);
+    schema_free(verification->cut.schema);
+    verification->cut = (struct cut){0};
+    return ok;
+}
+
+static json_t *sum_up(const struct verification *verification, int64_t elapsed_ms)
+{
+    json_t *tables = json_array();
+    bool is_equal = true;
+    bool is_repaired = verification->request->repair;
+    const char *label;
+    json_t *report;
+    json_object_foreach (verification->reports, label, report) {
+        is_equal &= flag_field(report, "equal");
+        is_repaired &= flag_field(report, "repaired");
+        json_array_append(tables, report);
+    }
+    return json_pack("{sb sb sf sI so}", "equal", is_equal, "repaired", is_repaired, "seconds",
+                     (double)elapsed_ms / 1000, "bytes_moved", (json_int_t)verification->bytes_moved,
+                     "tables", tables);
+}
+
+json_t *subscriber_verify(struct subscriber *subscriber, const struct verify_request *request,
+                          const struct stop *stop, struct error *err)
+{
+    if (!gate_enter(&subscriber->gate, stop, err))
+        return NULL;
+    struct verification verification = {subscriber, request, stop, json_object(),
+                                        .ledger.config = subscriber->config};
+    int64_t started_ms = clock_steady_ms();
+    bool ok = false;
+    for (int stale_cuts = 0; stale_cuts < MAX_STALE_CUTS;) {
+        size_t done = json_object_size(verification.reports);
+        ok = verify_under_one_cut(&verification, err);
+        if (ok || err->kind != ERROR_STALE)
+            break;
+        stale_cuts = json_object_size(verification.reports) > done ? 0 : stale_cuts + 1;
+    }
+    gate_leave(&subscriber->gate);
+    if (!ok && err->kind == ERROR_STALE) {
+        err->kind = ERROR_BLOCKING;
+        error_context(err, "gave up after %d cuts", MAX_STALE_CUTS);
+        error_hint(err, "Try again when the source's tables are not being rewritten, or raise max_cut_age.");
+    }
+    json_t *report = ok ? sum_up(&verification, clock_steady_ms() - started_ms) : NULL;
+    json_decref(verification.reports);
+    return report;
+}

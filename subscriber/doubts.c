@@ -1,0 +1,98 @@
+#include "subscriber/doubts.h"
+
+#include "core/pg/lsn.h"
+
+static bool save(struct subscriber *subscriber, struct pg *pg, struct ledger *ledger,
+                 const struct marker *marker, struct error *err)
+{
+    if (!pg_exec(pg, err, "BEGIN") || !ledger_save(pg, ledger, marker, err) || !pg_exec(pg, err, "COMMIT"))
+        return false;
+    status_show_ledger(&subscriber->status, ledger);
+    return true;
+}
+
+static bool change_source(struct subscriber *subscriber, struct pg *pg, struct ledger *ledger,
+                          const struct marker *head, struct error *err)
+{
+    struct error question;
+    feed_ask_about_new_source(&question, subscriber->config->name, head->source_id);
+    bool keeps_rows = answers_has(subscriber->answers, question.id, ANSWER_NEW_SOURCE);
+    if (!keeps_rows && !answers_has(subscriber->answers, question.id, ANSWER_ACCEPT)) {
+        *err = question;
+        return false;
+    }
+    LEDGER_EACH (ledger, table) {
+        /* A copy in progress cannot tell its debris from the former source's rows. */
+        table->is_copying = false;
+        ledger_doubt(table, "the source was replaced", DOUBT_AGREED);
+        table->traits = DOUBT_SUSPENDS | DOUBT_AGREED | DOUBT_UNGUARDED;
+        table->has_foreign_rows |= keeps_rows;
+        json_object_clear(table->kept);
+    }
+    if (!pg_run(pg, "DELETE FROM runnel.ranges WHERE subscription = $1", PARAMS(subscriber->config->name),
+                err) ||
+        !save(subscriber, pg, ledger, head, err))
+        return false;
+    answers_use_up(subscriber->answers, question.id);
+    return true;
+}
+
+bool doubts_start_over(struct subscriber *subscriber, struct pg *pg, struct ledger *ledger,
+                       const char *reason, struct error *err)
+{
+    struct feed *feed = subscriber->feed;
+    struct marker head;
+    if (!feed->ask->head(feed, pg->stop, &head, err))
+        return false;
+    if (head.epoch == ledger->marker.epoch && commit_equal(&head.commit, &ledger->marker.commit)) {
+        error_set(err, ERROR_RETRY, "cannot read the feed: %s", reason);
+        return false;
+    }
+    ledger->needs_tables = true;
+    if (ledger->marker.epoch != 0 && head.source_id != ledger->marker.source_id)
+        return change_source(subscriber, pg, ledger, &head, err);
+    LEDGER_EACH (ledger, table)
+        ledger_doubt(table, reason, DOUBT_SUSPENDS);
+    return save(subscriber, pg, ledger, &head, err);
+}
+
+static bool needs_consent(const struct ledger_table *table)
+{
+    return table->doubt != NULL && (table->traits & DOUBT_AGREED) == 0;
+}
+
+bool doubts_check_policy(struct subscriber *subscriber, struct pg *pg, struct ledger *ledger,
+                         struct error *err)
+{
+    const struct subscription_config *config = subscriber->config;
+    const struct ledger_table *first = NULL;
+    size_t count = 0;
+    if (config->on_gap != GAP_STOP)
+        return true;
+    LEDGER_EACH (ledger, table) {
+        count += needs_consent(table);
+        if (needs_consent(table) && (first == NULL || strcmp(table->label, first->label) < 0))
+            first = table;
+    }
+    if (first == NULL)
+        return true;
+    struct error question;
+    error_set(&question, ERROR_BLOCKING, "%s may differ from the source: %s", first->label, first->doubt);
+    error_table(&question, first->label);
+    error_identify(&question, "doubt at %s", lsn_format(ledger->marker.commit.end_lsn).text);
+    error_detail(&question, "The subscription has \"on_gap: stop\". Tables in doubt: %zu.", count);
+    error_hint(&question, "Run \"runnel resume %s --accept %s\" to reconcile them with the source.",
+               config->name, question.id);
+    if (!answers_has(subscriber->answers, question.id, ANSWER_ACCEPT)) {
+        *err = question;
+        return false;
+    }
+    LEDGER_EACH (ledger, table) {
+        table->is_dirty |= needs_consent(table);
+        table->traits |= needs_consent(table) ? DOUBT_AGREED : 0;
+    }
+    if (!save(subscriber, pg, ledger, &ledger->marker, err))
+        return false;
+    answers_use_up(subscriber->answers, question.id);
+    return true;
+}

@@ -1,0 +1,62 @@
+#include "subscriber/gate.h"
+
+#define POLL_MS 5
+
+bool gate_enter(struct gate *gate, const struct stop *stop, struct error *err)
+{
+    while (atomic_exchange(&gate->is_occupied, true))
+        if (!stop_sleep(stop, POLL_MS))
+            return stop_check(stop, err);
+    return true;
+}
+
+void gate_leave(struct gate *gate)
+{
+    gate_release(gate);
+    gate->is_occupied = false;
+}
+
+static bool wait_while(struct gate *gate, enum gate_state state, const struct stop *stop, struct error *err)
+{
+    bell_ring(gate->wake);
+    while (gate->state == state && stop_sleep(stop, POLL_MS))
+        continue;
+    return stop_check(stop, err);
+}
+
+bool gate_halt(struct gate *gate, const struct stop *stop, struct error *err)
+{
+    gate->state = GATE_WANTED;
+    return wait_while(gate, GATE_WANTED, stop, err);
+}
+
+bool gate_advance(struct gate *gate, uint64_t lsn, uint64_t epoch, const struct stop *stop, struct error *err)
+{
+    gate->cut_lsn = lsn;
+    gate->cut_epoch = epoch;
+    gate_move(gate, GATE_HALTED, GATE_ADVANCING);
+    if (!wait_while(gate, GATE_ADVANCING, stop, err))
+        return false;
+    if (gate->state == GATE_AT_CUT)
+        return true;
+    error_set(err, ERROR_STALE, "the subscription was interrupted before it reached the cut");
+    return false;
+}
+
+void gate_release(struct gate *gate)
+{
+    gate->state = GATE_OPEN;
+    bell_ring(gate->wake);
+}
+
+bool gate_move(struct gate *gate, enum gate_state from, enum gate_state to)
+{
+    return atomic_compare_exchange_strong(&gate->state, &from, to);
+}
+
+void gate_abandon(struct gate *gate)
+{
+    gate_move(gate, GATE_HALTED, GATE_MISSED);
+    gate_move(gate, GATE_ADVANCING, GATE_MISSED);
+    gate_move(gate, GATE_AT_CUT, GATE_MISSED);
+}

@@ -1,0 +1,52 @@
+/* The gate lets a verification stop the applying thread exactly at a cut:
+ *
+ *   verifying thread                       applying thread
+ *   gate_halt()             WANTED    ->   comes to rest between two transactions
+ *                           HALTED    <-
+ *   opens a cut
+ *   gate_advance()          ADVANCING ->   applies all before the cut, and rests
+ *                           AT_CUT    <-   or MISSED, if the source's history broke off
+ *   takes its snapshot, or repairs
+ *   gate_release()          OPEN      ->   goes on
+ */
+#ifndef RUNNEL_GATE_H
+#define RUNNEL_GATE_H
+
+#include "core/base/stop.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum gate_state {
+    GATE_OPEN,
+    GATE_WANTED,
+    GATE_HALTED,
+    GATE_ADVANCING,
+    GATE_AT_CUT,
+    GATE_MISSED,
+};
+
+struct gate {
+    const struct bell *wake; /* of the applying thread */
+    atomic_bool is_occupied; /* by a verification, from its start to its end */
+    _Atomic enum gate_state state;
+    _Atomic uint64_t cut_lsn;
+    _Atomic uint64_t cut_epoch;
+    _Atomic uint64_t owner; /* the ledger's token at the cut */
+};
+
+/* For the verifying thread. One at a time gets in. */
+MUST_USE bool gate_enter(struct gate *gate, const struct stop *stop, struct error *err);
+void gate_leave(struct gate *gate);
+MUST_USE bool gate_halt(struct gate *gate, const struct stop *stop, struct error *err);
+/* Fails with ERROR_STALE if the cut was missed. */
+MUST_USE bool gate_advance(struct gate *gate, uint64_t lsn, uint64_t epoch, const struct stop *stop,
+                           struct error *err);
+void gate_release(struct gate *gate);
+
+/* For the applying thread. False if the state was not `from`. */
+bool gate_move(struct gate *gate, enum gate_state from, enum gate_state to);
+/* It can no longer keep its place. */
+void gate_abandon(struct gate *gate);
+
+#endif

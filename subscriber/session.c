@@ -1,0 +1,384 @@
+/* One connected life of a subscriber: from taking the lock on the target to the first failure.
+ *
+ * It applies batches, and whatever else there is to do happens in a round: it opens a cut, applies exactly up
+ * to that, and then copies and reconciles while the stream waits in the journal. So every table that takes
+ * changes is at the one marker, and none needs a position of its own. */
+#include "core/base/clock.h"
+#include "core/base/crash.h"
+#include "core/base/log.h"
+#include "subscriber/binding.h"
+#include "subscriber/cut/round.h"
+#include "subscriber/doubts.h"
+#include "subscriber/sinks/postgres/writer.h"
+#include "subscriber/stream/stream.h"
+#include "subscriber/subscriber.h"
+
+#define IDLE_WAIT_MS 200
+#define CATALOG_CHECK_MS 2000
+#define PACE_MS 10000
+/* So that a table which is always in doubt keeps the source scanning for a fifth of the time at most. */
+#define PACE_FACTOR 4
+#define STALE_PAUSE_MS 100
+
+struct session {
+    struct subscriber *subscriber;
+    const struct stop *stop;
+    struct target target;
+    struct ledger ledger;
+    struct target_tables tables;
+    int64_t catalog_checked_ms;
+    struct writer writer;
+    struct stream *stream;
+    uint64_t stream_limit_lsn;
+    uint64_t refused_lsn; /* it blocks with `refusal` when it has come to this transaction */
+    struct error refusal;
+};
+
+static void close_stream(struct session *session)
+{
+    stream_close(session->stream);
+    session->stream = NULL;
+}
+
+static void close_cut(struct subscriber *subscriber)
+{
+    if (subscriber->cut.id != 0)
+        subscriber->feed->ask->close_cut(subscriber->feed, subscriber->cut.id);
+    schema_free(subscriber->cut.schema);
+    subscriber->cut = (struct cut){0};
+}
+
+/* A table that is gone from the target is copied anew. */
+static bool load_tables(struct session *session, struct error *err)
+{
+    struct ledger *ledger = &session->ledger;
+    struct pg *pg = session->target.pg;
+    json_t *names = json_array();
+    LEDGER_EACH (ledger, table)
+        json_array_append_new(names, json_pack("[ss]", table->schema, table->name));
+    writer_forget_routes(&session->writer);
+    session->catalog_checked_ms = clock_steady_ms();
+    if (!tables_load(pg, names, &session->tables, err))
+        return false;
+    struct ledger_table *table;
+    struct ledger_table *next;
+    HASH_ITER (hh, ledger->tables, table, next) {
+        if (ledger->config->own == OWN_NEVER && table->was_empty) {
+            table->was_empty = false;
+            table->is_dirty = true;
+        }
+        if (tables_find(&session->tables, table->label) != NULL)
+            continue;
+        log_warning("%s is gone from the target, and will be copied anew", table->label);
+        ledger->needs_tables = true;
+        if (!pg_exec(pg, err, "BEGIN") || !ledger_remove_table(pg, ledger, table, err) ||
+            !ledger_save(pg, ledger, &ledger->marker, err) || !pg_exec(pg, err, "COMMIT"))
+            return false;
+    }
+    status_show_ledger(&session->subscriber->status, ledger);
+    return true;
+}
+
+static bool reload(struct session *session, uint64_t owner, struct error *err)
+{
+    return ledger_load(session->target.pg, &session->ledger, err) &&
+           (session->ledger.owner == owner || ledger_was_taken(&session->ledger, err)) &&
+           load_tables(session, err);
+}
+
+static bool bind_to_target(struct session *session, struct error *err)
+{
+    struct subscriber *subscriber = session->subscriber;
+    struct pg *pg = session->target.pg;
+    bool is_replaced;
+    if (!ledger_load(pg, &session->ledger, err))
+        return false;
+    if (!target_binding_check(subscriber->folder, pg, &session->ledger, &is_replaced, err) &&
+        !(is_replaced && answers_has(subscriber->answers, err->id, ANSWER_ACCEPT)))
+        return false;
+    return target_binding_save(subscriber->folder, pg, subscriber->config, err);
+}
+
+/* Sets find their rows by index, however stale the statistics are. And a session that streams is never
+ * silent for long, so the server may end one that is, and let another agent take over. */
+static bool set_streaming(struct session *session, bool on, struct error *err)
+{
+    struct pg *pg = session->target.pg;
+    return pg_exec(pg, err, "SET enable_seqscan = %s", on ? "off" : "on") &&
+           pg_expire_when_silent(pg, on, err);
+}
+
+static bool take_over(struct session *session, struct error *err)
+{
+    struct subscriber *subscriber = session->subscriber;
+    const struct subscription_config *config = subscriber->config;
+    uint64_t owner;
+    if (!target_open(&session->target, config, session->stop, err) || !bind_to_target(session, err))
+        return false;
+    struct pg *pg = session->target.pg;
+    return ledger_lock(pg, config->name, &subscriber->last_lock_holder, err) &&
+           ledger_take_over(pg, config->name, &owner, err) && reload(session, owner, err) &&
+           (session->ledger.marker.epoch != 0 ||
+            doubts_start_over(subscriber, pg, &session->ledger, "", err)) &&
+           set_streaming(session, true, err);
+}
+
+static void fall_behind(struct session *session)
+{
+    struct status *status = &session->subscriber->status;
+    if (status->behind_since_us == 0)
+        status->behind_since_us = session->ledger.marker.commit.time_us;
+}
+
+static bool is_round_due(const struct session *session)
+{
+    const struct subscriber *subscriber = session->subscriber;
+    const struct ledger *ledger = &session->ledger;
+    enum gate_state gate = subscriber->gate.state;
+    if (subscriber->cut.id != 0 || session->refused_lsn != 0 || (gate != GATE_OPEN && gate != GATE_WANTED) ||
+        ledger_is_settled(ledger))
+        return false;
+    bool is_awaited = subscriber->awaited_us > ledger->complete_through_us || gate == GATE_WANTED;
+    return is_awaited || ledger->needs_tables || clock_steady_ms() >= subscriber->next_round_ms;
+}
+
+static bool open_cut(struct session *session, struct error *err)
+{
+    struct subscriber *subscriber = session->subscriber;
+    close_stream(session);
+    fall_behind(session);
+    subscriber->status.state = round_state(&session->ledger);
+    return set_streaming(session, false, err) &&
+           subscriber->feed->ask->open_cut(subscriber->feed, session->stop, &subscriber->cut, err) &&
+           set_streaming(session, true, err);
+}
+
+static json_t *key_orders(const struct target_tables *tables)
+{
+    json_t *orders = json_object();
+    for (const struct target_table *table = tables->by_label; table != NULL; table = table->hh.next) {
+        json_t *order = json_array();
+        for (size_t i = 0; table->index_count > 0 && i < table->indexes[0].columns.count; i++)
+            json_array_append_new(order, json_string(table->indexes[0].columns.items[i]));
+        json_object_set_new(orders, table->label, order);
+    }
+    return orders;
+}
+
+static void aim_stream(struct session *session)
+{
+    struct subscriber *subscriber = session->subscriber;
+    uint64_t limit_lsn = subscriber->cut.id != 0                    ? subscriber->cut.lsn
+                         : subscriber->gate.state == GATE_ADVANCING ? subscriber->gate.cut_lsn
+                                                                    : NO_LIMIT;
+    if (session->refused_lsn != 0)
+        limit_lsn = LESSER(limit_lsn, session->refused_lsn);
+    if (session->stream != NULL && session->stream_limit_lsn == limit_lsn)
+        return;
+    close_stream(session);
+    struct sequence_options options = {session->ledger.marker, limit_lsn,
+                                       subscriber->config->deletes == DELETES_IGNORE,
+                                       key_orders(&session->tables)};
+    session->stream = stream_open(subscriber->feed, &options, &subscriber->wake, session->stop);
+    session->stream_limit_lsn = limit_lsn;
+}
+
+static bool run_round(struct session *session, struct error *err)
+{
+    struct subscriber *subscriber = session->subscriber;
+    struct ledger *ledger = &session->ledger;
+    int64_t started_ms = clock_steady_ms();
+    bool has_doubts = false;
+    LEDGER_EACH (ledger, table)
+        has_doubts |= table->doubt != NULL;
+    if (!set_streaming(session, false, err))
+        return false;
+    if (!round_run(subscriber, &session->target, ledger, session->writer.heard_us, err)) {
+        if (err->kind != ERROR_STALE)
+            return false;
+        /* The connection may be anywhere, in a COPY even. A new run starts clean. */
+        log_info("taking a new cut: %s", err->message);
+        close_cut(subscriber);
+        return false;
+    }
+    close_cut(subscriber);
+    int64_t now_ms = clock_steady_ms();
+    if (has_doubts)
+        subscriber->next_round_ms = now_ms + GREATER((int64_t)test_size("RUNNEL_RECONCILE_PACE_MS", PACE_MS),
+                                                     PACE_FACTOR * (now_ms - started_ms));
+    subscriber->status.state = "streaming";
+    gate_move(&subscriber->gate, GATE_WANTED, GATE_HALTED);
+    return load_tables(session, err) && set_streaming(session, true, err);
+}
+
+/* All before the limit is applied, and the transaction after it is of `epoch`. */
+static bool arrive(struct session *session, uint64_t epoch, struct error *err)
+{
+    struct subscriber *subscriber = session->subscriber;
+    struct gate *gate = &subscriber->gate;
+    uint64_t limit_lsn = session->stream_limit_lsn;
+    bool is_exact = session->ledger.marker.commit.end_lsn <= limit_lsn;
+    close_stream(session);
+    if (limit_lsn == session->refused_lsn) {
+        *err = session->refusal;
+        return false;
+    }
+    if (subscriber->cut.id == 0) {
+        gate->owner = session->ledger.owner;
+        gate_move(gate, GATE_ADVANCING,
+                  is_exact && limit_lsn == gate->cut_lsn && epoch == gate->cut_epoch ? GATE_AT_CUT
+                                                                                     : GATE_MISSED);
+        return true;
+    }
+    if (is_exact && epoch == subscriber->cut.epoch)
+        return doubts_check_policy(subscriber, session->target.pg, &session->ledger, err) &&
+               run_round(session, err);
+    close_cut(subscriber);
+    return true;
+}
+
+static bool roll_back(struct session *session, struct error *err)
+{
+    close_stream(session);
+    return writer_roll_back(&session->writer, err) && reload(session, session->ledger.owner, err);
+}
+
+static bool bridge_gap(struct session *session, struct error *err)
+{
+    struct subscriber *subscriber = session->subscriber;
+    struct error gap = *err;
+    close_cut(subscriber);
+    gate_abandon(&subscriber->gate);
+    session->refused_lsn = 0;
+    return roll_back(session, err) && set_streaming(session, false, err) &&
+           doubts_start_over(subscriber, session->target.pg, &session->ledger, gap.message, err) &&
+           set_streaming(session, true, err);
+}
+
+/* The transactions before the refused one go in first. If the target's tables were altered meanwhile, it
+ * gets another try. */
+static bool meet_refusal(struct session *session, struct error *err)
+{
+    int64_t stamp = session->tables.stamp;
+    uint64_t lsn = session->writer.refused_lsn;
+    session->refusal = *err;
+    if (!roll_back(session, err))
+        return false;
+    if (session->tables.stamp != stamp)
+        return true;
+    session->refused_lsn = lsn;
+    *err = session->refusal;
+    return lsn != 0;
+}
+
+static bool apply(struct session *session, struct batch *batch, struct error *err)
+{
+    struct subscriber *subscriber = session->subscriber;
+    struct status *status = &subscriber->status;
+    struct writer *writer = &session->writer;
+    struct ledger *ledger = &session->ledger;
+    status->behind_since_us = batch->first_time_us;
+    writer->has_readers = subscriber->gate.is_occupied;
+    bool ok = writer_apply(writer, batch, err);
+    status->fallbacks += writer->fallbacks;
+    writer->fallbacks = 0;
+    if (!ok || writer->in_transaction)
+        return ok;
+    subscriber->feed->ask->acknowledge(subscriber->feed, &ledger->marker);
+    status->changes += writer->changes;
+    writer->changes = 0;
+    status->last_lag_us = GREATER(clock_wall_us() - ledger->marker.commit.time_us, 0);
+    status->behind_since_us = 0;
+    if (writer->has_changed_tables)
+        status_show_ledger(status, ledger);
+    writer->has_changed_tables = false;
+    status->complete_through_us = ledger->complete_through_us;
+    return true;
+}
+
+/* This also tells the server that the session lives, and shows a dead link while there is nothing to write.
+ */
+static bool watch_catalog(struct session *session, struct error *err)
+{
+    bool changed;
+    int64_t interval_ms = LESSER(CATALOG_CHECK_MS, session->subscriber->config->stall_timeout_ms);
+    if (clock_steady_ms() - session->catalog_checked_ms < interval_ms)
+        return true;
+    session->catalog_checked_ms = clock_steady_ms();
+    return tables_have_changed(session->target.pg, &session->tables, &changed, err) &&
+           (!changed || load_tables(session, err));
+}
+
+static bool rest(struct session *session, struct error *err)
+{
+    bell_wait(&session->subscriber->wake, session->stop, IDLE_WAIT_MS);
+    return stop_check(session->stop, err);
+}
+
+static bool follow_stream(struct session *session, struct error *err)
+{
+    struct batch *batch;
+    if (!stream_take(session->stream, &batch, err))
+        return err->kind == ERROR_GAP && bridge_gap(session, err);
+    if (batch == NULL)
+        return rest(session, err);
+    bool ok = true;
+    if (batch->first_time_us != 0 && !apply(session, batch, err))
+        ok = err->kind == ERROR_BLOCKING && meet_refusal(session, err);
+    else if (batch->is_at_limit)
+        ok = arrive(session, batch->limit_epoch, err);
+    batch_free(batch);
+    return ok;
+}
+
+static bool step(struct session *session, struct error *err)
+{
+    struct subscriber *subscriber = session->subscriber;
+    struct gate *gate = &subscriber->gate;
+    if (session->writer.in_transaction)
+        return follow_stream(session, err);
+    if (!stop_check(session->stop, err) || !watch_catalog(session, err) ||
+        !doubts_check_policy(subscriber, session->target.pg, &session->ledger, err) ||
+        (is_round_due(session) && !open_cut(session, err)))
+        return false;
+    if (subscriber->cut.id == 0) {
+        subscriber->status.state = "streaming";
+        if (session->refused_lsn == 0 && ledger_is_settled(&session->ledger))
+            gate_move(gate, GATE_WANTED, GATE_HALTED);
+    }
+    if (gate->state == GATE_HALTED || gate->state == GATE_AT_CUT)
+        return rest(session, err);
+    aim_stream(session);
+    return follow_stream(session, err);
+}
+
+static void run_session(struct subscriber *subscriber, const struct stop *stop, struct error *err)
+{
+    struct session session = {.subscriber = subscriber, .stop = stop, .ledger.config = subscriber->config};
+    session.writer =
+        (struct writer){&session.target, &session.ledger, &session.tables, .answers = subscriber->answers};
+    answers_withdraw_question(subscriber->answers);
+    for (bool ok = take_over(&session, err); ok;)
+        ok = step(&session, err);
+    gate_abandon(&subscriber->gate);
+    fall_behind(&session);
+    close_stream(&session);
+    writer_free(&session.writer);
+    tables_free(&session.tables);
+    ledger_free(&session.ledger);
+    target_close(&session.target);
+}
+
+void subscriber_run(struct subscriber *subscriber, const struct stop *stop, struct error *err)
+{
+    do
+        run_session(subscriber, stop, err);
+    while (err->kind == ERROR_STALE && stop_sleep(stop, STALE_PAUSE_MS));
+    if (err->kind == ERROR_STALE)
+        (void)!stop_check(stop, err);
+    /* A cut holds back the source's vacuum, so it is kept only for a retry. */
+    if (err->kind != ERROR_RETRY)
+        close_cut(subscriber);
+    subscriber->status.state = "starting";
+    subscriber->status.work.activity = NULL;
+}

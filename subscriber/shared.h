@@ -1,0 +1,26 @@
+/* What a subscription keeps from one run to the next, and shares between its threads. */
+#ifndef RUNNEL_SUBSCRIBER_SHARED_H
+#define RUNNEL_SUBSCRIBER_SHARED_H
+
+#include "feed/feed.h"
+#include "subscriber/answers.h"
+#include "subscriber/gate.h"
+#include "subscriber/status.h"
+
+struct subscriber {
+    const struct subscription_config *config;
+    char *folder;
+    struct feed *feed;
+    struct answers *answers;
+    struct status status;
+    struct gate gate;
+    struct bell wake;           /* of the applying thread */
+    _Atomic int64_t awaited_us; /* until it is complete through this time, doubts are not paced */
+
+    /* The applying thread's own. */
+    struct cut cut; /* with an id of zero if there is none. It outlives a run, so that a copy can go on. */
+    int last_lock_holder;
+    int64_t next_round_ms;
+};
+
+#endif

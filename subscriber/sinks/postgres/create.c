@@ -1,0 +1,214 @@
+#include "subscriber/sinks/postgres/create.h"
+
+#include "core/change/name.h"
+#include "core/pg/quote.h"
+
+#include <stdlib.h>
+
+#define MAX_TYPE_DEPTH 64
+
+struct creation {
+    struct pg *pg;
+    const struct schema *schema;
+    struct arena arena;
+    int depth;
+};
+
+static bool ensure_table(struct creation *creation, const struct table_definition *table, struct error *err);
+static bool add_column(struct creation *creation, const struct column_definition *column, struct buffer *out,
+                       struct error *err);
+
+const char *create_spell_type(struct pg *pg, const struct type_name *type, struct arena *arena,
+                              struct error *err)
+{
+    char *found = pg_query_text(
+        pg,
+        "SELECT format_type(CASE WHEN $3::bool THEN t.typarray ELSE t.oid END, $4::int) FROM pg_type t"
+        " JOIN pg_namespace n ON n.oid = t.typnamespace WHERE n.nspname = $1 AND t.typname = $2",
+        PARAMS(type->schema, type->name, type->is_array ? "t" : "f", pg_number(type->modifier).text), err);
+    const char *spelling = found != NULL ? arena_string(arena, found) : NULL;
+    free(found);
+    return spelling;
+}
+
+/* IF NOT EXISTS would need the privilege even so. */
+static bool ensure_schema(struct creation *creation, const char *name, struct error *err)
+{
+    bool exists;
+    return pg_query_bool(creation->pg, "SELECT true FROM pg_namespace WHERE nspname = $1", PARAMS(name),
+                         &exists, err) &&
+           (exists || pg_exec(creation->pg, err, "CREATE SCHEMA %s", quote_name(&creation->arena, name)));
+}
+
+static const char *collation_of(struct creation *creation, const struct column_definition *column)
+{
+    return quote_qualified(&creation->arena, column->collation_schema, column->collation);
+}
+
+static bool add_columns(struct creation *creation, const struct column_definition *columns, size_t count,
+                        struct buffer *out, struct error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        buffer_format(out, "%s%s ", i > 0 ? ", " : "", quote_name(&creation->arena, columns[i].name));
+        if (!add_column(creation, &columns[i], out, err))
+            return false;
+    }
+    return true;
+}
+
+static bool add_range(struct creation *creation, const struct column_definition *subtype, struct buffer *sql,
+                      struct error *err)
+{
+    buffer_add_text(sql, "RANGE (SUBTYPE = ");
+    if (!add_column(creation, &(struct column_definition){.type = subtype->type, .collation = ""}, sql, err))
+        return false;
+    if (subtype->collation[0] != '\0')
+        buffer_format(sql, ", COLLATION = %s", collation_of(creation, subtype));
+    buffer_add_byte(sql, ')');
+    return true;
+}
+
+static bool add_definition(struct creation *creation, const struct type_definition *type, struct buffer *sql,
+                           struct error *err)
+{
+    if (type->kind == TYPE_ENUM) {
+        buffer_add_text(sql, "ENUM (");
+        for (size_t i = 0; i < type->labels.count; i++)
+            buffer_format(sql, "%s%s", i > 0 ? ", " : "",
+                          quote_literal(&creation->arena, type->labels.items[i]));
+        buffer_add_byte(sql, ')');
+        return true;
+    }
+    if (type->kind == TYPE_COMPOSITE) {
+        buffer_add_byte(sql, '(');
+        bool ok = add_columns(creation, type->members, type->member_count, sql, err);
+        buffer_add_byte(sql, ')');
+        return ok;
+    }
+    if (type->kind == TYPE_RANGE)
+        return add_range(creation, &type->members[0], sql, err);
+    bool ok = add_column(creation, &type->members[0], sql, err);
+    for (size_t i = 0; i < type->checks.count; i++)
+        buffer_format(sql, " CHECK (%s)", type->checks.items[i]);
+    return ok;
+}
+
+static bool is_creatable(const struct type_definition *type)
+{
+    if (type == NULL || type->extension[0] != '\0')
+        return false;
+    return type->kind == TYPE_ENUM || type->kind == TYPE_COMPOSITE ||
+           ((type->kind == TYPE_DOMAIN || type->kind == TYPE_RANGE) && type->member_count == 1);
+}
+
+static bool create_type(struct creation *creation, const struct type_name *name, struct error *err)
+{
+    const struct type_definition *type = schema_type(creation->schema, name);
+    struct label label = name_label(name->schema, name->name);
+    if (creation->depth > MAX_TYPE_DEPTH || !is_creatable(type)) {
+        error_set(err, ERROR_BLOCKING, "the target lacks the type %s, which Runnel cannot create",
+                  label.text);
+        error_hint(err, "Create the type, or the table, on the target, then resume.");
+        return false;
+    }
+    if (schema_table(creation->schema, label.text) != NULL)
+        return ensure_table(creation, schema_table(creation->schema, label.text), err);
+    struct buffer sql = {0};
+    buffer_format(&sql, "CREATE %s %s AS ", type->kind == TYPE_DOMAIN ? "DOMAIN" : "TYPE",
+                  quote_qualified(&creation->arena, type->schema, type->name));
+    bool ok = add_definition(creation, type, &sql, err) && ensure_schema(creation, type->schema, err) &&
+              pg_run(creation->pg, buffer_text(&sql), NO_PARAMS, err);
+    buffer_free(&sql);
+    return ok;
+}
+
+/* All that follows a column's name. */
+static bool add_column(struct creation *creation, const struct column_definition *column, struct buffer *out,
+                       struct error *err)
+{
+    const char *type = create_spell_type(creation->pg, &column->type, &creation->arena, err);
+    if (type != NULL && type[0] == '\0') {
+        creation->depth++;
+        type = create_type(creation, &column->type, err)
+                   ? create_spell_type(creation->pg, &column->type, &creation->arena, err)
+                   : NULL;
+        creation->depth--;
+    }
+    if (type == NULL)
+        return false;
+    buffer_add_text(out, type);
+    if (column->collation[0] != '\0')
+        buffer_format(out, " COLLATE %s", collation_of(creation, column));
+    if (column->generated != 0)
+        buffer_format(out, " GENERATED ALWAYS AS (%s) %s", column->expression,
+                      column->generated == 'v' && creation->pg->version >= 180000 ? "VIRTUAL" : "STORED");
+    if (column->not_null)
+        buffer_add_text(out, " NOT NULL");
+    return true;
+}
+
+static bool ensure_table(struct creation *creation, const struct table_definition *table, struct error *err)
+{
+    bool exists;
+    if (!pg_query_bool(creation->pg, "SELECT true FROM pg_tables WHERE schemaname = $1 AND tablename = $2",
+                       PARAMS(table->schema, table->name), &exists, err))
+        return false;
+    if (exists)
+        return true;
+    struct buffer sql = {0};
+    buffer_format(&sql, "CREATE TABLE %s (", quote_qualified(&creation->arena, table->schema, table->name));
+    bool ok = add_columns(creation, table->columns, table->column_count, &sql, err);
+    buffer_add_byte(&sql, ')');
+    ok = ok && ensure_schema(creation, table->schema, err) &&
+         pg_run(creation->pg, buffer_text(&sql), NO_PARAMS, err);
+    buffer_free(&sql);
+    return ok;
+}
+
+bool create_table(struct pg *pg, const struct schema *schema, const struct table_definition *table,
+                  struct error *err)
+{
+    struct creation creation = {.pg = pg, .schema = schema};
+    bool ok = ensure_table(&creation, table, err);
+    arena_free(&creation.arena);
+    if (!ok && err->kind == ERROR_BLOCKING) {
+        error_context(err, "cannot create %s", table->label);
+        error_table(err, table->label);
+        if (err->sqlstate[0] != '\0')
+            error_hint(err,
+                       "Give the target what it lacks, or create the table there yourself, then resume.");
+    }
+    return ok;
+}
+
+static const char *list_of(struct arena *arena, const struct names *names)
+{
+    const char *list = "";
+    for (size_t i = 0; i < names->count; i++)
+        list = arena_format(arena, "%s%s%s", list, i > 0 ? ", " : "", quote_name(arena, names->items[i]));
+    return list;
+}
+
+bool create_indexes(struct pg *pg, const struct table_definition *table, struct error *err)
+{
+    struct arena arena = {0};
+    const char *name = quote_qualified(&arena, table->schema, table->name);
+    const char *key = list_of(&arena, &table->primary_key);
+    const char *identity = list_of(&arena, &table->identity);
+    bool has_key;
+    bool ok = pg_query_bool(pg, "SELECT true FROM pg_index WHERE indrelid = $1::regclass AND indisprimary",
+                            PARAMS(name), &has_key, err);
+    if (ok && key[0] != '\0' && !has_key)
+        ok = pg_exec(pg, err, "ALTER TABLE %s ADD PRIMARY KEY (%s)%s", name, key,
+                     table->key_is_deferrable ? " DEFERRABLE" : "");
+    if (ok && identity[0] != '\0' && !text_equal(identity, key))
+        ok = pg_exec(pg, err, "CREATE %s INDEX ON %s (%s)", table->identity_is_unique ? "UNIQUE" : "", name,
+                     identity);
+    ok = ok && pg_exec(pg, err, "ANALYZE %s", name);
+    arena_free(&arena);
+    if (!ok && err->kind == ERROR_BLOCKING) {
+        error_context(err, "cannot index %s", table->label);
+        error_table(err, table->label);
+    }
+    return ok;
+}

@@ -1,0 +1,40 @@
+/* Finds the rows in which a table differs, within some buckets, and mends them. The target does the work, in
+ * two unlogged tables that never outlive the caller's transaction, so no size matters here:
+ *
+ *   wanted   the source's rows in those buckets
+ *   pairs    each difference: the place of the wanted row, of the target's row, or of both
+ *
+ * Rows pair up by the text of their key, and twins by their number. */
+#ifndef RUNNEL_DIFF_H
+#define RUNNEL_DIFF_H
+
+#include "subscriber/sinks/postgres/mapping.h"
+
+/* Conditions on a row `p` of `pairs`. */
+#define DIFF_IS_MISSING "p.place IS NULL"
+#define DIFF_IS_EXTRA "(p.wanted IS NULL AND NOT p.is_kept)"
+#define DIFF_IS_CHANGED "(p.wanted IS NOT NULL AND p.place IS NOT NULL AND p.differs)"
+
+struct diff {
+    struct pg *pg;
+    const struct mapping *mapping;
+    char wanted[48];
+    char pairs[48];
+
+    uint64_t missing;
+    uint64_t extra;
+    uint64_t changed;
+    uint64_t matched_kept; /* rows within a retired bound that the source has after all */
+    uint64_t pair_count;   /* pairs are numbered from 1 */
+};
+
+/* Leaves the connection taking the wanted rows: see pg_copy_put(). */
+MUST_USE bool diff_begin(struct diff *diff, struct pg *pg, const struct mapping *mapping, struct error *err);
+/* Ends that COPY, and fills in the counts. */
+MUST_USE bool diff_find(struct diff *diff, enum hash_method method, const struct bucket_set *buckets,
+                        struct error *err);
+/* {"missing": [key], "extra": [key], "changed": [key]}, with a few of each. */
+json_t *diff_samples(const struct diff *diff, struct error *err);
+MUST_USE bool diff_end(struct diff *diff, struct error *err);
+
+#endif

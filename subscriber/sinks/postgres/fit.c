@@ -1,0 +1,278 @@
+#include "subscriber/sinks/postgres/fit.h"
+
+#include "core/change/name.h"
+#include "core/pg/quote.h"
+#include "subscriber/sinks/postgres/create.h"
+
+#include <stdlib.h>
+
+#define SIDE "target"
+#define MAX_TYPE_DEPTH 64
+
+struct inspection {
+    const struct fit *fit;
+    const struct table_definition *source; /* NULL for the database as a whole */
+    struct pg *pg;
+    struct arena arena;
+    const char *role;
+};
+
+/* Unless the same fix is listed already. */
+static void report(struct inspection *inspection, struct error *problem, const char *sql)
+{
+    struct findings *findings = inspection->fit->findings;
+    for (size_t i = 0; sql != NULL && i < findings->count; i++)
+        if (findings->items[i].sql != NULL && text_equal(findings->items[i].sql, sql) &&
+            text_equal(findings->items[i].side, SIDE))
+            return;
+    if (inspection->source != NULL)
+        error_table(problem, inspection->source->label);
+    findings_add_problem(findings, SIDE, problem, sql);
+}
+
+/* `sql` may be NULL if `hint` is not. */
+static PRINTF_LIKE(4, 5) void complain(struct inspection *inspection, const char *sql, const char *hint,
+                                       const char *format, ...)
+{
+    struct buffer message = {0};
+    struct error problem;
+    va_list values;
+    va_start(values, format);
+    buffer_vformat(&message, format, values);
+    va_end(values);
+    error_set(&problem, ERROR_BLOCKING, "%s", buffer_text(&message));
+    if (hint != NULL)
+        error_hint(&problem, "%s", hint);
+    report(inspection, &problem, sql);
+    buffer_free(&message);
+}
+
+static const char *ask(struct inspection *inspection, const char *sql, struct params params,
+                       struct error *err)
+{
+    char *answer = pg_query_text(inspection->pg, sql, params, err);
+    const char *copy = answer != NULL ? arena_string(&inspection->arena, answer) : NULL;
+    free(answer);
+    return copy;
+}
+
+static bool begin(struct inspection *inspection, const struct fit *fit, const struct table_definition *source,
+                  struct error *err)
+{
+    *inspection = (struct inspection){.fit = fit, .source = source, .pg = fit->target->pg};
+    inspection->role = ask(inspection, "SELECT quote_ident(current_user)", NO_PARAMS, err);
+    return inspection->role != NULL;
+}
+
+static bool check_may_create(struct inspection *inspection, const char *schema, const char *what,
+                             struct error *err)
+{
+    const char *grant =
+        ask(inspection,
+            "SELECT CASE WHEN n.oid IS NULL AND NOT has_database_privilege(current_database(), 'CREATE')"
+            " THEN format('GRANT CREATE ON DATABASE %I TO %I;', current_database(), current_user)"
+            " WHEN NOT (has_schema_privilege(n.oid, 'CREATE') AND has_schema_privilege(n.oid, 'USAGE'))"
+            " THEN format('GRANT USAGE, CREATE ON SCHEMA %I TO %I;', n.nspname, current_user) END"
+            " FROM (SELECT) one LEFT JOIN pg_namespace n ON n.nspname = $1",
+            PARAMS(schema), err);
+    if (grant != NULL && grant[0] != '\0')
+        complain(inspection, grant, NULL, "the role %s may not create %s on the target", inspection->role,
+                 what);
+    return grant != NULL;
+}
+
+static bool check_not_source(struct inspection *inspection, struct error *err)
+{
+    const struct schema *schema = inspection->fit->schema;
+    struct pg_identity target;
+    if (!pg_identify(inspection->pg, &target, err))
+        return false;
+    if (schema != NULL && pg_database_id(&target) == pg_database_id(&schema->source) &&
+        target.started_us == schema->source.started_us)
+        complain(inspection, NULL, "Correct one of the two URLs.", "source and target are the same database");
+    return true;
+}
+
+bool fit_database(const struct fit *fit, struct error *err)
+{
+    struct inspection inspection;
+    bool has_schema;
+    bool ok = begin(&inspection, fit, NULL, err) && check_not_source(&inspection, err) &&
+              ledger_find_schema(inspection.pg, &has_schema, err) &&
+              check_may_create(&inspection, "runnel", "its records, in the schema runnel,", err);
+    arena_free(&inspection.arena);
+    return ok;
+}
+
+static bool check_collation(struct inspection *inspection, const struct column_definition *column,
+                            struct error *err)
+{
+    const char *name = quote_qualified(&inspection->arena, column->collation_schema, column->collation);
+    const char *found = column->collation[0] != '\0'
+                            ? ask(inspection, "SELECT to_regcollation($1)", PARAMS(name), err)
+                            : "any";
+    if (found != NULL && found[0] == '\0')
+        complain(inspection, NULL, "Run CREATE COLLATION on the target, or create the table there yourself.",
+                 "the target lacks the collation %s, which %s needs", name, inspection->source->label);
+    return found != NULL;
+}
+
+static bool check_type(struct inspection *inspection, const struct column_definition *column, int depth,
+                       struct error *err)
+{
+    const char *found = create_spell_type(inspection->pg, &column->type, &inspection->arena, err);
+    if (found == NULL || !check_collation(inspection, column, err))
+        return false;
+    if (found[0] != '\0')
+        return true;
+    const struct type_definition *type = schema_type(inspection->fit->schema, &column->type);
+    struct label label = name_label(column->type.schema, column->type.name);
+    if (type == NULL || type->extension[0] != '\0' || strchr("cder", (int)type->kind) == NULL ||
+        depth > MAX_TYPE_DEPTH) {
+        const char *sql =
+            type == NULL || type->extension[0] == '\0'
+                ? NULL
+                : arena_format(&inspection->arena, "CREATE EXTENSION IF NOT EXISTS %s SCHEMA %s;",
+                               quote_name(&inspection->arena, type->extension),
+                               quote_name(&inspection->arena, type->schema));
+        complain(inspection, sql,
+                 sql == NULL ? "Create the type, or the table, on the target yourself." : NULL,
+                 "the target lacks the type %s, which %s needs", label.text, inspection->source->label);
+        return true;
+    }
+    for (size_t i = 0; i < type->member_count; i++)
+        if (!check_type(inspection, &type->members[i], depth + 1, err))
+            return false;
+    return check_may_create(inspection, type->schema, label.text, err);
+}
+
+static bool check_missing_table(struct inspection *inspection, struct error *err)
+{
+    const struct table_definition *source = inspection->source;
+    if (inspection->fit->ledger->config->schema == SCHEMA_NONE) {
+        complain(inspection, NULL, "Create it there, or let Runnel do so with \"schema: tables\".",
+                 "the target has no table %s", source->label);
+        return true;
+    }
+    for (size_t i = 0; i < source->column_count; i++)
+        if (!check_type(inspection, &source->columns[i], 0, err))
+            return false;
+    return check_may_create(inspection, source->schema, source->label, err);
+}
+
+static bool check_column(struct inspection *inspection, const struct column_definition *column,
+                         const struct target_column *there, struct error *err)
+{
+    struct arena *arena = &inspection->arena;
+    const char *table = inspection->source->label;
+    const char *name = quote_name(arena, column->name);
+    if (there == NULL && column->generated == 0) {
+        const char *type = create_spell_type(inspection->pg, &column->type, arena, err);
+        if (type == NULL)
+            return false;
+        type = type[0] != '\0' ? type : quote_qualified(arena, column->type.schema, column->type.name);
+        complain(inspection, arena_format(arena, "ALTER TABLE %s ADD COLUMN %s %s;", table, name, type), NULL,
+                 "%s has the column %s on the source, but not on the target", table, name);
+    } else if (there != NULL && there->is_generated && column->generated == 0) {
+        complain(inspection, arena_format(arena, "ALTER TABLE %s ALTER %s DROP EXPRESSION;", table, name),
+                 NULL,
+                 "the column %s of %s is generated on the target, so it cannot take the source's values",
+                 name, table);
+    } else if (there != NULL && !there->is_generated && !column->is_sent) {
+        complain(inspection, NULL, "Make it a generated column on the target too, or drop it there.",
+                 "the column %s of %s is generated on the source, which does not send its values", name,
+                 table);
+    }
+    return true;
+}
+
+static bool check_columns(struct inspection *inspection, const struct target_table *table, struct error *err)
+{
+    const struct table_definition *source = inspection->source;
+    for (size_t i = 0; i < source->column_count; i++)
+        if (!check_column(inspection, &source->columns[i], tables_column(table, source->columns[i].name),
+                          err))
+            return false;
+    for (const struct target_column *column = table->columns; column < table->columns + table->column_count;
+         column++)
+        if (column->is_required && table_column(source, column->name) == NULL)
+            complain(inspection,
+                     arena_format(&inspection->arena, "ALTER TABLE %s ALTER %s DROP NOT NULL;", source->label,
+                                  column->quoted),
+                     NULL, "the column %s of %s needs a value on the target, and the source has none",
+                     column->quoted, source->label);
+    return true;
+}
+
+static void check_rights(struct inspection *inspection, const struct target_table *table)
+{
+    struct arena *arena = &inspection->arena;
+    const char *role = inspection->role;
+    if (!table->may_use_schema)
+        complain(inspection,
+                 arena_format(arena, "GRANT USAGE ON SCHEMA %s TO %s;",
+                              quote_name(arena, inspection->source->schema), role),
+                 NULL, "the role %s may not use the schema of %s on the target", role, table->label);
+    if (table->lacking_privileges[0] != '\0')
+        complain(inspection,
+                 arena_format(arena, "GRANT %s ON %s TO %s;", table->lacking_privileges, table->label, role),
+                 NULL, "the role %s may not write %s on the target", role, table->label);
+    if (table->has_row_security)
+        complain(inspection, arena_format(arena, "ALTER ROLE %s BYPASSRLS;", role), NULL,
+                 "the role %s is subject to the row-level security of %s on the target", role, table->label);
+    if (inspection->fit->target->is_replica ||
+        (!table->has_triggers && tables_depth(inspection->fit->tables, table) >= 0))
+        return;
+    complain(
+        inspection,
+        inspection->pg->version >= 150000
+            ? arena_format(arena, "GRANT SET ON PARAMETER session_replication_role TO %s;", role)
+            : arena_format(arena, "ALTER ROLE %s SET session_replication_role = replica;", role),
+        NULL, "%s has %s on the target, and the role %s may not set session_replication_role", table->label,
+        table->has_triggers ? "triggers that would fire again" : "foreign keys that run in a circle", role);
+}
+
+/* The owner would delete the other's rows at its next reconcile. */
+static bool check_other_owner(struct inspection *inspection, struct error *err)
+{
+    const struct ledger *ledger = inspection->fit->ledger;
+    bool has_schema;
+    if (ledger_table(ledger, inspection->source->label) != NULL)
+        return true;
+    if (!ledger_find_schema(inspection->pg, &has_schema, err))
+        return false;
+    const char *other =
+        !has_schema ? ""
+                    : ask(inspection,
+                          "SELECT subscription FROM runnel.tables WHERE name = $1 AND subscription <> $2"
+                          " AND was_empty AND NOT has_foreign_rows",
+                          PARAMS(inspection->source->label, ledger->config->name), err);
+    if (other != NULL && other[0] != '\0')
+        complain(
+            inspection, NULL,
+            "Drop that subscription, or run it with \"own: false\" first if both are to write the table.",
+            "%s belongs to the subscription %s on the target", inspection->source->label, other);
+    return other != NULL;
+}
+
+static bool check_table(struct inspection *inspection, struct error *err)
+{
+    const struct target_table *table = tables_find(inspection->fit->tables, inspection->source->label);
+    if (table == NULL)
+        return check_missing_table(inspection, err);
+    if (!table->is_table) {
+        complain(inspection, NULL, "Rename or drop it there, or leave the table out of the publication.",
+                 "%s exists on the target, but is not a table", table->label);
+        return true;
+    }
+    check_rights(inspection, table);
+    return check_columns(inspection, table, err) && check_other_owner(inspection, err);
+}
+
+bool fit_table(const struct fit *fit, const struct table_definition *source, struct error *err)
+{
+    struct inspection inspection;
+    bool ok = begin(&inspection, fit, source, err) && check_table(&inspection, err);
+    arena_free(&inspection.arena);
+    return ok;
+}

@@ -1,0 +1,22 @@
+/* Whether the target can take a source's tables. It changes nothing. */
+#ifndef RUNNEL_FIT_H
+#define RUNNEL_FIT_H
+
+#include "core/base/findings.h"
+#include "subscriber/sinks/postgres/ledger.h"
+#include "subscriber/sinks/postgres/tables.h"
+#include "subscriber/sinks/postgres/target.h"
+
+struct fit {
+    const struct target *target;
+    const struct ledger *ledger;
+    const struct schema *schema;
+    const struct target_tables *tables; /* loaded for that schema */
+    struct findings *findings;
+};
+
+/* These add what they find. False means that they could not look. */
+MUST_USE bool fit_database(const struct fit *fit, struct error *err);
+MUST_USE bool fit_table(const struct fit *fit, const struct table_definition *source, struct error *err);
+
+#endif

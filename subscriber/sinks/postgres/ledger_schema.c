@@ -1,0 +1,115 @@
+/* Creating, finding and dropping the ledger's schema, and taking a subscription in it. */
+#include "core/base/memory.h"
+#include "core/base/random.h"
+#include "subscriber/sinks/postgres/ledger.h"
+
+#include <stdlib.h>
+
+/* Subscriptions that start or are dropped together take turns at the schema. */
+#define BEGIN_ALONE                                                                                          \
+    "BEGIN; SELECT pg_advisory_xact_lock(('x' || left(md5('runnel schema'), 16))::bit(64)::int8)"
+
+static const char definitions[] =
+    "CREATE TABLE runnel.format (version int PRIMARY KEY);"
+    "CREATE TABLE runnel.subscriptions (name text PRIMARY KEY, owner int8 NOT NULL,"
+    " source_id int8 NOT NULL DEFAULT 0, epoch int8 NOT NULL DEFAULT 0, timeline int8 NOT NULL DEFAULT 0,"
+    " commit_lsn pg_lsn NOT NULL DEFAULT '0/0', end_lsn pg_lsn NOT NULL DEFAULT '0/0',"
+    " xid int8 NOT NULL DEFAULT 0, commit_time timestamptz, complete_through timestamptz,"
+    " needs_tables bool NOT NULL DEFAULT true);"
+    "CREATE TABLE runnel.tables (subscription text, name text, schema_name text NOT NULL,"
+    " table_name text NOT NULL, is_copying bool NOT NULL, lacks_indexes bool NOT NULL, was_empty bool NOT NULL,"
+    " has_foreign_rows bool NOT NULL, rows_copied int8 NOT NULL, doubt text, is_suspended bool NOT NULL,"
+    " is_agreed bool NOT NULL, is_unguarded bool NOT NULL, kept jsonb NOT NULL, ignored jsonb NOT NULL,"
+    " PRIMARY KEY (subscription, name));"
+    "CREATE TABLE runnel.ranges (subscription text, table_name text, leaf int8, first_page int8,"
+    " end_page int8 NOT NULL, filenode int8 NOT NULL, cut int8 NOT NULL, row_count int8 NOT NULL,"
+    " PRIMARY KEY (subscription, table_name, leaf, first_page));"
+    "CREATE TABLE runnel.skipped (subscription text, number int8 GENERATED ALWAYS AS IDENTITY, id text NOT NULL,"
+    " table_name text NOT NULL, key text NOT NULL, operation text NOT NULL, commit_lsn pg_lsn, old_row json,"
+    " new_row json, sqlstate text, reason text NOT NULL, skipped_at timestamptz NOT NULL DEFAULT now(),"
+    " PRIMARY KEY (subscription, number));";
+
+static bool check_version(struct pg *pg, struct error *err)
+{
+    PGresult *result = pg_query(pg, "SELECT max(version) FROM runnel.format", NO_PARAMS, err);
+    if (result == NULL) {
+        if (error_is_sqlstate(err, "42501"))
+            error_hint(err, "Connect as the role that owns the schema \"runnel\", or as a member of it.");
+        return false;
+    }
+    long long version = pg_integer(result, 0, 0);
+    PQclear(result);
+    if (version == LEDGER_VERSION)
+        return true;
+    error_set(err, ERROR_BLOCKING,
+              "the target's schema \"runnel\" has format version %lld, and this Runnel knows only %d",
+              version, LEDGER_VERSION);
+    error_hint(err, "Run the release of Runnel that wrote it, or a later one.");
+    return false;
+}
+
+bool ledger_find_schema(struct pg *pg, bool *exists, struct error *err)
+{
+    return pg_query_bool(pg,
+                         "SELECT true FROM pg_tables WHERE schemaname = 'runnel' AND tablename = 'format'",
+                         NO_PARAMS, exists, err) &&
+           (!*exists || check_version(pg, err));
+}
+
+bool ledger_lock(struct pg *pg, const char *name, int *last_holder, struct error *err)
+{
+    char *lock = memory_format("runnel subscription %s", name);
+    bool taken;
+    bool ok = pg_try_lock(pg, lock, last_holder, &taken, err);
+    free(lock);
+    if (!ok || taken)
+        return ok;
+    error_set(err, ERROR_RETRY, "another agent is applying the subscription %s to this target", name);
+    error_hint(err, "This one takes over when that one is gone. For a second source, use another name.");
+    return false;
+}
+
+static bool create_schema(struct pg *pg, struct error *err)
+{
+    bool is_prepared;
+    return pg_query_bool(pg, "SELECT to_regnamespace('runnel') IS NOT NULL", NO_PARAMS, &is_prepared, err) &&
+           pg_exec(pg, err, "%s%s INSERT INTO runnel.format VALUES (%d)",
+                   is_prepared ? "" : "CREATE SCHEMA runnel;", definitions, LEDGER_VERSION);
+}
+
+bool ledger_take_over(struct pg *pg, const char *name, uint64_t *owner, struct error *err)
+{
+    bool exists;
+    *owner = random_id();
+    return pg_exec(pg, err, BEGIN_ALONE) && ledger_find_schema(pg, &exists, err) &&
+           (exists || create_schema(pg, err)) &&
+           pg_run(pg,
+                  "INSERT INTO runnel.subscriptions (name, owner) VALUES ($1, $2::int8)"
+                  " ON CONFLICT (name) DO UPDATE SET owner = excluded.owner",
+                  PARAMS(name, pg_number((int64_t)*owner).text), err) &&
+           pg_exec(pg, err, "COMMIT");
+}
+
+/* Whatever of the user's depends on the schema keeps it there. */
+static bool drop_schema(struct pg *pg, struct error *err)
+{
+    if (pg_exec(pg, err,
+                "SAVEPOINT records; DROP TABLE runnel.skipped, runnel.ranges, runnel.tables,"
+                " runnel.subscriptions, runnel.format; DROP SCHEMA runnel"))
+        return true;
+    return err->kind == ERROR_BLOCKING && pg_exec(pg, err, "ROLLBACK TO records");
+}
+
+bool ledger_drop(struct pg *pg, const char *name, struct error *err)
+{
+    bool is_in_use;
+    return pg_exec(pg, err, BEGIN_ALONE) &&
+           pg_run(pg,
+                  "WITH k AS (DELETE FROM runnel.skipped WHERE subscription = $1),"
+                  " r AS (DELETE FROM runnel.ranges WHERE subscription = $1),"
+                  " t AS (DELETE FROM runnel.tables WHERE subscription = $1)"
+                  " DELETE FROM runnel.subscriptions WHERE name = $1",
+                  PARAMS(name), err) &&
+           pg_query_bool(pg, "SELECT true FROM runnel.subscriptions LIMIT 1", NO_PARAMS, &is_in_use, err) &&
+           (is_in_use || drop_schema(pg, err)) && pg_exec(pg, err, "COMMIT");
+}

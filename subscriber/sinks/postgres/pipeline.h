@@ -1,0 +1,49 @@
+/* Prepared statements sent without waiting for each other, with their row counts checked. Between a send and
+ * the next pipeline_drain() the connection takes nothing else. */
+#ifndef RUNNEL_PIPELINE_H
+#define RUNNEL_PIPELINE_H
+
+#include "core/change/tuple.h"
+#include "core/pg/query.h"
+
+#define ANY_COUNT UINT64_MAX
+
+/* Zeroed but for the first three fields. */
+struct statement {
+    const char *sql;
+    size_t param_count;
+    bool takes_arrays; /* each parameter is a text[] in binary form, else a text */
+    uint64_t number;   /* under which it is prepared */
+};
+
+struct expectation {
+    uint64_t rows;
+    void *subject; /* the caller's name for the statement */
+};
+
+struct pipeline {
+    struct pg *pg;
+    void (*on_miscount)(void *context, void *subject, uint64_t rows);
+    void *context;
+    void *failed_subject; /* of the statement that failed, or NULL */
+
+    struct expectation *pending;
+    size_t pending_count;
+    size_t pending_bytes;
+    uint64_t last_number;
+    uint64_t forgotten_number; /* statements up to this one are no longer prepared */
+};
+
+void pipeline_free(struct pipeline *pipeline);
+
+/* May fail for a statement that was sent earlier. It keeps no pointer to the values. */
+MUST_USE bool pipeline_send(struct pipeline *pipeline, struct statement *statement,
+                            const struct value *values, struct expectation expectation, struct error *err);
+/* Waits for all results. After a blocking error the connection is ready for a rollback. */
+MUST_USE bool pipeline_drain(struct pipeline *pipeline, struct error *err);
+
+size_t pipeline_prepared_count(const struct pipeline *pipeline);
+/* Has every statement prepared anew. Needed after a failure, which may have kept one from being prepared. */
+MUST_USE bool pipeline_forget(struct pipeline *pipeline, struct error *err);
+
+#endif

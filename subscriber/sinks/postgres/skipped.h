@@ -1,0 +1,25 @@
+/* Rows that the target refuses, and the record of those that a person has set aside. */
+#ifndef RUNNEL_SKIPPED_H
+#define RUNNEL_SKIPPED_H
+
+#include "core/pg/query.h"
+
+struct skipped_row {
+    const char *key;       /* as "(id)=(5)" */
+    const char *operation; /* "insert", "update", "delete", "truncate" or "copy" */
+    const char *lsn;       /* each of these three may be NULL */
+    const char *old_row;   /* JSON */
+    const char *new_row;
+};
+
+/* Turns the target's error into one that names the row and the fix. `place` tells this refusal from others.
+ */
+void skipped_explain(struct error *err, const char *subscription, const char *table,
+                     const struct skipped_row *row, const char *place);
+/* In the caller's transaction. */
+MUST_USE bool skipped_add(struct pg *pg, const char *subscription, const struct skipped_row *row,
+                          const struct error *refusal, struct error *err);
+MUST_USE bool skipped_has_key(struct pg *pg, const char *subscription, const char *table, const char *key,
+                              bool *found, struct error *err);
+
+#endif

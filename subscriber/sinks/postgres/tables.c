@@ -1,0 +1,222 @@
+#include "subscriber/sinks/postgres/tables.h"
+
+#include "core/change/name.h"
+#include "core/pg/quote.h"
+#include "core/pg/sql.h"
+
+#include <stdlib.h>
+
+/* clang-format off */
+/* Changes whenever the columns, indexes or triggers of the pg_class row c do. */
+#define STAMP \
+    "(SELECT sum(x::text::int8) FROM (SELECT xmin FROM pg_attribute WHERE attrelid = c.oid" \
+    " UNION ALL SELECT xmin FROM pg_index WHERE indrelid = c.oid" \
+    " UNION ALL SELECT xmin FROM pg_trigger WHERE tgrelid = c.oid) s(x))"
+
+#define COLUMNS \
+    "(SELECT json_agg(json_build_object('name', a.attname, 'type_schema', en.nspname, 'type', e.typname," \
+    "  'is_array', e.oid <> y.oid, 'modifier', a.atttypmod, 'is_domain', y.typtype = 'd'," \
+    "  'loose_type', format_type(b.oid, -1), 'exact_type', format_type(b.oid, b.modifier)," \
+    "  'builtin', b.builtin, 'exact_modifier', b.modifier," \
+    "  'equals', (SELECT format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname) FROM pg_opclass k" \
+    "    JOIN pg_amop m ON m.amopfamily = k.opcfamily AND m.amoplefttype = k.opcintype" \
+    "     AND m.amoprighttype = k.opcintype AND m.amopstrategy = 3 JOIN pg_operator o ON o.oid = m.amopopr" \
+    "    WHERE k.opcdefault AND k.opcmethod = (SELECT oid FROM pg_am WHERE amname = 'btree')" \
+    "     AND k.opcintype = CASE b.builtin WHEN 'varchar' THEN 'text'::regtype ELSE b.oid END)," \
+    "  'is_generated', a.attgenerated <> '', 'is_always_identity', a.attidentity = 'a'," \
+    "  'is_required', a.attnotnull AND NOT a.atthasdef AND a.attidentity = '' AND y.typdefault IS NULL)" \
+    "  ORDER BY a.attnum)" \
+    " FROM pg_attribute a JOIN pg_type y ON y.oid = a.atttypid" \
+    " JOIN pg_type e ON e.oid = CASE WHEN " SQL_IS_ARRAY("y") " THEN y.typelem ELSE y.oid END" \
+    " JOIN pg_namespace en ON en.oid = e.typnamespace," \
+    " LATERAL (WITH RECURSIVE chain(oid, modifier) AS (SELECT a.atttypid, a.atttypmod UNION ALL" \
+    "   SELECT typbasetype, typtypmod FROM chain JOIN pg_type USING (oid) WHERE typtype = 'd')" \
+    "  SELECT oid, CASE WHEN typnamespace = 'pg_catalog'::regnamespace THEN typname END builtin," \
+    "   CASE WHEN oid IN ('varchar'::regtype, 'varchar[]'::regtype) THEN -1 ELSE modifier END modifier" \
+    "  FROM chain JOIN pg_type USING (oid) WHERE typtype <> 'd') b" \
+    " WHERE a.attrelid = c.oid AND " SQL_IS_COLUMN("a") ")"
+
+#define INDEXES \
+    "(SELECT json_agg(json_build_object('columns', " SQL_INDEX_COLUMNS("i") ", 'excludes_nulls'," \
+    "  NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (i.indkey) AND NOT attnotnull))" \
+    "  ORDER BY i.indisprimary DESC, i.indexrelid)" \
+    " FROM pg_index i WHERE i.indrelid = c.oid AND i.indisunique AND i.indimmediate AND i.indisvalid" \
+    "  AND NOT i.indisexclusion AND i.indpred IS NULL AND i.indexprs IS NULL" \
+    "  AND (c.relkind = 'p' OR cardinality(tree.oids) = 1))"
+
+static const char tables_query[] =
+    "SELECT json_build_object('schema', n.nspname, 'name', c.relname, 'oid', c.oid::int8, 'stamp', " STAMP ","
+    " 'is_table', c.relkind IN ('r', 'p'), 'columns', " COLUMNS ", 'indexes', " INDEXES ","
+    " 'has_triggers', EXISTS (SELECT FROM pg_trigger"
+    "   WHERE tgrelid = ANY (tree.oids) AND tgenabled = 'O' AND NOT tgisinternal),"
+    " 'has_replica_triggers', EXISTS (SELECT FROM pg_trigger"
+    "   WHERE tgrelid = ANY (tree.oids) AND tgenabled IN ('R', 'A')),"
+    " 'references', (SELECT json_agg(DISTINCT coalesce(pg_partition_root(confrelid), confrelid)::oid::text)"
+    "   FROM pg_constraint WHERE conrelid = ANY (tree.oids) AND contype = 'f'),"
+    " 'is_referenced', EXISTS (SELECT FROM pg_constraint WHERE confrelid = ANY (tree.oids)),"
+    " 'has_cascades', EXISTS (SELECT FROM pg_constraint WHERE conrelid = ANY (tree.oids) AND confdeltype = 'c'),"
+    " 'lacking_privileges', (SELECT string_agg(p, ', ') FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p"
+    "   WHERE NOT has_table_privilege(c.oid, p)),"
+    " 'may_use_schema', has_schema_privilege(n.oid, 'USAGE'),"
+    " 'may_truncate', has_table_privilege(c.oid, 'TRUNCATE'), 'has_row_security', row_security_active(c.oid))"
+    " FROM json_array_elements($1::json) wanted JOIN pg_namespace n ON n.nspname = (wanted ->> 0)::name"
+    " JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = (wanted ->> 1)::name,"
+    " LATERAL (WITH RECURSIVE below(oid) AS (SELECT c.oid UNION"
+    "   SELECT inhrelid FROM below JOIN pg_inherits ON inhparent = oid) SELECT array_agg(oid) oids FROM below) tree";
+
+static const char stamp_query[] =
+    "SELECT coalesce(sum(" STAMP "), 0) FROM pg_class c WHERE c.oid = ANY ($1::oid[])";
+/* clang-format on */
+
+static const char *text_of(struct arena *arena, const json_t *object, const char *key)
+{
+    return arena_string(arena, text_field(object, key));
+}
+
+static struct target_column read_column(struct arena *arena, const json_t *column)
+{
+    return (struct target_column){
+        .name = text_of(arena, column, "name"),
+        .quoted = quote_name(arena, text_field(column, "name")),
+        .declared = {text_of(arena, column, "type_schema"), text_of(arena, column, "type"),
+                     (int32_t)number_field(column, "modifier"), flag_field(column, "is_array")},
+        .loose_type = text_of(arena, column, "loose_type"),
+        .exact_type = text_of(arena, column, "exact_type"),
+        .builtin = text_of(arena, column, "builtin"),
+        .exact_modifier = (int32_t)number_field(column, "exact_modifier"),
+        .equals = text_of(arena, column, "equals"),
+        .is_domain = flag_field(column, "is_domain"),
+        .is_generated = flag_field(column, "is_generated"),
+        .is_always_identity = flag_field(column, "is_always_identity"),
+        .is_required = flag_field(column, "is_required"),
+    };
+}
+
+static void add_table(struct target_tables *tables, const json_t *row)
+{
+    struct arena *arena = &tables->arena;
+    const json_t *columns = json_object_get(row, "columns");
+    const json_t *indexes = json_object_get(row, "indexes");
+    struct target_table *table = arena_take(arena, sizeof *table);
+    *table = (struct target_table){
+        .label = arena_string(arena, name_label(text_field(row, "schema"), text_field(row, "name")).text),
+        .quoted = quote_qualified(arena, text_field(row, "schema"), text_field(row, "name")),
+        .oid = (uint32_t)number_field(row, "oid"),
+        .is_table = flag_field(row, "is_table"),
+        .columns = arena_take(arena, json_array_size(columns) * sizeof(struct target_column)),
+        .column_count = json_array_size(columns),
+        .indexes = arena_take(arena, json_array_size(indexes) * sizeof(struct unique_index)),
+        .index_count = json_array_size(indexes),
+        .has_triggers = flag_field(row, "has_triggers"),
+        .has_replica_triggers = flag_field(row, "has_replica_triggers"),
+        .references = names_from_json(arena, json_object_get(row, "references")),
+        .is_referenced = flag_field(row, "is_referenced"),
+        .has_cascades = flag_field(row, "has_cascades"),
+        .lacking_privileges = text_of(arena, row, "lacking_privileges"),
+        .may_use_schema = flag_field(row, "may_use_schema"),
+        .may_truncate = flag_field(row, "may_truncate"),
+        .has_row_security = flag_field(row, "has_row_security"),
+    };
+    for (size_t i = 0; i < table->column_count; i++)
+        table->columns[i] = read_column(arena, json_array_get(columns, i));
+    for (size_t i = 0; i < table->index_count; i++) {
+        const json_t *index = json_array_get(indexes, i);
+        table->indexes[i] = (struct unique_index){names_from_json(arena, json_object_get(index, "columns")),
+                                                  flag_field(index, "excludes_nulls")};
+    }
+    tables->stamp += number_field(row, "stamp");
+    HASH_ADD_KEYPTR(hh, tables->by_label, table->label, strlen(table->label), table);
+}
+
+bool tables_load(struct pg *pg, json_t *names, struct target_tables *tables, struct error *err)
+{
+    char *wanted = json_dumps(names, JSON_COMPACT);
+    PGresult *result = pg_query(pg, tables_query, PARAMS(wanted), err);
+    free(wanted);
+    json_decref(names);
+    tables_free(tables);
+    bool ok = result != NULL;
+    for (int i = 0; ok && i < PQntuples(result); i++) {
+        json_t *row = pg_json(result, i, 0, err);
+        ok = row != NULL;
+        if (ok)
+            add_table(tables, row);
+        json_decref(row);
+    }
+    PQclear(result);
+    return ok;
+}
+
+bool tables_load_for(struct pg *pg, const struct schema *schema, struct target_tables *tables,
+                     struct error *err)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < schema->table_count; i++)
+        json_array_append_new(names, json_pack("[ss]", schema->tables[i].schema, schema->tables[i].name));
+    return tables_load(pg, names, tables, err);
+}
+
+void tables_free(struct target_tables *tables)
+{
+    HASH_CLEAR(hh, tables->by_label);
+    arena_free(&tables->arena);
+    tables->stamp = 0;
+}
+
+bool tables_have_changed(struct pg *pg, const struct target_tables *tables, bool *changed, struct error *err)
+{
+    struct buffer oids = {0};
+    buffer_add_byte(&oids, '{');
+    for (const struct target_table *table = tables->by_label; table != NULL; table = table->hh.next)
+        buffer_format(&oids, "%s%u", oids.size > 1 ? "," : "", table->oid);
+    buffer_add_byte(&oids, '}');
+    PGresult *result = pg_query(pg, stamp_query, PARAMS(buffer_text(&oids)), err);
+    bool ok = result != NULL;
+    *changed = ok && pg_integer(result, 0, 0) != tables->stamp;
+    PQclear(result);
+    buffer_free(&oids);
+    return ok;
+}
+
+const struct target_table *tables_find(const struct target_tables *tables, const char *label)
+{
+    struct target_table *table;
+    HASH_FIND_STR(tables->by_label, label, table);
+    return table;
+}
+
+const struct target_column *tables_column(const struct target_table *table, const char *name)
+{
+    for (size_t i = 0; i < table->column_count; i++)
+        if (text_equal(table->columns[i].name, name))
+            return &table->columns[i];
+    return NULL;
+}
+
+/* `depths` holds, by label, those that are known, and -1 for those on the way here. */
+static int find_depth(const struct target_tables *tables, const struct target_table *table, json_t *depths)
+{
+    if (json_object_get(depths, table->label) != NULL)
+        return (int)number_field(depths, table->label);
+    json_object_set_new(depths, table->label, json_integer(-1));
+    int depth = 0;
+    for (const struct target_table *other = tables->by_label; other != NULL && table->references.count > 0;
+         other = other->hh.next) {
+        if (other == table || !names_contain(&table->references, pg_number(other->oid).text))
+            continue;
+        int below = find_depth(tables, other, depths);
+        if (below < 0)
+            return -1;
+        depth = GREATER(depth, below + 1);
+    }
+    json_object_set_new(depths, table->label, json_integer(depth));
+    return depth;
+}
+
+int tables_depth(const struct target_tables *tables, const struct target_table *table)
+{
+    json_t *depths = json_object();
+    int depth = find_depth(tables, table, depths);
+    json_decref(depths);
+    return depth;
+}

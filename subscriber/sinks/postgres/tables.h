@@ -1,0 +1,78 @@
+/* What the target's catalog says about the tables that a subscription writes. */
+#ifndef RUNNEL_TABLES_H
+#define RUNNEL_TABLES_H
+
+#include "core/change/schema.h"
+#include "core/pg/query.h"
+
+#include <uthash.h>
+
+struct target_column {
+    const char *name;
+    const char *quoted;
+    struct type_name declared;
+    /* Of a domain, the next four describe the base type. */
+    const char *loose_type; /* SQL, with no modifier: an explicit cast to varchar(3) would cut silently */
+    const char *exact_type; /* SQL: a value cast to this prints as the stored one does */
+    const char *builtin;    /* its name in pg_catalog, or "" */
+    int32_t exact_modifier;
+    const char *equals; /* SQL for the operator; "" if only the catch-all ones might serve */
+    bool is_domain;
+    bool is_generated;
+    bool is_always_identity; /* takes a value in an INSERT, but not in an UPDATE */
+    bool is_required;        /* NOT NULL, with nothing to fill it */
+};
+
+/* One that holds at all times, for all rows. */
+struct unique_index {
+    struct names columns;
+    bool excludes_nulls;
+};
+
+/* Triggers and foreign keys count for a table if any partition has them. */
+struct target_table {
+    const char *label;
+    const char *quoted;
+    uint32_t oid;
+    bool is_table;
+    struct target_column *columns;
+    size_t column_count;
+    struct unique_index *indexes; /* the primary key first */
+    size_t index_count;
+    bool has_triggers;         /* that replica mode silences */
+    bool has_replica_triggers; /* that it does not */
+    struct names references;   /* the oids of the tables that its foreign keys point at */
+    bool is_referenced;
+    bool has_cascades; /* a delete elsewhere may delete its rows */
+    const char *lacking_privileges;
+    bool may_use_schema;
+    bool may_truncate;
+    bool has_row_security;
+    UT_hash_handle hh;
+};
+
+/* Zeroed is empty. */
+struct target_tables {
+    struct arena arena;
+    struct target_table *by_label;
+    int64_t stamp;
+};
+
+/* Replaces the contents with those that exist of `names`, an array of [schema, table], which it takes over.
+ */
+MUST_USE bool tables_load(struct pg *pg, json_t *names, struct target_tables *tables, struct error *err);
+MUST_USE bool tables_load_for(struct pg *pg, const struct schema *schema, struct target_tables *tables,
+                              struct error *err);
+void tables_free(struct target_tables *tables);
+/* Whether any was altered or dropped since it was loaded. */
+MUST_USE bool tables_have_changed(struct pg *pg, const struct target_tables *tables, bool *changed,
+                                  struct error *err);
+
+/* Each is NULL if there is none. */
+const struct target_table *tables_find(const struct target_tables *tables, const char *label);
+const struct target_column *tables_column(const struct target_table *table, const char *name);
+
+/* How long a chain of foreign keys leads from it to others of these tables; -1 if it runs into a circle. */
+int tables_depth(const struct target_tables *tables, const struct target_table *table);
+
+#endif

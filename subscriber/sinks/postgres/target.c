@@ -1,0 +1,52 @@
+#include "subscriber/sinks/postgres/target.h"
+
+/* A commit is acknowledged to the publisher, so it must be on the disk. */
+static const char durable_commits[] =
+    "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+static bool set_up(struct target *target, struct error *err)
+{
+    struct pg *pg = target->pg;
+    bool ok = pg != NULL && pg_run(pg, durable_commits, NO_PARAMS, err) &&
+              pg_query_bool(pg, "SELECT current_setting('session_replication_role') = 'replica'", NO_PARAMS,
+                            &target->is_replica, err);
+    if (ok && !target->is_replica) {
+        target->is_replica = pg_exec(pg, err, "SET session_replication_role = replica");
+        ok = target->is_replica || error_is_sqlstate(err, "42501");
+    }
+    if (!ok)
+        target_close(target);
+    return ok;
+}
+
+bool target_open(struct target *target, const struct subscription_config *config, const struct stop *stop,
+                 struct error *err)
+{
+    struct pg_address address = {config->target, "target", config->stall_timeout_ms};
+    *target = (struct target){.pg = pg_open(&address, PG_SQL, stop, err)};
+    return set_up(target, err);
+}
+
+bool target_open_beside(struct target *target, const struct target *first, const struct stop *stop,
+                        struct error *err)
+{
+    *target = (struct target){.pg = pg_open_beside(first->pg, PG_SQL, err)};
+    if (target->pg != NULL)
+        target->pg->stop = stop;
+    return set_up(target, err);
+}
+
+void target_close(struct target *target)
+{
+    pg_close(target->pg);
+    target->pg = NULL;
+}
+
+bool target_refuses_row(const struct error *err)
+{
+    static const char *const classes[] = {"22", "23", "P0", "54000"};
+    for (size_t i = 0; err->kind == ERROR_BLOCKING && i < COUNT_OF(classes); i++)
+        if (error_is_sqlstate(err, classes[i]))
+            return true;
+    return false;
+}

@@ -1,0 +1,23 @@
+/* Connections to the target, set up for writing replicated rows. */
+#ifndef RUNNEL_TARGET_H
+#define RUNNEL_TARGET_H
+
+#include "core/pg/query.h"
+#include "subscriber/config.h"
+
+struct target {
+    struct pg *pg;
+    bool is_replica; /* ordinary triggers and foreign keys are silent; not every role may ask for that */
+};
+
+MUST_USE bool target_open(struct target *target, const struct subscription_config *config,
+                          const struct stop *stop, struct error *err);
+/* Another connection to the same server. */
+MUST_USE bool target_open_beside(struct target *target, const struct target *first, const struct stop *stop,
+                                 struct error *err);
+void target_close(struct target *target);
+
+/* Whether the target objects to a row, rather than to the statement or the role. */
+bool target_refuses_row(const struct error *err);
+
+#endif

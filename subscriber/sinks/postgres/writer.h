@@ -1,0 +1,47 @@
+/* Writes batches to the target, each in one transaction with the marker. A source transaction that spans
+ * batches keeps that transaction open.
+ *
+ * A batch goes as its steps. If a statement fails or finds too few rows, it is rolled back and goes again
+ * change by change, in source order. Only what fails then is an error, and only what finds no row then is a
+ * doubt. */
+#ifndef RUNNEL_WRITER_H
+#define RUNNEL_WRITER_H
+
+#include "subscriber/answers.h"
+#include "subscriber/sinks/postgres/ledger.h"
+#include "subscriber/sinks/postgres/route.h"
+#include "subscriber/sinks/postgres/target.h"
+#include "subscriber/stream/batch.h"
+
+struct writer {
+    /* Set by its owner. The rest starts zeroed. */
+    const struct target *target;
+    struct ledger *ledger;
+    const struct target_tables *tables;
+    struct answers *answers;
+    bool has_readers; /* that hold a snapshot, which TRUNCATE would not respect */
+
+    bool in_transaction;
+    int64_t heard_us;     /* the last heartbeat that was written */
+    uint64_t refused_lsn; /* after a failure: the transaction that the target will not take, or zero */
+    /* These three are for the owner to read and clear. */
+    uint64_t changes;
+    uint64_t fallbacks;
+    bool has_changed_tables; /* of the ledger */
+
+    struct pipeline pipeline;
+    struct route *routes;
+    struct statement begin, move;
+    bool is_in_order;
+    bool has_miscounted;
+};
+
+/* After a failure, call writer_roll_back() or close the connection. */
+MUST_USE bool writer_apply(struct writer *writer, struct batch *batch, struct error *err);
+/* The ledger in memory may then be ahead of the target's. */
+MUST_USE bool writer_roll_back(struct writer *writer, struct error *err);
+/* Call it whenever the tables were loaded anew, and at the end. */
+void writer_forget_routes(struct writer *writer);
+void writer_free(struct writer *writer);
+
+#endif

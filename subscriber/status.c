@@ -1,0 +1,86 @@
+#include "subscriber/status.h"
+
+#include "core/base/clock.h"
+
+void status_open(struct status *status)
+{
+    status->state = "starting";
+    status->last_lag_us = -1;
+    status->tables = json_object();
+    pthread_mutex_init(&status->lock, NULL);
+}
+
+void status_close(struct status *status)
+{
+    pthread_mutex_destroy(&status->lock);
+    json_decref(status->tables);
+}
+
+static json_t *table_to_json(const struct ledger *ledger, const struct ledger_table *table)
+{
+    const char *state = table->is_copying ? "copying" : table->doubt != NULL ? "reconciling" : "streaming";
+    return json_pack("{ss ss sI sb so}", "name", table->label, "state", state, "rows_copied",
+                     (json_int_t)table->rows_copied, "owned", ledger_owns(ledger, table), "doubt",
+                     table->doubt != NULL ? text_to_json(table->doubt) : json_null());
+}
+
+void status_show_table(struct status *status, const struct ledger *ledger, const struct ledger_table *table)
+{
+    pthread_mutex_lock(&status->lock);
+    json_object_set_new(status->tables, table->label, table_to_json(ledger, table));
+    pthread_mutex_unlock(&status->lock);
+}
+
+void status_show_ledger(struct status *status, const struct ledger *ledger)
+{
+    pthread_mutex_lock(&status->lock);
+    json_object_clear(status->tables);
+    LEDGER_EACH (ledger, table)
+        json_object_set_new(status->tables, table->label, table_to_json(ledger, table));
+    pthread_mutex_unlock(&status->lock);
+    status->skipped = ledger->skipped;
+    status->complete_through_us = ledger->complete_through_us;
+}
+
+static json_t *meter_to_json(const struct meter *meter)
+{
+    const char *activity = meter->activity;
+    if (activity == NULL)
+        return json_null();
+    return json_pack("{ss sI sI sI}", "activity", activity, "bytes_done", (json_int_t)meter->bytes_done,
+                     "bytes_total", (json_int_t)meter->bytes_total, "rows", (json_int_t)meter->rows);
+}
+
+static json_t *lag_to_json(const struct status *status)
+{
+    int64_t since_us = status->behind_since_us;
+    int64_t lag_us = since_us != 0 ? GREATER(clock_wall_us() - since_us, 0) : status->last_lag_us;
+    return lag_us >= 0 ? json_real((double)lag_us / 1e6) : json_null();
+}
+
+json_t *status_to_json(struct status *status)
+{
+    json_t *tables = json_array();
+    const char *label;
+    json_t *table;
+    int64_t complete_through_us = status->complete_through_us;
+    pthread_mutex_lock(&status->lock);
+    json_object_foreach (status->tables, label, table)
+        json_array_append_new(tables, json_deep_copy(table));
+    pthread_mutex_unlock(&status->lock);
+    const char *state = status->state;
+    return json_pack("{ss so so sI sI sI sI so so}", "state", state, "lag_seconds", lag_to_json(status),
+                     "complete_through", clock_to_json(complete_through_us), "skipped",
+                     (json_int_t)status->skipped, "changes", (json_int_t)status->changes, "fallbacks",
+                     (json_int_t)status->fallbacks, "reconciles", (json_int_t)status->reconciles, "progress",
+                     meter_to_json(status->work.activity != NULL ? &status->work : &status->verification),
+                     "tables", tables);
+}
+
+void meter_start(struct meter *meter, const char *activity, uint64_t bytes_total)
+{
+    meter->bytes_done = 0;
+    meter->rows = 0;
+    meter->bytes_total = bytes_total;
+    meter->activity = activity;
+}

@@ -1,0 +1,43 @@
+/* What a subscription shows of itself. Any thread may call, and may write the atomic fields. */
+#ifndef RUNNEL_SUBSCRIBER_STATUS_H
+#define RUNNEL_SUBSCRIBER_STATUS_H
+
+#include "subscriber/sinks/postgres/ledger.h"
+
+#include <pthread.h>
+
+/* The progress of one activity. */
+struct meter {
+    _Atomic(const char *) activity; /* a literal; NULL while there is none */
+    _Atomic uint64_t bytes_done;
+    _Atomic uint64_t bytes_total;
+    _Atomic uint64_t rows;
+};
+
+struct status {
+    _Atomic(const char *) state; /* a literal */
+    _Atomic int64_t complete_through_us;
+    _Atomic int64_t behind_since_us; /* the commit time of the oldest change in hand, or zero */
+    _Atomic int64_t last_lag_us;     /* -1 until a change was applied */
+    _Atomic int64_t skipped;
+    _Atomic uint64_t changes;
+    _Atomic uint64_t fallbacks;
+    _Atomic uint64_t reconciles;
+    struct meter work;
+    struct meter verification;
+
+    pthread_mutex_t lock;
+    json_t *tables; /* by label */
+};
+
+void status_open(struct status *status);
+void status_close(struct status *status);
+
+void status_show_ledger(struct status *status, const struct ledger *ledger);
+void status_show_table(struct status *status, const struct ledger *ledger, const struct ledger_table *table);
+/* All of subscriber_status() but "target" and "waiting_for". */
+json_t *status_to_json(struct status *status);
+
+void meter_start(struct meter *meter, const char *activity, uint64_t bytes_total);
+
+#endif

@@ -1,0 +1,120 @@
+#include "subscriber/stream/batch.h"
+
+#include "core/base/memory.h"
+#include "core/base/text.h"
+#include "core/change/name.h"
+#include "subscriber/stream/fold.h"
+
+#include <stdlib.h>
+
+/* Arrays and the fold's index grow by doubling. */
+#define BYTES_PER_CHANGE (2 * (sizeof(struct change) + sizeof(struct step)))
+
+struct batch *batch_new(void)
+{
+    struct batch *batch = memory_new(sizeof *batch);
+    batch->fold = fold_new();
+    return batch;
+}
+
+void batch_free(struct batch *batch)
+{
+    if (batch == NULL)
+        return;
+    for (size_t i = 0; i < batch->step_count; i++)
+        if (batch->steps[i].set != NULL)
+            free((void *)batch->steps[i].set->rows);
+    for (size_t i = 0; i < batch->payload_count; i++)
+        free(batch->payloads[i]);
+    HASH_CLEAR(hh, batch->shapes);
+    HASH_CLEAR(hh, batch->tables);
+    fold_free(batch->fold);
+    arena_free(&batch->arena);
+    free((void *)batch->payloads);
+    free(batch->notices);
+    free(batch->steps);
+    free(batch->changes);
+    free(batch);
+}
+
+size_t batch_memory(const struct batch *batch)
+{
+    return batch->payload_bytes + batch->arena.used + batch->change_count * BYTES_PER_CHANGE;
+}
+
+void batch_adopt(struct batch *batch, char *records, size_t size)
+{
+    *ARRAY_PUSH(batch->payloads, batch->payload_count) = records;
+    batch->payload_bytes += size;
+}
+
+static struct batch_table *find_table(struct batch *batch, const struct shape *shape)
+{
+    struct label label = name_label(shape->schema, shape->table);
+    struct batch_table *table;
+    HASH_FIND_STR(batch->tables, label.text, table);
+    if (table == NULL) {
+        table = arena_zeroed(&batch->arena, sizeof *table);
+        table->label = arena_string(&batch->arena, label.text);
+        HASH_ADD_KEYPTR(hh, batch->tables, table->label, strlen(table->label), table);
+    }
+    return table;
+}
+
+static size_t rank_in(const json_t *order, const char *name)
+{
+    size_t rank = 0;
+    while (rank < json_array_size(order) && !text_equal(json_string_value(json_array_get(order, rank)), name))
+        rank++;
+    return rank;
+}
+
+static void order_key(struct batch *batch, struct batch_shape *shape, const json_t *order)
+{
+    const struct shape_column *columns = shape->shape.columns;
+    shape->key_columns = arena_take(&batch->arena, shape->shape.column_count * sizeof(size_t));
+    for (size_t rank = 0; rank <= json_array_size(order); rank++)
+        for (size_t i = 0; i < shape->shape.column_count; i++)
+            if (columns[i].is_key && rank_in(order, columns[i].name) == rank)
+                shape->key_columns[shape->key_count++] = i;
+}
+
+struct batch_shape *batch_shape(struct batch *batch, struct bytes encoded, const json_t *key_orders)
+{
+    struct batch_shape *shape;
+    HASH_FIND(hh, batch->shapes, encoded.data, encoded.size, shape);
+    if (shape != NULL)
+        return shape;
+    shape = arena_zeroed(&batch->arena, sizeof *shape);
+    shape->encoded = arena_copy(&batch->arena, encoded);
+    if (!shape_decode(shape->encoded, &batch->arena, &shape->shape))
+        return NULL;
+    shape->table = find_table(batch, &shape->shape);
+    if (shape->shape.identity == IDENTITY_KEY)
+        order_key(batch, shape, json_object_get(key_orders, shape->table->label));
+    HASH_ADD_KEYPTR(hh, batch->shapes, shape->encoded.data, encoded.size, shape);
+    return shape;
+}
+
+bool batch_add_change(struct batch *batch, const struct change *change)
+{
+    if (!fold_add(batch->fold, batch, change))
+        return false;
+    *ARRAY_PUSH(batch->changes, batch->change_count) = *change;
+    return true;
+}
+
+void batch_add_notice(struct batch *batch, const struct record *notice)
+{
+    const char *label = arena_string(&batch->arena, name_label(notice->schema, notice->table).text);
+    *ARRAY_PUSH(batch->notices, batch->notice_count) = (struct notice){notice->notice, label, notice->text};
+}
+
+void batch_finish(struct batch *batch)
+{
+    for (size_t i = 0; batch->fold != NULL && i < batch->step_count; i++)
+        if (batch->steps[i].set != NULL)
+            fold_sort(batch->steps[i].set);
+    fold_free(batch->fold);
+    batch->fold = NULL;
+}

@@ -1,0 +1,114 @@
+/* A batch: consecutive changes that go to the target together. It holds them twice over: in source order,
+ * and as steps, in which each key's changes are folded into one. Steps keep the order within a table, but
+ * not across tables. Nothing here knows the target. */
+#ifndef RUNNEL_BATCH_H
+#define RUNNEL_BATCH_H
+
+#include "checkpoint/marker.h"
+#include "core/change/shape.h"
+#include "core/change/tuple.h"
+
+#include <jansson.h>
+#include <uthash.h>
+
+struct batch_table {
+    const char *label;
+    struct row_set *open_set; /* that its next change may join */
+    UT_hash_handle hh;
+};
+
+/* A truncate has a shape too: one without columns, whose bound says which rows go. */
+struct batch_shape {
+    struct bytes encoded;
+    struct shape shape;
+    struct batch_table *table;
+    size_t *key_columns; /* in the order to sort by; none unless the identity is IDENTITY_KEY */
+    size_t key_count;
+    void *route; /* for the sink's own use */
+    UT_hash_handle hh;
+};
+
+struct change {
+    enum record_kind kind; /* an insert, update, delete or truncate */
+    bool is_skipped;       /* set by the sink */
+    uint64_t lsn;          /* of its transaction */
+    uint64_t ordinal;      /* within that, from 1 */
+    struct batch_shape *shape;
+    struct bytes old_tuple;
+    struct bytes new_tuple;
+};
+
+enum row_action {
+    ROW_DELETE = 1,
+    ROW_UPDATE = 2,
+    ROW_INSERT = 4,
+};
+
+/* What became of one key. A row that was deleted and inserted again has both actions. */
+struct folded_row {
+    struct bytes key; /* sorts much as the key's values do */
+    struct bytes tuple;
+    const struct row_set *set;
+    uint32_t hash;
+    unsigned actions;
+};
+
+/* Rows of one shape. Write the deletes, then the updates, then the inserts. */
+struct row_set {
+    struct batch_shape *shape;
+    struct folded_row **rows;
+    size_t count;
+};
+
+struct step {
+    struct row_set *set; /* or NULL, and then */
+    size_t change;
+};
+
+struct notice {
+    enum notice_kind kind;
+    const char *label;
+    const char *reason;
+};
+
+struct batch {
+    struct change *changes;
+    size_t change_count;
+    struct step *steps;
+    size_t step_count;
+    struct notice *notices;
+    size_t notice_count;
+    struct batch_shape *shapes;
+
+    int64_t first_time_us; /* of its first transaction; zero while it has no part of any */
+    int64_t heartbeat_us;  /* of its last heartbeat, or zero */
+    struct marker end;
+    bool starts_in_transaction;
+    bool ends_in_transaction;
+    bool is_at_limit;     /* the next transaction is at or past the stream's limit, */
+    uint64_t limit_epoch; /* and of this epoch */
+
+    struct arena arena;
+    struct batch_table *tables;
+    char **payloads;
+    size_t payload_count;
+    size_t payload_bytes;
+    struct fold *fold;
+};
+
+struct batch *batch_new(void);
+void batch_free(struct batch *batch);
+size_t batch_memory(const struct batch *batch);
+
+/* Takes over a block's records, which its changes point into. */
+void batch_adopt(struct batch *batch, char *records, size_t size);
+/* `key_orders` lists, by label, the columns of the index that a table's rows are best sorted for. NULL if
+ * the bytes are not a shape. */
+struct batch_shape *batch_shape(struct batch *batch, struct bytes encoded, const json_t *key_orders);
+/* False if the tuples do not fit the shape. */
+MUST_USE bool batch_add_change(struct batch *batch, const struct change *change);
+void batch_add_notice(struct batch *batch, const struct record *notice);
+/* Sorts the sets. Nothing may be added afterwards. */
+void batch_finish(struct batch *batch);
+
+#endif

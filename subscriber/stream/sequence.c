@@ -1,0 +1,140 @@
+#include "subscriber/stream/sequence.h"
+
+#include "core/base/memory.h"
+#include "core/pg/bound.h"
+
+#include <stdlib.h>
+
+struct block_reading {
+    struct sequence *sequence;
+    const struct block_header *header;
+    struct batch *batch;
+    struct batch_shape **shapes; /* by their number in the block */
+    size_t shape_count;
+};
+
+static bool malformed(struct error *err)
+{
+    error_set(err, ERROR_GAP, "a block of the journal holds a malformed record");
+    return false;
+}
+
+static bool diverged(struct error *err)
+{
+    error_set(err, ERROR_GAP, "the source's history does not pass through the target's last commit");
+    return false;
+}
+
+static bool take_begin(struct block_reading *reading, const struct record *record, struct error *err)
+{
+    struct sequence *sequence = reading->sequence;
+    sequence->is_repeat = sequence->previous_lsn != sequence->marker.commit.end_lsn;
+    if (sequence->is_repeat && record->commit.lsn >= sequence->marker.commit.end_lsn)
+        return diverged(err);
+    if (!sequence->is_repeat && record->commit.lsn >= sequence->options.limit_lsn) {
+        reading->batch->is_at_limit = true;
+        reading->batch->limit_epoch = reading->header->end.epoch;
+        return true;
+    }
+    sequence->transaction = record->commit;
+    sequence->ordinal = 0;
+    sequence->in_transaction = true;
+    return true;
+}
+
+static bool take_commit(struct block_reading *reading, const struct record *record, struct error *err)
+{
+    struct sequence *sequence = reading->sequence;
+    const struct commit *last = &sequence->marker.commit;
+    sequence->in_transaction = false;
+    sequence->previous_lsn = sequence->transaction.end_lsn = record->commit.end_lsn;
+    if (!sequence->is_repeat) {
+        sequence->marker = reading->header->end;
+        sequence->marker.commit = sequence->transaction;
+        return true;
+    }
+    bool is_the_marker =
+        last->lsn == 0 ? record->commit.end_lsn == last->end_lsn : commit_equal(&sequence->transaction, last);
+    return record->commit.end_lsn < last->end_lsn || is_the_marker || diverged(err);
+}
+
+static struct batch_shape *checked_shape(struct block_reading *reading, struct bytes encoded)
+{
+    struct batch_shape *shape = batch_shape(reading->batch, encoded, reading->sequence->options.key_orders);
+    const char *bound = shape != NULL ? shape->shape.bound : "";
+    return bound[0] == '\0' || bound_is_plain(bound) ? shape : NULL;
+}
+
+static struct batch_shape *shape_of(struct block_reading *reading, const struct record *record)
+{
+    if (record->kind != RECORD_TRUNCATE)
+        return record->shape < reading->shape_count ? reading->shapes[record->shape] : NULL;
+    struct buffer encoded = {0};
+    shape_encode(&encoded,
+                 &(struct shape){record->schema, record->table, IDENTITY_NONE, record->text, NULL, 0});
+    struct batch_shape *shape = checked_shape(reading, buffer_bytes(&encoded));
+    buffer_free(&encoded);
+    return shape;
+}
+
+static bool take_change(struct block_reading *reading, const struct record *record, struct error *err)
+{
+    struct sequence *sequence = reading->sequence;
+    sequence->ordinal++;
+    if (sequence->options.drops_removals &&
+        (record->kind == RECORD_DELETE || record->kind == RECORD_TRUNCATE))
+        return true;
+    struct change change = {.kind = record->kind,
+                            .lsn = sequence->transaction.lsn,
+                            .ordinal = sequence->ordinal,
+                            .shape = shape_of(reading, record),
+                            .old_tuple = record->old_tuple,
+                            .new_tuple = record->new_tuple};
+    return (change.shape != NULL && batch_add_change(reading->batch, &change)) || malformed(err);
+}
+
+static bool take_record(struct block_reading *reading, const struct record *record, struct error *err)
+{
+    struct sequence *sequence = reading->sequence;
+    struct batch *batch = reading->batch;
+    if (sequence->in_transaction == (record->kind == RECORD_BEGIN))
+        return malformed(err);
+    if (record->kind == RECORD_BEGIN)
+        return take_begin(reading, record, err);
+    if (!sequence->is_repeat && batch->first_time_us == 0)
+        batch->first_time_us = GREATER(sequence->transaction.time_us, 1);
+    if (record->kind == RECORD_COMMIT)
+        return take_commit(reading, record, err);
+    if (record->kind == RECORD_SHAPE) {
+        *ARRAY_PUSH(reading->shapes, reading->shape_count) = checked_shape(reading, record->new_tuple);
+        return true;
+    }
+    if (sequence->is_repeat)
+        return true;
+    if (record->kind == RECORD_NOTICE)
+        batch_add_notice(batch, record);
+    else if (record->kind == RECORD_HEARTBEAT)
+        batch->heartbeat_us = record->commit.time_us != 0 ? record->commit.time_us : batch->heartbeat_us;
+    else
+        return take_change(reading, record, err);
+    return true;
+}
+
+bool sequence_read(struct sequence *sequence, const struct block_header *header, char *records,
+                   struct batch *batch, struct error *err)
+{
+    struct block_reading reading = {sequence, header, batch, NULL, 0};
+    struct reader in = reader_of((struct bytes){records, header->records_size});
+    batch_adopt(batch, records, header->records_size);
+    if (!sequence->in_transaction)
+        sequence->previous_lsn = header->start_lsn;
+    bool ok = header->end.source_id == sequence->marker.source_id || diverged(err);
+    while (ok && in.left > 0 && !batch->is_at_limit) {
+        struct record record;
+        ok = record_decode(&in, &record) ? take_record(&reading, &record, err) : malformed(err);
+    }
+    batch->end = sequence->marker;
+    batch->ends_in_transaction = sequence->in_transaction && !sequence->is_repeat;
+    free((void *)reading.shapes);
+    return ok;
+}

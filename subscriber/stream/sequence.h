@@ -1,0 +1,41 @@
+/* Reads blocks into batches, and proves that they go on exactly where the marker ends.
+ *
+ * Each transaction names the end of the one before it. One that follows the marker is taken and becomes the
+ * marker. One that lies before the marker is a repeat and is dropped, but the repeats must arrive at the
+ * marker's own commit, field for field. Anything else is a gap:
+ *
+ *   marker at C     A B C D E    A, B and C are dropped; D and E are taken
+ *                   D E          taken, if D names C's end
+ *                   A B X Y      a gap at the first commit that ends where C does, or past it
+ */
+#ifndef RUNNEL_SEQUENCE_H
+#define RUNNEL_SEQUENCE_H
+
+#include "checkpoint/block.h"
+#include "subscriber/stream/batch.h"
+
+#define NO_LIMIT UINT64_MAX
+
+struct sequence_options {
+    struct marker start;
+    uint64_t limit_lsn;  /* takes only transactions whose commit starts before this */
+    bool drops_removals; /* deletes and truncates */
+    json_t *key_orders;  /* see batch_shape() */
+};
+
+/* Zeroed but for the options and `marker`, which starts as options.start. */
+struct sequence {
+    struct sequence_options options;
+    struct marker marker;
+    uint64_t previous_lsn; /* the end of the last commit that was read */
+    struct commit transaction;
+    uint64_t ordinal;
+    bool in_transaction;
+    bool is_repeat;
+};
+
+/* Takes over `records`. Fails with ERROR_GAP; what came before the fault is in the batch all the same. */
+MUST_USE bool sequence_read(struct sequence *sequence, const struct block_header *header, char *records,
+                            struct batch *batch, struct error *err);
+
+#endif
