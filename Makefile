@@ -8,6 +8,7 @@
 # make lint        formatting, static analysis, compiler warnings, layers; `make format` mends the first
 # make bench       compares with native logical replication; takes BENCH_ARGS
 # make chaos       random faults under a random workload; takes CHAOS_ARGS
+# make chaos-mutants   builds deliberate bugs, each of which that run must find
 #
 # VARIANT picks another build of the same sources, and OUT another folder for it:
 #   test   with the named crash points, in build/test
@@ -87,7 +88,7 @@ clean:
 
 # Showing and measuring.
 
-.PHONY: demo bench chaos
+.PHONY: demo bench chaos chaos-mutants
 demo:
 	@scripts/install-packages demo
 	@$(MAKE) $(IN_PARALLEL) all
@@ -105,6 +106,10 @@ bench:
 chaos:
 	@scripts/install-packages test
 	@$(MAKE) $(IN_PARALLEL) VARIANT=test run-chaos
+
+chaos-mutants:
+	@scripts/install-packages test
+	$(PYTHON) -m tests.chaos.mutants
 
 # Testing. `unit`, `system` and `run-chaos` use the build that VARIANT names, and install nothing.
 

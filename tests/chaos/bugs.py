@@ -1,0 +1,56 @@
+"""Deliberate bugs, each of which a chaos run must find."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Edit:
+    """`search` must occur exactly once in the file."""
+
+    path: str
+    search: str
+    replace: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Bug:
+    name: str
+    kinds: list[str]  # of the faults that bring it out
+    edits: list[Edit]
+
+
+BUGS = [
+    # The blocks are written first, so that no kill shows it: only a power cut does.
+    Bug(
+        "confirm-before-sync",
+        ["power-cut"],
+        [
+            Edit(
+                "publisher/capture/capture.c",
+                "struct marker head = journal_head(publisher->journal);\n    if (publisher->config->durable",
+                """struct marker head = journal_head(publisher->journal);
+                struct error ignored;
+                if (!capture->decoder->in_transaction && builder_seal(capture->decoder->builder, &ignored))
+                    return GREATER(head.commit.end_lsn, capture->decoder->transaction.end_lsn);
+                if (publisher->config->durable""",
+            ),
+        ],
+    ),
+    Bug(
+        "repeats-not-dropped",
+        ["kill-agent", "kill-source"],
+        [
+            Edit(
+                "publisher/capture/decoder.c",
+                "return decoder->is_repeat || take_change(",
+                "return take_change(",
+            ),
+            Edit(
+                "publisher/capture/decoder.c",
+                "&decoder->journal_end);\n        return true;",
+                "&decoder->journal_end);\n"
+                "return builder_commit(decoder->builder, decoder->transaction.end_lsn, err);",
+            ),
+        ],
+    ),
+]

@@ -1,0 +1,246 @@
+"""The faults. Each finds the agent, the servers and the workload running, and leaves them so.
+
+The agent may still be recovering from the fault before. A fault returns a few words on what it chose.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import random
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import psycopg2
+
+from tests.harness import Database, wait_until
+
+from . import disk, tables
+from .rig import Rig
+
+Side = Literal["source", "target"]
+
+# With the most passes to let go by before the crash.
+STREAM_POINTS = {
+    "publications_created": 1,
+    "journal_written": 12,
+    "journal_synced": 12,
+    "wal_confirmed": 3,
+    "segment_started": 1,
+    "gulp_journaled": 1,
+    "apply_before_commit": 12,
+    "apply_committed": 12,
+}
+UNSYNCED_POINTS = ["journal_written", "wal_confirmed"]
+COPY_POINTS = ["tables_created", "range_written", "range_committed", "before_index"]
+REPAIR_POINTS = {"slot_created": 1, "repair_before_commit": len(tables.ALL)}
+
+
+# The agent
+
+
+def kill_agent(rig: Rig, chance: random.Random) -> str:
+    in_bulk = chance.random() < 0.1
+    if in_bulk:
+        rig.workload.let_commit_bulk()
+    time.sleep(chance.uniform(0, 0.1))
+    rig.kill_agent()
+    rig.workload.let_commit(chance.choice([0, 0, 10]))
+    rig.start_agent(chance)
+    return "behind a large transaction" if in_bulk else ""
+
+
+def crash_point(rig: Rig, chance: random.Random) -> str:
+    words = _crash_in_stream(rig, chance, chance.choice(list(STREAM_POINTS)))
+    rig.start_agent(chance)
+    return words
+
+
+def power_cut(rig: Rig, chance: random.Random) -> str:
+    if chance.random() < 0.75:
+        words = _crash_in_stream(rig, chance, chance.choice(UNSYNCED_POINTS))
+    else:
+        words = "at a random moment"
+        rig.kill_agent()
+    lost = rig.disk.lose_unsynced(chance)
+    rig.start_agent(chance)
+    return f"{words}, losing {lost} bytes"
+
+
+def crash_in_copy(rig: Rig, chance: random.Random) -> str:
+    """A table that is gone from the target is copied anew."""
+    table, point = chance.choice(tables.ALL), chance.choice(COPY_POINTS)
+    rig.kill_agent()
+    rig.target.database.sql(f"drop table if exists {table}")
+    words = _crash(rig, chance, point, 1)
+    rig.start_agent(chance)
+    return f"of {table}, {words}"
+
+
+def crash_in_repair(rig: Rig, chance: random.Random) -> str:
+    point = chance.choice(list(REPAIR_POINTS))
+    rig.kill_agent()
+    _drop_slot(rig.source.database)
+    rig.workload.let_commit(5)
+    words = _crash(rig, chance, point, REPAIR_POINTS[point])
+    rig.start_agent(chance)
+    return words
+
+
+def _crash_in_stream(rig: Rig, chance: random.Random, point: str) -> str:
+    rig.kill_agent()
+    sizes = {"segment_started": {"segment_bytes": 4096}, "gulp_journaled": {"gulp_bytes": 4096}}
+    if point == "gulp_journaled":  # the backlog must also be worth the WAL that a gulp reads again
+        rig.workload.let_commit_bulk()
+    return _crash(rig, chance, point, STREAM_POINTS[point], **sizes.get(point, {}))
+
+
+def _crash(rig: Rig, chance: random.Random, point: str, most_passes: int, **sizes: int) -> str:
+    passes = chance.randint(1, most_passes)
+    was_reached = rig.run_to_crash(chance, point, passes, **sizes)
+    return f"{'at' if was_reached else 'killed on the way to'} {point}:{passes}"
+
+
+# The state folder and the slot
+
+
+def damage_journal(rig: Rig, chance: random.Random) -> str:
+    """Of the last segments, which the target lacks more often than not."""
+    damage, is_unread = chance.choice(disk.DAMAGES), chance.random() < 0.7
+    wait_until(lambda: rig.check() or rig.disk.segments(), "there is a journal")
+    if is_unread:
+        rig.target.cut()
+        rig.workload.let_commit(30)
+    rig.kill_agent()
+    segment = chance.choice(rig.disk.segments()[-3:])
+    damage(segment, chance)
+    rig.target.mend()
+    rig.start_agent(chance)
+    return f"{damage.__name__} {segment.name}{', with the target behind' if is_unread else ''}"
+
+
+def lose_state(rig: Rig, chance: random.Random) -> str:
+    is_unread = chance.random() < 0.5
+    if is_unread:
+        rig.target.cut()
+        rig.workload.let_commit(20)
+    rig.kill_agent()
+    rig.disk.lose_state()
+    rig.target.mend()
+    rig.start_agent(chance)
+    return "with the target behind" if is_unread else ""
+
+
+def drop_slot(rig: Rig, chance: random.Random) -> str:
+    is_running = chance.random() < 0.5
+    wait_until(lambda: rig.check() or rig.source.database.slots(), "there is a slot")
+    if is_running:
+        _drop_slot(rig.source.database)
+        return "under the running agent"
+    rig.kill_agent()
+    _drop_slot(rig.source.database)
+    rig.workload.let_commit(10)
+    rig.start_agent(chance)
+    return "while the agent is down"
+
+
+def _drop_slot(source: Database) -> None:
+    slot = "pg_replication_slots where slot_type = 'logical' and not temporary"
+
+    def is_dropped() -> bool:
+        with contextlib.suppress(psycopg2.errors.ObjectInUse, psycopg2.errors.UndefinedObject):
+            source.sql(
+                f"select pg_terminate_backend(active_pid, 1000) from {slot}",
+                f"select pg_drop_replication_slot(slot_name) from {slot}",
+            )
+            return True
+        return False
+
+    wait_until(is_dropped, "the slot is dropped")
+
+
+# Servers
+
+
+def kill_server(side: Side, rig: Rig, _: random.Random) -> str:
+    server = getattr(rig, side).primary
+    server.kill()
+    server.start()
+    return ""
+
+
+def restart_server(side: Side, rig: Rig, chance: random.Random) -> str:
+    mode = chance.choice(["fast", "fast", "immediate"])
+    getattr(rig, side).primary.restart(mode)
+    return mode
+
+
+def promote(side: Side, rig: Rig, chance: random.Random) -> str:
+    pair, lags = getattr(rig, side), chance.random() < 0.5
+    pair.catch_up()  # so that it lacks nothing of an earlier round
+    if lags:
+        pair.standby.stop()
+        rig.workload.let_commit(chance.randint(5, 40))
+        rig.catch_up()
+    pair.fail_over()
+    return "a standby that lags" if lags else "a standby that keeps up"
+
+
+# Links
+
+
+def cut_link(rig: Rig, chance: random.Random) -> str:
+    sides = chance.choice([["source"], ["target"], ["source", "target"]])
+    for side in sides:
+        getattr(rig, side).cut()
+    time.sleep(chance.uniform(0, 0.2))
+    for side in sides:
+        getattr(rig, side).mend()
+    return " and ".join(sides)
+
+
+def half_open_link(rig: Rig, chance: random.Random) -> str:
+    """The agent has to notice, and to get past its own sessions, which the server still has."""
+    side, stalls = chance.choice(["source", "target"]), chance.random() < 0.3
+    pair = getattr(rig, side)
+    if stalls:
+        pair.stall()
+        time.sleep(chance.uniform(0.2, 1.5))
+        pair.mend()
+    else:
+        pair.freeze()
+    rig.catch_up()
+    # The proxy answers keepalives, so the server would keep those sessions for ever.
+    pair.cut()
+    pair.mend()
+    return f"{side}{', taking no new connections for a while' if stalls else ''}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Fault:
+    name: str
+    inject: Callable[[Rig, random.Random], str]
+    weight: float  # the slow ones are rare
+    is_lossy: bool = False
+
+
+FAULTS = [
+    Fault("kill-agent", kill_agent, 20),
+    Fault("crash-point", crash_point, 20),
+    Fault("power-cut", power_cut, 12),
+    Fault("kill-source", partial(kill_server, "source"), 4),
+    Fault("kill-target", partial(kill_server, "target"), 4),
+    Fault("restart-source", partial(restart_server, "source"), 3),
+    Fault("restart-target", partial(restart_server, "target"), 3),
+    Fault("promote-target", partial(promote, "target"), 1.5),
+    Fault("cut-link", cut_link, 9),
+    Fault("half-open-link", half_open_link, 2),
+    Fault("promote-source", partial(promote, "source"), 2, is_lossy=True),
+    Fault("drop-slot", drop_slot, 4, is_lossy=True),
+    Fault("damage-journal", damage_journal, 7, is_lossy=True),
+    Fault("lose-state", lose_state, 3, is_lossy=True),
+    Fault("crash-in-copy", crash_in_copy, 4, is_lossy=True),
+    Fault("crash-in-repair", crash_in_repair, 3, is_lossy=True),
+]
