@@ -21,11 +21,12 @@ static const char server_query[] =
     "   AND proargtypes[2] = 'bytea'::regtype AND NOT has_function_privilege(oid, 'EXECUTE')),"
     " 'slots', current_setting('max_replication_slots')::int, 'used_slots', (SELECT count(*) FROM pg_replication_slots))";
 
-/* For each relation that fails a test: its name, which test, and the fix. */
+/* For each relation of $1 that fails a test: its name, which test, and the fix. $2 are yet to be published.
+ */
 static const char tables_query[] =
     "SELECT n.nspname, c.relname, t.test, t.fix FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,"
     " quote_ident(current_user) me, LATERAL (VALUES"
-    "  (0, NOT pg_has_role(c.relowner, 'USAGE'), CASE WHEN (SELECT rolsuper FROM pg_roles WHERE oid = c.relowner)"
+    "  (0, NOT pg_has_role(c.relowner, 'USAGE') AND c.oid = ANY ($2::oid[]), CASE WHEN (SELECT rolsuper FROM pg_roles WHERE oid = c.relowner)"
     "    THEN format('ALTER TABLE %s OWNER TO %s;', c.oid::regclass, me)"
     "    ELSE format('GRANT %s TO %s;', c.relowner::regrole, me) END),"
     "  (1, NOT has_schema_privilege(n.oid, 'USAGE'), format('GRANT USAGE ON SCHEMA %I TO %s;', n.nspname, me)),"
@@ -113,19 +114,28 @@ static void find_setup_problems(const json_t *server, const json_t *catalog, boo
 static bool check_tables(struct pg *pg, json_t *catalog, struct findings *findings, struct error *err)
 {
     struct buffer oids = {0};
+    struct buffer unpublished = {0};
     const char *label;
     const char *oid;
     json_t *table;
     json_t *member;
     buffer_add_text(&oids, "{0");
+    buffer_add_text(&unpublished, "{0");
     json_object_foreach (json_object_get(catalog, "tables"), label, table) {
         publications_warn_insert_only(table, findings);
-        json_object_foreach (json_object_get(table, "members"), oid, member)
+        json_object_foreach (json_object_get(table, "members"), oid, member) {
             if (member_is_leaf(member) || number_field(member, "parent") == 0)
                 buffer_format(&oids, ",%s", oid);
+            if (number_field(member, "inserts_by") == 0 ||
+                (member_is_leaf(member) && flag_field(member, "has_identity") &&
+                 number_field(member, "updates_by") == 0))
+                buffer_format(&unpublished, ",%s", oid);
+        }
     }
+    buffer_add_byte(&unpublished, '}');
     buffer_add_byte(&oids, '}');
-    PGresult *result = pg_query(pg, tables_query, PARAMS(buffer_text(&oids)), err);
+    PGresult *result = pg_query(pg, tables_query, PARAMS(buffer_text(&oids), buffer_text(&unpublished)), err);
+    buffer_free(&unpublished);
     buffer_free(&oids);
     if (result == NULL)
         return false;
@@ -138,6 +148,26 @@ static bool check_tables(struct pg *pg, json_t *catalog, struct findings *findin
         findings_add_problem(findings, SIDE, &problem, PQgetvalue(result, row, 3));
     }
     PQclear(result);
+    return true;
+}
+
+/* What the watch remembers is a comment on one of them. */
+static bool check_publications(struct pg *pg, const struct source_names *names, struct findings *findings,
+                               struct error *err)
+{
+    char *fix = pg_query_text(
+        pg,
+        "SELECT string_agg(format('ALTER PUBLICATION %I OWNER TO %I;', pubname, current_user), ' ')"
+        " FROM pg_publication WHERE pubname IN ($1, $2) AND NOT pg_has_role(pubowner, 'USAGE')",
+        PARAMS(names->inserts, names->updates), err);
+    if (fix == NULL)
+        return false;
+    struct error problem;
+    error_set(&problem, ERROR_BLOCKING, "the role %s does not own Runnel's publications on the source",
+              PQuser(pg->conn));
+    if (fix[0] != '\0')
+        findings_add_problem(findings, SIDE, &problem, fix);
+    free(fix);
     return true;
 }
 
@@ -197,7 +227,7 @@ static bool survey_source(struct pg *pg, const struct publication_config *config
     if (catalog != NULL) {
         survey->slot_exists = slot.exists;
         find_setup_problems(server, catalog, slot.exists, findings);
-        if (check_tables(pg, catalog, findings, err))
+        if (check_publications(pg, &names, findings, err) && check_tables(pg, catalog, findings, err))
             survey->schema = describe_tables(pg, catalog, err);
     }
     json_decref(catalog);

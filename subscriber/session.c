@@ -117,7 +117,8 @@ static bool take_over(struct session *session, struct error *err)
         return false;
     struct pg *pg = session->target.pg;
     return ledger_lock(pg, config->name, &subscriber->last_lock_holder, err) &&
-           ledger_take_over(pg, config->name, &owner, err) && reload(session, owner, err) &&
+           ledger_end_helpers(pg, config->name, err) && ledger_take_over(pg, config->name, &owner, err) &&
+           reload(session, owner, err) &&
            (session->ledger.marker.epoch != 0 ||
             doubts_start_over(subscriber, pg, &session->ledger, "", err)) &&
            set_streaming(session, true, err);
@@ -130,27 +131,48 @@ static void fall_behind(struct session *session)
         status->behind_since_us = session->ledger.marker.commit.time_us;
 }
 
-static bool is_round_due(const struct session *session)
+static bool is_cut_due(const struct session *session)
 {
     const struct subscriber *subscriber = session->subscriber;
     const struct ledger *ledger = &session->ledger;
     enum gate_state gate = subscriber->gate.state;
-    if (subscriber->cut.id != 0 || session->refused_lsn != 0 || (gate != GATE_OPEN && gate != GATE_WANTED) ||
-        ledger_is_settled(ledger))
+    if (subscriber->cut.id != 0 || session->refused_lsn != 0)
         return false;
-    bool is_awaited = subscriber->awaited_us > ledger->complete_through_us || gate == GATE_WANTED;
-    return is_awaited || ledger->needs_tables || clock_steady_ms() >= subscriber->next_round_ms;
+    if (gate != GATE_OPEN || ledger_is_settled(ledger))
+        return gate == GATE_WANTED;
+    return subscriber->awaited_us > ledger->complete_through_us || ledger->needs_tables ||
+           clock_steady_ms() >= subscriber->next_round_ms;
 }
 
-static bool open_cut(struct session *session, struct error *err)
+/* LSNs of different epochs cannot be compared. So a cut must wait until the stream has come to the feed's
+ * current epoch, or to a gap. */
+static bool is_in_current_epoch(struct session *session, bool *answer, struct error *err)
+{
+    struct feed *feed = session->subscriber->feed;
+    struct marker head;
+    if (!feed->ask->head(feed, session->stop, &head, err))
+        return false;
+    *answer = head.epoch == session->ledger.marker.epoch;
+    return true;
+}
+
+/* For a round, or else for a verification. */
+static bool seek_cut(struct session *session, struct error *err)
 {
     struct subscriber *subscriber = session->subscriber;
-    close_stream(session);
-    fall_behind(session);
-    subscriber->status.state = round_state(&session->ledger);
-    return set_streaming(session, false, err) &&
-           subscriber->feed->ask->open_cut(subscriber->feed, session->stop, &subscriber->cut, err) &&
-           set_streaming(session, true, err);
+    bool is_current;
+    if (!set_streaming(session, false, err) || !is_in_current_epoch(session, &is_current, err))
+        return false;
+    if (is_current && ledger_is_settled(&session->ledger)) {
+        gate_move(&subscriber->gate, GATE_WANTED, GATE_HALTED);
+    } else if (is_current) {
+        close_stream(session);
+        fall_behind(session);
+        subscriber->status.state = round_state(&session->ledger);
+        if (!subscriber->feed->ask->open_cut(subscriber->feed, session->stop, &subscriber->cut, err))
+            return false;
+    }
+    return set_streaming(session, true, err);
 }
 
 static json_t *key_orders(const struct target_tables *tables)
@@ -207,7 +229,6 @@ static bool run_round(struct session *session, struct error *err)
         subscriber->next_round_ms = now_ms + GREATER((int64_t)test_size("RUNNEL_RECONCILE_PACE_MS", PACE_MS),
                                                      PACE_FACTOR * (now_ms - started_ms));
     subscriber->status.state = "streaming";
-    gate_move(&subscriber->gate, GATE_WANTED, GATE_HALTED);
     return load_tables(session, err) && set_streaming(session, true, err);
 }
 
@@ -339,13 +360,10 @@ static bool step(struct session *session, struct error *err)
         return follow_stream(session, err);
     if (!stop_check(session->stop, err) || !watch_catalog(session, err) ||
         !doubts_check_policy(subscriber, session->target.pg, &session->ledger, err) ||
-        (is_round_due(session) && !open_cut(session, err)))
+        (is_cut_due(session) && !seek_cut(session, err)))
         return false;
-    if (subscriber->cut.id == 0) {
+    if (subscriber->cut.id == 0)
         subscriber->status.state = "streaming";
-        if (session->refused_lsn == 0 && ledger_is_settled(&session->ledger))
-            gate_move(gate, GATE_WANTED, GATE_HALTED);
-    }
     if (gate->state == GATE_HALTED || gate->state == GATE_AT_CUT)
         return rest(session, err);
     aim_stream(session);

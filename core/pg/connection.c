@@ -43,7 +43,7 @@ static const char *connect_hint(const char *message)
         {"pg_hba.conf", "Allow this user and address in the server's pg_hba.conf, then reload the server."},
         {"to start WAL sender", "Run ALTER ROLE ... REPLICATION for this user."},
         {"to start walsender", "Run ALTER ROLE ... REPLICATION for this user."},
-        {"max_wal_senders", "Raise max_wal_senders on the server, then restart it."},
+        {"max_wal_senders", "Raise it with ALTER SYSTEM SET max_wal_senders, then restart the server."},
         {"FATAL: database \"", "Correct the database's name in the URL, or create it with CREATE DATABASE."},
         {"FATAL: role \"", "Correct the user in the URL, or create it with CREATE ROLE ... LOGIN."},
         {"hot standby", "Name the primary in the URL, or list every host: postgresql://db1,db2/database."},

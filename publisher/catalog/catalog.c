@@ -14,6 +14,7 @@ static const char roots_query[] =
     " AND n.nspname NOT IN ('runnel', 'information_schema', 'pg_catalog')"
     " AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)";
 
+/* clang-format off */
 static const char database_query[] =
     "SELECT json_build_object("
     " 'publications', " SQL_PUBLICATION_OIDS ","
@@ -23,15 +24,17 @@ static const char database_query[] =
     " 'types', (SELECT json_object_agg(id, md5(form)) FROM ("
     "   SELECT 'e' || oid, enumlabel::text FROM pg_enum UNION ALL"
     "   SELECT 'c' || c.oid, string_agg(a.attnum::text, ' ' ORDER BY a.attnum) FROM pg_class c"
-    "   JOIN pg_attribute a ON a.attrelid = c.oid AND " SQL_IS_COLUMN(
-        "a") " WHERE c.relkind = 'c' GROUP BY c.oid"
-             "  ) t(id, form)))";
+    "   JOIN pg_attribute a ON a.attrelid = c.oid AND " SQL_IS_COLUMN("a")
+    " WHERE c.relkind = 'c' GROUP BY c.oid"
+    "  ) t(id, form)))";
+/* clang-format on */
 
 /* $1 the roots, $2 and $3 the publications, $4 the generated columns that cannot be published. It takes no
  * lock on a user's table, so that a long ALTER does not stop the heartbeats.
  *
  * A partition is "born" one if some column is untouched since its creation, for ATTACH updates them all.
  * A bound is unstable if it depends on sibling partitions (DEFAULT) or on a collation's order. */
+/* clang-format off */
 static const char members_query[] =
     "WITH RECURSIVE tree(root, oid, link, stable) AS ("
     " SELECT r, r, '', true FROM unnest($1::oid[]) r UNION ALL"
@@ -66,16 +69,15 @@ static const char members_query[] =
     "   coalesce(bool_or(a.xmin = s.xmin AND a.cmin = s.cmin), false) untouched,"
     "   coalesce(bool_or(a.attgenerated = 'v'), false) virtual, bool_or(a.atttypid >= 16384) own_types"
     "  FROM pg_attribute a JOIN pg_attribute s ON s.attrelid = c.oid AND s.attnum = -1"
-    "  WHERE a.attrelid = c.oid AND " SQL_IS_COLUMN(
-        "a") ") a"
-             " LEFT JOIN LATERAL (SELECT i.indexrelid, i.indisprimary, " SQL_INDEX_COLUMNS(
-                 "i") " columns,"
-                      "   i.indisvalid AND i.indimmediate AND NOT EXISTS (SELECT FROM pg_attribute g WHERE g.attrelid = c.oid"
-                      "    AND g.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])"
-                      "    AND (g.attgenerated <> '' AND strpos($4, g.attgenerated::text) > 0 OR t.oid <> t.root AND g.attinhcount = 0)) usable"
-                      "  FROM pg_index i WHERE i.indrelid = c.oid"
-                      "  AND CASE WHEN c.relreplident = 'i' AND c.relkind = 'r' THEN i.indisreplident ELSE i.indisprimary END) k ON true"
-                      " ORDER BY t.root, t.oid <> t.root, t.oid";
+    "  WHERE a.attrelid = c.oid AND " SQL_IS_COLUMN("a") ") a"
+    " LEFT JOIN LATERAL (SELECT i.indexrelid, i.indisprimary, " SQL_INDEX_COLUMNS("i") " columns,"
+    "   i.indisvalid AND i.indimmediate AND NOT EXISTS (SELECT FROM pg_attribute g WHERE g.attrelid = c.oid"
+    "    AND g.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])"
+    "    AND (g.attgenerated <> '' AND strpos($4, g.attgenerated::text) > 0 OR t.oid <> t.root AND g.attinhcount = 0)) usable"
+    "  FROM pg_index i WHERE i.indrelid = c.oid"
+    "  AND CASE WHEN c.relreplident = 'i' AND c.relkind = 'r' THEN i.indisreplident ELSE i.indisprimary END) k ON true"
+    " ORDER BY t.root, t.oid <> t.root, t.oid";
+/* clang-format on */
 
 bool catalog_selects(const struct publication_config *config, const char *schema, const char *table)
 {

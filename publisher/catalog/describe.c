@@ -9,70 +9,71 @@
 #define TYPE_FIELDS(modifier)                                                                                \
     "'type_schema', en.nspname, 'type', e.typname, 'is_array', e.oid <> y.oid, 'modifier', " modifier ","    \
     " 'collation_schema', ln.nspname, 'collation', l.collname"
-#define TYPE_JOINS(type, collation)                                                                          \
-    " JOIN pg_type y ON y.oid = " type " JOIN pg_type e ON e.oid = CASE WHEN " SQL_IS_ARRAY(                 \
-        "y") " THEN y.typelem ELSE y.oid END"                                                                \
-             " JOIN pg_namespace en ON en.oid = e.typnamespace"                                              \
-             " LEFT JOIN pg_collation l ON l.oid = " collation " AND l.oid <> y.typcollation"                \
-             " LEFT JOIN pg_namespace ln ON ln.oid = l.collnamespace"
+/* clang-format off */
+#define TYPE_JOINS(type, collation) \
+    " JOIN pg_type y ON y.oid = " type \
+    " JOIN pg_type e ON e.oid = CASE WHEN " SQL_IS_ARRAY("y") " THEN y.typelem ELSE y.oid END" \
+    " JOIN pg_namespace en ON en.oid = e.typnamespace" \
+    " LEFT JOIN pg_collation l ON l.oid = " collation " AND l.oid <> y.typcollation" \
+    " LEFT JOIN pg_namespace ln ON ln.oid = l.collnamespace"
+/* clang-format on */
 
-/* $1 the roots, $2 the generated columns that are sent. */
+/* $1 the roots, $2 the generated columns that are sent. Sizes are today's, not the snapshot's: a leaf that
+ * was emptied or dropped since gets one page, so that it is read and found void. */
+/* clang-format off */
 static const char tables_query[] =
     "WITH RECURSIVE tree(root, oid) AS (SELECT r, r FROM unnest($1::oid[]) r UNION ALL"
     "  SELECT t.root, i.inhrelid FROM tree t JOIN pg_inherits i ON i.inhparent = t.oid AND i.inhseqno = 1),"
     " leaves AS (SELECT t.root, json_agg(json_build_object('oid', c.oid::int8, 'filenode', c.relfilenode::int8,"
     "   'schema', n.nspname, 'name', c.relname,"
-    "   'pages', pg_relation_size(c.oid) / current_setting('block_size')::int,"
+    "   'pages', coalesce(nullif(pg_relation_size(c.oid), 0) / current_setting('block_size')::int,"
+    "     (pg_relation_filenode(c.oid) IS DISTINCT FROM c.relfilenode)::int),"
     "   'bytes', pg_relation_size(c.oid) + coalesce(pg_relation_size(nullif(c.reltoastrelid, 0)), 0)) ORDER BY c.oid) list,"
     "   bool_or(c.oid <> t.root) has_children, min(i.indexrelid) leaf_key"
     "  FROM tree t JOIN pg_class c ON c.oid = t.oid AND c.relkind = 'r' AND c.relpersistence = 'p'"
     "  JOIN pg_namespace n ON n.oid = c.relnamespace LEFT JOIN pg_index i ON i.indrelid = c.oid"
     "   AND CASE c.relreplident WHEN 'i' THEN i.indisreplident ELSE i.indisprimary END GROUP BY t.root)"
     " SELECT json_build_object('oid', c.oid::int8, 'schema', n.nspname, 'name', c.relname, 'leaves', v.list,"
-    "  'columns', (SELECT json_agg(json_build_object('name', a.attname, " TYPE_FIELDS(
-        "a.atttypmod") ","
-                       "    'not_null', a.attnotnull, 'generated', a.attgenerated, 'is_sent', a.attgenerated::text IN ('', $2),"
-                       "    'expression', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef"
-                       "      WHERE adrelid = c.oid AND adnum = a.attnum AND a.attgenerated <> '')) ORDER BY a.attnum)"
-                       "   FROM pg_attribute a" TYPE_JOINS("a.atttypid", "a.attcollation") "   WHERE a.attrelid = c.oid AND " SQL_IS_COLUMN(
-                           "a") "),"
-                                "  'primary_key', " SQL_INDEX_COLUMNS(
-                                    "p") ", 'key_is_deferrable', NOT p.indimmediate,"
-                                         "  'identity', " SQL_INDEX_COLUMNS(
-                                             "r") ","
-                                                  "  'identity_is_unique', NOT v.has_children AND NOT r.indisexclusion)"
-                                                  " FROM unnest($1::oid[]) root(oid) JOIN pg_class c ON c.oid = root.oid"
-                                                  " JOIN pg_namespace n ON n.oid = c.relnamespace LEFT JOIN leaves v ON v.root = c.oid"
-                                                  " LEFT JOIN pg_index p ON p.indrelid = c.oid AND p.indisprimary AND p.indisvalid AND NOT p.indisexclusion"
-                                                  "  AND (c.relkind = 'p' OR NOT v.has_children)"
-                                                  " LEFT JOIN pg_index r ON r.indexrelid = v.leaf_key";
+    "  'columns', (SELECT json_agg(json_build_object('name', a.attname, " TYPE_FIELDS("a.atttypmod") ","
+    "    'not_null', a.attnotnull, 'generated', a.attgenerated, 'is_sent', a.attgenerated::text IN ('', $2),"
+    "    'expression', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef"
+    "      WHERE adrelid = c.oid AND adnum = a.attnum AND a.attgenerated <> '')) ORDER BY a.attnum)"
+    "   FROM pg_attribute a" TYPE_JOINS("a.atttypid", "a.attcollation")
+    "   WHERE a.attrelid = c.oid AND " SQL_IS_COLUMN("a") "),"
+    "  'primary_key', " SQL_INDEX_COLUMNS("p") ", 'key_is_deferrable', NOT p.indimmediate,"
+    "  'identity', " SQL_INDEX_COLUMNS("r") ","
+    "  'identity_is_unique', NOT v.has_children AND NOT r.indisexclusion)"
+    " FROM unnest($1::oid[]) root(oid) JOIN pg_class c ON c.oid = root.oid"
+    " JOIN pg_namespace n ON n.oid = c.relnamespace LEFT JOIN leaves v ON v.root = c.oid"
+    " LEFT JOIN pg_index p ON p.indrelid = c.oid AND p.indisprimary AND p.indisvalid AND NOT p.indisexclusion"
+    "  AND (c.relkind = 'p' OR NOT v.has_children)"
+    " LEFT JOIN pg_index r ON r.indexrelid = v.leaf_key";
+/* clang-format on */
 
 /* Every type that the roots' columns need, however deep. */
+/* clang-format off */
 static const char types_query[] =
     "WITH RECURSIVE needed(oid) AS ("
-    "  SELECT a.atttypid FROM pg_attribute a WHERE a.attrelid = ANY ($1::oid[]) AND " SQL_IS_COLUMN(
-        "a") "  UNION SELECT part FROM needed JOIN pg_type t USING (oid), LATERAL (SELECT t.typelem UNION ALL SELECT t.typbasetype"
-             "   UNION ALL SELECT a.atttypid FROM pg_attribute a WHERE a.attrelid = t.typrelid AND " SQL_IS_COLUMN(
-                 "a") "   UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid) p(part) WHERE t.oid >= 16384)"
-                      " SELECT json_build_object('kind', t.typtype, 'schema', n.nspname, 'name', t.typname,"
-                      "  'extension', (SELECT extname FROM pg_depend d JOIN pg_extension x ON x.oid = d.refobjid"
-                      "    WHERE d.classid = 'pg_type'::regclass AND d.objid = t.oid AND d.deptype = 'e'),"
-                      "  'labels', (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid),"
-                      "  'checks', (SELECT json_agg(pg_get_expr(conbin, 0) ORDER BY conname) FROM pg_constraint"
-                      "    WHERE contypid = t.oid AND contype = 'c' AND convalidated),"
-                      "  'members', (SELECT json_agg(json_build_object('name', m.name, " TYPE_FIELDS(
-                          "m.modifier") ","
-                                        "     'not_null', t.typnotnull) ORDER BY m.n) FROM ("
-                                        "    SELECT a.attnum::int, a.attname::text, a.atttypid, a.atttypmod, a.attcollation FROM pg_attribute a"
-                                        "     WHERE a.attrelid = t.typrelid AND " SQL_IS_COLUMN(
-                                            "a") "    UNION ALL SELECT 0, '', t.typbasetype, t.typtypmod, t.typcollation WHERE t.typtype = 'd'"
-                                                 "    UNION ALL SELECT 0, '', rngsubtype, -1, rngcollation FROM pg_range WHERE rngtypid = t.oid"
-                                                 "   ) m(n, name, type, modifier, collation_id)" TYPE_JOINS(
-                                                     "m.type",
-                                                     "m.collation_id") "))"
-                                                                       " FROM needed JOIN pg_type t USING (oid) JOIN pg_namespace n ON n.oid = t.typnamespace"
-                                                                       " WHERE t.oid >= 16384 AND NOT " SQL_IS_ARRAY(
-                                                                           "t");
+    "  SELECT a.atttypid FROM pg_attribute a WHERE a.attrelid = ANY ($1::oid[]) AND " SQL_IS_COLUMN("a")
+    "  UNION SELECT part FROM needed JOIN pg_type t USING (oid), LATERAL (SELECT t.typelem UNION ALL SELECT t.typbasetype"
+    "   UNION ALL SELECT a.atttypid FROM pg_attribute a WHERE a.attrelid = t.typrelid AND " SQL_IS_COLUMN("a")
+    "   UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid) p(part) WHERE t.oid >= 16384)"
+    " SELECT json_build_object('kind', t.typtype, 'schema', n.nspname, 'name', t.typname,"
+    "  'extension', (SELECT extname FROM pg_depend d JOIN pg_extension x ON x.oid = d.refobjid"
+    "    WHERE d.classid = 'pg_type'::regclass AND d.objid = t.oid AND d.deptype = 'e'),"
+    "  'labels', (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid),"
+    "  'checks', (SELECT json_agg(pg_get_expr(conbin, 0) ORDER BY conname) FROM pg_constraint"
+    "    WHERE contypid = t.oid AND contype = 'c' AND convalidated),"
+    "  'members', (SELECT json_agg(json_build_object('name', m.name, " TYPE_FIELDS("m.modifier") ","
+    "     'not_null', t.typnotnull) ORDER BY m.n) FROM ("
+    "    SELECT a.attnum::int, a.attname::text, a.atttypid, a.atttypmod, a.attcollation FROM pg_attribute a"
+    "     WHERE a.attrelid = t.typrelid AND " SQL_IS_COLUMN("a")
+    "    UNION ALL SELECT 0, '', t.typbasetype, t.typtypmod, t.typcollation WHERE t.typtype = 'd'"
+    "    UNION ALL SELECT 0, '', rngsubtype, -1, rngcollation FROM pg_range WHERE rngtypid = t.oid"
+    "   ) m(n, name, type, modifier, collation_id)" TYPE_JOINS("m.type", "m.collation_id") "))"
+    " FROM needed JOIN pg_type t USING (oid) JOIN pg_namespace n ON n.oid = t.typnamespace"
+    " WHERE t.oid >= 16384 AND NOT " SQL_IS_ARRAY("t");
+/* clang-format on */
 
 static void add_table(struct schema *schema, json_t *table, const json_t *catalog)
 {

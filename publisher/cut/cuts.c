@@ -1,5 +1,6 @@
 #include "publisher/cut/cuts.h"
 
+#include "core/base/crash.h"
 #include "core/base/memory.h"
 #include "core/base/random.h"
 #include "core/pg/lsn.h"
@@ -101,6 +102,7 @@ static bool take_snapshot(struct publisher *publisher, struct held_cut *held, ui
     *lsn = ok ? lsn_parse(PQgetvalue(slot, 0, 1)) : 0;
     PQclear(slot);
     pg_close(replication);
+    crash_point("cut_taken");
     return ok;
 }
 

@@ -284,9 +284,15 @@ static bool run_workers(struct copy *copy, const struct target *target, struct e
     size_t wanted =
         LESSER(LESSER((size_t)copy->ledger->config->max_connections, MAX_WORKERS), copy->range_count);
     size_t count = 1;
-    for (; count < wanted && target_open_beside(&workers[count].target, target, copy->stop, err); count++) {
-        workers[count].copy = copy;
-        workers[count].thread = thread_start("copy", work, &workers[count]);
+    for (; count < wanted; count++) {
+        struct worker *worker = &workers[count];
+        if (!target_open_beside(&worker->target, target, copy->stop, err) ||
+            !ledger_join(worker->target.pg, copy->ledger->config->name, err)) {
+            target_close(&worker->target);
+            break;
+        }
+        worker->copy = copy;
+        worker->thread = thread_start("copy", work, worker);
     }
     const struct stop *session_stop = target->pg->stop;
     target->pg->stop = copy->stop;

@@ -53,10 +53,8 @@ static bool let_go(struct round *round, struct error *err)
     struct ledger_table *table;
     struct ledger_table *next;
     HASH_ITER (hh, round->ledger->tables, table, next) {
-        if (schema_table(round->schema, table->label) != NULL)
-            continue;
-        log_info("%s is no longer published; its rows stay on the target", table->label);
-        if (!ledger_remove_table(round->target->pg, round->ledger, table, err))
+        if (schema_table(round->schema, table->label) == NULL &&
+            !ledger_let_go(round->target->pg, round->ledger, table, err))
             return false;
     }
     return true;
@@ -79,10 +77,20 @@ static bool enlist(struct round *round, const struct table_definition *source, s
     bool is_filled = false;
     if (there != NULL ? !has_rows(pg, there, &is_filled, err) : !create_table(pg, round->schema, source, err))
         return false;
-    struct ledger_table *table = ledger_add_table(round->ledger, source->schema, source->name);
-    table->is_copying = true;
+    struct ledger_table *table;
+    if (!ledger_recall(pg, round->ledger, source->label, &table, err))
+        return false;
+    if (table != NULL && is_filled) {
+        ledger_doubt(table, "it is published again", DOUBT_SUSPENDS | DOUBT_AGREED);
+        return true;
+    }
+    if (table == NULL)
+        table = ledger_add_table(round->ledger, source->schema, source->name);
+    table->is_copying = table->is_dirty = true;
+    table->has_foreign_rows = false;
+    table->traits = 0;
     ledger_note_retired(table, source);
-    table->lacks_indexes = there == NULL;
+    table->lacks_indexes |= there == NULL;
     table->is_copying = table->was_empty = !is_filled && round->ledger->config->own != OWN_NEVER;
     ledger_doubt(table, is_filled ? "the target has rows in it already" : "it is yet to be filled",
                  DOUBT_SUSPENDS | DOUBT_AGREED);

@@ -70,7 +70,8 @@ static bool reach_cut(struct verification *verification, struct error *err)
         !gate_advance(gate, cut->lsn, cut->epoch, stop, err))
         return false;
     struct pg *pg = verification->target.pg;
-    if ((!repairs && !pg_exec(pg, err, "BEGIN ISOLATION LEVEL REPEATABLE READ")) ||
+    if (!(repairs ? ledger_join(pg, subscriber->config->name, err)
+                  : pg_exec(pg, err, "BEGIN ISOLATION LEVEL REPEATABLE READ")) ||
         !ledger_load(pg, &verification->ledger, err))
         return false;
     if (verification->ledger.owner != gate->owner || gate->state != GATE_AT_CUT)

@@ -221,7 +221,7 @@ class Agent:
         return result
 
     def check(self, *options: str, expect: int | None = 0) -> Result:
-        what = ["-c", self.config_file] if self.config_file.exists() else self._ends()
+        what = ["-c", self.config_file] if self.config_file.exists() else self.arguments()[1:]
         return self.run("check", *what, *options, expect=expect)
 
     def status(self) -> Json:

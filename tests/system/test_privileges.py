@@ -52,12 +52,16 @@ def test_owner_with_replication_is_enough_on_the_source(source, agent, reader):
     assert (source.slots(), source.publications()) == ([], [])
 
 
-def test_reading_is_enough_once_the_publications_are_there(source, agent):
+def test_tables_need_not_be_owned_once_they_are_published(source, agent):
     source.sql(ITEMS)
     agent.start(crash_at="publications_created")
     agent.wait_for_crash()
     agent.source = source.as_new_role("replication")
     source.sql(f"grant select on item to {agent.source.user}")
+    fixes = agent.check("--sql", expect=3).stdout
+    assert "ALTER TABLE" not in fixes
+    source.sql(fixes)
+    agent.check()
     start_and_catch_up(agent)
     replicate_all_kinds(agent)
 

@@ -93,7 +93,7 @@ def test_refused_first_start_leaves_the_folder_usable(source, target, new_agent)
     agent = new_agent(source, f"{target.url}_typo")
     assert "_typo" in agent.run(*agent.arguments(), expect=1).stderr
     agent.configure()
-    assert "_typo" in agent.run(*agent.arguments(), expect=1).stderr
+    assert "_typo" in agent.once(expect=1).stderr
     assert_nothing_created(source, target)
     assert states(agent) == {}
     agent.target = target
@@ -124,7 +124,7 @@ def test_sync_refuses_another_database_than_the_bound_one(source, target, agent,
     bound = getattr(agent, side)
     other = new_database(bound.server)
     setattr(agent, side, other)
-    agent.run(*agent.arguments(), expect=1)
+    assert f"the {side} is not the database" in agent.once(expect=1).stderr
     assert_nothing_created(other, other)
     setattr(agent, side, bound)
     source.sql("insert into item values (3, 3)")

@@ -198,7 +198,7 @@ def test_rows_that_the_target_had_survive_an_interrupted_copy(source, target, ag
     source.sql(ITEMS, "insert into item select g, 'c' from generate_series(3, 5000) g")
     target.sql("create table item (id int primary key, v text); insert into item values (-1, 'mine')")
     agent.shrink(range_pages=2)
-    agent.start(crash_at="range_committed:3")
+    agent.start(crash_at="repair_before_commit")
     agent.wait_for_crash()
     agent.start()
     agent.wait()

@@ -232,6 +232,19 @@ def test_load_makes_no_false_difference_and_hides_no_true_one(source, target, ag
     catch_up(agent)
 
 
+@pytest.mark.parametrize("loss", ["truncate item", "delete from item; commit; truncate item", "drop table item"])
+def test_table_emptied_right_after_the_cut_makes_no_false_difference(source, agent, loss):
+    source.sql("create table item (id int primary key); insert into item values (1)", "create table other ()")
+    agent.once()
+    agent.start(hold_at="cut_taken")
+    with ThreadPoolExecutor(max_workers=1) as thread:
+        report = thread.submit(verify, agent)
+        agent.wait_until_held()
+        source.sql(loss)
+        agent.release()
+        assert report.result()["equal"]
+
+
 def test_key_changes_and_truncates_under_way_make_no_false_difference(source, agent, chance):
     source.sql(TABLES)
     start_and_catch_up(agent)

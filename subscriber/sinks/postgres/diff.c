@@ -2,6 +2,17 @@
 
 #include "core/base/random.h"
 
+/* Equal rows pair up first, then what is left of each key. */
+#define PAIRS_STATEMENT                                                                                       \
+    "SET LOCAL enable_sort = on; CREATE UNLOGGED TABLE %s AS"                                                 \
+    " WITH e AS (SELECT key, w.place wanted, t.leaf, t.place, t.is_kept FROM %s w FULL JOIN %s t"             \
+    "  USING (key, hash, twin) WHERE w.place IS NULL OR t.place IS NULL OR t.is_kept)"                        \
+    " SELECT row_number() OVER () id, * FROM (SELECT key, w.wanted, t.leaf, t.place, t.is_kept, true differs" \
+    "  FROM (SELECT *, row_number() OVER (PARTITION BY key) twin FROM e WHERE place IS NULL) w FULL JOIN"     \
+    "   (SELECT *, row_number() OVER (PARTITION BY key ORDER BY is_kept) twin FROM e WHERE wanted IS NULL) t" \
+    "  USING (key, twin) WHERE w.wanted IS NOT NULL OR NOT t.is_kept"                                         \
+    "  UNION ALL SELECT *, false FROM e WHERE wanted IS NOT NULL AND place IS NOT NULL) pairs; ANALYZE %s"
+
 bool diff_begin(struct diff *diff, struct pg *pg, const struct mapping *mapping, struct error *err)
 {
     unsigned long long id = random_id();
@@ -23,7 +34,7 @@ static const char *numbered_rows(struct arena *arena, const struct mapping *mapp
                                  const char *from_where)
 {
     return arena_format(arena,
-                        "(SELECT *, row_number() OVER (PARTITION BY key ORDER BY is_kept, hash) twin FROM"
+                        "(SELECT *, row_number() OVER (PARTITION BY key, hash ORDER BY is_kept) twin FROM"
                         " (SELECT tableoid leaf, ctid place, %s is_kept, ROW(%s)::text COLLATE \"C\" AS key,"
                         " hashtextextended(ROW(%s)::text COLLATE \"C\", 0) hash %s) r)",
                         kept, mapping->key_list, mapping->list, from_where);
@@ -60,16 +71,9 @@ bool diff_find(struct diff *diff, enum hash_method method, const struct bucket_s
     const char *present = numbered_rows(&arena, mapping, mapping->kept,
                                         arena_format(&arena, "FROM %s WHERE %s", mapping->table->quoted,
                                                      buckets_condition(&arena, &terms, buckets)));
-    bool ok =
-        pg_copy_end(diff->pg, &rows, err) &&
-        pg_exec(diff->pg, err,
-                "SET LOCAL enable_sort = on; CREATE UNLOGGED TABLE %s AS SELECT row_number() OVER () id,"
-                " w.place wanted, t.leaf, t.place, t.is_kept, coalesce(w.key, t.key) AS key,"
-                " w.hash IS DISTINCT FROM t.hash differs FROM %s w FULL JOIN %s t USING (key, twin)"
-                " WHERE CASE WHEN t.is_kept THEN w.place IS NOT NULL ELSE w.hash IS DISTINCT FROM t.hash END;"
-                " ANALYZE %s",
-                diff->pairs, wanted, present, diff->pairs) &&
-        count_pairs(diff, err);
+    bool ok = pg_copy_end(diff->pg, &rows, err) &&
+              pg_exec(diff->pg, err, PAIRS_STATEMENT, diff->pairs, wanted, present, diff->pairs) &&
+              count_pairs(diff, err);
     arena_free(&arena);
     return ok;
 }

@@ -245,7 +245,7 @@ static bool check_other_owner(struct inspection *inspection, struct error *err)
         !has_schema ? ""
                     : ask(inspection,
                           "SELECT subscription FROM runnel.tables WHERE name = $1 AND subscription <> $2"
-                          " AND was_empty AND NOT has_foreign_rows",
+                          " AND was_empty AND NOT has_foreign_rows AND NOT is_gone",
                           PARAMS(inspection->source->label, ledger->config->name), err);
     if (other != NULL && other[0] != '\0')
         complain(

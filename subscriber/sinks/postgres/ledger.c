@@ -14,7 +14,8 @@ static const char load_query[] =
     " 'commit_time', (extract(epoch FROM commit_time) * 1000000)::int8,"
     " 'complete_through', (extract(epoch FROM complete_through) * 1000000)::int8,"
     " 'skipped', (SELECT count(*) FROM runnel.skipped WHERE subscription = s.name),"
-    " 'tables', (SELECT jsonb_agg(t ORDER BY t.name) FROM runnel.tables t WHERE subscription = s.name))"
+    " 'tables', (SELECT jsonb_agg(t ORDER BY t.name) FROM runnel.tables t"
+    "  WHERE subscription = s.name AND NOT is_gone))"
     " FROM runnel.subscriptions s WHERE name = $1";
 
 static const char move_statement[] =
@@ -72,7 +73,7 @@ struct ledger_table *ledger_add_table(struct ledger *ledger, const char *schema,
     return table;
 }
 
-static void read_table(struct ledger *ledger, const json_t *row)
+static struct ledger_table *read_table(struct ledger *ledger, const json_t *row)
 {
     struct ledger_table *table =
         ledger_add_table(ledger, text_field(row, "schema_name"), text_field(row, "table_name"));
@@ -87,6 +88,7 @@ static void read_table(struct ledger *ledger, const json_t *row)
     json_object_update(table->kept, json_object_get(row, "kept"));
     json_object_update(table->ignored, json_object_get(row, "ignored"));
     table->is_dirty = false;
+    return table;
 }
 
 bool ledger_load(struct pg *pg, struct ledger *ledger, struct error *err)
@@ -178,6 +180,7 @@ bool ledger_save_table(struct pg *pg, const struct ledger *ledger, const struct 
     for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
         json_object_set_new(row, trait_columns[i].column,
                             json_boolean(table->traits & trait_columns[i].trait));
+    json_object_set_new(row, "is_gone", json_false());
     char *text = json_dumps(row, JSON_COMPACT);
     bool ok =
         pg_run(pg, "DELETE FROM runnel.tables WHERE subscription = $1 AND name = $2",
@@ -218,6 +221,34 @@ bool ledger_remove_table(struct pg *pg, struct ledger *ledger, struct ledger_tab
     HASH_DEL(ledger->tables, table);
     free_table(table);
     return ok;
+}
+
+bool ledger_let_go(struct pg *pg, struct ledger *ledger, struct ledger_table *table, struct error *err)
+{
+    log_info("%s is no longer published; its rows stay on the target", table->label);
+    bool ok = pg_run(pg,
+                     "WITH r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name = $2)"
+                     " UPDATE runnel.tables SET is_gone = true, is_copying = false, doubt = NULL"
+                     " WHERE subscription = $1 AND name = $2",
+                     PARAMS(ledger->config->name, table->label), err);
+    HASH_DEL(ledger->tables, table);
+    free_table(table);
+    return ok;
+}
+
+bool ledger_recall(struct pg *pg, struct ledger *ledger, const char *label, struct ledger_table **table,
+                   struct error *err)
+{
+    json_t *row =
+        pg_query_json(pg,
+                      "WITH t AS (DELETE FROM runnel.tables WHERE name = $2 AND is_gone RETURNING *)"
+                      " SELECT to_json(t) FROM t WHERE subscription = $1",
+                      PARAMS(ledger->config->name, label), err);
+    if (row == NULL)
+        return false;
+    *table = json_is_object(row) ? read_table(ledger, row) : NULL;
+    json_decref(row);
+    return true;
 }
 
 void ledger_doubt(struct ledger_table *table, const char *reason, unsigned traits)

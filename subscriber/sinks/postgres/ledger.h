@@ -57,6 +57,10 @@ struct ledger {
 MUST_USE bool ledger_find_schema(struct pg *pg, bool *exists, struct error *err);
 /* Takes the subscription's lock, or fails with ERROR_RETRY. See pg_try_lock(). */
 MUST_USE bool ledger_lock(struct pg *pg, const char *name, int *last_holder, struct error *err);
+/* A further connection that writes rows joins. Whoever gets the lock ends those of earlier holders, which a
+ * half-open link may have left in mid-transaction, with rows locked. */
+MUST_USE bool ledger_join(struct pg *pg, const char *name, struct error *err);
+MUST_USE bool ledger_end_helpers(struct pg *pg, const char *name, struct error *err);
 /* Creates what is missing, and writes a new owner token. */
 MUST_USE bool ledger_take_over(struct pg *pg, const char *name, uint64_t *owner, struct error *err);
 /* Replaces all but `config`. With no schema or no such subscription, `exists` is false. */
@@ -86,6 +90,12 @@ MUST_USE bool ledger_save_table(struct pg *pg, const struct ledger *ledger, cons
 /* Removes it, with its ranges, and frees it. */
 MUST_USE bool ledger_remove_table(struct pg *pg, struct ledger *ledger, struct ledger_table *table,
                                   struct error *err);
+/* The same, but the target keeps a record that ledger_recall() can bring back, should the table return. */
+MUST_USE bool ledger_let_go(struct pg *pg, struct ledger *ledger, struct ledger_table *table,
+                            struct error *err);
+/* Sets `table` to the one that was let go, or NULL. Other subscriptions lose such a record of it. */
+MUST_USE bool ledger_recall(struct pg *pg, struct ledger *ledger, const char *label,
+                            struct ledger_table **table, struct error *err);
 /* Checks the owner token, keeps it from changing until the commit, and commits. Any thread may call. */
 MUST_USE bool ledger_commit(struct pg *pg, const struct ledger *ledger, struct error *err);
 

@@ -9,6 +9,8 @@
 #define BEGIN_ALONE                                                                                          \
     "BEGIN; SELECT pg_advisory_xact_lock(('x' || left(md5('runnel schema'), 16))::bit(64)::int8)"
 
+#define HELPER_LOCK "('x' || left(md5('runnel helper ' || $1), 16))::bit(64)"
+
 static const char definitions[] =
     "CREATE TABLE runnel.format (version int PRIMARY KEY);"
     "CREATE TABLE runnel.subscriptions (name text PRIMARY KEY, owner int8 NOT NULL,"
@@ -20,7 +22,7 @@ static const char definitions[] =
     " table_name text NOT NULL, is_copying bool NOT NULL, lacks_indexes bool NOT NULL, was_empty bool NOT NULL,"
     " has_foreign_rows bool NOT NULL, rows_copied int8 NOT NULL, doubt text, is_suspended bool NOT NULL,"
     " is_agreed bool NOT NULL, is_unguarded bool NOT NULL, kept jsonb NOT NULL, ignored jsonb NOT NULL,"
-    " PRIMARY KEY (subscription, name));"
+    " is_gone bool NOT NULL, PRIMARY KEY (subscription, name));"
     "CREATE TABLE runnel.ranges (subscription text, table_name text, leaf int8, first_page int8,"
     " end_page int8 NOT NULL, filenode int8 NOT NULL, cut int8 NOT NULL, row_count int8 NOT NULL,"
     " PRIMARY KEY (subscription, table_name, leaf, first_page));"
@@ -67,6 +69,23 @@ bool ledger_lock(struct pg *pg, const char *name, int *last_holder, struct error
     error_set(err, ERROR_RETRY, "another agent is applying the subscription %s to this target", name);
     error_hint(err, "This one takes over when that one is gone. For a second source, use another name.");
     return false;
+}
+
+bool ledger_join(struct pg *pg, const char *name, struct error *err)
+{
+    return pg_run(pg, "SELECT pg_advisory_lock_shared(" HELPER_LOCK "::int8)", PARAMS(name), err);
+}
+
+bool ledger_end_helpers(struct pg *pg, const char *name, struct error *err)
+{
+    /* Those of another role may be out of reach. They can commit nothing, and time out. */
+    return pg_run(
+               pg,
+               "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1"
+               " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+               " AND (classid::int8::bit(32) || objid::int8::bit(32)) = " HELPER_LOCK,
+               PARAMS(name), err) ||
+           error_is_sqlstate(err, "42501");
 }
 
 static bool create_schema(struct pg *pg, struct error *err)

@@ -314,8 +314,8 @@ static bool record_skips(struct writer *writer, const struct skips *skips, struc
 /* Before the changes, so that one which fails because of what a doubt is about does not block. */
 static void note_doubts(struct ledger *ledger, const struct batch *batch)
 {
-    for (const struct notice *notice = batch->notices; notice < batch->notices + batch->notice_count;
-         notice++) {
+    for (size_t i = 0; i < batch->notice_count; i++) {
+        const struct notice *notice = &batch->notices[i];
         struct ledger_table *record = ledger_table(ledger, notice->label);
         ledger->needs_tables |= notice->kind == NOTICE_ADDED;
         if (record == NULL || notice->kind == NOTICE_GONE ||
@@ -325,23 +325,14 @@ static void note_doubts(struct ledger *ledger, const struct batch *batch)
     }
 }
 
-static bool is_added_later(const struct batch *batch, const struct notice *gone)
-{
-    for (const struct notice *notice = gone; notice < batch->notices + batch->notice_count; notice++)
-        if (notice->kind == NOTICE_ADDED && text_equal(notice->label, gone->label))
-            return true;
-    return false;
-}
-
 static bool let_go(struct writer *writer, const struct batch *batch, struct error *err)
 {
-    for (const struct notice *notice = batch->notices; notice < batch->notices + batch->notice_count;
-         notice++) {
+    for (size_t i = 0; i < batch->notice_count; i++) {
+        const struct notice *notice = &batch->notices[i];
         struct ledger_table *record = ledger_table(writer->ledger, notice->label);
-        if (notice->kind != NOTICE_GONE || record == NULL || is_added_later(batch, notice))
+        if (notice->kind != NOTICE_GONE || record == NULL)
             continue;
-        log_info("%s is no longer published; its rows stay on the target", record->label);
-        if (!ledger_remove_table(writer->target->pg, writer->ledger, record, err))
+        if (!ledger_let_go(writer->target->pg, writer->ledger, record, err))
             return false;
     }
     return true;
