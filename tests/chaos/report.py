@@ -19,9 +19,9 @@ def print_summary(run: Run, seconds: float) -> None:
         if events := [event for event in run.events if event.fault is fault]:
             print(f"{fault.name:<22}{len(events):>6}{sum(event.seconds for event in events):>9.1f}")
     if rig.crashes:
-        print(f"\n{'Crash point':<22}{'Count':>6}")
-        for point, count in sorted(rig.crashes.items()):
-            print(f"{point:<22}{count:>6}")
+        print(f"\n{'Crash point':<21}{'Reached':>7}{'Missed':>9}")
+        for point in sorted({point for point, _ in rig.crashes}):
+            print(f"{point:<22}{rig.crashes[point, True]:>6}{rig.crashes[point, False]:>9}")
     lossless = sum(not event.in_lossy_round for event in run.events)
     print(
         f"\n{len(run.events)} faults in {seconds:.0f} s, {lossless} of them in lossless rounds,"

@@ -46,7 +46,7 @@ class Rig:
         self.is_lossy = True
         self.comparisons = 0
         self.guards_answered = 0
-        self.crashes: Counter[str] = Counter()
+        self.crashes: Counter[tuple[str, bool]] = Counter()  # by point, and whether it was reached
         self._reader = cleanup.enter_context(contextlib.closing(Client(self.target, self.auditor.audit)))
 
     # Rounds
@@ -102,7 +102,7 @@ class Rig:
         status = self.agent.process.returncode
         assert status == -signal.SIGKILL, f"the agent exited with {status} before its crash point"
         was_reached = "crashing at" in self.agent.log
-        self.crashes[point] += was_reached
+        self.crashes[point, was_reached] += 1
         return was_reached
 
     def catch_up(self) -> None:
