@@ -12,9 +12,10 @@
 
 #include <stdlib.h>
 
-/* Re-reading WAL is several times as fast as decoding it. A gulp as long as its re-read keeps that cost
- * small, and gulps that grow this way let the subscriber start early. The limits bound the source's temporary
- * file. */
+/* Each gulp re-reads WAL from the slot's restart_lsn, which speaks for few of them. But it yields nothing
+ * until it is whole, so the subscriber idles through the first, which is therefore shorter. The limits bound
+ * the source's temporary file. */
+#define GULPS_PER_BACKLOG 4
 #define SMALLEST_GULP (8 * MIB)
 #define LARGEST_GULP (512 * MIB)
 #define LONGEST_REREAD (2 * GIB)
@@ -32,6 +33,8 @@ struct gulp {
     bool has_signature;
     bool capture_failed; /* as opposed to the source */
     int64_t advanced_ms;
+    uint64_t taken;
+    uint64_t share; /* of the backlog that it began with */
 };
 
 static uint64_t distance(uint64_t from, uint64_t to)
@@ -67,7 +70,10 @@ static bool take_one(struct gulp *gulp, struct error *err)
 {
     struct capture *capture = gulp->capture;
     uint64_t from = capture->decoder->decoded_lsn;
-    uint64_t size = LESSER(GREATER(distance(gulp->slot.restart_lsn, from), SMALLEST_GULP), LARGEST_GULP);
+    uint64_t size = GREATER(gulp->share, distance(gulp->slot.restart_lsn, from) / GULPS_PER_BACKLOG);
+    size = LESSER(GREATER(gulp->taken++ > 0 ? size : size / 3, SMALLEST_GULP), LARGEST_GULP);
+    if (distance(from, gulp->slot.readable_lsn) < size + size / 2)
+        size += size / 2;
     char *sql = memory_format(
         "COPY (SELECT data FROM pg_logical_slot_get_binary_changes('%s', '%s', NULL, 'proto_version', '1',"
         " 'publication_names', '\"%s\",\"%s\"', 'messages', 'true')) TO STDOUT (FORMAT binary)",
@@ -87,22 +93,36 @@ static bool take_one(struct gulp *gulp, struct error *err)
     return true;
 }
 
-/* This re-reads WAL too, so it is left to the next stream unless gulps go on for long. */
 static bool advance_slot(struct gulp *gulp, struct error *err)
 {
     struct capture *capture = gulp->capture;
     uint64_t lsn = capture_confirmable_lsn(capture);
-    bool ok = lsn <= capture->slot.confirmed_lsn ||
+    bool ok = lsn < capture->slot.confirmed_lsn ||
               (slot_release(capture->control, capture->names.slot, err) &&
                pg_run(capture->control,
                       "SELECT pg_replication_slot_advance(slot_name, $2) FROM pg_replication_slots"
-                      " WHERE slot_name = $1 AND confirmed_flush_lsn < $2",
+                      " WHERE slot_name = $1 AND confirmed_flush_lsn <= $2",
                       PARAMS(capture->names.slot, lsn_format(lsn).text), err));
     if (!ok)
         capture_explain(capture, err);
     gulp->advanced_ms = clock_steady_ms();
     gulp->capture_failed = !ok;
     return ok;
+}
+
+/* The stream that follows re-reads from the slot's restart_lsn, at a quarter of the speed of an advance. One
+ * advance moves that to the first place where decoding could start, and a second to the last. */
+static bool prepare_for_stream(struct gulp *gulp, struct error *err)
+{
+    struct capture *capture = gulp->capture;
+    for (int turn = 0; turn < 2; turn++) {
+        if (distance(capture->slot.restart_lsn, capture_confirmable_lsn(capture)) < SMALLEST_GULP)
+            break;
+        if (!advance_slot(gulp, err) ||
+            !slot_read(capture->control, capture->names.slot, &capture->slot, err))
+            return false;
+    }
+    return true;
 }
 
 static bool copy_slot(struct gulp *gulp, struct error *err)
@@ -117,6 +137,7 @@ static bool copy_slot(struct gulp *gulp, struct error *err)
                  capture->names.slot, gulp->slot_name) ||
         !slot_read(gulp->pg, gulp->slot_name, &gulp->slot, err))
         return false;
+    gulp->share = distance(capture->decoder->decoded_lsn, gulp->slot.readable_lsn) / GULPS_PER_BACKLOG;
     gulp->capture_failed = !capture_check_slot(capture, &gulp->slot, err);
     return !gulp->capture_failed;
 }
@@ -133,7 +154,7 @@ bool gulp_run(struct capture *capture, struct error *err)
     if (capture->journal_is_full && !gulp.capture_failed)
         return advance_slot(&gulp, err);
     if (ok || gulp.capture_failed || err->kind == ERROR_STOPPED)
-        return ok;
+        return ok && prepare_for_stream(&gulp, err);
     if (err->sqlstate[0] == '\0' || error_is_sqlstate(err, "57P")) /* the server has gone, not the gear */
         return false;
     capture->publisher->no_gulp_before_ms = clock_steady_ms() + REST_AFTER_FAILURE_MS;

@@ -50,6 +50,7 @@ struct folded_row {
     struct bytes tuple;
     const struct row_set *set;
     uint32_t hash;
+    uint32_t number; /* in its set, before sorting */
     unsigned actions;
 };
 
@@ -58,6 +59,8 @@ struct row_set {
     struct batch_shape *shape;
     struct folded_row **rows;
     size_t count;
+    size_t indexed; /* these two are the fold's */
+    bool has_more_than_inserts;
 };
 
 struct step {

@@ -122,12 +122,12 @@ static struct row_set *open_set(struct batch *batch, struct batch_shape *shape)
     return set;
 }
 
-static struct folded_row *add_row(struct batch *batch, struct row_set *set, const struct folded_row *row)
+static void add_row(struct batch *batch, struct row_set *set, const struct folded_row *row)
 {
     struct folded_row *added = arena_take(&batch->arena, sizeof *added);
     *added = *row;
+    added->number = (uint32_t)set->count;
     *ARRAY_PUSH(set->rows, set->count) = added;
-    return added;
 }
 
 /* The new row, with what it left unchanged taken from the one before. */
@@ -162,22 +162,35 @@ static bool fold_into(struct fold *fold, struct batch *batch, struct folded_row 
     return true;
 }
 
+static void index_rows(struct fold *fold, struct row_set *set)
+{
+    for (; set->indexed < set->count; set->indexed++) {
+        make_room(fold);
+        *find_place(fold, set->rows[set->indexed]) = set->rows[set->indexed];
+        fold->count++;
+    }
+}
+
+/* An insert can only meet a row that was deleted, so a set of nothing but inserts needs no index. */
 static bool fold_keyed(struct fold *fold, struct batch *batch, const struct change *change)
 {
     struct row_set *set = open_set(batch, change->shape);
     struct folded_row row = {.key = encode_key(fold, change->shape), .set = set};
     row.hash = (uint32_t)XXH3_64bits_withSeed(row.key.data, row.key.size, (uintptr_t)set);
-    make_room(fold);
-    struct folded_row **place = find_place(fold, &row);
-    if (*place != NULL)
-        return fold_into(fold, batch, *place, change);
+    if (set->count > 0 && (change->kind != RECORD_INSERT || set->has_more_than_inserts)) {
+        index_rows(fold, set);
+        struct folded_row *earlier = *find_place(fold, &row);
+        set->has_more_than_inserts = true;
+        if (earlier != NULL)
+            return fold_into(fold, batch, earlier, change);
+    }
+    set->has_more_than_inserts |= change->kind != RECORD_INSERT;
     row.key = arena_copy(&batch->arena, row.key);
     row.tuple = change->kind == RECORD_DELETE ? change->old_tuple : change->new_tuple;
     row.actions = change->kind == RECORD_INSERT   ? ROW_INSERT
                   : change->kind == RECORD_UPDATE ? ROW_UPDATE
                                                   : ROW_DELETE;
-    *place = add_row(batch, set, &row);
-    fold->count++;
+    add_row(batch, set, &row);
     return true;
 }
 
@@ -197,11 +210,13 @@ bool fold_add(struct fold *fold, struct batch *batch, const struct change *chang
     return true;
 }
 
+/* Where deletes are dropped a key may be inserted twice, and the later row must win. */
 static int compare_keys(const void *a, const void *b)
 {
-    struct bytes left = (*(struct folded_row *const *)a)->key;
-    struct bytes right = (*(struct folded_row *const *)b)->key;
-    return memcmp(left.data, right.data, LESSER(left.size, right.size));
+    const struct folded_row *left = *(struct folded_row *const *)a;
+    const struct folded_row *right = *(struct folded_row *const *)b;
+    int order = memcmp(left->key.data, right->key.data, LESSER(left->key.size, right->key.size));
+    return order != 0 ? order : (left->number > right->number) - (left->number < right->number);
 }
 
 void fold_sort(struct row_set *set)
