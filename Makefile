@@ -24,6 +24,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -
 OUT_release := build
 OUT_test := build/test
 OUT_asan := build/asan
+FLAGS_release := -flto=auto
 FLAGS_test := -DRUNNEL_CRASH_POINTS
 FLAGS_asan := $(FLAGS_test) -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 OUT := $(OUT_$(VARIANT))
@@ -148,7 +149,7 @@ run-chaos: $(OUT)/runnel
 
 # Linting.
 
-TIDY_TARGETS := $(addprefix tidy/,$(SOURCES) $(UNIT_SOURCES))
+TIDY_TARGETS := $(addprefix tidy/,$(SOURCES) $(UNIT_SOURCES) $(wildcard tests/chaos/*.c))
 
 .PHONY: lint format lint-format lint-python lint-shell lint-layers lint-compiler $(TIDY_TARGETS)
 lint:

@@ -109,7 +109,8 @@ static bool run_a_gear(struct capture *capture, struct error *err)
     if (!wait_for_room(capture, err) ||
         !slot_read(capture->control, capture->names.slot, &capture->slot, err))
         return false;
-    bool gulps = gulp_is_due(capture, &capture->slot);
+    bool gulps = !capture->prefers_stream && gulp_is_due(capture, &capture->slot);
+    capture->prefers_stream = false;
     publisher->gear = gulps ? "gulp" : "stream";
     return gulps ? gulp_run(capture, err) : stream_run(capture, err);
 }

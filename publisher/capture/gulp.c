@@ -19,6 +19,7 @@
 #define SMALLEST_GULP (8 * MIB)
 #define LARGEST_GULP (512 * MIB)
 #define LONGEST_REREAD (2 * GIB)
+#define LEAST_YIELD_DIVISOR 256
 #define GULP_PATIENCE_MS 100
 #define ADVANCE_INTERVAL_MS 10000
 #define REST_AFTER_FAILURE_MS 60000
@@ -34,6 +35,7 @@ struct gulp {
     bool capture_failed; /* as opposed to the source */
     int64_t advanced_ms;
     uint64_t taken;
+    uint64_t yield; /* bytes, of the last */
     uint64_t share; /* of the backlog that it began with */
 };
 
@@ -60,6 +62,7 @@ static bool take_row(void *context, struct bytes row, struct error *err)
     struct reader in = reader_of(row);
     reader_bytes(&in, gulp->has_signature ? 0 : COPY_SIGNATURE_SIZE);
     gulp->has_signature = true;
+    gulp->yield += row.size;
     if (reader_u16(&in) == UINT16_MAX)
         return true;
     gulp->capture_failed = !capture_take(capture, reader_bytes(&in, reader_u32(&in)), GULP_PATIENCE_MS, err);
@@ -71,7 +74,8 @@ static bool take_one(struct gulp *gulp, struct error *err)
     struct capture *capture = gulp->capture;
     uint64_t from = capture->decoder->decoded_lsn;
     uint64_t size = GREATER(gulp->share, distance(gulp->slot.restart_lsn, from) / GULPS_PER_BACKLOG);
-    size = LESSER(GREATER(gulp->taken++ > 0 ? size : size / 3, SMALLEST_GULP), LARGEST_GULP);
+    size /= gulp->taken++ == 0 ? 3 : 1;
+    size = LESSER(GREATER(size, SMALLEST_GULP), LARGEST_GULP);
     if (distance(from, gulp->slot.readable_lsn) < size + size / 2)
         size += size / 2;
     char *sql = memory_format(
@@ -80,6 +84,7 @@ static bool take_one(struct gulp *gulp, struct error *err)
         gulp->slot_name, lsn_format(LESSER(from + size, gulp->slot.readable_lsn)).text,
         capture->names.inserts, capture->names.updates);
     gulp->has_signature = false;
+    gulp->yield = 0;
     bool ok = pg_copy_out(gulp->pg, sql, (struct receiver){take_row, gulp}, err);
     free(sql);
     if (!ok)
@@ -90,6 +95,10 @@ static bool take_one(struct gulp *gulp, struct error *err)
     capture->publisher->gulps++;
     crash_point("gulp_journaled");
     decoder_reach(capture->decoder, gulp->slot.confirmed_lsn);
+    /* Gulps save on messages, so they do not pay where there are few. This may be the middle of a huge
+     * transaction, which each further gulp would decode and spill again. */
+    uint64_t covered = distance(from, gulp->slot.confirmed_lsn);
+    capture->prefers_stream = covered >= SMALLEST_GULP / 2 && gulp->yield < covered / LEAST_YIELD_DIVISOR;
     return true;
 }
 
@@ -149,7 +158,7 @@ bool gulp_run(struct capture *capture, struct error *err)
     do
         ok = ok && take_one(&gulp, err) &&
              (clock_steady_ms() - gulp.advanced_ms < ADVANCE_INTERVAL_MS || advance_slot(&gulp, err));
-    while (ok && !capture->journal_is_full && gulp_is_due(capture, &gulp.slot));
+    while (ok && !capture->journal_is_full && !capture->prefers_stream && gulp_is_due(capture, &gulp.slot));
     pg_close(gulp.pg);
     if (capture->journal_is_full && !gulp.capture_failed)
         return advance_slot(&gulp, err);

@@ -174,12 +174,22 @@ static void finish(struct stream *stream)
     }
 }
 
+/* A long transaction looks like a backlog until it has ended, and a change of gear would decode it again. */
+static bool is_over(struct stream *stream)
+{
+    struct capture *capture = stream->capture;
+    if (capture->decoder->in_transaction)
+        return false;
+    stream->gulp_is_due = stream->gulp_is_due && gulp_is_due(capture, &capture->slot);
+    return stream->gulp_is_due || capture->journal_is_full;
+}
+
 bool stream_run(struct capture *capture, struct error *err)
 {
     struct stream stream = {.capture = capture, .tick_ms = clock_steady_ms()};
     bool started = start(&stream, err);
     bool ok = started;
-    while (ok && (capture->decoder->in_transaction || !(stream.gulp_is_due || capture->journal_is_full)))
+    while (ok && !is_over(&stream))
         ok = step(&stream, err);
     ok = ok && capture_flush(capture, err);
     if (started && (ok || err->kind == ERROR_STOPPED))

@@ -53,4 +53,33 @@ BUGS = [
             ),
         ],
     ),
+    Bug(
+        "marker-outside-transaction",
+        ["crash-point"],
+        [
+            Edit(
+                "subscriber/sinks/postgres/writer.c",
+                "(batch->ends_in_transaction || send_marker(writer, batch, err))",
+                """(batch->ends_in_transaction || writer->has_miscounted ||
+                (pipeline_drain(&writer->pipeline, err) &&
+                pg_exec(writer->target->pg, err, "COMMIT; BEGIN") && send_marker(writer, batch, err)))""",
+            ),
+        ],
+    ),
+    Bug(
+        "fold-forgets-large-values",
+        ["kill-agent"],
+        [
+            Edit(
+                "subscriber/stream/fold.c",
+                "row->tuple = merge(fold, batch, change, row->tuple);",
+                "row->tuple = merge(fold, batch, change, change->new_tuple);",
+            ),
+        ],
+    ),
+    Bug(
+        "gap-raises-no-doubt",
+        ["drop-slot"],
+        [Edit("subscriber/doubts.c", "ledger_doubt(table, reason, DOUBT_SUSPENDS);", "(void)table;")],
+    ),
 ]

@@ -219,3 +219,43 @@ def test_value_larger_than_any_block_arrives_whole(source, target, agent):
     start_and_catch_up(agent)
     replicate(agent, f"insert into payload {large}(2, 2) g", "update payload set v = v || '!' where id = 1")
     assert target.column("select length(v) from payload order by id") == [12_000_001, 12_000_000]
+
+
+# Of the types that are turned into binary for COPY: random values, and then those at the edges.
+ENCODED = {
+    "int2": ("(random() * 65534 - 32767)::int", ["0", "32767", "-32768"]),
+    "int4": ("(random() * 4e9 - 2e9)::int", ["2147483647", "-2147483648"]),
+    "int8": ("(random() * 2e17 - 1e17)::int8", ["999999999999999999", "-9223372036854775808"]),
+    "float8": (
+        "round((random() * 10 ^ (g % 20) - 5)::numeric, g % 13)::float8 * 10 ^ (g % 7 / 6 * (g % 500 - 250))",
+        ["-0", "0.1", "999999999999999", "1e+15", "1.7976931348623157e+308", "5e-324", "NaN", "-Infinity"],
+    ),
+    "timestamptz": (
+        "date_trunc((array['second', 'milliseconds', 'microseconds'])[g % 3 + 1],"
+        " timestamptz '0001-01-01' + random() * interval '3652000 days')",
+        [
+            "2000-02-29",
+            "1900-03-01",
+            "9999-12-31 23:59:59.999999",
+            "0044-03-15 BC",
+            "10000-01-01",
+            "infinity",
+        ],
+    ),
+    "timestamp(2)": ("timestamp '1990-01-01' + random() * interval '9000 days'", ["1999-12-31 23:59:59.99"]),
+    "bool": ("nullif(g % 3, 2)::bool", []),
+    "char(5)": ("left(md5(g::text), g % 6)", ["é\\\t\n"]),
+    "jsonb": ("jsonb_build_object('k', g)", ['"é"', "null"]),
+}
+
+
+def test_values_that_are_copied_in_binary_arrive_unchanged(source, agent, chance):
+    tables = {f"t{n}": (kind, *values) for n, (kind, values) in enumerate(ENCODED.items())}
+    source.sql(*(f"create table {name} (v {kind})" for name, (kind, _, _) in tables.items()))
+    start_and_catch_up(agent)
+    fills = [f"select setseed({chance.random()})"]
+    for name, (_, random_value, edges) in tables.items():
+        fills.append(f"insert into {name} select {random_value} from generate_series(1, 5000) g")
+        fills += [f"insert into {name} values ('{edge}')" for edge in edges]
+    replicate(agent, ";".join(fills))
+    assert agent.subscription()["fallbacks"] == 0

@@ -232,7 +232,9 @@ def test_load_makes_no_false_difference_and_hides_no_true_one(source, target, ag
     catch_up(agent)
 
 
-@pytest.mark.parametrize("loss", ["truncate item", "delete from item; commit; truncate item", "drop table item"])
+@pytest.mark.parametrize(
+    "loss", ["truncate item", "delete from item; commit; truncate item", "drop table item"]
+)
 def test_table_emptied_right_after_the_cut_makes_no_false_difference(source, agent, loss):
     source.sql("create table item (id int primary key); insert into item values (1)", "create table other ()")
     agent.once()

@@ -39,6 +39,17 @@ static void choose_key(struct route *route, bool is_exact)
     }
 }
 
+static void choose_encoders(struct route *route)
+{
+    route->encoders =
+        (binary_encoder **)arena_take(&route->arena, route->shape.column_count * sizeof(void *));
+    route->has_encoders = true;
+    for (size_t i = 0; i < route->shape.column_count; i++)
+        if (route_writes(route, i) &&
+            (route->encoders[i] = binary_encoder_for(route->columns[i]->builtin)) == NULL)
+            route->has_encoders = false;
+}
+
 struct route *route_new(struct bytes encoded_shape, const struct target_table *table, const json_t *ignored,
                         bool is_exact)
 {
@@ -60,6 +71,7 @@ struct route *route_new(struct bytes encoded_shape, const struct target_table *t
             route->missing_column = name;
     }
     route->copy_statement = statements_copy(route);
+    choose_encoders(route);
     return route;
 }
 

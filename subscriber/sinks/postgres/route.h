@@ -3,6 +3,7 @@
 #define RUNNEL_ROUTE_H
 
 #include "core/change/shape.h"
+#include "subscriber/sinks/postgres/binary.h"
 #include "subscriber/sinks/postgres/pipeline.h"
 #include "subscriber/sinks/postgres/tables.h"
 
@@ -50,6 +51,8 @@ struct route {
     bool has_always_identity;
     enum insert_style insert_style;
     const char *copy_statement;
+    binary_encoder **encoders;
+    bool has_encoders; /* for every column that it writes */
     struct route_statement *statements;
     UT_hash_handle hh;
 };

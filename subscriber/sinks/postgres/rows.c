@@ -75,7 +75,7 @@ static bool send_singly(struct pipeline *pipeline, struct route *route, enum row
     return true;
 }
 
-static void add_copy_row(struct buffer *out, const struct route *route, const struct value *values)
+static bool add_text_row(struct buffer *out, const struct route *route, const struct value *values)
 {
     for (size_t i = 0; i < route->shape.column_count; i++) {
         if (!route_writes(route, i))
@@ -87,25 +87,62 @@ static void add_copy_row(struct buffer *out, const struct route *route, const st
         buffer_add_byte(out, '\t');
     }
     out->data[out->size - 1] = '\n';
+    return true;
+}
+
+static bool add_binary_row(struct buffer *out, const struct route *route, const struct value *values)
+{
+    size_t start = out->size;
+    size_t fields = 0;
+    buffer_add_integer(out, 0, 2);
+    for (size_t i = 0; i < route->shape.column_count; i++) {
+        if (!route_writes(route, i))
+            continue;
+        fields++;
+        if (values[i].state != VALUE_TEXT) {
+            buffer_add_integer(out, UINT32_MAX, 4);
+        } else if (!route->encoders[i](out, values[i].text)) {
+            out->size = start;
+            return false;
+        }
+    }
+    buffer_set_integer(out, start, fields, 2);
+    return true;
+}
+
+/* Goes on from `*done`. In binary it stops before the first row that it cannot encode. */
+static bool copy_as(struct pg *pg, const struct route *route, bool is_binary, const struct bytes *tuples,
+                    size_t count, size_t *done, struct error *err)
+{
+    static const char binary_header[19] = "PGCOPY\n\377\r\n";
+    struct value values[MAX_COLUMNS];
+    struct buffer chunk = {0};
+    uint64_t copied;
+    bool ok = pg_exec(pg, err, "%s%s", route->copy_statement, is_binary ? " (FORMAT binary)" : "");
+    buffer_add(&chunk, (struct bytes){binary_header, is_binary ? sizeof binary_header : 0});
+    for (; ok && *done < count; ++*done) {
+        decode(route, tuples[*done], values);
+        if (!(is_binary ? add_binary_row : add_text_row)(&chunk, route, values))
+            break;
+        if (chunk.size >= COPY_CHUNK_BYTES) {
+            ok = pg_copy_put(pg, buffer_bytes(&chunk), err);
+            chunk.size = 0;
+        }
+    }
+    if (is_binary)
+        buffer_add_integer(&chunk, UINT16_MAX, 2);
+    ok = ok && pg_copy_put(pg, buffer_bytes(&chunk), err) && pg_copy_end(pg, &copied, err);
+    buffer_free(&chunk);
+    return ok;
 }
 
 static bool copy_rows(struct pipeline *pipeline, const struct route *route, const struct bytes *tuples,
                       size_t count, struct error *err)
 {
-    struct value values[MAX_COLUMNS];
-    struct buffer chunk = {0};
-    uint64_t copied;
-    bool ok = pipeline_drain(pipeline, err) && pg_exec(pipeline->pg, err, "%s", route->copy_statement);
-    for (size_t i = 0; ok && i < count; i++) {
-        decode(route, tuples[i], values);
-        add_copy_row(&chunk, route, values);
-        if (chunk.size >= COPY_CHUNK_BYTES || i + 1 == count) {
-            ok = pg_copy_put(pipeline->pg, buffer_bytes(&chunk), err);
-            chunk.size = 0;
-        }
-    }
-    buffer_free(&chunk);
-    return ok && pg_copy_end(pipeline->pg, &copied, err);
+    size_t done = 0;
+    return pipeline_drain(pipeline, err) &&
+           (!route->has_encoders || copy_as(pipeline->pg, route, true, tuples, count, &done, err)) &&
+           (done == count || copy_as(pipeline->pg, route, false, tuples, count, &done, err));
 }
 
 /* One dimension, perhaps with NULLs, numbered from 1. */

@@ -1,0 +1,168 @@
+#include "subscriber/sinks/postgres/binary.h"
+
+#include "core/base/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* So many digits fit a double's mantissa, and so does ten to their power: their quotient is rounded once. */
+#define EXACT_DIGITS 15
+#define MAX_INTEGER_DIGITS 18
+#define DAYS_BEFORE_2000 730425 /* from the first of March of the year 0 */
+
+static bool add_number(struct buffer *out, uint64_t number, size_t width)
+{
+    buffer_add_integer(out, width, 4);
+    buffer_add_integer(out, number, width);
+    return true;
+}
+
+static bool skip(struct reader *in, char wanted)
+{
+    return in->left > 0 && *in->at == wanted && reader_u8(in) != 0;
+}
+
+/* Appends up to `most` digits to `number`, and returns how many there were. */
+static size_t take_digits(struct reader *in, size_t most, int64_t *number)
+{
+    size_t count = 0;
+    for (; count < most && count < in->left && in->at[count] >= '0' && in->at[count] <= '9'; count++)
+        *number = *number * 10 + (in->at[count] - '0');
+    reader_bytes(in, count);
+    return count;
+}
+
+static bool encode_integer(struct buffer *out, struct bytes text, size_t width, int64_t most)
+{
+    struct reader in = reader_of(text);
+    bool is_negative = skip(&in, '-');
+    int64_t number = 0;
+    return take_digits(&in, MAX_INTEGER_DIGITS, &number) > 0 && in.left == 0 && number <= most &&
+           add_number(out, (uint64_t)(is_negative ? -number : number), width);
+}
+
+static bool encode_int2(struct buffer *out, struct bytes text)
+{
+    return encode_integer(out, text, 2, INT16_MAX);
+}
+
+static bool encode_int4(struct buffer *out, struct bytes text)
+{
+    return encode_integer(out, text, 4, INT32_MAX);
+}
+
+static bool encode_int8(struct buffer *out, struct bytes text)
+{
+    return encode_integer(out, text, 8, INT64_MAX);
+}
+
+static bool parse_long_float(struct bytes text, double *number)
+{
+    char copy[32] = {0};
+    char *end;
+    if (text.size == 0 || text.size >= sizeof copy)
+        return false;
+    memcpy(copy, text.data, text.size);
+    errno = 0;
+    *number = strtod(copy, &end);
+    return strspn(copy, "0123456789+-.e") == text.size && *end == '\0' && errno == 0;
+}
+
+static bool encode_float8(struct buffer *out, struct bytes text)
+{
+    static const double powers[EXACT_DIGITS + 1] = {1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                                    1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
+    struct reader in = reader_of(text);
+    bool is_negative = skip(&in, '-');
+    int64_t digits = 0;
+    size_t whole = take_digits(&in, EXACT_DIGITS, &digits);
+    size_t decimals = skip(&in, '.') ? take_digits(&in, EXACT_DIGITS - whole, &digits) : 0;
+    double number = (double)digits / (is_negative ? -powers[decimals] : powers[decimals]);
+    if ((whole == 0 || in.left > 0) && !parse_long_float(text, &number))
+        return false;
+    uint64_t bits;
+    memcpy(&bits, &number, sizeof bits);
+    return add_number(out, bits, 8);
+}
+
+static bool take_field(struct reader *in, size_t digits, int64_t least, int64_t most, char after,
+                       int64_t *number)
+{
+    *number = 0;
+    return take_digits(in, digits, number) == digits && *number >= least && *number <= most &&
+           (after == '\0' || skip(in, after));
+}
+
+static bool take_date(struct reader *in, int64_t *days)
+{
+    static const int lengths[] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
+    int64_t year;
+    int64_t month;
+    int64_t day;
+    if (!take_field(in, 4, 1, 9999, '-', &year) || !take_field(in, 2, 1, 12, '-', &month))
+        return false;
+    bool has_leap_day = month == 2 && year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+    if (!take_field(in, 2, 1, lengths[month - 1] + has_leap_day, ' ', &day))
+        return false;
+    year -= month <= 2;
+    int64_t since_march = (153 * ((month + 9) % 12) + 2) / 5 + day - 1;
+    *days = year * 365 + year / 4 - year / 100 + year / 400 + since_march - DAYS_BEFORE_2000;
+    return true;
+}
+
+/* The session's zone is UTC, so the two kinds of timestamp read the same texts alike. */
+static bool encode_timestamp(struct buffer *out, struct bytes text)
+{
+    struct reader in = reader_of(text);
+    int64_t days;
+    int64_t hour;
+    int64_t minute;
+    int64_t second;
+    int64_t micros = 0;
+    if (!take_date(&in, &days) || !take_field(&in, 2, 0, 23, ':', &hour) ||
+        !take_field(&in, 2, 0, 59, ':', &minute) || !take_field(&in, 2, 0, 59, '\0', &second))
+        return false;
+    for (size_t digits = skip(&in, '.') ? take_digits(&in, 6, &micros) : 6; digits < 6; digits++)
+        micros *= 10;
+    return (in.left == 0 || bytes_equal((struct bytes){in.at, in.left}, bytes_of("+00"))) &&
+           add_number(out, (uint64_t)((((days * 24 + hour) * 60 + minute) * 60 + second) * 1000000 + micros),
+                      8);
+}
+
+static bool encode_bool(struct buffer *out, struct bytes text)
+{
+    return text.size == 1 && (text.data[0] == 't' || text.data[0] == 'f') &&
+           add_number(out, text.data[0] == 't', 1);
+}
+
+static bool encode_text(struct buffer *out, struct bytes text)
+{
+    buffer_add_integer(out, text.size, 4);
+    buffer_add(out, text);
+    return true;
+}
+
+static bool encode_jsonb(struct buffer *out, struct bytes text)
+{
+    buffer_add_integer(out, text.size + 1, 4);
+    buffer_add_byte(out, 1); /* the version of its binary form */
+    buffer_add(out, text);
+    return true;
+}
+
+binary_encoder *binary_encoder_for(const char *type)
+{
+    static const struct {
+        const char *type;
+        binary_encoder *encode;
+    } encoders[] = {
+        {"int2", encode_int2},     {"int4", encode_int4},           {"int8", encode_int8},
+        {"float8", encode_float8}, {"timestamp", encode_timestamp}, {"timestamptz", encode_timestamp},
+        {"bool", encode_bool},     {"text", encode_text},           {"varchar", encode_text},
+        {"bpchar", encode_text},   {"json", encode_text},           {"jsonb", encode_jsonb},
+    };
+    for (size_t i = 0; i < COUNT_OF(encoders); i++)
+        if (text_equal(encoders[i].type, type))
+            return encoders[i].encode;
+    return NULL;
+}
