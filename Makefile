@@ -14,7 +14,7 @@
 #   test   with the named crash points, in build/test
 #   asan   the same under AddressSanitizer and UBSan, in build/asan
 VARIANT ?= release
-LAYERS := core checkpoint feed publisher subscriber agent
+LAYERS := core filters checkpoint feed publisher subscriber agent
 LIBRARIES := libpq libzstd jansson yaml-0.1 libxxhash
 
 CFLAGS ?= -O2 -g

@@ -10,6 +10,7 @@
 #include "core/change/schema.h"
 #include "core/pg/buckets.h"
 #include "core/pg/query.h"
+#include "core/pg/scope.h"
 
 /* The source exactly as of one LSN: it has the transactions whose commit starts before that, and no other. */
 struct cut {
@@ -27,7 +28,7 @@ struct feed_column {
     bool is_key;
 };
 
-/* Some pages of one leaf under a cut, and of their rows those in `buckets`. */
+/* Some pages of one leaf under a cut, and of their published rows those in `scope` and `buckets`. */
 struct feed_range {
     uint64_t cut;
     const char *table; /* its label */
@@ -38,6 +39,7 @@ struct feed_range {
     size_t column_count;
     enum hash_method method;
     struct bucket_set buckets;
+    struct scope scope;
 };
 
 struct feed;

@@ -3,6 +3,7 @@
 #define RUNNEL_PUBLISHER_CONFIG_H
 
 #include "core/change/name.h"
+#include "core/change/schema.h"
 
 #include <stdint.h>
 
@@ -11,6 +12,25 @@
 enum publication_mode {
     MODE_STREAM,
     MODE_BATCH,
+};
+
+/* An entry of `tables` that has more than a name. What it does not set is zero. */
+struct table_rule {
+    struct patterns name; /* one */
+    struct name_list columns;
+    struct name_list exclude_columns;
+    unsigned operations;
+    char *where;
+    char *time;
+    struct name_list primary_tags;
+    struct name_list tags;
+    struct patterns tag_table; /* one, with no wildcard */
+    struct name_list tag_key;
+};
+
+struct table_rules {
+    struct table_rule *items;
+    size_t count;
 };
 
 struct publication_config {
@@ -28,6 +48,8 @@ struct publication_config {
     uint64_t max_source_wal;
     struct patterns tables; /* none: every user table */
     struct patterns exclude_tables;
+    unsigned operations; /* of enum operation */
+    struct table_rules rules;
 };
 
 #endif

@@ -2,6 +2,8 @@
 #ifndef RUNNEL_SUBSCRIBER_CONFIG_H
 #define RUNNEL_SUBSCRIBER_CONFIG_H
 
+#include "core/change/name.h"
+
 #include <stdint.h>
 
 enum schema_mode {
@@ -25,6 +27,53 @@ enum ownership {
     OWN_NEVER,
 };
 
+enum dedup_rule {
+    DEDUP_UNSET,
+    DEDUP_OVERRIDE,
+    DEDUP_MERGE,
+    DEDUP_DISCARD,
+    DEDUP_NEWEST,
+    DEDUP_REJECT,
+    DEDUP_KEEP,
+};
+
+struct dedup {
+    enum dedup_rule rule;
+    char column[PATTERN_PART_SIZE]; /* of DEDUP_NEWEST, as the catalog spells it */
+};
+
+enum write_mode {
+    WRITE_UNSET,
+    WRITE_MIRROR,
+    WRITE_SOFT_DELETE,
+    WRITE_HISTORY,
+};
+
+enum copy_policy {
+    COPY_UNSET,
+    COPY_HISTORY, /* true */
+    COPY_NOTHING, /* false */
+};
+
+/* How a table is written. Only in an override is anything unset. */
+struct table_policy {
+    enum copy_policy copy;
+    struct dedup dedup;
+    enum write_mode write;
+    int64_t source_retention_ms; /* zero for none, or unset */
+};
+
+struct override {
+    struct patterns name; /* one */
+    struct patterns into; /* none, or one whose only wildcard may be a table of "*": the source's own name */
+    struct table_policy policy;
+};
+
+struct overrides {
+    struct override *items;
+    size_t count;
+};
+
 struct subscription_config {
     char *name;
     char *from;
@@ -35,6 +84,8 @@ struct subscription_config {
     enum ownership own;
     int64_t max_connections; /* at least 2 */
     int64_t stall_timeout_ms;
+    struct table_policy policy;
+    struct overrides overrides;
 };
 
 #endif

@@ -38,12 +38,12 @@ int64_t subscriber_complete_through(struct subscriber *subscriber);
  * returns false, because the publisher asks about a replaced source first, under the same id. */
 bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const char *id, bool dry_run);
 
-/* {"state": "starting" | "copying" | "reconciling" | "streaming", "target",
- *  "waiting_for": text | null, "lag_seconds": number | null, "complete_through", "skipped", "changes",
- *  "fallbacks", "reconciles",
- *  "progress": null | {"activity": "copying" | "reconciling" | "verifying", "bytes_done", "bytes_total",
- * "rows"}, "tables": [{"name", "state": "copying" | "reconciling" | "streaming", "rows_copied", "owned",
- *              "doubt": text | null}]}
+/* {"state": "starting" | "copying" | "reconciling" | "streaming", "target", "waiting_for": text | null,
+ *  "lag_seconds": number | null, "complete_through", "skipped", "changes", "fallbacks", "reconciles",
+ *  "progress": null | {"activity": "copying" | "reconciling" | "backfilling" | "verifying",
+ *                      "bytes_done", "bytes_total", "rows"},
+ *  "tables": [{"name", "state": "copying" | "reconciling" | "streaming", "rows_copied", "owned",
+ *              "doubt": text | null, "into": text, "newest_event_time": time | null, "late_rows"}]}
  * Any state but "starting" means that this run has reached the target and the publisher. */
 json_t *subscriber_status(struct subscriber *subscriber);
 
@@ -63,6 +63,18 @@ struct verify_request {
  * difference: those of dropped partitions, or all under `deletes: ignore`. */
 json_t *subscriber_verify(struct subscriber *subscriber, const struct verify_request *request,
                           const struct stop *stop, struct error *err);
+
+struct backfill_request {
+    struct patterns table; /* one, with no wildcard: the source's name */
+    int64_t from_us;       /* event times; zero for no bound */
+    int64_t to_us;
+};
+
+/* Puts the request on record on the target, and waits until it is done; subscriber_status() shows the
+ * progress. Once on record it is carried out whether or not anybody waits, also after a restart. The same
+ * request again waits for the same work. {"table", "inserted", "updated", "seconds"} */
+json_t *subscriber_backfill(struct subscriber *subscriber, const struct backfill_request *request,
+                            const struct stop *stop, struct error *err);
 
 /* Adds every problem and warning that it finds, and changes nothing. `schema` is the source's, or NULL.
  * `folder` need not exist; if it is bound to another target, that is a problem. */

@@ -29,6 +29,12 @@ struct patterns {
     size_t count;
 };
 
+/* Names of columns, as the catalog spells them. Zeroed is empty. */
+struct name_list {
+    char **items;
+    size_t count;
+};
+
 /* Fails with ERROR_USAGE. */
 MUST_USE bool patterns_add(struct patterns *patterns, const char *text, struct error *err);
 void patterns_free(struct patterns *patterns);

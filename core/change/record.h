@@ -31,6 +31,9 @@ enum notice_kind {
     NOTICE_ADDED = 'a', /* the table is published from here on */
     NOTICE_GONE = 'g',  /* and no longer */
     NOTICE_DOUBT = 'd', /* it may have changed in a way that sent no event */
+    /* A doubt about one series, which may have crossed the filter. The text is a JSON array with the text of
+     * each primary tag, or "" for any number of series. */
+    NOTICE_SERIES = 's',
     NOTICE_TRUNCATED =
         't', /* a doubt: a leaf was truncated, and its bound cannot say which rows those were */
 };

@@ -115,6 +115,9 @@ void schema_add_table(struct schema *schema, const json_t *table)
     added->identity = names_from_json(arena, json_object_get(table, "identity"));
     added->identity_is_unique = flag_field(table, "identity_is_unique");
     added->leaves = leaves_of(arena, json_object_get(table, "leaves"), &added->leaf_count);
+    added->operations = ALL_OPERATIONS & ~(unsigned)number_field(table, "withheld_operations");
+    added->time = text_of(arena, table, "time");
+    added->primary_tags = names_from_json(arena, json_object_get(table, "primary_tags"));
     added->retired = retired_of(arena, json_object_get(table, "retired"), &added->retired_count);
 }
 

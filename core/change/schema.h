@@ -65,6 +65,15 @@ struct retired_leaf {
     const char *bound; /* "" if it has no usable one */
 };
 
+enum operation {
+    OPERATION_INSERT = 1,
+    OPERATION_UPDATE = 2,
+    OPERATION_DELETE = 4,
+    OPERATION_TRUNCATE = 8,
+    ALL_OPERATIONS = 15,
+};
+
+/* As it is published: columns that are left out do not appear. */
 struct table_definition {
     const char *label;
     const char *schema;
@@ -79,6 +88,9 @@ struct table_definition {
     size_t leaf_count;
     struct retired_leaf *retired;
     size_t retired_count;
+    unsigned operations;
+    const char *time;          /* the column with the event time: a timestamp or a date; or "" */
+    struct names primary_tags; /* name a series; with `time`, they name a row */
 };
 
 struct schema {

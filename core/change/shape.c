@@ -7,6 +7,7 @@ void shape_encode(struct buffer *out, const struct shape *shape)
     buffer_add_string(out, shape->schema);
     buffer_add_string(out, shape->table);
     buffer_add_byte(out, (int)shape->identity);
+    buffer_add_byte(out, (int)shape->presence);
     buffer_add_string(out, shape->bound);
     buffer_add_varint(out, shape->column_count);
     for (size_t i = 0; i < shape->column_count; i++) {
@@ -21,6 +22,7 @@ bool shape_decode(struct bytes bytes, struct arena *arena, struct shape *shape)
     shape->schema = reader_string(&in);
     shape->table = reader_string(&in);
     shape->identity = (enum identity)reader_u8(&in);
+    shape->presence = (enum presence)reader_u8(&in);
     shape->bound = reader_string(&in);
     shape->column_count = (size_t)reader_varint(&in);
     if (shape->column_count > MAX_COLUMNS)
@@ -34,5 +36,5 @@ bool shape_decode(struct bytes bytes, struct arena *arena, struct shape *shape)
     }
     bool keyed = shape->identity == IDENTITY_KEY || shape->identity == IDENTITY_LEAF_KEY;
     bool sound = keyed ? has_key : shape->identity == IDENTITY_NONE || shape->identity == IDENTITY_FULL;
-    return sound && !in.failed && in.left == 0;
+    return sound && shape->presence <= PRESENCE_DOUBTFUL && !in.failed && in.left == 0;
 }

@@ -13,6 +13,13 @@ enum identity {
     IDENTITY_FULL = 'f',     /* the whole old row is sent, and may have twins */
 };
 
+/* Whether the row that an update or a delete names is among those that were published. */
+enum presence {
+    PRESENCE_CERTAIN,
+    PRESENCE_AFTERWARDS, /* perhaps not: then an update brings it in, and a delete has nothing to do */
+    PRESENCE_DOUBTFUL,   /* perhaps not: then neither has anything to do */
+};
+
 struct shape_column {
     const char *name;
     bool is_key;
@@ -25,6 +32,7 @@ struct shape {
     const char *bound; /* with IDENTITY_LEAF_KEY, the leaf's bound if it has a usable one; else "" */
     struct shape_column *columns;
     size_t column_count;
+    enum presence presence;
 };
 
 void shape_encode(struct buffer *out, const struct shape *shape);

@@ -70,8 +70,8 @@ static struct batch_shape *shape_of(struct block_reading *reading, const struct 
     if (record->kind != RECORD_TRUNCATE)
         return record->shape < reading->shape_count ? reading->shapes[record->shape] : NULL;
     struct buffer encoded = {0};
-    shape_encode(&encoded,
-                 &(struct shape){record->schema, record->table, IDENTITY_NONE, record->text, NULL, 0});
+    shape_encode(&encoded, &(struct shape){record->schema, record->table, IDENTITY_NONE, record->text, NULL,
+                                           0, PRESENCE_CERTAIN});
     struct batch_shape *shape = checked_shape(reading, buffer_bytes(&encoded));
     buffer_free(&encoded);
     return shape;

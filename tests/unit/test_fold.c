@@ -101,13 +101,15 @@ static struct change random_change(struct batch *batch, const struct table *tabl
     if (unit_random_below(300) == 0)
         return (struct change){
             RECORD_TRUNCATE,
-            .shape = shape_in(batch, &(struct shape){"s", name, IDENTITY_NONE, "", NULL, 0}, NULL)};
+            .shape = shape_in(batch, &(struct shape){"s", name, IDENTITY_NONE, "", NULL, 0, PRESENCE_CERTAIN},
+                              NULL)};
     long key = (long)unit_random_below(KEYS);
     long other = (long)unit_random_below(KEYS);
     long row[COLUMNS] = {(long)unit_random_below(1000), key, (long)unit_random_below(1000)};
     struct change change = {
         RECORD_INSERT,
-        .shape = shape_in(batch, &(struct shape){"s", name, IDENTITY_KEY, "", columns, COLUMNS}, NULL)};
+        .shape = shape_in(
+            batch, &(struct shape){"s", name, IDENTITY_KEY, "", columns, COLUMNS, PRESENCE_CERTAIN}, NULL)};
     if (table->rows[key].exists) {
         change.kind = unit_random_below(3) == 0 ? RECORD_DELETE : RECORD_UPDATE;
         bool moves = !table->rows[other].exists && unit_random_below(20) == 0;
@@ -163,8 +165,8 @@ START_TEST(test_rows_are_sorted_by_the_targets_key_with_numbers_as_numbers)
     static const size_t expected[] = {3, 2, 1, 0};
     json_t *orders = json_pack("{s[ss]}", "s.t", "device", "time");
     struct batch *batch = batch_new();
-    struct batch_shape *shape =
-        shape_in(batch, &(struct shape){"s", "t", IDENTITY_KEY, "", pair_columns, 2}, orders);
+    struct batch_shape *shape = shape_in(
+        batch, &(struct shape){"s", "t", IDENTITY_KEY, "", pair_columns, 2, PRESENCE_CERTAIN}, orders);
     for (size_t i = 0; i < COUNT_OF(rows); i++)
         ck_assert(batch_add_change(batch, &(struct change){RECORD_INSERT, .shape = shape,
                                                            .new_tuple = tuple_of(batch, rows[i], 2)}));
@@ -180,10 +182,10 @@ END_TEST
 START_TEST(test_change_that_does_not_fit_its_shape_is_refused)
 {
     struct batch *batch = batch_new();
-    struct batch_shape *keyed =
-        shape_in(batch, &(struct shape){"s", "t", IDENTITY_KEY, "", columns, COLUMNS}, NULL);
-    struct batch_shape *bare =
-        shape_in(batch, &(struct shape){"s", "u", IDENTITY_NONE, "", columns, COLUMNS}, NULL);
+    struct batch_shape *keyed = shape_in(
+        batch, &(struct shape){"s", "t", IDENTITY_KEY, "", columns, COLUMNS, PRESENCE_CERTAIN}, NULL);
+    struct batch_shape *bare = shape_in(
+        batch, &(struct shape){"s", "u", IDENTITY_NONE, "", columns, COLUMNS, PRESENCE_CERTAIN}, NULL);
     struct bytes whole = tuple_of(batch, (long[]){1, 2, 3}, 3);
     struct bytes short_one = tuple_of(batch, (long[]){1, 2}, 2);
     const struct change changes[] = {

@@ -87,7 +87,7 @@ START_TEST(test_shape_comes_back_and_no_part_of_one_does)
     struct shape read;
     struct buffer out = {0};
     struct arena arena = {0};
-    shape_encode(&out, &(struct shape){"s", "t", IDENTITY_LEAF_KEY, "(a = 1)", columns, 2});
+    shape_encode(&out, &(struct shape){"s", "t", IDENTITY_LEAF_KEY, "(a = 1)", columns, 2, PRESENCE_CERTAIN});
     for (size_t size = 0; size < out.size; size++)
         ck_assert(!shape_decode((struct bytes){out.data, size}, &arena, &read));
     ck_assert(shape_decode(buffer_bytes(&out), &arena, &read));
