@@ -64,6 +64,7 @@ static bool is_notice_kind(enum notice_kind kind)
     case NOTICE_ADDED:
     case NOTICE_GONE:
     case NOTICE_DOUBT:
+    case NOTICE_SERIES:
     case NOTICE_TRUNCATED:
         return true;
     }
