@@ -3,6 +3,7 @@
 #include "core/pg/bound.h"
 #include "core/pg/quote.h"
 #include "core/pg/sql.h"
+#include "publisher/rules.h"
 
 #include <stdlib.h>
 
@@ -144,8 +145,9 @@ static bool select_roots(struct pg *pg, const struct publication_config *config,
     for (int row = 0; row < PQntuples(roots); row++) {
         const char *schema = PQgetvalue(roots, row, 1);
         const char *table = PQgetvalue(roots, row, 2);
-        if (!catalog_selects(config, schema, table) ||
-            (pg_bool(roots, row, 4) && !is_named_exactly(&config->tables, schema, table)))
+        bool is_selected = catalog_selects(config, schema, table) &&
+                           (!pg_bool(roots, row, 4) || is_named_exactly(&config->tables, schema, table));
+        if (!is_selected && !rules_need_tags_of(config, schema, table))
             continue;
         if (pg_bool(roots, row, 3))
             buffer_format(oids, "%s%s", oids->size > 1 ? "," : "", PQgetvalue(roots, row, 0));
@@ -159,15 +161,36 @@ static bool select_roots(struct pg *pg, const struct publication_config *config,
     return true;
 }
 
+static void add_rules(json_t *table, const struct publication_config *config)
+{
+    const char *schema = text_field(table, "schema");
+    const char *name = text_field(table, "name");
+    if (!catalog_selects(config, schema, name)) {
+        json_object_set_new(table, "rules", json_string(""));
+        json_object_set_new(table, "is_hidden", json_true());
+        return;
+    }
+    struct table_rule rule = rules_for(config, schema, name);
+    json_object_set_new(table, "rules", json_string(rules_digest(&rule).text));
+    if (rule.tag_table.count > 0) {
+        const struct pattern *tags = &rule.tag_table.items[0];
+        json_object_set_new(table, "tag_table", text_to_json(name_label(tags->schema, tags->table).text));
+    }
+    if ((rule.operations & (OPERATION_UPDATE | OPERATION_DELETE)) == 0 &&
+        !rules_need_tags_of(config, schema, name))
+        json_object_set_new(table, "only_grows", json_true());
+}
+
 /* The rows of a table follow that of its root. */
-static bool add_member(json_t *catalog, const PGresult *result, int row, json_t **table,
-                       struct findings *findings, struct error *err)
+static bool add_member(json_t *catalog, const struct publication_config *config, const PGresult *result,
+                       int row, json_t **table, struct findings *findings, struct error *err)
 {
     const char *oid = PQgetvalue(result, row, 1);
     if (!PQgetisnull(result, row, 4)) {
         *table = pg_json(result, row, 4, err);
         if (*table == NULL)
             return false;
+        add_rules(*table, config);
         json_object_set_new(*table, "members", json_object());
         json_object_set_new(json_object_get(catalog, "tables"), member_label(*table).text, *table);
     }
@@ -185,7 +208,7 @@ static bool add_member(json_t *catalog, const PGresult *result, int row, json_t 
     if (through_root && updates == 0)
         updates = number_field(root, "updates");
     json_object_set_new(member, "updates_by", json_integer(updates));
-    if (updates != 0)
+    if (updates != 0 || flag_field(*table, "only_grows"))
         json_object_del(activity, "writes");
     json_object_set_new(json_object_get(catalog, "activity"), oid, activity);
     if (findings != NULL && !member_is_leaf(member) && !text_equal(text_field(member, "kind"), "p"))
@@ -212,7 +235,7 @@ json_t *catalog_read(struct pg *pg, const struct publication_config *config, con
     json_object_set_new(catalog, "activity", json_object());
     json_t *table = NULL;
     for (int row = 0; ok && row < PQntuples(members); row++)
-        ok = add_member(catalog, members, row, &table, findings, err);
+        ok = add_member(catalog, config, members, row, &table, findings, err);
     PQclear(members);
     if (ok)
         return catalog;

@@ -6,6 +6,10 @@
  *   types         enum labels and composites' fields, by id
  *   activity      per leaf: its file, a hash of its columns' versions, and its unpublished writes
  *   tables        by label: oid, schema, name, version, columns, has_own_types, and
+ *     rules       the digest of what the configuration says about it
+ *     tag_table   the label of the table whose tags its filter reads, if any
+ *     is_hidden   it is not selected, and is here only as a tag table
+ *     only_grows  nobody needs its updates and deletes
  *     members     by oid: the root and all that descends from it
  *     retired     by oid: leaves that were dropped or detached, and the LSN `until` which they were members
  *
@@ -25,6 +29,7 @@
 #define SQL_PUBLICATION_OIDS                                                                                 \
     "(SELECT string_agg(oid::text, ' ' ORDER BY pubname) FROM pg_publication WHERE pubname IN ($1, $2) HAVING count(*) = 2)"
 
+/* False for a hidden table. */
 bool catalog_selects(const struct publication_config *config, const char *schema, const char *table);
 
 /* The live catalog, without bounds or retired leaves. `findings`, if given, learns of selected tables that

@@ -99,6 +99,8 @@ static const char *leaf_doubt(const struct comparison *both, const json_t *old_t
         return "is published differently now";
     if (!same_field(was, is, "file") && !same_field(was, is, "columns"))
         return "had a column rewritten";
+    if (flag_field(table, "only_grows"))
+        return NULL;
     if (!same_field(was, is, "writes"))
         return silent_writes;
     if (number_field(leaf, "updates_by") == 0 && !same_field(both->before, both->now, "statistics"))
@@ -140,6 +142,38 @@ static bool find_doubt(const struct comparison *both, const json_t *old, json_t 
     return false;
 }
 
+static json_t *table_of(const json_t *catalog, const char *label)
+{
+    return json_object_get(json_object_get(catalog, "tables"), label);
+}
+
+static bool is_shown(const json_t *table)
+{
+    return table != NULL && !flag_field(table, "is_hidden");
+}
+
+static bool find_rules_doubt(const json_t *old, const json_t *table, char *reason)
+{
+    text_copy(reason, REASON_SIZE, "its filter or column list changed");
+    return !text_equal(text_field(old, "rules"), text_field(table, "rules"));
+}
+
+static bool find_tags_doubt(const struct comparison *both, const json_t *table, char *reason)
+{
+    const char *label = text_field(table, "tag_table");
+    const json_t *old = table_of(both->before, label);
+    json_t *tags = table_of(both->now, label);
+    char cause[REASON_SIZE];
+    if (old == NULL && tags == NULL)
+        return false;
+    if (old == NULL || tags == NULL)
+        text_copy(cause, sizeof cause, old == NULL ? "it was published anew" : "it is gone");
+    else if (!find_doubt(both, old, tags, cause))
+        return false;
+    text_format(reason, REASON_SIZE, "its tag table %s is in doubt: %s", label, cause);
+    return true;
+}
+
 static void add_notice(struct buffer *records, enum notice_kind kind, const json_t *table, const char *reason)
 {
     record_encode(records, &(struct record){.kind = RECORD_NOTICE,
@@ -158,13 +192,16 @@ void notices_find(json_t *before, json_t *now, struct buffer *records)
     json_t *table;
     char reason[REASON_SIZE];
     json_object_foreach (json_object_get(before, "tables"), label, table)
-        if (json_object_get(json_object_get(now, "tables"), label) == NULL)
+        if (is_shown(table) && !is_shown(table_of(now, label)))
             add_notice(records, NOTICE_GONE, table, "");
     json_object_foreach (json_object_get(now, "tables"), label, table) {
-        const json_t *old = json_object_get(json_object_get(before, "tables"), label);
-        if (old == NULL)
+        const json_t *old = table_of(before, label);
+        if (!is_shown(table))
+            continue;
+        if (!is_shown(old))
             add_notice(records, NOTICE_ADDED, table, "it was published anew");
-        else if (find_doubt(&both, old, table, reason))
+        else if (find_rules_doubt(old, table, reason) || find_doubt(&both, old, table, reason) ||
+                 find_tags_doubt(&both, table, reason))
             add_notice(records, NOTICE_DOUBT, table, reason);
     }
 }

@@ -77,6 +77,8 @@ static void want_table(json_t *table, json_t *inserts, json_t *updates)
     json_object_foreach (members, oid, member) {
         if (is_partitioned ? member == root : member_is_leaf(member))
             json_object_set(inserts, oid, member);
+        if (flag_field(table, "only_grows"))
+            continue;
         if (by_root ? member == root : member_is_leaf(member) && flag_field(member, "has_identity"))
             json_object_set(updates, oid, member);
     }
@@ -158,6 +160,8 @@ bool publications_align(struct pg *pg, const struct source_names *names, json_t 
 
 bool publications_warn_insert_only(json_t *table, struct findings *findings)
 {
+    if (flag_field(table, "only_grows"))
+        return false;
     bool any = false;
     const char *oid;
     json_t *member;

@@ -1,6 +1,6 @@
 /* The two PostgreSQL publications. Every selected table is in the one for inserts and truncates. Only what
  * has a usable replica identity is in the one for updates and deletes, for on any other table PostgreSQL
- * would make the application's updates fail. */
+ * would make the application's updates fail. Nor is a table there whose updates and deletes nobody needs. */
 #ifndef RUNNEL_PUBLICATIONS_H
 #define RUNNEL_PUBLICATIONS_H
 
@@ -19,7 +19,7 @@ MUST_USE bool publications_drop(struct pg *pg, const struct source_names *names,
 MUST_USE bool publications_align(struct pg *pg, const struct source_names *names, json_t *catalog,
                                  bool *altered, struct findings *failures, struct error *err);
 
-/* Warns of each leaf that can be published for inserts only. Returns whether the table has one. */
+/* Warns of each leaf whose updates are needed and cannot be published. Returns whether the table has one. */
 bool publications_warn_insert_only(json_t *table, struct findings *findings);
 
 #endif

@@ -145,6 +145,55 @@ START_TEST(test_insert_only_leaf_is_watched_through_its_counters)
 }
 END_TEST
 
+START_TEST(test_table_that_only_grows_is_not_watched_through_its_counters)
+{
+    const char *grows = TABLE("'only_grows': true");
+    assert_notices(insert_only(grows), changed(insert_only(grows), ACTIVITY("'writes': 4")), "");
+    assert_notices(insert_only(grows), changed(insert_only(grows), "{'statistics': 'now'}"), "");
+    assert_notices(insert_only(grows), changed(insert_only(grows), LEAF("'link': ' 8'")), "was attached");
+}
+END_TEST
+
+START_TEST(test_change_of_rules_is_a_doubt)
+{
+    assert_change(TABLE("'rules': ''"), "");
+    assert_change(TABLE("'rules': 'a'"), "d s.t its filter or column list changed");
+    assert_notices(catalog(TABLE("'rules': 'a'")), catalog(TABLE("'rules': ''")), "d s.t its filter");
+    assert_notices(catalog(TABLE("'rules': 'a'")), catalog(TABLE("'rules': 'a'")), "");
+}
+END_TEST
+
+START_TEST(test_hidden_table_gets_no_notice)
+{
+    const char *hidden = TABLE("'is_hidden': true");
+    assert_notices(json_null(), catalog(hidden), "");
+    assert_notices(catalog(hidden), parse("{'tables': {}}"), "");
+    assert_notices(catalog(hidden), changed(catalog(hidden), TABLE("'version': '2'")), "");
+    assert_notices(catalog(hidden), catalog("{}"), "a s.t ");
+    assert_notices(catalog("{}"), catalog(hidden), "g s.t ");
+}
+END_TEST
+
+#define METRICS "{'options': '1 2', 'tables': {'s.m': {'schema': 's', 'name': 'm', 'tag_table': 's.t'}}}"
+
+/* s.t is the hidden tag table of s.m. */
+static json_t *with_tags(const char *changes)
+{
+    return changed(changed(catalog(TABLE("'is_hidden': true")), METRICS), changes);
+}
+
+START_TEST(test_doubt_about_a_tag_table_is_passed_on)
+{
+    assert_notices(with_tags("{}"), with_tags("{}"), "");
+    assert_notices(with_tags("{}"), with_tags(TABLE("'rules': 'a'")), "");
+    assert_notices(with_tags("{}"), with_tags(LEAF("'link': ' 8'")),
+                   "d s.m its tag table s.t is in doubt: s.p was attached");
+    assert_notices(with_tags("{}"), parse(METRICS), "d s.m its tag table s.t is in doubt: it is gone");
+    assert_notices(parse(METRICS), with_tags("{}"), "d s.m its tag table s.t is in doubt: it was published");
+    assert_notices(parse(METRICS), parse(METRICS), "");
+}
+END_TEST
+
 START_TEST(test_new_partition_is_a_doubt_only_if_it_may_have_brought_rows)
 {
     assert_change(NEW_LEAF("'is_born': true"), "");
@@ -208,6 +257,8 @@ int main(void)
         "notices", test_changes_that_hide_nothing_give_no_notice, test_tables_that_come_and_go_are_announced,
         test_silent_change_of_a_table_is_a_doubt, test_renamed_label_is_a_doubt_and_a_new_one_is_not,
         test_silent_change_of_a_leaf_is_a_doubt, test_insert_only_leaf_is_watched_through_its_counters,
+        test_table_that_only_grows_is_not_watched_through_its_counters, test_change_of_rules_is_a_doubt,
+        test_hidden_table_gets_no_notice, test_doubt_about_a_tag_table_is_passed_on,
         test_new_partition_is_a_doubt_only_if_it_may_have_brought_rows,
         test_leaf_born_in_an_attached_partition_is_a_doubt, test_bound_is_kept_only_while_it_must_be_the_same,
         test_dropped_leaf_stays_retired_until_it_comes_back);
