@@ -228,7 +228,7 @@ static bool survey_source(struct pg *pg, const struct publication_config *config
         survey->slot_exists = slot.exists;
         find_setup_problems(server, catalog, slot.exists, findings);
         if (check_publications(pg, &names, findings, err) && check_tables(pg, catalog, findings, err))
-            survey->schema = describe_tables(pg, catalog, err);
+            survey->schema = describe_tables(pg, config, catalog, err);
     }
     json_decref(catalog);
     json_decref(server);

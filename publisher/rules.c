@@ -48,6 +48,17 @@ bool rules_need_tags_of(const struct publication_config *config, const char *sch
     return false;
 }
 
+static bool list_has(const struct name_list *list, const char *name)
+{
+    return names_contain(&(struct names){(const char **)list->items, list->count}, name);
+}
+
+bool rules_publish_column(const struct table_rule *rule, const char *column)
+{
+    return (rule->columns.count == 0 || list_has(&rule->columns, column)) &&
+           !list_has(&rule->exclude_columns, column);
+}
+
 struct short_text rules_digest(const struct table_rule *rule)
 {
     const struct name_list *lists[] = {&rule->columns, &rule->exclude_columns, &rule->primary_tags,

@@ -10,6 +10,8 @@
 struct table_rule rules_for(const struct publication_config *config, const char *schema, const char *table);
 /* Whether any entry names it as its tag table. */
 bool rules_need_tags_of(const struct publication_config *config, const char *schema, const char *table);
+/* Whether `columns` and `exclude_columns` let this column through. */
+bool rules_publish_column(const struct table_rule *rule, const char *column);
 /* The same for equal rules; "" for one that says nothing. */
 struct short_text rules_digest(const struct table_rule *rule);
 

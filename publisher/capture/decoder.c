@@ -2,6 +2,7 @@
 
 #include "core/base/memory.h"
 #include "core/base/text.h"
+#include "publisher/filter/outcome.h"
 #include "publisher/watch.h"
 
 #include <stdlib.h>
@@ -107,11 +108,59 @@ static bool complete_update(struct message *message, const struct relation *rela
     return message->old_row.is_present || !is_full;
 }
 
+static enum operation operation_of(const struct message *message)
+{
+    if (message->kind == MESSAGE_INSERT)
+        return OPERATION_INSERT;
+    return message->kind == MESSAGE_UPDATE ? OPERATION_UPDATE : OPERATION_DELETE;
+}
+
+/* The old row of an update that kept its key, as a delete would have sent it. */
+static struct bytes encode_key(struct buffer *out, const struct relation *relation,
+                               const struct row_image *row)
+{
+    const struct value null = {VALUE_NULL, {"", 0}};
+    buffer_reset(out);
+    for (size_t i = 0; i < relation->shape.column_count; i++)
+        tuple_add(out, relation->shape.columns[i].is_key ? &row->values[relation->positions[i]] : &null);
+    return buffer_bytes(out);
+}
+
+static bool add_outcome(struct decoder *decoder, struct relation *relation, struct outcome outcome,
+                        struct error *err)
+{
+    const struct message *message = &decoder->message;
+    struct record record = {.kind = RECORD_UPDATE};
+    switch (outcome.kind) {
+    case OUTCOME_NOTHING:
+        return true;
+    case OUTCOME_DOUBT:
+        return add_notice(decoder, NOTICE_DOUBT, &relation->shape,
+                          "a change lacked a value that its filter reads", err);
+    case OUTCOME_INSERT:
+        record.kind = RECORD_INSERT;
+        record.new_tuple = encode_row(&decoder->new_tuple, relation, &message->new_row);
+        break;
+    case OUTCOME_UPDATE:
+        record.old_tuple = encode_row(&decoder->old_tuple, relation, &message->old_row);
+        record.new_tuple = encode_row(&decoder->new_tuple, relation, &message->new_row);
+        break;
+    case OUTCOME_DELETE:
+        record.kind = RECORD_DELETE;
+        record.old_tuple = message->old_row.is_present
+                               ? encode_row(&decoder->old_tuple, relation, &message->old_row)
+                               : encode_key(&decoder->old_tuple, relation, &message->new_row);
+        break;
+    }
+    decoder->changes++;
+    return builder_add(decoder->builder, &relation->block_shapes[outcome.presence], &record, err);
+}
+
 static bool take_change(struct decoder *decoder, size_t size, struct error *err)
 {
     struct message *message = &decoder->message;
     struct relation *relation = relations_find(decoder->relations, message->oid, &decoder->transaction, err);
-    if (relation == NULL || !relation->is_selected)
+    if (relation == NULL || !relation->is_selected || (relation->operations & operation_of(message)) == 0)
         return relation != NULL;
     if ((message->old_row.is_present && message->old_row.count != relation->sent_count) ||
         (message->new_row.is_present && message->new_row.count != relation->sent_count))
@@ -126,15 +175,8 @@ static bool take_change(struct decoder *decoder, size_t size, struct error *err)
          (message->kind == MESSAGE_UPDATE && !complete_update(message, relation))))
         return add_notice(decoder, NOTICE_DOUBT, &relation->shape,
                           "a change did not say which row it was for", err);
-    struct record record = {
-        .kind = message->kind == MESSAGE_INSERT   ? RECORD_INSERT
-                : message->kind == MESSAGE_UPDATE ? RECORD_UPDATE
-                                                  : RECORD_DELETE,
-        .old_tuple = encode_row(&decoder->old_tuple, relation, &message->old_row),
-        .new_tuple = encode_row(&decoder->new_tuple, relation, &message->new_row),
-    };
-    decoder->changes++;
-    return builder_add(decoder->builder, &relation->block_shape, &record, err);
+    struct passage passage = {operation_of(message), VERDICT_IN, VERDICT_IN, false, false};
+    return add_outcome(decoder, relation, outcome_decide(&passage, relation->operations), err);
 }
 
 static bool same_table(const struct relation *a, const struct relation *b)
@@ -192,7 +234,7 @@ static bool take_truncate(struct decoder *decoder, struct error *err)
         ok = leaves[i] != NULL;
     }
     for (size_t i = 0; ok && i < count; i++)
-        if (leaves[i] != NULL && leaves[i]->is_selected)
+        if (leaves[i] != NULL && leaves[i]->is_selected && (leaves[i]->operations & OPERATION_TRUNCATE) != 0)
             ok = truncate_table(decoder, leaves + i, count - i, err);
     free((void *)leaves);
     return ok;

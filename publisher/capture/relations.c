@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "publisher/capture/pgoutput.h"
 #include "publisher/catalog/catalog.h"
+#include "publisher/rules.h"
 
 #include <stdlib.h>
 #include <uthash.h>
@@ -183,14 +184,15 @@ static bool array_has(const json_t *array, const char *text)
     return false;
 }
 
-/* Drops the columns that only this child has. */
-static void project(struct entry *entry, const json_t *member)
+/* Drops the columns that only this child has, and those that the rule withholds. */
+static void project(struct entry *entry, const json_t *member, const struct table_rule *rule)
 {
     struct shape *shape = &entry->relation.shape;
     size_t *positions = arena_take(&entry->arena, shape->column_count * sizeof *positions);
     size_t kept = 0;
     for (size_t i = 0; i < shape->column_count; i++) {
-        if (!array_has(json_object_get(member, "own_columns"), shape->columns[i].name)) {
+        if (!array_has(json_object_get(member, "own_columns"), shape->columns[i].name) &&
+            rules_publish_column(rule, shape->columns[i].name)) {
             positions[kept] = i;
             shape->columns[kept++] = shape->columns[i];
         } else if (shape->columns[i].is_key) {
@@ -221,7 +223,8 @@ static size_t count_leaves(const json_t *table)
     return count;
 }
 
-static void place_under_root(struct entry *entry, const json_t *table, const json_t *member)
+static void place_under_root(struct entry *entry, const struct publication_config *config,
+                             const json_t *table, const json_t *member)
 {
     struct relation *relation = &entry->relation;
     struct shape *shape = &relation->shape;
@@ -232,12 +235,27 @@ static void place_under_root(struct entry *entry, const json_t *table, const jso
     }
     relation->bound = arena_string(&entry->arena, text_field(member, "bound"));
     relation->leaf_count = GREATER(count_leaves(table), 1);
-    project(entry, member);
+    struct table_rule rule = rules_for(config, shape->schema, shape->table);
+    relation->operations = rule.operations;
+    project(entry, member, &rule);
     if (shape->identity == IDENTITY_KEY &&
         (is_root ? relation->leaf_count > 1 : !key_spans_root(shape, member))) {
         shape->identity = IDENTITY_LEAF_KEY;
         shape->bound = relation->bound;
     }
+}
+
+static void encode_shapes(struct entry *entry)
+{
+    struct shape shape = entry->relation.shape;
+    struct buffer encoded = {0};
+    for (size_t i = 0; i < COUNT_OF(entry->relation.block_shapes); i++) {
+        shape.presence = (enum presence)i;
+        buffer_reset(&encoded);
+        shape_encode(&encoded, &shape);
+        entry->relation.block_shapes[i].encoded = arena_copy(&entry->arena, buffer_bytes(&encoded));
+    }
+    buffer_free(&encoded);
 }
 
 static bool resolve(struct relations *relations, struct entry *entry, const struct commit *transaction,
@@ -253,12 +271,9 @@ static bool resolve(struct relations *relations, struct entry *entry, const stru
         error_set(err, ERROR_BLOCKING, "the source sent a malformed description of relation %u", entry->oid);
         return false;
     }
-    place_under_root(entry, json_array_get(found, 0), json_array_get(found, 1));
+    place_under_root(entry, relations->config, json_array_get(found, 0), json_array_get(found, 1));
     relation->is_selected = catalog_selects(relations->config, relation->shape.schema, relation->shape.table);
-    struct buffer encoded = {0};
-    shape_encode(&encoded, &relation->shape);
-    relation->block_shape.encoded = arena_copy(&entry->arena, buffer_bytes(&encoded));
-    buffer_free(&encoded);
+    encode_shapes(entry);
     entry->generation = relations->generation;
     return true;
 }

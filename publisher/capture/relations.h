@@ -15,7 +15,8 @@ struct relation {
     size_t sent_count;       /* columns in the source's messages */
     const size_t *positions; /* there, of each column of the shape */
     struct shape shape;
-    struct block_shape block_shape;
+    struct block_shape block_shapes[PRESENCE_DOUBTFUL + 1]; /* by presence */
+    unsigned operations;
     const char *bound; /* of a leaf that is not its table's only one; "" if it has no usable one */
     size_t leaf_count; /* of its table, retired ones included */
 };

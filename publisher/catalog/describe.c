@@ -2,6 +2,7 @@
 
 #include "core/pg/sql.h"
 #include "publisher/catalog/catalog.h"
+#include "publisher/rules.h"
 
 #include <stdlib.h>
 
@@ -75,11 +76,44 @@ static const char types_query[] =
     " WHERE t.oid >= 16384 AND NOT " SQL_IS_ARRAY("t");
 /* clang-format on */
 
-static void add_table(struct schema *schema, json_t *table, const json_t *catalog)
+static void withhold_columns(json_t *columns, const struct table_rule *rule)
+{
+    size_t count = json_array_size(columns);
+    for (size_t i = count; i-- > 0;)
+        if (!rules_publish_column(rule, text_field(json_array_get(columns, i), "name")))
+            json_array_remove(columns, i);
+    if (json_array_size(columns) == count)
+        return;
+    /* An expression may read a column that is withheld, so a value that is sent becomes a plain one. */
+    size_t i;
+    json_t *column;
+    json_array_foreach (columns, i, column) {
+        if (flag_field(column, "is_sent")) {
+            json_object_del(column, "generated");
+            json_object_del(column, "expression");
+        }
+    }
+}
+
+static void apply_rule(json_t *table, const struct publication_config *config)
+{
+    struct table_rule rule = rules_for(config, text_field(table, "schema"), text_field(table, "name"));
+    json_t *primary_tags = json_array();
+    for (size_t i = 0; i < rule.primary_tags.count; i++)
+        json_array_append_new(primary_tags, text_to_json(rule.primary_tags.items[i]));
+    json_object_set_new(table, "primary_tags", primary_tags);
+    json_object_set_new(table, "time", text_to_json(rule.time != NULL ? rule.time : ""));
+    json_object_set_new(table, "withheld_operations", json_integer(ALL_OPERATIONS & ~rule.operations));
+    withhold_columns(json_object_get(table, "columns"), &rule);
+}
+
+static void add_table(struct schema *schema, json_t *table, const struct publication_config *config,
+                      const json_t *catalog)
 {
     const json_t *known = json_object_get(json_object_get(catalog, "tables"), member_label(table).text);
-    if (number_field(known, "oid") != number_field(table, "oid"))
+    if (number_field(known, "oid") != number_field(table, "oid") || flag_field(known, "is_hidden"))
         return;
+    apply_rule(table, config);
     json_t *retired = json_array();
     const char *oid;
     json_t *leaf;
@@ -91,14 +125,15 @@ static void add_table(struct schema *schema, json_t *table, const json_t *catalo
 }
 
 /* Each row is a table if the catalog is given, else a type. */
-static bool add_rows(struct schema *schema, PGresult *result, const json_t *catalog, struct error *err)
+static bool add_rows(struct schema *schema, PGresult *result, const struct publication_config *config,
+                     const json_t *catalog, struct error *err)
 {
     bool ok = result != NULL;
     for (int row = 0; ok && row < PQntuples(result); row++) {
         json_t *parsed = pg_json(result, row, 0, err);
         ok = parsed != NULL;
         if (ok && catalog != NULL)
-            add_table(schema, parsed, catalog);
+            add_table(schema, parsed, config, catalog);
         else if (ok)
             schema_add_type(schema, parsed);
         json_decref(parsed);
@@ -107,7 +142,8 @@ static bool add_rows(struct schema *schema, PGresult *result, const json_t *cata
     return ok;
 }
 
-struct schema *describe_tables(struct pg *pg, json_t *catalog, struct error *err)
+struct schema *describe_tables(struct pg *pg, const struct publication_config *config, json_t *catalog,
+                               struct error *err)
 {
     struct buffer roots = {0};
     const char *label;
@@ -119,10 +155,10 @@ struct schema *describe_tables(struct pg *pg, json_t *catalog, struct error *err
 
     struct schema *schema = schema_new();
     const char *sent = pg->version >= 180000 ? "s" : "";
-    bool ok =
-        pg_identify(pg, &schema->source, err) &&
-        add_rows(schema, pg_query(pg, tables_query, PARAMS(buffer_text(&roots), sent), err), catalog, err) &&
-        add_rows(schema, pg_query(pg, types_query, PARAMS(buffer_text(&roots)), err), NULL, err);
+    bool ok = pg_identify(pg, &schema->source, err) &&
+              add_rows(schema, pg_query(pg, tables_query, PARAMS(buffer_text(&roots), sent), err), config,
+                       catalog, err) &&
+              add_rows(schema, pg_query(pg, types_query, PARAMS(buffer_text(&roots)), err), NULL, NULL, err);
     buffer_free(&roots);
     schema_sort(schema);
     if (ok)

@@ -2,9 +2,11 @@
 #ifndef RUNNEL_DESCRIBE_H
 #define RUNNEL_DESCRIBE_H
 
-#include "core/change/schema.h"
+#include "publisher/config.h"
 
-/* As the connection's snapshot shows them. A table that no longer has its name is left out. */
-struct schema *describe_tables(struct pg *pg, json_t *catalog, struct error *err);
+/* As the connection's snapshot shows them and their rules publish them. A table that is hidden, or no longer
+ * has its name, is left out. */
+struct schema *describe_tables(struct pg *pg, const struct publication_config *config, json_t *catalog,
+                               struct error *err);
 
 #endif

@@ -116,7 +116,7 @@ static bool describe(struct publisher *publisher, struct held_cut *held, struct 
     if (json_is_null(catalog))
         error_set(err, ERROR_RETRY, "a publication of Runnel's was dropped on the source");
     bool ok = json_is_object(catalog) &&
-              (held->schema = describe_tables(held->holder, catalog, err)) != NULL &&
+              (held->schema = describe_tables(held->holder, publisher->config, catalog, err)) != NULL &&
               buckets_native_signature(held->holder, &cut->hash_signature, err);
     json_decref(catalog);
     return ok;

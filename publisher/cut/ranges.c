@@ -100,8 +100,11 @@ static bool begin_reading(struct publisher *publisher, const struct feed_range *
     const struct table_definition *table = schema_table(reading->view.schema, range->table);
     if (table == NULL || range->leaf >= table->leaf_count)
         return void_for_table(range, err);
-    return lock_leaf(reading, range, &table->leaves[range->leaf], err) &&
-           list_columns(reading, range, table, err);
+    if (!lock_leaf(reading, range, &table->leaves[range->leaf], err))
+        return false;
+    reading->from_where = arena_format(&reading->arena, "%s AND %s", reading->from_where,
+                                       scope_condition(&reading->arena, table, &range->scope));
+    return list_columns(reading, range, table, err);
 }
 
 static bool end_reading(struct publisher *publisher, struct reading *reading, bool ok)

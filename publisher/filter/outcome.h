@@ -1,0 +1,34 @@
+/* What the journal gets for one change of a row, given the table's operations and what its filter says about
+ * the row before and after. No I/O. */
+#ifndef RUNNEL_OUTCOME_H
+#define RUNNEL_OUTCOME_H
+
+#include "core/change/shape.h"
+#include "filters/predicate.h"
+
+/* Without a filter, a row is in before and after. */
+struct passage {
+    enum operation operation; /* not a truncate */
+    enum verdict before;      /* of an update or a delete */
+    enum verdict after;       /* of an insert or an update */
+    bool stays_put;           /* an update changed nothing that the filter reads */
+    bool is_partial;          /* the new row lacks a published value that the update left alone */
+};
+
+enum outcome_kind {
+    OUTCOME_NOTHING,
+    OUTCOME_INSERT,
+    OUTCOME_UPDATE,
+    OUTCOME_DELETE,
+    OUTCOME_DOUBT,
+};
+
+struct outcome {
+    enum outcome_kind kind;
+    enum presence presence;
+};
+
+/* The passage's operation must be among `operations`. */
+struct outcome outcome_decide(const struct passage *passage, unsigned operations);
+
+#endif
