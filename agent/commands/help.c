@@ -22,7 +22,10 @@ static void print_wrapped(const char *text, int margin)
 
 static void print_flag(const char *spelling, const char *meaning)
 {
-    printf("  %-*s ", FLAG_COLUMN - 3, spelling);
+    if (printf("  %-*s", FLAG_COLUMN - 3, spelling) < FLAG_COLUMN)
+        putchar(' ');
+    else
+        printf("\n%*s", FLAG_COLUMN, "");
     print_wrapped(meaning, FLAG_COLUMN);
 }
 

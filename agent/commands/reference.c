@@ -59,13 +59,22 @@ static const char example[] = "\n## Configuration\n\n"
                               "      - public.devices\n"
                               "      - sales.*\n"
                               "      - name: public.readings\n"
+                              "        time: ts\n"
+                              "        primary_tags: [device_id]\n"
+                              "        where: temp > -5\n"
                               "    journal:\n"
                               "      retain: 12h\n\n"
                               "subscriptions:\n"
                               "  archive:\n"
                               "    from: plant\n"
                               "    target: postgresql://${ARCHIVE_HOST:-cloud}/archive\n"
+                              "    overrides:\n"
+                              "      - {name: public.readings, into: archive.readings, dedup: merge}\n"
                               "```\n";
+
+static const char precedence[] =
+    "\nWhere several entries match a table, each key comes from the last entry that names the table exactly and "
+    "sets that\nkey, or else from the last pattern that does.\n";
 
 static const char values[] =
     "\n### Values\n\n"
@@ -77,6 +86,11 @@ static const char values[] =
     "| PATTERN | `schema.table` as in SQL: folded to lower case unless in double quotes, and in `public` if no "
     "schema is given. `*` matches any run of characters. In YAML, put single quotes around one that has double "
     "quotes or starts with `*`: `'\"Sales\".*'`. |\n"
+    "| TABLE | A PATTERN without `*` |\n"
+    "| COLUMN | As in SQL: folded to lower case unless in double quotes. In YAML, put single quotes around those: "
+    "`'\"Temp\"'`. |\n"
+    "| OPERATION | `insert`, `update`, `delete` or `truncate` |\n"
+    "| SQL | What would follow `WHERE`. Runnel refuses what it cannot evaluate exactly as PostgreSQL does. |\n"
     "| DURATION | `500ms`, `2s`, `1.5h`, `1h30m`, `7d`, or `0` |\n"
     "| SIZE | `512MB`, `1.5GB`, `2TB`, in powers of 1024 |\n"
     "| true, false | Also `yes`, `no`, `on` and `off`. As a flag with no value: true. |\n\n"
@@ -157,7 +171,7 @@ static void print_option(const struct option *option)
     option_add_range(&text, option);
     if (text.size > 0)
         printf("%s ", buffer_text(&text));
-    if (option->type == OPTION_PATTERNS)
+    if (option_is_list(option))
         printf("list ");
     if (option->preset != NULL)
         print_code_cell(option->preset);
@@ -187,7 +201,10 @@ void help_print_reference(void)
     printf("%s", example);
     print_scope(SCOPE_FILE, "Top level");
     print_scope(SCOPE_PUBLICATION, "publications.NAME");
+    print_scope(SCOPE_TABLE, "An entry of tables");
+    printf("%s", precedence);
     print_scope(SCOPE_SUBSCRIPTION, "subscriptions.NAME");
+    print_scope(SCOPE_OVERRIDE, "An entry of overrides");
     printf(values, TASK_NAME_LIMIT, text_bytes(DOCUMENT_MAX_BYTES).text, DOCUMENT_MAX_DEPTH,
            DOCUMENT_MAX_KEYS, DOCUMENT_MAX_ANCHORS, DOCUMENT_MAX_VALUES);
     printf("%s", folder);

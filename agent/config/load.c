@@ -1,5 +1,6 @@
 #include "agent/config/load.h"
 
+#include "agent/config/contradictions.h"
 #include "agent/config/document.h"
 #include "agent/config/expand.h"
 #include "agent/config/value.h"
@@ -9,14 +10,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char *const unsupported_keys[][14] = {
+static const char *const unsupported_keys[][9] = {
     [SCOPE_FILE] = {"listen", "metrics_listen", "tls", "peers", "alerts"},
-    [SCOPE_PUBLICATION] = {"operations", "offer_to", "max_rate"},
-    [SCOPE_SUBSCRIPTION] = {"token", "token_file", "ca", "cert", "key", "copy", "dedup", "write",
-                            "source_retention", "origin_column", "format", "kafka", "overrides"},
+    [SCOPE_PUBLICATION] = {"offer_to", "max_rate"},
+    [SCOPE_SUBSCRIPTION] = {"token", "token_file", "ca", "cert", "key", "origin_column", "format", "kafka"},
+    [SCOPE_TABLE] = {NULL},
+    [SCOPE_OVERRIDE] = {NULL},
 };
-static const char *const unsupported_table_keys[] = {
-    "columns", "exclude_columns", "where", "time", "primary_tags", "tags", "tag_table", NULL};
 
 /* A map whose keys are options. */
 struct place {
@@ -24,6 +24,8 @@ struct place {
     void *section;
     const char *group; /* "journal" inside that map, else "" */
 };
+
+static bool read_section(enum option_scope scope, void *section, const struct node *map, struct error *err);
 
 static bool fail_at(size_t line, struct error *err)
 {
@@ -70,7 +72,13 @@ static const struct option *find_within(const struct place *place, const char *k
 
 static void hint_at_key(const struct place *place, const char *key, struct error *err)
 {
-    static const char *const homes[] = {"at the top of the file", "in a publication", "in a subscription"};
+    static const char *const homes[] = {
+        [SCOPE_FILE] = "at the top of the file",
+        [SCOPE_PUBLICATION] = "in a publication",
+        [SCOPE_SUBSCRIPTION] = "in a subscription",
+        [SCOPE_TABLE] = "in an entry of a publication's \"tables\"",
+        [SCOPE_OVERRIDE] = "in an entry of a subscription's \"overrides\"",
+    };
     struct nearest nearest = {.word = key};
     if (place->scope == SCOPE_FILE) {
         nearest_offer(&nearest, task_kind_plural(TASK_PUBLICATION));
@@ -78,10 +86,12 @@ static void hint_at_key(const struct place *place, const char *key, struct error
     }
     if (place->scope == SCOPE_PUBLICATION && place->group[0] == '\0')
         nearest_offer(&nearest, "journal");
+    if (place->scope == SCOPE_TABLE && place->group[0] == '\0')
+        nearest_offer(&nearest, "tag_table");
     for (const struct option *option = options; option->key != NULL; option++) {
         if (key_within(option, place) != NULL)
             nearest_offer(&nearest, key_within(option, place));
-        else if (text_equal(option->key, key))
+        else if (text_equal(option->key, key) && err->detail[0] == '\0')
             error_detail(err, "That key belongs directly %s: check its indentation.", homes[option->scope]);
     }
     assert(nearest.best != NULL);
@@ -132,42 +142,85 @@ static bool read_value(const struct option *option, void *section, const struct 
     return ok || fail_at(entry->line, err);
 }
 
-/* A pattern, or a map with the pattern under "name". */
-static bool read_table(const struct option *option, void *section, const struct entry *table,
-                       struct error *err)
+/* Reads an entry of `tables` or `overrides`. */
+static bool read_entry(enum option_scope scope, void *section, const struct entry *item, struct error *err)
 {
-    if (table->value->kind != NODE_MAP || table->value->entries == NULL)
-        return read_value(option, section, table, err);
-    for (const struct entry *entry = table->value->entries; entry != NULL; entry = entry->next) {
-        if (text_equal(entry->key, "name"))
-            continue;
-        if (is_listed(unsupported_table_keys, entry->key)) {
-            options_refuse_unsupported(err, "key", entry->key);
-        } else {
-            error_set(err, ERROR_USAGE, "unknown key %s", value_quote(entry->key).text);
-            error_hint(err, "The nearest known key is \"name\".");
-        }
-        return fail_at(entry->line, err);
-    }
-    return read_value(option, section, table->value->entries, err);
+    if (!read_section(scope, section, item->value, err))
+        return false;
+    const struct option *missing = options_missing(scope, section);
+    if (missing == NULL)
+        return true;
+    error_set(err, ERROR_USAGE, "this entry lacks the key \"%s\"", missing->key);
+    error_hint(err, "Add it, or take away the dash that sets these keys apart from the entry above.");
+    return fail_at(item->line, err);
 }
 
-static bool read_tables(const struct option *option, void *section, const struct entry *entry,
-                        struct error *err)
+/* A map that has only a name stands for that name. */
+static const struct entry *lone_name(const struct node *node)
 {
-    const struct node *list = entry->value;
-    if (list->kind == NODE_TEXT || list->kind == NODE_MAP)
-        return read_table(option, section, entry, err);
-    /* To the publisher an empty selection means every table, which is not what an empty list suggests. */
-    if (list->entries == NULL && text_equal(option->key, "tables")) {
-        error_set(err, ERROR_USAGE, "tables: the list is empty");
-        error_hint(err, "List some tables, or leave the key out to publish every user table.");
+    const struct entry *name = document_find(node, "name");
+    return name != NULL && node->entries->next == NULL ? name : NULL;
+}
+
+static bool read_item(const struct option *option, void *section, const struct entry *item, struct error *err)
+{
+    if (item->value->kind != NODE_MAP)
+        return read_value(option, section, item, err);
+    if (option->type == OPTION_OVERRIDES) {
+        struct overrides *overrides = &((struct subscription_config *)section)->overrides;
+        return read_entry(SCOPE_OVERRIDE, ARRAY_PUSH(overrides->items, overrides->count), item, err);
+    }
+    if (option->type == OPTION_PATTERNS && lone_name(item->value) != NULL)
+        return read_value(option, section, lone_name(item->value), err);
+    if (!text_equal(option->key, "tables"))
+        return read_value(option, section, item, err);
+    struct table_rules *rules = &((struct publication_config *)section)->rules;
+    return read_entry(SCOPE_TABLE, ARRAY_PUSH(rules->items, rules->count), item, err) &&
+           read_value(option, section, document_find(item->value, "name"), err);
+}
+
+/* Checks the entries that read_item() has made of these items. */
+static bool check_entries(const struct option *option, const void *section, const struct entry *items,
+                          struct error *err)
+{
+    size_t index = 0;
+    for (const struct entry *item = items; item != NULL; item = item->next) {
+        const char *key = NULL;
+        bool ok = true;
+        if (option->type == OPTION_OVERRIDES) {
+            const struct overrides *overrides = &((const struct subscription_config *)section)->overrides;
+            ok = contradictions_check_override(overrides, &overrides->items[index++], &key, err);
+        } else if (item->value->kind == NODE_MAP && lone_name(item->value) == NULL) {
+            const struct table_rules *rules = &((const struct publication_config *)section)->rules;
+            ok = contradictions_check_rule(rules, &rules->items[index++], &key, err);
+        }
+        if (!ok) {
+            error_context(err, "%s", key);
+            return fail_at(document_find(item->value, key)->line, err);
+        }
+    }
+    return true;
+}
+
+/* A single value counts as a list of one. */
+static bool read_list(const struct option *option, void *section, const struct entry *entry,
+                      struct error *err)
+{
+    struct entry single = {.line = entry->line, .value = entry->value};
+    bool is_single = entry->value->kind == NODE_TEXT || entry->value->kind == NODE_MAP;
+    const struct entry *items = is_single ? &single : entry->value->entries;
+    /* An empty list would stand for the default, which for most is not what it suggests. */
+    if (items == NULL && option->type != OPTION_OVERRIDES && !text_equal(option->key, "exclude_tables")) {
+        error_set(err, ERROR_USAGE, "%s: the list is empty", option->key);
+        error_hint(err, "List at least one, or leave the key out (default: %s).",
+                   option->preset != NULL ? option->preset : option->unset);
         return fail_at(entry->line, err);
     }
-    for (const struct entry *table = list->entries; table != NULL; table = table->next)
-        if (!read_table(option, section, table, err))
+    option_start_list(option, section);
+    for (const struct entry *item = items; item != NULL; item = item->next)
+        if (!read_item(option, section, item, err))
             return false;
-    return true;
+    return check_entries(option, section, items, err);
 }
 
 static bool read_option(const struct place *place, const struct entry *entry, struct error *err)
@@ -175,16 +228,30 @@ static bool read_option(const struct place *place, const struct entry *entry, st
     const struct option *option = find_within(place, entry->key);
     if (option == NULL)
         return refuse_key(place, entry, err);
-    return option->type == OPTION_PATTERNS ? read_tables(option, place->section, entry, err)
-                                           : read_value(option, place->section, entry, err);
+    return option_is_list(option) ? read_list(option, place->section, entry, err)
+                                  : read_value(option, place->section, entry, err);
 }
 
 static bool read_group(const struct place *outer, const struct entry *group, struct error *err)
 {
     struct place place = {outer->scope, outer->section, group->key};
+    if (place.scope == SCOPE_TABLE && (group->value->kind != NODE_MAP || group->value->entries == NULL)) {
+        error_set(err, ERROR_USAGE, "%s: it takes the keys \"name\" and \"key\"", group->key);
+        error_hint(err, "Write it as in {name: public.devices, key: [id]}.");
+        return fail_at(group->line, err);
+    }
     bool ok = check_map(group->value, group->key, err);
     for (const struct entry *entry = group->value->entries; ok && entry != NULL; entry = entry->next)
         ok = read_option(&place, entry, err);
+    return ok;
+}
+
+static bool read_section(enum option_scope scope, void *section, const struct node *map, struct error *err)
+{
+    struct place place = {scope, section, ""};
+    bool ok = true;
+    for (const struct entry *entry = map->entries; ok && entry != NULL; entry = entry->next)
+        ok = is_group(&place, entry->key) ? read_group(&place, entry, err) : read_option(&place, entry, err);
     return ok;
 }
 
@@ -251,11 +318,8 @@ static bool read_task(struct config *config, enum task_kind kind, const struct e
         return false;
     }
     struct task_config *task = config_add(config, kind, named->key);
-    struct place place = {task_kind_scope(kind), &task->section, ""};
-    bool ok = true;
-    for (const struct entry *entry = named->value->entries; ok && entry != NULL; entry = entry->next)
-        ok = is_group(&place, entry->key) ? read_group(&place, entry, err) : read_option(&place, entry, err);
-    return ok && check_task(config, task, named, err);
+    return read_section(task_kind_scope(kind), &task->section, named->value, err) &&
+           check_task(config, task, named, err);
 }
 
 static bool read_tasks(struct config *config, enum task_kind kind, const struct node *root, struct error *err)

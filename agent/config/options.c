@@ -1,9 +1,11 @@
 #include "agent/config/options.h"
 
+#include "agent/config/terms.h"
 #include "agent/config/value.h"
 #include "core/base/memory.h"
 #include "core/pg/url.h"
 #include "publisher/config.h"
+#include "subscriber/config.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -25,20 +27,29 @@ static void *field_of(const struct option *option, const void *section)
 static bool is_text(const struct option *option)
 {
     return option->type == OPTION_PATH || option->type == OPTION_URL || option->type == OPTION_NAME ||
-           option->type == OPTION_SLOT;
+           option->type == OPTION_SLOT || option->type == OPTION_COLUMN || option->type == OPTION_FILTER;
+}
+
+static bool is_patterns(const struct option *option)
+{
+    return option->type == OPTION_PATTERNS || option->type == OPTION_PATTERN ||
+           option->type == OPTION_TABLE || option->type == OPTION_DESTINATION;
 }
 
 static size_t scalar_size(const struct option *option)
 {
     if (option->type == OPTION_BOOLEAN)
         return sizeof(bool);
-    return option->type == OPTION_CHOICE ? sizeof(unsigned) : sizeof(int64_t);
+    if (option->type == OPTION_DEDUP)
+        return sizeof(struct dedup);
+    return option->type == OPTION_CHOICE || option->type == OPTION_OPERATIONS ? sizeof(unsigned)
+                                                                              : sizeof(int64_t);
 }
 
 static int find_choice(const struct option *option, const char *text)
 {
-    for (int i = 0; option->choices[i] != NULL; i++)
-        if (strcasecmp(option->choices[i], text) == 0)
+    for (int i = 0; i < (int)COUNT_OF(option->choices); i++)
+        if (option->choices[i] != NULL && strcasecmp(option->choices[i], text) == 0)
             return i;
     return -1;
 }
@@ -56,6 +67,13 @@ bool option_is_required(const struct option *option)
     return option->preset == NULL && option->unset == NULL;
 }
 
+bool option_is_list(const struct option *option)
+{
+    return option->type == OPTION_PATTERNS || option->type == OPTION_COLUMNS ||
+           option->type == OPTION_OPERATIONS || option->type == OPTION_RULES ||
+           option->type == OPTION_OVERRIDES;
+}
+
 bool option_is_switch(const struct option *option)
 {
     return option->type == OPTION_BOOLEAN || find_choice(option, "true") >= 0;
@@ -64,14 +82,22 @@ bool option_is_switch(const struct option *option)
 void option_add_placeholder(struct buffer *out, const struct option *option)
 {
     static const char *const placeholders[] = {
-        [OPTION_PATH] = "DIR",          [OPTION_URL] = "URL", [OPTION_NAME] = "NAME",
-        [OPTION_SLOT] = "NAME",         [OPTION_CHOICE] = "", [OPTION_BOOLEAN] = "true|false",
-        [OPTION_DURATION] = "DURATION", [OPTION_COUNT] = "N", [OPTION_SIZE] = "SIZE",
-        [OPTION_PATTERNS] = "PATTERN",
+        [OPTION_PATH] = "DIR",          [OPTION_URL] = "URL",
+        [OPTION_NAME] = "NAME",         [OPTION_SLOT] = "NAME",
+        [OPTION_CHOICE] = "",           [OPTION_BOOLEAN] = "true|false",
+        [OPTION_DURATION] = "DURATION", [OPTION_COUNT] = "N",
+        [OPTION_SIZE] = "SIZE",         [OPTION_PATTERNS] = "PATTERN",
+        [OPTION_PATTERN] = "PATTERN",   [OPTION_TABLE] = "TABLE",
+        [OPTION_DESTINATION] = "TABLE", [OPTION_COLUMN] = "COLUMN",
+        [OPTION_COLUMNS] = "COLUMN",    [OPTION_OPERATIONS] = "OPERATION",
+        [OPTION_FILTER] = "SQL",        [OPTION_DEDUP] = "",
+        [OPTION_RULES] = "MAP",         [OPTION_OVERRIDES] = "MAP",
     };
     buffer_add_text(out, placeholders[option->type]);
-    for (size_t i = 0; option->choices[i] != NULL; i++)
-        buffer_format(out, "%s%s", i > 0 ? "|" : "", option->choices[i]);
+    size_t start = out->size;
+    for (size_t i = 0; i < COUNT_OF(option->choices); i++)
+        if (option->choices[i] != NULL)
+            buffer_format(out, "%s%s", out->size > start ? "|" : "", option->choices[i]);
 }
 
 static void add_amount(struct buffer *out, const struct option *option, int64_t amount)
@@ -123,10 +149,12 @@ static bool check_text(const struct option *option, const char *text, struct err
 
 static bool set_text(const struct option *option, char **field, const char *text, struct error *err)
 {
-    if (!check_text(option, text, err))
+    char column[PATTERN_PART_SIZE];
+    bool is_column = option->type == OPTION_COLUMN;
+    if (!(is_column ? term_column(text, column, err) : check_text(option, text, err)))
         return false;
     free(*field);
-    *field = memory_string(text);
+    *field = memory_string(is_column ? column : text);
     return true;
 }
 
@@ -148,6 +176,21 @@ static bool set_choice(const struct option *option, unsigned *field, const char 
     option_add_placeholder(&choices, option);
     error_hint(err, "Write one of %s.", buffer_text(&choices));
     buffer_free(&choices);
+    return false;
+}
+
+static bool set_dedup(const struct option *option, struct dedup *field, const char *text, struct error *err)
+{
+    /* Sections are compared byte by byte, so nothing of an earlier column may stay. */
+    memset(field, 0, sizeof *field);
+    const char *column = term_newest_column(text);
+    if (column == NULL)
+        return set_choice(option, &field->rule, text, err);
+    field->rule = DEDUP_NEWEST;
+    if (column[0] != '\0')
+        return term_column(column, field->column, err);
+    error_set(err, ERROR_USAGE, "\"newest\" needs a column");
+    error_hint(err, "Name the column whose greater value wins, with no space, as in newest:updated_at.");
     return false;
 }
 
@@ -186,19 +229,49 @@ bool option_set(const struct option *option, void *section, const char *text, st
     }
     if (is_text(option))
         return set_text(option, field, text, err);
-    if (option->type == OPTION_CHOICE)
+    switch (option->type) {
+    case OPTION_CHOICE:
         return set_choice(option, field, text, err);
-    if (option->type == OPTION_BOOLEAN)
+    case OPTION_BOOLEAN:
         return value_boolean(text, field, err);
-    if (option->type == OPTION_PATTERNS)
+    case OPTION_PATTERNS:
+    case OPTION_PATTERN:
         return patterns_add(field, text, err);
-    return set_amount(option, field, text, err);
+    case OPTION_TABLE:
+        return term_add_table(text, field, err);
+    case OPTION_DESTINATION:
+        return term_add_destination(text, field, err);
+    case OPTION_COLUMNS:
+        return term_add_column(text, field, err);
+    case OPTION_OPERATIONS:
+        return term_add_operations(text, field, err);
+    case OPTION_DEDUP:
+        return set_dedup(option, field, text, err);
+    case OPTION_RULES:
+    case OPTION_OVERRIDES:
+        error_set(err, ERROR_USAGE, "an entry must be a map of keys and values, not a text");
+        error_hint(err, "Write it as in {name: public.readings, dedup: merge}.");
+        return false;
+    default:
+        return set_amount(option, field, text, err);
+    }
+}
+
+void option_start_list(const struct option *option, void *section)
+{
+    if (option->type == OPTION_OPERATIONS)
+        *(unsigned *)field_of(option, section) = 0;
+}
+
+static bool has_value(const struct option *option, const void *field)
+{
+    return is_patterns(option) ? ((const struct patterns *)field)->count > 0 : *(char *const *)field != NULL;
 }
 
 const struct option *options_missing(enum option_scope scope, const void *section)
 {
     for (const struct option *option = NULL; next_option(scope, &option);)
-        if (option_is_required(option) && *(char **)field_of(option, section) == NULL)
+        if (option_is_required(option) && !has_value(option, field_of(option, section)))
             return option;
     return NULL;
 }
@@ -217,13 +290,37 @@ static void copy_patterns(struct patterns *into, const struct patterns *patterns
         *ARRAY_PUSH(into->items, into->count) = patterns->items[i];
 }
 
+static void copy_names(struct name_list *into, const struct name_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        *ARRAY_PUSH(into->items, into->count) = memory_string(list->items[i]);
+}
+
+static void copy_rules(struct table_rules *into, const struct table_rules *rules)
+{
+    for (size_t i = 0; i < rules->count; i++)
+        options_copy(SCOPE_TABLE, ARRAY_PUSH(into->items, into->count), &rules->items[i]);
+}
+
+static void copy_overrides(struct overrides *into, const struct overrides *overrides)
+{
+    for (size_t i = 0; i < overrides->count; i++)
+        options_copy(SCOPE_OVERRIDE, ARRAY_PUSH(into->items, into->count), &overrides->items[i]);
+}
+
 void options_copy(enum option_scope scope, void *into, const void *section)
 {
     for (const struct option *option = NULL; next_option(scope, &option);) {
         void *to = field_of(option, into);
         void *from = field_of(option, section);
-        if (option->type == OPTION_PATTERNS)
+        if (is_patterns(option))
             copy_patterns(to, from);
+        else if (option->type == OPTION_COLUMNS)
+            copy_names(to, from);
+        else if (option->type == OPTION_RULES)
+            copy_rules(to, from);
+        else if (option->type == OPTION_OVERRIDES)
+            copy_overrides(to, from);
         else if (!is_text(option))
             memcpy(to, from, scalar_size(option));
         else if (*(char **)from != NULL)
@@ -240,10 +337,40 @@ static bool patterns_equal(const struct patterns *a, const struct patterns *b)
     return equal;
 }
 
+static bool names_equal(const struct name_list *a, const struct name_list *b)
+{
+    bool equal = a->count == b->count;
+    for (size_t i = 0; equal && i < a->count; i++)
+        equal = text_equal(a->items[i], b->items[i]);
+    return equal;
+}
+
+static bool rules_equal(const struct table_rules *a, const struct table_rules *b)
+{
+    bool equal = a->count == b->count;
+    for (size_t i = 0; equal && i < a->count; i++)
+        equal = options_equal(SCOPE_TABLE, &a->items[i], &b->items[i]);
+    return equal;
+}
+
+static bool overrides_equal(const struct overrides *a, const struct overrides *b)
+{
+    bool equal = a->count == b->count;
+    for (size_t i = 0; equal && i < a->count; i++)
+        equal = options_equal(SCOPE_OVERRIDE, &a->items[i], &b->items[i]);
+    return equal;
+}
+
 static bool fields_equal(const struct option *option, const void *a, const void *b)
 {
-    if (option->type == OPTION_PATTERNS)
+    if (is_patterns(option))
         return patterns_equal(a, b);
+    if (option->type == OPTION_COLUMNS)
+        return names_equal(a, b);
+    if (option->type == OPTION_RULES)
+        return rules_equal(a, b);
+    if (option->type == OPTION_OVERRIDES)
+        return overrides_equal(a, b);
     if (!is_text(option))
         return memcmp(a, b, scalar_size(option)) == 0;
     const char *a_text = *(char *const *)a;
@@ -259,11 +386,38 @@ bool options_equal(enum option_scope scope, const void *a, const void *b)
     return true;
 }
 
+static void free_names(struct name_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->items[i]);
+    free(list->items);
+}
+
+static void free_rules(struct table_rules *rules)
+{
+    for (size_t i = 0; i < rules->count; i++)
+        options_free(SCOPE_TABLE, &rules->items[i]);
+    free(rules->items);
+}
+
+static void free_overrides(struct overrides *overrides)
+{
+    for (size_t i = 0; i < overrides->count; i++)
+        options_free(SCOPE_OVERRIDE, &overrides->items[i]);
+    free(overrides->items);
+}
+
 void options_free(enum option_scope scope, void *section)
 {
     for (const struct option *option = NULL; next_option(scope, &option);) {
-        if (option->type == OPTION_PATTERNS)
+        if (is_patterns(option))
             patterns_free(field_of(option, section));
+        else if (option->type == OPTION_COLUMNS)
+            free_names(field_of(option, section));
+        else if (option->type == OPTION_RULES)
+            free_rules(field_of(option, section));
+        else if (option->type == OPTION_OVERRIDES)
+            free_overrides(field_of(option, section));
         else if (is_text(option))
             free(*(char **)field_of(option, section));
     }

@@ -1,7 +1,7 @@
 /* Every option, declared once. The file's parser, the flags, the help and the reference page read these rows.
  *
- * A "section" is the struct that holds a scope's values: struct config, struct publication_config or
- * struct subscription_config. */
+ * A "section" is the struct that holds a scope's values: struct config, struct publication_config,
+ * struct subscription_config, struct table_rule or struct override. */
 #ifndef RUNNEL_OPTIONS_H
 #define RUNNEL_OPTIONS_H
 
@@ -12,19 +12,31 @@ enum option_scope {
     SCOPE_FILE,
     SCOPE_PUBLICATION,
     SCOPE_SUBSCRIPTION,
+    SCOPE_TABLE,    /* an entry of `tables` */
+    SCOPE_OVERRIDE, /* an entry of `overrides` */
 };
 
 enum option_type {
-    OPTION_PATH,     /* char * */
-    OPTION_URL,      /* char * */
-    OPTION_NAME,     /* char * */
-    OPTION_SLOT,     /* char * */
-    OPTION_CHOICE,   /* an enum, in the order of `choices` */
-    OPTION_BOOLEAN,  /* bool */
-    OPTION_DURATION, /* int64_t */
-    OPTION_COUNT,    /* int64_t */
-    OPTION_SIZE,     /* uint64_t */
-    OPTION_PATTERNS, /* struct patterns; each value adds one */
+    OPTION_PATH,        /* char * */
+    OPTION_URL,         /* char * */
+    OPTION_NAME,        /* char * */
+    OPTION_SLOT,        /* char * */
+    OPTION_CHOICE,      /* an enum, in the order of `choices` */
+    OPTION_BOOLEAN,     /* bool */
+    OPTION_DURATION,    /* int64_t */
+    OPTION_COUNT,       /* int64_t */
+    OPTION_SIZE,        /* uint64_t */
+    OPTION_PATTERNS,    /* struct patterns; each value adds one */
+    OPTION_PATTERN,     /* struct patterns, of one */
+    OPTION_TABLE,       /* the same, with no wildcard */
+    OPTION_DESTINATION, /* the same: schema.table, or every table of a schema */
+    OPTION_COLUMN,      /* char * */
+    OPTION_COLUMNS,     /* struct name_list; each value adds one */
+    OPTION_OPERATIONS,  /* unsigned; each value adds some */
+    OPTION_FILTER,      /* char * */
+    OPTION_DEDUP,       /* struct dedup, its rule in the order of `choices` */
+    OPTION_RULES,       /* struct table_rules; each is a section of SCOPE_TABLE */
+    OPTION_OVERRIDES,   /* struct overrides; each is a section of SCOPE_OVERRIDE */
 };
 
 struct option {
@@ -33,9 +45,9 @@ struct option {
     const char *key;  /* a dot leads into a nested map */
     const char *flag; /* without dashes, or NULL. Rows of different scopes may share one. */
     size_t offset;
-    const char *preset; /* the default, as a person would write it */
-    const char *unset;  /* without a preset: what leaving it out means. With neither, it is required. */
-    const char *choices[4];
+    const char *preset;      /* the default, as a person would write it */
+    const char *unset;       /* without a preset: what leaving it out means. With neither, it is required. */
+    const char *choices[7];  /* NULL for a value that nobody can write */
     const char *unsupported; /* a choice that is refused as such */
     int64_t least;
     int64_t most; /* zero for a size that may be "unlimited" */
@@ -47,6 +59,8 @@ extern const struct option options[];
 
 const struct option *option_find(enum option_scope scope, const char *key);
 bool option_is_required(const struct option *option);
+/* Whether each value adds to it. */
+bool option_is_list(const struct option *option);
 /* Whether "true" is among its values. */
 bool option_is_switch(const struct option *option);
 /* Adds what stands for its value in the help, such as "DURATION" or "stream|batch". */
@@ -56,10 +70,12 @@ void option_add_range(struct buffer *out, const struct option *option);
 
 /* Parses, checks and stores one value. Fails with ERROR_USAGE. */
 MUST_USE bool option_set(const struct option *option, void *section, const char *text, struct error *err);
+/* Takes away the default of a list, before the first value is added. */
+void option_start_list(const struct option *option, void *section);
 /* The first required option that has no value, or NULL. */
 const struct option *options_missing(enum option_scope scope, const void *section);
 
-/* These leave a section's name alone. The section that is written to starts zeroed. */
+/* These leave a task's name alone. The section that is written to starts zeroed. */
 void options_preset(enum option_scope scope, void *section);
 void options_copy(enum option_scope scope, void *into, const void *section);
 bool options_equal(enum option_scope scope, const void *a, const void *b);

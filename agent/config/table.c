@@ -10,10 +10,31 @@
 #define OF_PUBLICATION(field) .scope = SCOPE_PUBLICATION, .offset = offsetof(struct publication_config, field)
 #define OF_SUBSCRIPTION(field)                                                                               \
     .scope = SCOPE_SUBSCRIPTION, .offset = offsetof(struct subscription_config, field)
+#define OF_TABLE(field) .scope = SCOPE_TABLE, .offset = offsetof(struct table_rule, field)
+#define OF_OVERRIDE(field) .scope = SCOPE_OVERRIDE, .offset = offsetof(struct override, field)
 #define STALL_TIMEOUT                                                                                        \
     .key = "stall_timeout", .flag = "stall-timeout", .type = OPTION_DURATION, .preset = "30s",               \
     .least = SECOND, .most = HOUR,                                                                           \
     .help = "After this much silence from a server, Runnel checks whether it or the link is dead."
+
+/* What a subscription and its overrides have in common. */
+#define COPY                                                                                                 \
+    .key = "copy", .type = OPTION_CHOICE, .choices = {[COPY_HISTORY] = "true", [COPY_NOTHING] = "false"},    \
+    .help = "Whether the rows that a table already has are copied. If not, it takes changes from now on."
+#define DEDUP                                                                                                \
+    .key = "dedup", .type = OPTION_DEDUP,                                                                    \
+    .choices = {[DEDUP_OVERRIDE] = "override",    [DEDUP_MERGE] = "merge",   [DEDUP_DISCARD] = "discard",    \
+                [DEDUP_NEWEST] = "newest:COLUMN", [DEDUP_REJECT] = "reject", [DEDUP_KEEP] = "keep"},         \
+    .help = "What an inserted or copied row does when the target already has its key."
+#define WRITE                                                                                                \
+    .key = "write", .type = OPTION_CHOICE,                                                                   \
+    .choices =                                                                                               \
+        {[WRITE_MIRROR] = "mirror", [WRITE_SOFT_DELETE] = "soft_delete", [WRITE_HISTORY] = "history"},       \
+    .help = "What the target keeps: the source's rows, deleted rows too, or every version."
+#define SOURCE_RETENTION                                                                                     \
+    .key = "source_retention", .type = OPTION_DURATION, .least = 1, .most = 36500 * DAY,                     \
+    .help = "Rows with an older event time are never deleted or compared. For tables that have a time."
+#define INHERITED .unset = "the subscription's"
 
 /* clang-format off */
 const struct option options[] = {
@@ -25,9 +46,14 @@ const struct option options[] = {
     {OF_PUBLICATION(tables), .key = "tables", .flag = "table", .type = OPTION_PATTERNS,
      .unset = "every user table",
      .help = "The tables to publish."},
+    {OF_PUBLICATION(rules), .key = "tables", .type = OPTION_RULES, .unset = "none",
+     .help = "In place of a pattern, an entry may be a map that also says what to publish of those tables."},
     {OF_PUBLICATION(exclude_tables), .key = "exclude_tables", .flag = "exclude-table",
      .type = OPTION_PATTERNS, .unset = "none",
      .help = "Tables to leave out, even where they are selected."},
+    {OF_PUBLICATION(operations), .key = "operations", .type = OPTION_OPERATIONS,
+     .preset = "insert, update, delete, truncate",
+     .help = "The kinds of change to publish."},
     {OF_PUBLICATION(mode), .key = "mode", .flag = "mode", .type = OPTION_CHOICE,
      .choices = {[MODE_STREAM] = "stream", [MODE_BATCH] = "batch"}, .preset = "stream",
      .help = "Whether changes are passed on at once, or gathered for an interval."},
@@ -58,6 +84,27 @@ const struct option options[] = {
      .help = "How long a copy may hold one snapshot, and so hold back vacuum, before it takes a new one."},
     {OF_PUBLICATION(stall_timeout_ms), STALL_TIMEOUT},
 
+    {OF_TABLE(name), .key = "name", .type = OPTION_PATTERN,
+     .help = "The tables that the entry selects and describes."},
+    {OF_TABLE(columns), .key = "columns", .type = OPTION_COLUMNS, .unset = "all",
+     .help = "The columns to publish. They must include the key, the time and the primary tags."},
+    {OF_TABLE(exclude_columns), .key = "exclude_columns", .type = OPTION_COLUMNS, .unset = "none",
+     .help = "The columns to leave out, in place of a list of those to publish."},
+    {OF_TABLE(operations), .key = "operations", .type = OPTION_OPERATIONS, .unset = "the publication's",
+     .help = "The kinds of change to publish."},
+    {OF_TABLE(where), .key = "where", .type = OPTION_FILTER, .unset = "every row",
+     .help = "The rows to publish, as a condition on the columns of the table and of its tag table."},
+    {OF_TABLE(time), .key = "time", .type = OPTION_COLUMN, .unset = "none",
+     .help = "The event time: a timestamp or a date."},
+    {OF_TABLE(primary_tags), .key = "primary_tags", .type = OPTION_COLUMNS, .unset = "none",
+     .help = "The columns that name a series. With the time, they name a row."},
+    {OF_TABLE(tags), .key = "tags", .type = OPTION_COLUMNS, .unset = "none",
+     .help = "The columns that describe a series, in the table or in its tag table."},
+    {OF_TABLE(tag_table), .key = "tag_table.name", .type = OPTION_TABLE, .unset = "none",
+     .help = "A table with one row of tags for each series. A series without a row there is not published."},
+    {OF_TABLE(tag_key), .key = "tag_table.key", .type = OPTION_COLUMNS, .unset = "required with a name",
+     .help = "The tag table's columns that match the primary tags, in the same order."},
+
     {OF_SUBSCRIPTION(from), .key = "from", .type = OPTION_NAME,
      .help = "The publication to read, from the same file."},
     {OF_SUBSCRIPTION(target), .key = "target", .flag = "target", .type = OPTION_URL,
@@ -69,6 +116,10 @@ const struct option options[] = {
     {OF_SUBSCRIPTION(on_gap), .key = "on_gap", .flag = "on-gap", .type = OPTION_CHOICE,
      .choices = {[GAP_RECONCILE] = "reconcile", [GAP_STOP] = "stop"}, .preset = "reconcile",
      .help = "When changes may have been missed: mend the tables unaided, or block and ask."},
+    {OF_SUBSCRIPTION(policy.copy), COPY, .flag = "copy", .preset = "true"},
+    {OF_SUBSCRIPTION(policy.dedup), DEDUP, .flag = "dedup", .preset = "override"},
+    {OF_SUBSCRIPTION(policy.write), WRITE, .flag = "write", .preset = "mirror"},
+    {OF_SUBSCRIPTION(policy.source_retention_ms), SOURCE_RETENTION, .flag = "source-retention", .unset = "none"},
     {OF_SUBSCRIPTION(deletes), .key = "deletes", .flag = "deletes", .type = OPTION_CHOICE,
      .choices = {[DELETES_APPLY] = "apply", [DELETES_IGNORE] = "ignore"}, .preset = "apply",
      .help = "Whether a delete, truncate or repair may remove rows from the target."},
@@ -81,6 +132,17 @@ const struct option options[] = {
      .type = OPTION_COUNT, .preset = "8", .least = 2, .most = 256,
      .help = "The most connections to the target."},
     {OF_SUBSCRIPTION(stall_timeout_ms), STALL_TIMEOUT},
+    {OF_SUBSCRIPTION(overrides), .key = "overrides", .type = OPTION_OVERRIDES, .unset = "none",
+     .help = "Settings for some of the tables. They select nothing."},
+
+    {OF_OVERRIDE(name), .key = "name", .type = OPTION_PATTERN,
+     .help = "The tables that the entry is for, by their names on the source."},
+    {OF_OVERRIDE(into), .key = "into", .type = OPTION_DESTINATION, .unset = "the source's name",
+     .help = "The table to write. With `*` for the table, as in `archive.*`, only the schema changes."},
+    {OF_OVERRIDE(policy.copy), COPY, INHERITED},
+    {OF_OVERRIDE(policy.dedup), DEDUP, INHERITED},
+    {OF_OVERRIDE(policy.write), WRITE, INHERITED},
+    {OF_OVERRIDE(policy.source_retention_ms), SOURCE_RETENTION, INHERITED},
 
     {.key = NULL},
 };

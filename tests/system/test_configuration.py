@@ -49,6 +49,8 @@ def test_every_command_has_help(program):
         (["sync", *ENDS, "--source", "dbname=c"], "given twice"),
         (["sync", *ENDS, "--schema", "full"], "not supported"),
         (["sync", *ENDS, "--interval", "2"], '--interval: "2" is not a duration'),
+        (["sync", *ENDS, "--dedup", "newest"], '--dedup: "newest" needs a column'),
+        (["check", *ENDS, "--write", "log"], "mirror|soft_delete|history"),
         (["sync", *ENDS, "--name", "../up"], "not a valid name"),
         (["sync", *ENDS, "--once=no"], "takes no value"),
         (["run"], "-c FILE is missing"),
