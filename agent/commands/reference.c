@@ -46,7 +46,8 @@ static const char behaviour[] =
     "| `last_failure` | `time`, `reason` and the whole `error`; null if it never failed |\n"
     "| `source`, `slot`, `journal_bytes`, `retained_wal_bytes`, `warnings` | Of a publication |\n"
     "| `from`, `target`, `lag_seconds`, `complete_through`, `skipped`, `progress` | Of a subscription. All "
-    "that the source committed before `complete_through` is on the target. |\n";
+    "that the source committed before `complete_through` is on the target. |\n"
+    "| `into`, `newest_event_time`, `late_rows` | Of a subscription's table: its name on the target and, if it has a `time`, the newest one seen and how many rows came after a newer one |\n";
 
 static const char example[] = "\n## Configuration\n\n"
                               "The file is YAML. Only `source`, `from` and `target` are required.\n\n"

@@ -61,6 +61,25 @@ static void print_publication(const json_t *task)
         output_error("  ", "warning", json_array_get(warnings, i));
 }
 
+static void print_table(const json_t *table, int width)
+{
+    struct buffer facts = {0};
+    const char *name = text_field(table, "name");
+    const char *into = text_field(table, "into");
+    const char *newest = text_field(table, "newest_event_time");
+    long long rows = output_number(table, "rows_copied");
+    long long late = output_number(table, "late_rows");
+    buffer_format(&facts, "%lld row%s copied", rows, output_plural(rows));
+    if (into[0] != '\0' && !text_equal(into, name))
+        buffer_format(&facts, "; into %s", into);
+    if (newest[0] != '\0')
+        buffer_format(&facts, "; newest event %s, %lld late row%s", newest, late, output_plural(late));
+    if (text_field(table, "doubt")[0] != '\0')
+        buffer_format(&facts, "; in doubt: %s", text_field(table, "doubt"));
+    output_line("    %-*s  %-11s  %s", width, name, text_field(table, "state"), buffer_text(&facts));
+    buffer_free(&facts);
+}
+
 /* Of many tables, only those that are not simply streaming are worth a line. */
 static void print_tables(const json_t *tables)
 {
@@ -73,10 +92,7 @@ static void print_tables(const json_t *tables)
         const char *doubt = text_field(table, "doubt");
         if (count > LISTED_TABLES && doubt[0] == '\0' && text_equal(text_field(table, "state"), "streaming"))
             continue;
-        long long rows = output_number(table, "rows_copied");
-        output_line("    %-*s  %-11s  %lld row%s copied%s%s", width, text_field(table, "name"),
-                    text_field(table, "state"), rows, output_plural(rows),
-                    doubt[0] != '\0' ? "; in doubt: " : "", doubt);
+        print_table(table, width);
         listed++;
     }
     if (listed < count)
