@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.harness import runnel_binary
 
-from . import catch_up, first_copy, latency, report, verify
+from . import catch_up, first_copy, latency, report, time_series, verify
 from .figures import NATIVE, RUNNEL, Figure
 from .rig import Rig, open_rig, progress
 
@@ -21,6 +21,8 @@ SCENARIOS: dict[str, Callable[[Rig], list[Figure]]] = {
     "latency": latency.measure,
     "large-transaction": catch_up.large_transaction,
     "verify": verify.measure,
+    "filter": time_series.row_filter,
+    "dedup": time_series.dedup,
 }
 RELEASE_BUILD = Path(__file__).parents[2] / "build/runnel"
 
