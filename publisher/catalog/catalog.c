@@ -3,6 +3,7 @@
 #include "core/pg/bound.h"
 #include "core/pg/quote.h"
 #include "core/pg/sql.h"
+#include "publisher/catalog/timescale.h"
 #include "publisher/rules.h"
 
 #include <stdlib.h>
@@ -83,7 +84,12 @@ static const char members_query[] =
 bool catalog_selects(const struct publication_config *config, const char *schema, const char *table)
 {
     return (config->tables.count == 0 || patterns_match(&config->tables, schema, table)) &&
-           !patterns_match(&config->exclude_tables, schema, table);
+           !patterns_match(&config->exclude_tables, schema, table) && !timescale_owns(schema, table);
+}
+
+json_t *table_root(const json_t *table)
+{
+    return json_object_get(json_object_get(table, "members"), pg_number(number_field(table, "oid")).text);
 }
 
 bool member_is_leaf(const json_t *member)
@@ -237,7 +243,7 @@ json_t *catalog_read(struct pg *pg, const struct publication_config *config, con
     for (int row = 0; ok && row < PQntuples(members); row++)
         ok = add_member(catalog, config, members, row, &table, findings, err);
     PQclear(members);
-    if (ok)
+    if (ok && timescale_read(pg, config, names, catalog, findings, err))
         return catalog;
     json_decref(catalog);
     return NULL;
@@ -245,6 +251,8 @@ json_t *catalog_read(struct pg *pg, const struct publication_config *config, con
 
 bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, struct error *err)
 {
+    if (json_object_get(member, "bound") != NULL)
+        return true;
     PGresult *result =
         pg_query(pg, "SELECT pg_get_partition_constraintdef($1::oid), pg_relation_size($1::oid) = 0",
                  PARAMS(oid), err);

@@ -11,7 +11,10 @@
  *     is_hidden   it is not selected, and is here only as a tag table
  *     only_grows  nobody needs its updates and deletes
  *     members     by oid: the root and all that descends from it
- *     retired     by oid: leaves that were dropped or detached, and the LSN `until` which they were members
+ *     retired     by oid: leaves that were dropped or detached, and the LSN `until` which they were members.
+ *                 One that `was_truncated` went with its rows, so the target has none to keep
+ *
+ * timescale.h adds fields for hypertables.
  *
  * The last one that the watch saw is remembered in the comment on the PostgreSQL publication. There it
  * commits together with the notices that it gave rise to, follows a failover, and outlives the state folder.
@@ -37,7 +40,7 @@ bool catalog_selects(const struct publication_config *config, const char *schema
 json_t *catalog_read(struct pg *pg, const struct publication_config *config, const struct source_names *names,
                      struct findings *findings, struct error *err);
 
-/* Sets "bound" and "is_empty" of a partition. It needs a brief lock on it. */
+/* Sets "bound" and "is_empty" of a partition that has no "bound" yet. It needs a brief lock on it. */
 MUST_USE bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, struct error *err);
 
 /* JSON's null if nothing is remembered. */
@@ -45,6 +48,7 @@ json_t *catalog_recall(struct pg *pg, const struct source_names *names, struct e
 MUST_USE bool catalog_remember(struct pg *pg, const struct source_names *names, const json_t *catalog,
                                struct error *err);
 
+json_t *table_root(const json_t *table);
 /* Whether it holds rows that reach the WAL. */
 bool member_is_leaf(const json_t *member);
 struct label member_label(const json_t *member);

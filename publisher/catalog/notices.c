@@ -1,7 +1,7 @@
 #include "publisher/catalog/notices.h"
 
 #include "core/change/record.h"
-#include "publisher/catalog/catalog.h"
+#include "publisher/catalog/timescale.h"
 
 #define REASON_SIZE 700
 
@@ -12,7 +12,35 @@ static bool same_field(const json_t *a, const json_t *b, const char *key)
     return left == right || json_equal(left, right);
 }
 
-static void carry_over_table(json_t *before, json_t *now, uint64_t lsn)
+static const json_t *root_activity(const json_t *catalog, const json_t *table)
+{
+    return json_object_get(json_object_get(catalog, "activity"), pg_number(number_field(table, "oid")).text);
+}
+
+/* TRUNCATE gives a hypertable's root a new file, and drops all its chunks. */
+static bool lost_chunks_to_truncate(const json_t *before, const json_t *now, const json_t *old,
+                                    const json_t *table)
+{
+    if (!table_is_hypertable(old) ||
+        same_field(root_activity(before, old), root_activity(now, table), "file"))
+        return false;
+    const char *oid;
+    json_t *member;
+    json_object_foreach (json_object_get(old, "members"), oid, member)
+        if (member != table_root(old) && json_object_get(json_object_get(table, "members"), oid) != NULL)
+            return false;
+    return true;
+}
+
+static json_t *retire(const json_t *leaf, bool was_truncated, uint64_t lsn)
+{
+    const char *bound =
+        text_field(leaf, json_object_get(leaf, "time_range") != NULL ? "time_range" : "bound");
+    return json_pack("{ss sO* sI sO*}", "bound", bound, "own_columns", json_object_get(leaf, "own_columns"),
+                     "until", (json_int_t)lsn, "was_truncated", was_truncated ? json_true() : NULL);
+}
+
+static void carry_over_table(json_t *before, json_t *now, bool was_truncated, uint64_t lsn)
 {
     json_t *members = json_object_get(now, "members");
     json_t *retired = json_object();
@@ -24,10 +52,9 @@ static void carry_over_table(json_t *before, json_t *now, uint64_t lsn)
     json_object_foreach (json_object_get(before, "members"), oid, old) {
         json_t *member = json_object_get(members, oid);
         if (member == NULL && member_is_leaf(old)) {
-            json_object_set_new(retired, oid,
-                                json_pack("{ss sO* sI}", "bound", text_field(old, "bound"), "own_columns",
-                                          json_object_get(old, "own_columns"), "until", (json_int_t)lsn));
-        } else if (member != NULL && same_field(old, member, "link") && same_field(before, now, "columns")) {
+            json_object_set_new(retired, oid, retire(old, was_truncated, lsn));
+        } else if (member != NULL && json_object_get(member, "bound") == NULL &&
+                   same_field(old, member, "link") && same_field(before, now, "columns")) {
             json_object_set(member, "bound", json_object_get(old, "bound"));
         }
     }
@@ -40,7 +67,8 @@ void notices_carry_over(json_t *before, json_t *now, uint64_t lsn)
     json_t *table;
     json_object_foreach (json_object_get(now, "tables"), label, table) {
         json_t *old = json_object_get(json_object_get(before, "tables"), label);
-        carry_over_table(same_field(old, table, "oid") ? old : NULL, table, lsn);
+        old = same_field(old, table, "oid") ? old : NULL;
+        carry_over_table(old, table, lost_chunks_to_truncate(before, now, old, table), lsn);
     }
 }
 
@@ -108,6 +136,36 @@ static const char *leaf_doubt(const struct comparison *both, const json_t *old_t
     return NULL;
 }
 
+/* Whether a chunk is gone while another with its time range stays. That range then says too much. */
+static bool lost_part_of_a_range(const json_t *old, const json_t *table)
+{
+    json_t *old_members = json_object_get(old, "members");
+    json_t *members = json_object_get(table, "members");
+    const char *oid;
+    const char *other_oid;
+    json_t *gone;
+    json_t *other;
+    json_object_foreach (old_members, oid, gone) {
+        if (json_object_get(members, oid) != NULL || text_field(gone, "time_range")[0] == '\0')
+            continue;
+        json_object_foreach (members, other_oid, other)
+            if (same_field(gone, other, "time_range") && json_object_get(old_members, other_oid) != NULL)
+                return true;
+    }
+    return false;
+}
+
+static const char *hypertable_doubt(const struct comparison *both, const json_t *old, const json_t *table)
+{
+    if (!same_field(old, table, "chunks_by"))
+        return "its chunks are published differently now";
+    /* It may have dropped a chunk that no catalog ever had, and whose rows were sent. */
+    if (lost_chunks_to_truncate(both->before, both->now, old, table))
+        return "it was truncated, which drops its chunks";
+    return lost_part_of_a_range(old, table) ? "a chunk was dropped without the others of its time range"
+                                            : NULL;
+}
+
 static const char *whole_table_doubt(const struct comparison *both, const json_t *old, json_t *table)
 {
     if (!same_field(old, table, "oid"))
@@ -120,7 +178,7 @@ static const char *whole_table_doubt(const struct comparison *both, const json_t
         return "a column was added, renamed or retyped";
     if (both->types_changed && flag_field(table, "has_own_types"))
         return "an enum's label or a composite's fields changed";
-    return NULL;
+    return table_is_hypertable(table) ? hypertable_doubt(both, old, table) : NULL;
 }
 
 static bool find_doubt(const struct comparison *both, const json_t *old, json_t *table, char *reason)

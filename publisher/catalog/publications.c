@@ -1,14 +1,21 @@
 #include "publisher/catalog/publications.h"
 
 #include "core/pg/quote.h"
+#include "publisher/catalog/timescale.h"
 
 #define INSERTS_OPTIONS "publish = 'insert, truncate', publish_via_partition_root = false"
 #define UPDATES_OPTIONS "publish = 'update, delete', publish_via_partition_root = false"
+/* Keeps writes out while a table is published on a server that is not fixed. */
+#define GUARD "SET LOCAL lock_timeout = 200; LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE;"
 
 static const char state_query[] =
     "SELECT p.pubname, r.prrelid, n.nspname, c.relname FROM pg_publication p"
     " JOIN pg_publication_rel r ON r.prpubid = p.oid JOIN pg_class c ON c.oid = r.prrelid"
     " JOIN pg_namespace n ON n.oid = c.relnamespace WHERE p.pubname IN ($1, $2) ORDER BY p.pubname DESC";
+
+static const char schemas_query[] =
+    "SELECT n.nspname FROM pg_publication p JOIN pg_publication_namespace e ON e.pnpubid = p.oid"
+    " JOIN pg_namespace n ON n.oid = e.pnnspid WHERE p.pubname = $1";
 
 static const char options_query[] =
     "SELECT bool_and(NOT pubviaroot AND pubinsert = (pubname = $1) AND pubtruncate = pubinsert"
@@ -68,16 +75,18 @@ static bool root_covers_updates(json_t *members, const json_t *root)
 /* Adds to the two objects, by oid, the members that each publication should name. */
 static void want_table(json_t *table, json_t *inserts, json_t *updates)
 {
+    if (flag_field(table, "is_held_back"))
+        return;
     json_t *members = json_object_get(table, "members");
-    json_t *root = json_object_get(members, pg_number(number_field(table, "oid")).text);
+    json_t *root = table_root(table);
     bool is_partitioned = text_equal(text_field(root, "kind"), "p");
     bool by_root = root_covers_updates(members, root);
     const char *oid;
     json_t *member;
     json_object_foreach (members, oid, member) {
-        if (is_partitioned ? member == root : member_is_leaf(member))
+        if (is_partitioned ? member == root : member_is_leaf(member) && !flag_field(member, "by_schema"))
             json_object_set(inserts, oid, member);
-        if (flag_field(table, "only_grows"))
+        if (flag_field(table, "only_grows") || flag_field(member, "awaits_writes"))
             continue;
         if (by_root ? member == root : member_is_leaf(member) && flag_field(member, "has_identity"))
             json_object_set(updates, oid, member);
@@ -97,10 +106,7 @@ static bool alter(struct alignment *work, const char *publication, bool add, con
     struct arena arena = {0};
     const char *table = quote_qualified(&arena, schema, name);
     const char *guard =
-        add && !publications_server_is_fixed(pg->version)
-            ? arena_format(&arena, "SET LOCAL lock_timeout = 200; LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE;",
-                           table)
-            : "";
+        add && !publications_server_is_fixed(pg->version) ? arena_format(&arena, GUARD, table) : "";
     bool ok = pg_exec(pg, err, "%sALTER PUBLICATION \"%s\" %s TABLE ONLY %s", guard, publication,
                       add ? "ADD" : "DROP", table);
     work->altered |= ok;
@@ -128,6 +134,63 @@ static bool add_all(struct alignment *work, const char *publication, json_t *mem
     return true;
 }
 
+/* `guard` is the statements that must come first in its transaction. */
+static bool alter_schema(struct alignment *work, const char *publication, bool add, const char *schema,
+                         const char *guard, struct error *err)
+{
+    struct arena arena = {0};
+    bool ok = pg_exec(work->pg, err, "%sALTER PUBLICATION \"%s\" %s TABLES IN SCHEMA %s", guard, publication,
+                      add ? "ADD" : "DROP", quote_name(&arena, schema));
+    arena_free(&arena);
+    work->altered |= ok;
+    if (ok || err->sqlstate[0] == '\0' || PQstatus(work->pg->conn) != CONNECTION_OK)
+        return ok;
+    error_context(err, "cannot %s the chunks in the schema %s", add ? "publish" : "stop publishing", schema);
+    findings_add_problem(work->failures, "source", err, NULL);
+    return true;
+}
+
+/* The chunk schemas that the publication for inserts should name, each with the guard for adding it. */
+static json_t *want_schemas(const struct pg *pg, json_t *catalog)
+{
+    struct arena arena = {0};
+    json_t *schemas = json_object();
+    const char *label;
+    json_t *table;
+    json_object_foreach (json_object_get(catalog, "tables"), label, table) {
+        if (!flag_field(table, "wants_schema"))
+            continue;
+        const char *schema = text_field(table, "chunk_schema");
+        const char *guard = publications_server_is_fixed(pg->version)
+                                ? ""
+                                : arena_format(&arena, "%s" GUARD, text_field(schemas, schema),
+                                               quote_qualified(&arena, text_field(table, "schema"),
+                                                               text_field(table, "name")));
+        json_object_set_new(schemas, schema, text_to_json(guard));
+    }
+    arena_free(&arena);
+    return schemas;
+}
+
+static bool align_schemas(struct alignment *work, const char *publication, json_t *catalog, struct error *err)
+{
+    if (work->pg->version < 150000)
+        return true;
+    PGresult *state = pg_query(work->pg, schemas_query, PARAMS(publication), err);
+    json_t *wanted = want_schemas(work->pg, catalog);
+    bool ok = state != NULL;
+    for (int row = 0; ok && row < PQntuples(state); row++)
+        if (json_object_del(wanted, PQgetvalue(state, row, 0)) != 0)
+            ok = alter_schema(work, publication, false, PQgetvalue(state, row, 0), "", err);
+    const char *schema;
+    json_t *guard;
+    json_object_foreach (wanted, schema, guard)
+        ok = ok && alter_schema(work, publication, true, schema, json_string_value(guard), err);
+    json_decref(wanted);
+    PQclear(state);
+    return ok;
+}
+
 bool publications_align(struct pg *pg, const struct source_names *names, json_t *catalog, bool *altered,
                         struct findings *failures, struct error *err)
 {
@@ -150,8 +213,10 @@ bool publications_align(struct pg *pg, const struct source_names *names, json_t 
             ok = alter(&work, publication, false, PQgetvalue(state, row, 2), PQgetvalue(state, row, 3), err);
     }
     ok = ok && restore_options(pg, names, &work.altered, err) &&
-         add_all(&work, names->updates, updates, err) && add_all(&work, names->inserts, inserts, err);
+         align_schemas(&work, names->inserts, catalog, err) && add_all(&work, names->updates, updates, err) &&
+         add_all(&work, names->inserts, inserts, err);
     *altered = work.altered;
+    timescale_report_refused(catalog, failures);
     json_decref(updates);
     json_decref(inserts);
     PQclear(state);
@@ -168,6 +233,9 @@ bool publications_warn_insert_only(json_t *table, struct findings *findings)
     json_object_foreach (json_object_get(table, "members"), oid, member) {
         if (!member_is_leaf(member) || flag_field(member, "has_identity"))
             continue;
+        /* The root comes first, and the statement that mends it mends its chunks too. */
+        if (any && table_is_hypertable(table))
+            break;
         any = true;
         struct label label = member_label(member);
         struct arena arena = {0};

@@ -27,6 +27,12 @@ DEFAULT_SETTINGS = {
     "fsync": "off",  # a killed server loses nothing by this; only a power cut would
     "log_line_prefix": "%m [%p] %a ",
 }
+TIMESCALE_SETTINGS = {
+    "shared_preload_libraries": "timescaledb",
+    "timescaledb.telemetry_level": "off",
+    "timescaledb.max_background_workers": 0,  # their sessions would keep a database from being dropped
+    "jit": "off",  # scripts/get-timescale leaves LLVM out
+}
 STOP_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 
 StopMode = Literal["smart", "fast", "immediate"]
@@ -40,6 +46,12 @@ def source_bin() -> Path:
 
 def target_bin() -> Path:
     return Path(os.environ.get("RUNNEL_TARGET_BIN") or _newest_bin())
+
+
+def timescale_bin() -> Path | None:
+    """The bin folder that scripts/get-timescale printed, if the environment names it."""
+    folder = os.environ.get("RUNNEL_TIMESCALE_BIN")
+    return Path(folder) if folder else None
 
 
 @functools.cache

@@ -251,6 +251,48 @@ START_TEST(test_dropped_leaf_stays_retired_until_it_comes_back)
 }
 END_TEST
 
+/* s.t is a hypertable, and s.p a chunk that may share its time range. */
+static json_t *hypertable(const char *changes)
+{
+    json_t *base = catalog(TABLE("'chunk_schema': 's', 'chunks_by': 7"));
+    changed(base, LEAF("'bound': '', 'time_range': '(a < 5)'"));
+    return changed(changed(base, "{'activity': {'10': {'file': 10}}}"), changes);
+}
+
+#define NEW_ROOT_FILE "{'activity': {'10': {'file': 99}}}"
+
+START_TEST(test_silent_change_of_a_hypertable_is_a_doubt)
+{
+    const char *sibling = NEW_LEAF("'is_born': true, 'time_range': '(a < 5)'");
+    assert_notices(hypertable("{}"), hypertable(sibling), "");
+    assert_notices(hypertable("{}"), hypertable(NEW_ROOT_FILE), "");
+    assert_notices(hypertable("{}"), without(hypertable("{}"), "members", "11"), "");
+    assert_notices(hypertable("{}"), without(hypertable(sibling), "members", "11"), "");
+    assert_notices(hypertable(sibling), without(hypertable(sibling), "members", "11"), "without the others");
+    assert_notices(hypertable("{}"), without(hypertable(NEW_ROOT_FILE), "members", "11"), "was truncated");
+    assert_notices(hypertable("{}"), hypertable(TABLE("'chunks_by': 8")), "published differently");
+}
+END_TEST
+
+static void assert_retired_chunk(const char *changes, const char *retired)
+{
+    json_t *before = hypertable("{}");
+    json_t *now = without(hypertable(changes), "members", "11");
+    json_t *wanted = parse(retired);
+    notices_carry_over(before, now, 500);
+    ck_assert(json_equal(json_object_get(part(now, "retired"), "11"), wanted));
+    json_decref(wanted);
+    json_decref(now);
+    json_decref(before);
+}
+
+START_TEST(test_chunk_is_retired_with_its_time_range)
+{
+    assert_retired_chunk("{}", "{'bound': '(a < 5)', 'until': 500}");
+    assert_retired_chunk(NEW_ROOT_FILE, "{'bound': '(a < 5)', 'until': 500, 'was_truncated': true}");
+}
+END_TEST
+
 int main(void)
 {
     return UNIT_RUN(
@@ -261,5 +303,6 @@ int main(void)
         test_hidden_table_gets_no_notice, test_doubt_about_a_tag_table_is_passed_on,
         test_new_partition_is_a_doubt_only_if_it_may_have_brought_rows,
         test_leaf_born_in_an_attached_partition_is_a_doubt, test_bound_is_kept_only_while_it_must_be_the_same,
-        test_dropped_leaf_stays_retired_until_it_comes_back);
+        test_dropped_leaf_stays_retired_until_it_comes_back, test_silent_change_of_a_hypertable_is_a_doubt,
+        test_chunk_is_retired_with_its_time_range);
 }

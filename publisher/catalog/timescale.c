@@ -1,0 +1,262 @@
+#include "publisher/catalog/timescale.h"
+
+#include "core/pg/bound.h"
+#include "core/pg/quote.h"
+#include "core/pg/sql.h"
+#include "publisher/rules.h"
+
+#include <fnmatch.h>
+
+#define FIRST_WITH_SCHEMA_PUBLICATIONS 150000
+
+/* $1 the roots, $2 the publication for inserts, which `schema_entry` may look into. It takes no lock on a
+ * chunk. Among the children, one that is no chunk is null. */
+/* clang-format off */
+#define HYPERTABLES_QUERY(schema_entry) \
+    "WITH chunks AS MATERIALIZED (SELECT c.oid, v.*, (SELECT xmin FROM pg_type WHERE oid = c.reltype) created" \
+    "  FROM timescaledb_information.chunks v JOIN pg_namespace n ON n.nspname = v.chunk_schema" \
+    "  JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = v.chunk_name)" \
+    " SELECT json_agg(json_build_object('schema', n.nspname, 'name', c.relname, 'oid', c.oid::int8," \
+    "  'chunk_schema', h.associated_schema_name, 'chunks_by', " schema_entry "," \
+    "  'is_superuser', current_setting('is_superuser')::bool, 'has_compression', h.compression_state <> 0," \
+    "  'dimensions', h.num_dimensions, 'no_rows', format('(%I IS NULL)', d.column_name)," \
+    "  'children', (SELECT json_object_agg(i.inhrelid, CASE WHEN k.oid IS NOT NULL THEN json_build_object(" \
+    "    'is_born', k.created = i.xmin, 'time_range', CASE WHEN d.partitioning_func IS NOT NULL THEN ''" \
+    "     WHEN d.column_type = 'timestamptz'::regtype THEN" \
+    "      format('(%1$I >= %2$L::%4$s AND %1$I < %3$L::%4$s)', d.column_name, k.range_start, k.range_end, d.column_type)" \
+    "     WHEN d.column_type IN ('timestamp'::regtype, 'date'::regtype) THEN" \
+    "      format('(%1$I >= %2$L::timestamp AND %1$I < %3$L::timestamp)', d.column_name," \
+    "       k.range_start AT TIME ZONE 'UTC', k.range_end AT TIME ZONE 'UTC')" \
+    "     WHEN d.column_type IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype) THEN" \
+    "      format('(%1$I >= %2$L::bigint AND %1$I %4$s %3$L::bigint)', d.column_name, k.range_start_integer," \
+    "       k.range_end_integer, CASE k.range_end_integer WHEN 9223372036854775807 THEN '<=' ELSE '<' END) END) END)" \
+    "   FROM pg_inherits i LEFT JOIN chunks k ON k.oid = i.inhrelid WHERE i.inhparent = c.oid)) ORDER BY c.oid)" \
+    " FROM _timescaledb_catalog.hypertable h JOIN pg_namespace n ON n.nspname = h.schema_name" \
+    " JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = h.table_name," \
+    " LATERAL (SELECT * FROM _timescaledb_catalog.dimension WHERE hypertable_id = h.id ORDER BY id LIMIT 1) d" \
+    " WHERE c.oid = ANY ($1::oid[]) AND $2::name IS NOT NULL"
+
+static const char hypertables_query[] = HYPERTABLES_QUERY(
+    "(SELECT e.oid::int8 FROM pg_publication_namespace e JOIN pg_publication p ON p.oid = e.pnpubid"
+    " JOIN pg_namespace s ON s.oid = e.pnnspid WHERE p.pubname = $2 AND s.nspname = h.associated_schema_name)");
+static const char hypertables_query_14[] = HYPERTABLES_QUERY("0");
+
+static const char may_become_hypertable_query[] =
+    "SELECT CASE WHEN EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = $1::oid AND " SQL_IS_COLUMN("a")
+    " AND a.atttypid IN ('timestamptz'::regtype, 'timestamp'::regtype, 'date'::regtype))"
+    " THEN pg_relation_size($1::oid) = 0 END";
+/* clang-format on */
+
+bool timescale_owns(const char *schema, const char *table)
+{
+    return fnmatch("_timescaledb_*", schema, 0) == 0 || fnmatch("_hyper_[0-9]*_[0-9]*_chunk", table, 0) == 0;
+}
+
+bool table_is_hypertable(const json_t *table)
+{
+    return json_object_get(table, "chunk_schema") != NULL;
+}
+
+static void mark_chunk(json_t *chunk, const json_t *facts, const json_t *table, const json_t *hypertable,
+                       const json_t *activity)
+{
+    const json_t *root = table_root(table);
+    const char *range = text_field(facts, "time_range");
+    range = bound_is_plain(range) ? range : "";
+    json_object_set_new(chunk, "time_range", text_to_json(range));
+    json_object_set_new(chunk, "bound",
+                        text_to_json(number_field(hypertable, "dimensions") == 1 ? range : ""));
+    /* TimescaleDB allows a unique index only if it has every column that chooses the chunk. */
+    json_object_set_new(
+        chunk, "key_spans_root",
+        json_boolean(flag_field(root, "has_identity") &&
+                     json_equal(json_object_get(root, "key"), json_object_get(chunk, "key"))));
+    if (!flag_field(table, "wants_schema") ||
+        !text_equal(text_field(chunk, "schema"), text_field(table, "chunk_schema")))
+        return;
+    json_object_set_new(chunk, "by_schema", json_true());
+    json_object_set_new(chunk, "inserts_by", json_integer(number_field(table, "chunks_by")));
+    json_object_set_new(chunk, "is_born", json_boolean(flag_field(facts, "is_born")));
+    /* The chunks that are there when the table is first published are copied anyway. */
+    if (number_field(root, "inserts") != 0 && number_field(chunk, "updates") == 0 &&
+        number_field(activity, "writes") == 0)
+        json_object_set_new(chunk, "awaits_writes", json_true());
+}
+
+static void mark_hypertable(json_t *catalog, json_t *table, const json_t *hypertable, int version)
+{
+    int64_t chunks_by = number_field(hypertable, "chunks_by");
+    bool may_add = flag_field(hypertable, "is_superuser") && version >= FIRST_WITH_SCHEMA_PUBLICATIONS;
+    json_object_set(table, "chunk_schema", json_object_get(hypertable, "chunk_schema"));
+    json_object_set_new(table, "chunks_by", json_integer(chunks_by));
+    json_object_set_new(table, "wants_schema", json_boolean(chunks_by != 0 || may_add));
+    /* A truncate lists the root beside its chunks, and can go by bounds only if each has one. */
+    json_object_set(table_root(table), "bound", json_object_get(hypertable, "no_rows"));
+
+    json_t *members = json_object_get(table, "members");
+    json_t *activity = json_object_get(catalog, "activity");
+    const char *oid;
+    json_t *member;
+    void *next;
+    json_object_foreach_safe (members, next, oid, member) {
+        if (number_field(member, "parent") != number_field(table, "oid"))
+            continue;
+        const json_t *facts = json_object_get(json_object_get(hypertable, "children"), oid);
+        if (facts == NULL) { /* dropped since the members were read */
+            json_object_del(activity, oid);
+            json_object_del(members, oid);
+        } else if (!json_is_null(facts)) {
+            mark_chunk(member, facts, table, hypertable, json_object_get(activity, oid));
+        }
+    }
+}
+
+static void refuse(json_t *catalog, const char *label)
+{
+    json_t *tables = json_object_get(catalog, "tables");
+    const char *oid;
+    json_t *member;
+    json_object_foreach (json_object_get(json_object_get(tables, label), "members"), oid, member)
+        json_object_del(json_object_get(catalog, "activity"), oid);
+    json_object_del(tables, label);
+    json_array_append_new(json_object_get(catalog, "refused"), text_to_json(label));
+}
+
+void timescale_report_refused(const json_t *catalog, struct findings *findings)
+{
+    size_t i;
+    const json_t *label;
+    json_array_foreach (json_object_get(catalog, "refused"), i, label) {
+        struct error err;
+        error_set(&err, ERROR_BLOCKING, "cannot replicate %s: it is a hypertable with compression enabled",
+                  json_string_value(label));
+        error_detail(&err,
+                     "Compressing a chunk moves its rows to another table. The WAL shows that as deletes, "
+                     "and decompressing as inserts, which no application made.");
+        error_hint(&err,
+                   "Exclude the table, or decompress its chunks and set timescaledb.compress = false on it.");
+        error_table(&err, json_string_value(label));
+        size_t at = 0;
+        while (at < findings->count && !text_equal(findings->items[at].error.id, err.id))
+            at++;
+        if (at < findings->count)
+            findings->items[at].is_warning = false;
+        else
+            findings_add_problem(findings, "source", &err, NULL);
+    }
+}
+
+static void warn_of_unpublished_schema(const struct pg *pg, const struct source_names *names,
+                                       const json_t *table, struct findings *findings)
+{
+    struct arena arena = {0};
+    struct label label = member_label(table);
+    struct error err;
+    const char *fix = NULL;
+    error_set(&err, ERROR_BLOCKING, "each new chunk of %s will cost a reconcile of the table", label.text);
+    error_table(&err, label.text);
+    if (pg->version < FIRST_WITH_SCHEMA_PUBLICATIONS) {
+        error_detail(&err,
+                     "A chunk's first rows are sent only if its schema is published, which 14 cannot do.");
+        error_hint(&err, "Upgrade the source to PostgreSQL 15 or later.");
+    } else {
+        fix = arena_format(&arena, "ALTER PUBLICATION \"%s\" ADD TABLES IN SCHEMA %s;", names->inserts,
+                           quote_name(&arena, text_field(table, "chunk_schema")));
+        error_detail(
+            &err, "A chunk's first rows are sent only if its schema is published, which takes a superuser.");
+        error_hint(&err,
+                   "Grant SUPERUSER to the role %s. Or, once Runnel has started, have a superuser run: %s",
+                   PQuser(pg->conn), fix);
+    }
+    findings_add_warning(findings, "source", &err, fix);
+    arena_free(&arena);
+}
+
+static bool read_hypertables(struct pg *pg, const struct source_names *names, json_t *catalog,
+                             struct findings *findings, struct error *err)
+{
+    json_t *tables = json_object_get(catalog, "tables");
+    struct buffer roots = {0};
+    const char *label;
+    json_t *table;
+    buffer_add_text(&roots, "{0");
+    json_object_foreach (tables, label, table)
+        buffer_format(&roots, ",%lld", (long long)number_field(table, "oid"));
+    buffer_add_byte(&roots, '}');
+    json_t *hypertables = pg_query_json(
+        pg, pg->version >= FIRST_WITH_SCHEMA_PUBLICATIONS ? hypertables_query : hypertables_query_14,
+        PARAMS(buffer_text(&roots), names->inserts), err);
+    buffer_free(&roots);
+    if (hypertables == NULL)
+        return false;
+    size_t i;
+    const json_t *hypertable;
+    json_array_foreach (hypertables, i, hypertable) {
+        struct label name = member_label(hypertable);
+        table = json_object_get(tables, name.text);
+        if (number_field(table, "oid") != number_field(hypertable, "oid")) {
+            error_set(err, ERROR_RETRY, "%s was renamed while the source's catalog was read", name.text);
+            json_decref(hypertables);
+            return false;
+        }
+        if (flag_field(hypertable, "has_compression")) {
+            refuse(catalog, name.text);
+            continue;
+        }
+        mark_hypertable(catalog, table, hypertable, pg->version);
+        if (findings != NULL && !flag_field(table, "wants_schema"))
+            warn_of_unpublished_schema(pg, names, table, findings);
+    }
+    json_decref(hypertables);
+    return true;
+}
+
+static void warn_of_held_back(const char *label, struct findings *findings)
+{
+    struct error err;
+    error_set(&err, ERROR_BLOCKING, "%s is replicated once it has a row or is a hypertable", label);
+    error_detail(&err,
+                 "It is empty and has a time column, and create_hypertable fails on a published table.");
+    error_table(&err, label);
+    findings_add_warning(findings, "source", &err, NULL);
+}
+
+static bool hold_back_empty_tables(struct pg *pg, const struct publication_config *config, json_t *catalog,
+                                   struct findings *findings, struct error *err)
+{
+    const char *label;
+    json_t *table;
+    json_object_foreach (json_object_get(catalog, "tables"), label, table) {
+        const json_t *root = table_root(table);
+        if (number_field(root, "inserts") != 0 || table_is_hypertable(table) || !member_is_leaf(root) ||
+            json_object_size(json_object_get(table, "members")) > 1 ||
+            rules_need_tags_of(config, text_field(table, "schema"), text_field(table, "name")))
+            continue;
+        bool may_become;
+        if (!pg_query_bool(pg, may_become_hypertable_query,
+                           PARAMS(pg_number(number_field(table, "oid")).text), &may_become, err))
+            return false;
+        if (may_become)
+            json_object_set_new(table, "is_held_back", json_true());
+        if (may_become && findings != NULL)
+            warn_of_held_back(label, findings);
+    }
+    return true;
+}
+
+bool timescale_read(struct pg *pg, const struct publication_config *config, const struct source_names *names,
+                    json_t *catalog, struct findings *findings, struct error *err)
+{
+    bool is_installed;
+    if (!pg_query_bool(pg, "SELECT true FROM pg_extension WHERE extname = 'timescaledb'", NO_PARAMS,
+                       &is_installed, err))
+        return false;
+    if (!is_installed)
+        return true;
+    json_object_set_new(catalog, "refused", json_array());
+    if (!read_hypertables(pg, names, catalog, findings, err))
+        return false;
+    if (findings != NULL)
+        timescale_report_refused(catalog, findings);
+    return hold_back_empty_tables(pg, config, catalog, findings, err);
+}

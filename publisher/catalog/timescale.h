@@ -1,0 +1,41 @@
+/* TimescaleDB. A hypertable is a root that holds no rows, and its chunks are inheritance children that an
+ * insert creates. So that a new chunk's first rows are sent, the chunks' schema is in the publication for
+ * inserts. It is never in the one for updates, where it would make them fail on every keyless hypertable.
+ *
+ * An update before a chunk joins that publication sends nothing, and the statistics that count it may come
+ * much later, when they no longer tell it from one that was sent. So a new chunk stays out until they show
+ * its first update or delete. It joins then, with a doubt. One that only grows never costs a reconcile.
+ *
+ * These fields join the catalog:
+ *
+ *   refused         the labels of hypertables with compression, which are left out of "tables"
+ *   a table's
+ *     chunk_schema  where its new chunks are made; only a hypertable has one
+ *     chunks_by     the oid of that schema's entry in the publication, or 0
+ *     wants_schema  that entry is there, or this role can add it
+ *     is_held_back  it may yet become a hypertable, which it cannot once it is published
+ *   a chunk's
+ *     time_range    a plain bound, or "". It is also its "bound", unless other chunks can share the range
+ *     by_schema     it needs no entry of its own in the publication for inserts
+ *     awaits_writes it stays out of the publication for updates
+ */
+#ifndef RUNNEL_TIMESCALE_H
+#define RUNNEL_TIMESCALE_H
+
+#include "publisher/catalog/catalog.h"
+
+/* Whether it is one of TimescaleDB's own tables, or is named as a chunk is. */
+bool timescale_owns(const char *schema, const char *table);
+
+/* Adds the fields above to a live catalog. It does nothing where the extension is not installed. `findings`
+ * may be NULL. */
+MUST_USE bool timescale_read(struct pg *pg, const struct publication_config *config,
+                             const struct source_names *names, json_t *catalog, struct findings *findings,
+                             struct error *err);
+
+/* Makes a problem of each refused hypertable, also where `findings` has it as a warning. */
+void timescale_report_refused(const json_t *catalog, struct findings *findings);
+
+bool table_is_hypertable(const json_t *table);
+
+#endif

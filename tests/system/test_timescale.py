@@ -1,0 +1,286 @@
+"""Hypertables as source and as target, on a real TimescaleDB. `make test-timescale` runs these."""
+
+import pytest
+
+from tests.harness import Server, differences, user_tables, wait_until
+from tests.harness.server import TIMESCALE_SETTINGS, timescale_bin
+
+from .conftest import SMALL_SERVER
+from .steps import apply, assert_refused, catch_up, insert_only_tables, start_and_catch_up, words_of
+
+pytestmark = pytest.mark.skipif(not timescale_bin(), reason="RUNNEL_TIMESCALE_BIN is not set")
+
+TELEGRAF = """
+    create table cpu (time timestamptz, host text, cpu text, usage_idle float8, usage_user float8);
+    select create_hypertable('cpu', 'time', chunk_time_interval => interval '1 day')"""
+TSBS = """
+    create table tags (id serial primary key, hostname text, region text);
+    insert into tags (hostname, region) values ('host_0', 'eu-west-1'), ('host_1', 'us-east-1');
+    create table cpu (
+        time timestamptz, tags_id int, usage_idle float8, usage_user float8, additional_tags jsonb);
+    create index on cpu (tags_id, time desc);
+    select create_hypertable('cpu', 'time', 'tags_id', 2, chunk_time_interval => interval '1 day')"""
+KEYED = TELEGRAF.replace("usage_user float8", "usage_user float8, primary key (host, time)")
+FULL = TELEGRAF + "; alter table cpu replica identity full"
+SHAPES = {"telegraf": TELEGRAF, "tsbs": TSBS, "keyed": KEYED, "full": FULL}
+
+DROP_FIRST_DAY = "select drop_chunks('cpu', older_than => timestamptz '2024-01-02 00:00+00')"
+# Debian's build cannot compress, so this sets the mark that enabling compression leaves.
+SET_COMPRESSION = "update _timescaledb_catalog.hypertable set compression_state = {} where table_name = 'cpu'"
+
+
+def day(number, shape=TELEGRAF, table="cpu"):
+    """96 rows of four series, on that day of January 2024."""
+    column, series = ("tags_id", "s") if shape == TSBS else ("host", "'host_' || s")
+    return f"""
+        insert into {table} (time, {column}, usage_idle, usage_user)
+        select timestamptz '2024-01-{number:02} 00:00+00' + h * interval '1 hour', {series}, h, s
+        from generate_series(0, 23) h, generate_series(1, 4) s"""
+
+
+def shapes(*names):
+    return pytest.mark.parametrize("shape", [SHAPES[name] for name in names], ids=names)
+
+
+@pytest.fixture(scope="module")
+def timescale_server():
+    with Server(timescale_bin(), **SMALL_SERVER, **TIMESCALE_SETTINGS) as server:
+        server.database("template1").sql("create extension timescaledb")
+        yield server
+
+
+@pytest.fixture
+def source(timescale_server, new_database):
+    return new_database(timescale_server)
+
+
+@pytest.fixture
+def hyper_agent(source, timescale_server, new_database, new_agent):
+    """An agent whose target has TimescaleDB too."""
+    return new_agent(source, new_database(timescale_server))
+
+
+def stream(agent, *transactions):
+    apply(agent, *transactions)
+    catch_up(agent, "cpu")
+
+
+def heal(agent):
+    """The statistics that show a silent change come with a delay."""
+    wait_until(lambda: agent.wait() or not differences(agent.source.admin, agent.target, "cpu"), "it heals")
+
+
+def silently(source, statement):
+    source.sql(statement, "select pg_stat_force_next_flush()")
+
+
+def warnings(agent):
+    return [words_of(warning) for warning in agent.publication()["warnings"]]
+
+
+def repair(agent):
+    agent.command("verify", "main", "--repair", expect=None)
+    agent.command("verify", "main")
+
+
+@shapes(*SHAPES)
+def test_new_chunks_lose_no_rows_and_need_no_reconcile(source, agent, shape):
+    source.sql(shape, day(1, shape))
+    start_and_catch_up(agent, "cpu")
+    stream(agent, day(2, shape), f"{day(3, shape)}; {day(4, shape)}")
+    agent.stop()
+    source.sql(day(5, shape))
+    start_and_catch_up(agent, "cpu")
+    assert agent.subscription()["reconciles"] == 0
+    names = [table["name"] for table in agent.subscription()["tables"]]
+    assert names == ["public.cpu", *(["public.tags"] if shape == TSBS else [])]
+    assert source.count("pg_publication where puballtables") == 0
+
+
+def test_hypertable_that_only_grows_is_not_published_for_updates(source, target, agent):
+    source.sql(KEYED, day(1))
+    agent.configure(publication={"operations": ["insert"]})
+    start_and_catch_up(agent, "cpu")
+    apply(agent, day(2), "delete from cpu", "select pg_stat_force_next_flush()")
+    assert target.count("cpu") == 192
+    assert warnings(agent) == []
+    assert source.count("pg_publication_rel r join pg_publication p on p.oid = prpubid and pubupdate") == 0
+
+
+def test_chunks_may_have_a_schema_of_their_own(source, agent):
+    source.sql(
+        TELEGRAF.replace("chunk_time_interval", "associated_schema_name => 'Mine', chunk_time_interval")
+    )
+    start_and_catch_up(agent, "cpu")
+    stream(agent, day(1), day(2))
+
+
+def test_other_hypertables_are_neither_sent_nor_harmed(source, target, agent):
+    source.sql(KEYED, day(1), TELEGRAF.replace("table cpu", "table mem").replace("'cpu'", "'mem'"))
+    agent.configure(publication={"exclude_tables": ["mem"]})
+    start_and_catch_up(agent, "cpu")
+    stream(agent, day(1, table="mem"), "update mem set usage_idle = 0", "delete from mem", day(2))
+    stream(agent, "select drop_chunks('mem', older_than => now())", day(2, table="mem"), "truncate mem")
+    assert user_tables(target) == ["public.cpu"]
+
+
+@shapes("telegraf", "tsbs")
+def test_keyless_hypertable_takes_updates_and_gets_one_warning(source, agent, shape):
+    source.sql(shape, day(1, shape), day(2, shape))
+    start_and_catch_up(agent, "cpu")
+    assert insert_only_tables(agent) == ["public.cpu"]
+    [warning] = warnings(agent)
+    assert 'ALTER TABLE "public"."cpu" REPLICA IDENTITY FULL' in warning
+    silently(source, f"{day(3, shape)}; update cpu set usage_idle = -1 where usage_user = 1")
+    heal(agent)
+
+
+@shapes("keyed", "full")
+def test_updates_and_deletes_on_a_new_chunk_are_not_lost(source, agent, shape):
+    source.sql(shape, day(1))
+    start_and_catch_up(agent, "cpu")
+    stream(agent, "update cpu set usage_idle = -1 where usage_user = 1", day(2))
+    silently(source, f"{day(3)}; delete from cpu where usage_idle = 5; update cpu set usage_user = 0")
+    heal(agent)
+    stream(agent, "update cpu set usage_user = 7", "delete from cpu where usage_idle = 6")
+
+
+def test_rows_arrive_although_the_schema_was_taken_out_of_the_publication(source, agent):
+    source.sql(TELEGRAF)
+    start_and_catch_up(agent, "cpu")
+    agent.stop()
+    name = source.value("select pubname from pg_publication where pubinsert")
+    source.sql(f"alter publication {name} drop tables in schema _timescaledb_internal", day(1))
+    start_and_catch_up(agent, "cpu")
+    stream(agent, day(2))
+
+
+def test_table_can_still_become_a_hypertable(source, agent):
+    create, convert = TELEGRAF.split(";")
+    source.sql("create table item (id int primary key)")
+    start_and_catch_up(agent, "item")
+    source.sql(create, "create table event (at timestamptz primary key)")
+    agent.wait()
+    assert any("public.cpu is replicated once it has a row" in warning for warning in warnings(agent))
+    source.sql(convert, day(1), "insert into event values (now())")
+    catch_up(agent, "cpu", "event")
+
+
+def test_without_a_superuser_new_chunks_heal_and_a_warning_has_the_fix(source, target, new_agent):
+    owner = source.as_new_role("replication")
+    source.sql(TELEGRAF, day(1))
+    role = owner.value("select current_user")
+    source.sql(f"alter table cpu owner to {role}; grant create on database {source.name} to {role}")
+    agent = new_agent(owner, target)
+    assert "ADD TABLES IN SCHEMA" in agent.check().output
+    start_and_catch_up(agent, "cpu")
+    source.sql(day(2))
+    catch_up(agent, "cpu")
+    [warning] = [warning for warning in warnings(agent) if "each new chunk of public.cpu" in warning]
+    source.sql(warning[warning.index("ALTER PUBLICATION") :].split(";")[0])
+    catch_up(agent, "cpu")
+    stream(agent, day(3))
+    assert not any("each new chunk" in warning for warning in warnings(agent))
+
+
+@shapes("telegraf", "tsbs")
+def test_dropped_chunks_are_kept_and_the_table_stays_owned(source, target, agent, shape):
+    source.sql(shape, day(1, shape), day(2, shape))
+    start_and_catch_up(agent, "cpu")
+    apply(agent, DROP_FIRST_DAY)
+    target.sql("insert into cpu (time) values ('2024-01-02 00:00+00')")
+    repair(agent)
+    assert (source.count("cpu"), target.count("cpu")) == (96, 192)
+
+
+@pytest.mark.parametrize(
+    ("kind", "width", "old", "new"),
+    [
+        ("timestamp", "interval '1 day'", "'2024-01-01 23:59:59.999999'", "'2024-01-02'"),
+        ("date", "interval '1 day'", "'1969-12-30'", "'1969-12-31'"),
+        ("bigint", "100", "-101", "-100"),
+    ],
+    ids=["timestamp", "date", "bigint"],
+)
+def test_every_type_of_time_gives_an_exact_bound(source, target, agent, kind, width, old, new):
+    source.sql(f"""
+        create table cpu ("At" {kind}, v int);
+        select create_hypertable('cpu', 'At', chunk_time_interval => {width});
+        insert into cpu values ({old}, 1), ({new}, 2)""")
+    start_and_catch_up(agent, "cpu")
+    apply(agent, f"select drop_chunks('cpu', older_than => ({new})::{kind})")
+    target.sql(f"insert into cpu values ({new}, 3)")
+    repair(agent)
+    assert source.column("select v from cpu") == [2]
+    assert target.column("select v from cpu order by v") == [1, 2]
+
+
+@shapes("telegraf", "tsbs")
+def test_truncating_a_chunk_or_the_table_removes_just_those_rows(source, agent, shape):
+    source.sql(shape, day(1, shape), day(2, shape))
+    start_and_catch_up(agent, "cpu")
+    chunk = source.value("select min(tableoid::regclass::text) from cpu")
+    source.sql(f"truncate {chunk}")
+    catch_up(agent, "cpu")
+    source.sql(f"truncate cpu; {day(3, shape)}")
+    catch_up(agent, "cpu")
+
+
+def test_truncate_spares_the_rows_of_dropped_chunks(source, target, agent):
+    source.sql(TELEGRAF, day(1), day(2))
+    start_and_catch_up(agent, "cpu")
+    apply(agent, DROP_FIRST_DAY)
+    source.sql("truncate cpu")
+    agent.wait()
+    assert target.rows("select count(*), max(time) < '2024-01-02 00:00+00' from cpu") == [(96, True)]
+
+
+def test_hypertable_with_compression_is_refused(source, agent):
+    source.sql(TELEGRAF, SET_COMPRESSION.format(1))
+    assert_refused(agent, "public.cpu", "compression", "deletes")
+
+
+def test_compression_that_is_enabled_later_deletes_nothing_on_the_target(source, target, agent):
+    source.sql(FULL, day(1), day(2), "create table item (id int primary key)")
+    start_and_catch_up(agent, "cpu")
+    apply(agent, DROP_FIRST_DAY)
+    agent.stop()
+    source.sql(SET_COMPRESSION.format(1), "delete from cpu", "insert into item values (1)")
+    agent.start()
+    agent.wait_for_log("compression enabled")
+    wait_until(lambda: target.count("item") == 1, "the other table goes on")
+    assert "compression" in agent.command("wait", "main", "--timeout", "2s", expect=None).output
+    assert target.count("cpu") == 192
+    source.sql(day(2), day(3), SET_COMPRESSION.format(0))
+    agent.wait()
+    assert target.count("cpu") == 288
+
+
+@shapes(*SHAPES)
+def test_hypertable_as_target(source, hyper_agent, shape):
+    agent, target = hyper_agent, hyper_agent.target
+    source.sql(shape, day(1, shape), day(2, shape))
+    target.sql(shape.replace("'1 day'", "'5 hours'"), *(["delete from tags"] if shape == TSBS else []))
+    start_and_catch_up(agent, "cpu")
+    if shape in (KEYED, FULL):
+        stream(
+            agent,
+            "update cpu set usage_user = -1 where usage_idle < 20",
+            "delete from cpu where usage_idle = 3",
+        )
+        stream(agent, "update cpu set usage_user = -2 where usage_idle = 4 and host = 'host_1'")
+    stream(agent, day(3, shape))
+    target.sql("delete from cpu where usage_idle = 7; update cpu set usage_user = 9 where usage_idle = 8")
+    repair(agent)
+    catch_up(agent, "cpu")
+    assert target.count("only cpu") == 0
+    source.sql("truncate cpu")
+    catch_up(agent, "cpu")
+
+
+@pytest.mark.xfail(reason="TimescaleDB refuses such an UPDATE, and the subscription blocks", strict=True)
+def test_update_may_move_a_row_to_another_chunk_of_the_target(source, hyper_agent):
+    source.sql(KEYED.split(";")[0], day(1))
+    hyper_agent.target.sql(KEYED)
+    start_and_catch_up(hyper_agent, "cpu")
+    stream(hyper_agent, "update cpu set time = time + interval '3 days' where usage_idle = 1")
