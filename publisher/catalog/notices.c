@@ -21,7 +21,7 @@ static const json_t *root_activity(const json_t *catalog, const json_t *table)
 static bool lost_chunks_to_truncate(const json_t *before, const json_t *now, const json_t *old,
                                     const json_t *table)
 {
-    if (!table_is_hypertable(old) ||
+    if (!table_is_hypertable(old) || root_activity(before, old) == NULL ||
         same_field(root_activity(before, old), root_activity(now, table), "file"))
         return false;
     const char *oid;
@@ -61,12 +61,22 @@ static void carry_over_table(json_t *before, json_t *now, bool was_truncated, ui
     json_object_set_new(now, "retired", retired);
 }
 
+static json_t *last_entry(const json_t *before, const char *label)
+{
+    json_t *table = json_object_get(json_object_get(before, "tables"), label);
+    return table != NULL ? table : json_object_get(json_object_get(before, "refused"), label);
+}
+
 void notices_carry_over(json_t *before, json_t *now, uint64_t lsn)
 {
     const char *label;
     json_t *table;
+    json_t *refused = json_object_get(now, "refused");
+    json_object_foreach (refused, label, table)
+        if (last_entry(before, label) != NULL)
+            json_object_set(refused, label, last_entry(before, label));
     json_object_foreach (json_object_get(now, "tables"), label, table) {
-        json_t *old = json_object_get(json_object_get(before, "tables"), label);
+        json_t *old = last_entry(before, label);
         old = same_field(old, table, "oid") ? old : NULL;
         carry_over_table(old, table, lost_chunks_to_truncate(before, now, old, table), lsn);
     }

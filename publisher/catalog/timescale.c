@@ -119,23 +119,23 @@ static void refuse(json_t *catalog, const char *label)
     json_object_foreach (json_object_get(json_object_get(tables, label), "members"), oid, member)
         json_object_del(json_object_get(catalog, "activity"), oid);
     json_object_del(tables, label);
-    json_array_append_new(json_object_get(catalog, "refused"), text_to_json(label));
+    json_object_set_new(json_object_get(catalog, "refused"), label, json_null());
 }
 
 void timescale_report_refused(const json_t *catalog, struct findings *findings)
 {
-    size_t i;
-    const json_t *label;
-    json_array_foreach (json_object_get(catalog, "refused"), i, label) {
+    const char *label;
+    json_t *table;
+    json_object_foreach (json_object_get(catalog, "refused"), label, table) {
         struct error err;
         error_set(&err, ERROR_BLOCKING, "cannot replicate %s: it is a hypertable with compression enabled",
-                  json_string_value(label));
+                  label);
         error_detail(&err,
                      "Compressing a chunk moves its rows to another table. The WAL shows that as deletes, "
                      "and decompressing as inserts, which no application made.");
         error_hint(&err,
                    "Exclude the table, or decompress its chunks and set timescaledb.compress = false on it.");
-        error_table(&err, json_string_value(label));
+        error_table(&err, label);
         size_t at = 0;
         while (at < findings->count && !text_equal(findings->items[at].error.id, err.id))
             at++;
@@ -253,7 +253,7 @@ bool timescale_read(struct pg *pg, const struct publication_config *config, cons
         return false;
     if (!is_installed)
         return true;
-    json_object_set_new(catalog, "refused", json_array());
+    json_object_set_new(catalog, "refused", json_object());
     if (!read_hypertables(pg, names, catalog, findings, err))
         return false;
     if (findings != NULL)

@@ -8,7 +8,8 @@
  *
  * These fields join the catalog:
  *
- *   refused         the labels of hypertables with compression, which are left out of "tables"
+ *   refused         by label: hypertables with compression, which are left out of "tables". Each has its last
+ *                   entry there, or null, so that its dropped chunks are still known when it comes back
  *   a table's
  *     chunk_schema  where its new chunks are made; only a hypertable has one
  *     chunks_by     the oid of that schema's entry in the publication, or 0
