@@ -226,6 +226,20 @@ def test_truncating_a_chunk_or_the_table_removes_just_those_rows(source, agent, 
     catch_up(agent, "cpu")
 
 
+@pytest.mark.xfail(reason="a cut lists truncated chunks among the dropped ones")
+@shapes("telegraf", "tsbs")
+def test_truncated_chunks_are_not_kept(source, target, agent, shape):
+    source.sql(shape, day(1, shape), day(2, shape))
+    start_and_catch_up(agent, "cpu")
+    apply(agent, DROP_FIRST_DAY)
+    source.sql(f"truncate cpu; {day(2, shape)}")
+    agent.wait()
+    assert target.count("cpu") == 192
+    target.sql("insert into cpu (time) values ('2024-01-02 00:00+00')")
+    repair(agent)
+    assert target.count("cpu") == 192
+
+
 def test_truncate_spares_the_rows_of_dropped_chunks(source, target, agent):
     source.sql(TELEGRAF, day(1), day(2))
     start_and_catch_up(agent, "cpu")
