@@ -32,7 +32,8 @@ OUT := $(OUT_$(VARIANT))
 INCLUDES = -std=c11 -D_GNU_SOURCE -I. $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
 COMPILE = $(CC) $(INCLUDES) $(CPPFLAGS) $(WARNINGS) $(CFLAGS) $(FLAGS_$(VARIANT)) -pthread -fvisibility=hidden
 LINK = $(CC) $(CFLAGS) $(FLAGS_$(VARIANT)) $(LDFLAGS) -pthread
-LIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm
+# libpg_query has no pkg-config file. It comes after libxxhash, of which it exports a copy.
+LIBS = $(shell pkg-config --libs $(LIBRARIES)) -lpg_query -lm
 
 SOURCES := $(sort $(shell find $(LAYERS) -name '*.c'))
 OBJECTS := $(SOURCES:%.c=$(OUT)/obj/%.o)
@@ -76,6 +77,7 @@ toolchain:
 	@missing=; \
 	for tool in $(firstword $(CC)) pkg-config; do command -v $$tool >/dev/null || missing="$$missing $$tool"; done; \
 	for library in $(LIBRARIES); do pkg-config --exists $$library 2>/dev/null || missing="$$missing $$library"; done; \
+	$(CC) $(CPPFLAGS) -E -include pg_query.h -x c /dev/null >/dev/null 2>&1 || missing="$$missing libpg_query"; \
 	if [ -n "$$missing" ]; then \
 	    echo "Cannot build without:$$missing" >&2; \
 	    echo "On Debian or Ubuntu, scripts/install-packages build installs what is missing." >&2; \
