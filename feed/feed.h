@@ -17,6 +17,8 @@ struct cut {
     uint64_t id;
     uint64_t epoch;
     uint64_t lsn;
+    int64_t time_us;         /* just after it, by the source's clock */
+    uint32_t last_oid;       /* a relation with a greater one was created later */
     uint64_t hash_signature; /* the source's buckets_native_signature() */
     struct schema *schema;   /* the receiver's to free */
 };

@@ -13,7 +13,7 @@ static bool inspect(struct fit *fit, const char *folder, struct ledger *ledger, 
         return false;
     if (fit->schema == NULL)
         return true;
-    bool ok = tables_load_for(pg, fit->schema, tables, err);
+    bool ok = tables_load_for(pg, ledger->config, fit->schema, tables, err);
     for (size_t i = 0; ok && i < fit->schema->table_count; i++)
         ok = fit_table(fit, &fit->schema->tables[i], err);
     return ok;

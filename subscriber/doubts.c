@@ -25,7 +25,7 @@ static bool change_source(struct subscriber *subscriber, struct pg *pg, struct l
         /* A copy in progress cannot tell its debris from the former source's rows. */
         table->is_copying = false;
         ledger_doubt(table, "the source was replaced", DOUBT_AGREED);
-        table->traits = DOUBT_SUSPENDS | DOUBT_AGREED | DOUBT_UNGUARDED;
+        table->traits = DOUBT_SUSPENDS | DOUBT_AGREED | DOUBT_UNGUARDED | (table->traits & DOUBT_REDOES);
         table->has_foreign_rows |= keeps_rows;
         json_object_clear(table->kept);
     }

@@ -19,6 +19,7 @@
 /* So that a table which is always in doubt keeps the source scanning for a fifth of the time at most. */
 #define PACE_FACTOR 4
 #define STALE_PAUSE_MS 100
+#define MAX_FRUITLESS_CUTS 3
 
 struct session {
     struct subscriber *subscriber;
@@ -48,33 +49,53 @@ static void close_cut(struct subscriber *subscriber)
     subscriber->cut = (struct cut){0};
 }
 
-/* A table that is gone from the target is copied anew. */
-static bool load_tables(struct session *session, struct error *err)
+static bool forget_table(struct session *session, struct ledger_table *table, struct error *err)
 {
     struct ledger *ledger = &session->ledger;
     struct pg *pg = session->target.pg;
+    ledger->needs_tables = true;
+    return pg_exec(pg, err, "BEGIN") && ledger_remove_table(pg, ledger, table, err) &&
+           ledger_save(pg, ledger, &ledger->marker, err) && pg_exec(pg, err, "COMMIT");
+}
+
+/* Brings the record in line with the configuration and the target. */
+static bool review_table(struct session *session, struct ledger_table *table, struct error *err)
+{
+    if (!text_equal(table->written_into, ledger_into(table).text)) {
+        log_info("%s goes into %s from now on, and will be copied anew", table->label,
+                 ledger_into(table).text);
+        return forget_table(session, table, err);
+    }
+    const struct target_table *there = tables_find(&session->tables, table->label);
+    if (there == NULL || !ledger_note_oid(&session->ledger, table, there->oid)) {
+        log_warning("%s was dropped on the target, and will be copied anew", table->written_into);
+        return forget_table(session, table, err);
+    }
+    if (session->ledger.config->own == OWN_NEVER && table->was_empty) {
+        table->was_empty = false;
+        table->is_dirty = true;
+    }
+    if (ledger_note_placement(table))
+        ledger_doubt(table, "its dedup rule or write mode has changed",
+                     DOUBT_SUSPENDS | DOUBT_AGREED | DOUBT_REDOES);
+    return true;
+}
+
+static bool load_tables(struct session *session, struct error *err)
+{
+    struct ledger *ledger = &session->ledger;
     json_t *names = json_array();
     LEDGER_EACH (ledger, table)
-        json_array_append_new(names, json_pack("[ss]", table->schema, table->name));
+        json_array_append_new(names, tables_name(table->label, &table->placement));
     writer_forget_routes(&session->writer);
     session->catalog_checked_ms = clock_steady_ms();
-    if (!tables_load(pg, names, &session->tables, err))
+    if (!tables_load(session->target.pg, names, &session->tables, err))
         return false;
     struct ledger_table *table;
     struct ledger_table *next;
-    HASH_ITER (hh, ledger->tables, table, next) {
-        if (ledger->config->own == OWN_NEVER && table->was_empty) {
-            table->was_empty = false;
-            table->is_dirty = true;
-        }
-        if (tables_find(&session->tables, table->label) != NULL)
-            continue;
-        log_warning("%s is gone from the target, and will be copied anew", table->label);
-        ledger->needs_tables = true;
-        if (!pg_exec(pg, err, "BEGIN") || !ledger_remove_table(pg, ledger, table, err) ||
-            !ledger_save(pg, ledger, &ledger->marker, err) || !pg_exec(pg, err, "COMMIT"))
+    HASH_ITER (hh, ledger->tables, table, next)
+        if (!review_table(session, table, err))
             return false;
-    }
     status_show_ledger(&session->subscriber->status, ledger);
     return true;
 }
@@ -138,8 +159,10 @@ static bool is_cut_due(const struct session *session)
     enum gate_state gate = subscriber->gate.state;
     if (subscriber->cut.id != 0 || session->refused_lsn != 0)
         return false;
-    if (gate != GATE_OPEN || ledger_is_settled(ledger))
+    if (gate != GATE_OPEN)
         return gate == GATE_WANTED;
+    if (ledger_is_settled(ledger))
+        return ledger->has_backfills;
     return subscriber->awaited_us > ledger->complete_through_us || ledger->needs_tables ||
            clock_steady_ms() >= subscriber->next_round_ms;
 }
@@ -163,9 +186,9 @@ static bool seek_cut(struct session *session, struct error *err)
     bool is_current;
     if (!set_streaming(session, false, err) || !is_in_current_epoch(session, &is_current, err))
         return false;
-    if (is_current && ledger_is_settled(&session->ledger)) {
+    if (is_current && ledger_is_settled(&session->ledger) && subscriber->gate.state == GATE_WANTED) {
         gate_move(&subscriber->gate, GATE_WANTED, GATE_HALTED);
-    } else if (is_current) {
+    } else if (is_current && (session->ledger.has_backfills || !ledger_is_settled(&session->ledger))) {
         close_stream(session);
         fall_behind(session);
         subscriber->status.state = round_state(&session->ledger);
@@ -182,7 +205,7 @@ static json_t *key_orders(const struct target_tables *tables)
         json_t *order = json_array();
         for (size_t i = 0; table->index_count > 0 && i < table->indexes[0].columns.count; i++)
             json_array_append_new(order, json_string(table->indexes[0].columns.items[i]));
-        json_object_set_new(orders, table->label, order);
+        json_object_set_new(orders, table->source_label, order);
     }
     return orders;
 }
@@ -221,8 +244,14 @@ static bool run_round(struct session *session, struct error *err)
         /* The connection may be anywhere, in a COPY even. A new run starts clean. */
         log_info("taking a new cut: %s", err->message);
         close_cut(subscriber);
+        if (++subscriber->fruitless_cuts >= MAX_FRUITLESS_CUTS) {
+            err->kind = ERROR_RETRY;
+            error_context(err, "cannot finish a reconcile under one cut");
+            error_hint(err, "Raise the publication's max_cut_age, or pause whatever rewrites the table.");
+        }
         return false;
     }
+    subscriber->fruitless_cuts = 0;
     close_cut(subscriber);
     int64_t now_ms = clock_steady_ms();
     if (has_doubts)
@@ -313,6 +342,11 @@ static bool apply(struct session *session, struct batch *batch, struct error *er
     if (writer->has_changed_tables)
         status_show_ledger(status, ledger);
     writer->has_changed_tables = false;
+    LEDGER_EACH (ledger, table) {
+        if (table->has_new_times)
+            status_show_table(status, ledger, table);
+        table->has_new_times = false;
+    }
     status->complete_through_us = ledger->complete_through_us;
     return true;
 }
@@ -358,6 +392,8 @@ static bool step(struct session *session, struct error *err)
     struct gate *gate = &subscriber->gate;
     if (session->writer.in_transaction)
         return follow_stream(session, err);
+    if (atomic_exchange(&subscriber->has_new_records, false) && !reload(session, session->ledger.owner, err))
+        return false;
     if (!stop_check(session->stop, err) || !watch_catalog(session, err) ||
         !doubts_check_policy(subscriber, session->target.pg, &session->ledger, err) ||
         (is_cut_due(session) && !seek_cut(session, err)))

@@ -14,8 +14,10 @@ struct subscriber {
     struct answers *answers;
     struct status status;
     struct gate gate;
-    struct bell wake;           /* of the applying thread */
-    _Atomic int64_t awaited_us; /* until it is complete through this time, doubts are not paced */
+    struct bell wake;            /* of the applying thread */
+    atomic_bool has_new_records; /* another thread has written to the ledger */
+    atomic_int fruitless_cuts;   /* that went stale in a row with nothing done */
+    _Atomic int64_t awaited_us;  /* until it is complete through this time, doubts are not paced */
 
     /* The applying thread's own. */
     struct cut cut; /* with an id of zero if there is none. It outlives a run, so that a copy can go on. */

@@ -106,6 +106,18 @@ static bool take_snapshot(struct publisher *publisher, struct held_cut *held, ui
     return ok;
 }
 
+static bool read_moment(struct pg *pg, struct cut *cut, struct error *err)
+{
+    PGresult *result = pg_query(pg, "SELECT (extract(epoch FROM now()) * 1e6)::int8, max(oid) FROM pg_class",
+                                NO_PARAMS, err);
+    if (result == NULL)
+        return false;
+    cut->time_us = pg_integer(result, 0, 0);
+    cut->last_oid = (uint32_t)pg_integer(result, 0, 1);
+    PQclear(result);
+    return true;
+}
+
 /* The tables are those that the watch had announced at the cut, so they agree with the notices around it. */
 static bool describe(struct publisher *publisher, struct held_cut *held, struct cut *cut, struct error *err)
 {
@@ -117,7 +129,8 @@ static bool describe(struct publisher *publisher, struct held_cut *held, struct 
         error_set(err, ERROR_RETRY, "a publication of Runnel's was dropped on the source");
     bool ok = json_is_object(catalog) &&
               (held->schema = describe_tables(held->holder, publisher->config, catalog, err)) != NULL &&
-              buckets_native_signature(held->holder, &cut->hash_signature, err);
+              buckets_native_signature(held->holder, &cut->hash_signature, err) &&
+              read_moment(held->holder, cut, err);
     json_decref(catalog);
     return ok;
 }

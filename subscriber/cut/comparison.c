@@ -91,7 +91,8 @@ static bool hash_both(const struct comparison *comparison, const struct mapping 
         comparison,         mapping,   before_first_range(comparison, mapping, &suspects->buckets),
         stop_new(pg->stop), more_bits, .children = buckets};
     pthread_t thread = thread_start("hash", hash_source, &pass);
-    char *from_where = memory_format("FROM %s WHERE NOT %s", mapping->table->quoted, mapping->kept);
+    char *from_where =
+        memory_format("FROM %s WHERE %s AND NOT %s", mapping->table->quoted, mapping->rows, mapping->kept);
     struct row_terms terms = {comparison->method, mapping->list, mapping->key_list};
     uint64_t beside_the_target = 0;
     bool ok = buckets_add_rows(pg, from_where, &terms, &suspects->buckets, more_bits,

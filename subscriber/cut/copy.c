@@ -4,6 +4,7 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/base/thread.h"
+#include "subscriber/sinks/postgres/collapse.h"
 #include "subscriber/sinks/postgres/create.h"
 
 #include <stdlib.h>
@@ -45,11 +46,39 @@ struct worker {
     pthread_t thread;
 };
 
-bool copy_forget_ranges(struct pg *pg, const struct ledger *ledger, const struct ledger_table *table,
-                        struct error *err)
+static bool forget_ranges(struct pg *pg, const struct ledger *ledger, const struct ledger_table *table,
+                          struct error *err)
 {
     return pg_run(pg, "DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name = $2",
                   PARAMS(ledger->config->name, table->label), err);
+}
+
+bool copy_note_newest(struct pg *pg, const struct mapping *mapping, struct ledger_table *table,
+                      struct error *err)
+{
+    const struct target_column *time = tables_column(mapping->table, mapping->source->time);
+    if (time == NULL)
+        return true;
+    PGresult *result = pg_command(
+        pg, err,
+        "SELECT (extract(epoch FROM max(%s)::timestamptz) * 1e6)::int8 FROM %s WHERE %s::timestamptz < '10000-01-01' AND %s::timestamptz > 'epoch'",
+        time->quoted, mapping->table->quoted, time->quoted, time->quoted);
+    if (result == NULL)
+        return false;
+    table->newest_time_us = GREATER(table->newest_time_us, pg_integer(result, 0, 0));
+    PQclear(result);
+    return true;
+}
+
+bool copy_finish(struct pg *pg, const struct ledger *ledger, const struct mapping *mapping,
+                 struct ledger_table *table, struct error *err)
+{
+    bool is_first = table->is_copying || (table->traits & DOUBT_FILLS) != 0;
+    if ((table->lacks_indexes && !create_indexes(pg, mapping->source, &table->placement, err)) ||
+        (is_first && !copy_note_newest(pg, mapping, table, err)))
+        return false;
+    ledger_settle(table);
+    return forget_ranges(pg, ledger, table, err) && ledger_save_table(pg, ledger, table, err);
 }
 
 /* Planning */
@@ -90,7 +119,7 @@ static bool start_over(struct copy *copy, struct pg *pg, const struct table_copy
     return pg_exec(pg, err, "BEGIN; %s %s",
                    there->may_truncate && !there->is_referenced ? "TRUNCATE" : "DELETE FROM",
                    there->quoted) &&
-           copy_forget_ranges(pg, copy->ledger, table->record, err) && ledger_commit(pg, copy->ledger, err);
+           forget_ranges(pg, copy->ledger, table->record, err) && ledger_commit(pg, copy->ledger, err);
 }
 
 static void add_ranges(struct copy *copy, struct table_copy *table, size_t leaf, uint32_t first_page,
@@ -158,9 +187,25 @@ static uint64_t bytes_of_range(const struct range *range)
 
 /* Copying */
 
-static bool pass_on(void *pg, struct bytes rows, struct error *err)
+struct destination {
+    struct pg *pg;
+    const struct mapping *mapping;
+};
+
+static bool pass_on(void *context, struct bytes rows, struct error *err)
 {
-    return pg_copy_put(pg, rows, err);
+    const struct destination *to = context;
+    if (!to->mapping->has_valid_from)
+        return pg_copy_put(to->pg, rows, err);
+    struct buffer stamped = {0};
+    for (struct reader in = reader_of(rows); in.left > 0; reader_u8(&in)) {
+        const char *end = memchr(in.at, '\n', in.left);
+        buffer_add(&stamped, reader_bytes(&in, end != NULL ? (size_t)(end - in.at) : in.left));
+        buffer_format(&stamped, "%s%s\n", to->mapping->column_count > 0 ? "\t" : "", to->mapping->now);
+    }
+    bool ok = pg_copy_put(to->pg, buffer_bytes(&stamped), err);
+    buffer_free(&stamped);
+    return ok;
 }
 
 static bool record_range(struct copy *copy, struct pg *pg, const struct range *range, uint64_t rows,
@@ -188,11 +233,16 @@ static bool copy_range(struct copy *copy, struct pg *pg, const struct range *ran
     request.leaf = range->leaf;
     request.first_page = range->first_page;
     request.end_page = range->end_page;
-    bool has_columns = mapping->column_count > 0;
+    const char *stamp = !mapping->has_valid_from    ? ""
+                        : mapping->column_count > 0 ? ", " VALID_FROM
+                                                    : VALID_FROM;
+    bool has_columns = mapping->column_count > 0 || mapping->has_valid_from;
     /* Finishing the table waits for the disk, and a range that a crash takes back is merely copied again. */
-    if (!pg_exec(pg, err, "BEGIN; SET LOCAL synchronous_commit = off; COPY %s %s%s%s FROM STDIN",
-                 mapping->table->quoted, has_columns ? "(" : "", mapping->list, has_columns ? ")" : "") ||
-        !feed->ask->read_range(feed, &request, (struct receiver){pass_on, pg}, copy->stop, err))
+    if (!pg_exec(pg, err, "BEGIN; SET LOCAL synchronous_commit = off; COPY %s %s%s%s%s FROM STDIN",
+                 mapping->table->quoted, has_columns ? "(" : "", mapping->list, stamp,
+                 has_columns ? ")" : "") ||
+        !feed->ask->read_range(feed, &request, (struct receiver){pass_on, &(struct destination){pg, mapping}},
+                               copy->stop, err))
         return false;
     if (pg_copy_end(pg, rows, err) && record_range(copy, pg, range, *rows, err)) {
         crash_point("range_written");
@@ -212,13 +262,14 @@ static bool copy_range(struct copy *copy, struct pg *pg, const struct range *ran
 static bool finish_table(struct copy *copy, struct pg *pg, struct table_copy *table, struct error *err)
 {
     struct ledger_table *record = table->record;
-    crash_point("before_index");
-    if (!pg_exec(pg, err, "BEGIN") ||
-        (record->lacks_indexes && !create_indexes(pg, table->mapping->source, err)))
+    bool has_twins = false;
+    if (table->mapping->collapses && !collapse_finds_twins(pg, table->mapping, &has_twins, err))
         return false;
-    ledger_settle(record);
-    if (!copy_forget_ranges(pg, copy->ledger, record, err) ||
-        !ledger_save_table(pg, copy->ledger, record, err) || !ledger_commit(pg, copy->ledger, err))
+    if (has_twins)
+        return true;
+    crash_point("before_index");
+    if (!pg_exec(pg, err, "BEGIN") || !copy_finish(pg, copy->ledger, table->mapping, record, err) ||
+        !ledger_commit(pg, copy->ledger, err))
         return false;
     status_show_table(&copy->subscriber->status, copy->ledger, record);
     log_info("copied %s: %lld rows", record->label, (long long)record->rows_copied);
@@ -235,6 +286,8 @@ static bool work_on(struct copy *copy, struct pg *pg, const struct range *range,
         return false;
     status->work.bytes_done += bytes_of_range(range);
     status->work.rows += rows;
+    if (rows > 0)
+        copy->subscriber->fruitless_cuts = 0;
     pthread_mutex_lock(&copy->lock);
     table->record->rows_copied += (int64_t)rows;
     table->is_imperfect |= is_refused;

@@ -2,7 +2,8 @@
  * commits together with its row in runnel.ranges.
  *
  * Ranges from two cuts may both repeat and miss rows. So a table that was begun under another cut, or that
- * has a range which the target refused, is not finished here. It stays `is_copying`, for a reconcile. */
+ * has a range which the target refused, or repeats a dedup key, is not finished here. It stays `is_copying`,
+ * for a reconcile. */
 #ifndef RUNNEL_COPY_H
 #define RUNNEL_COPY_H
 
@@ -13,7 +14,14 @@
 /* Of the mapped tables, it takes those that are being copied. */
 MUST_USE bool copy_tables(struct subscriber *subscriber, const struct target *target, struct ledger *ledger,
                           const struct mapping *mappings, size_t count, struct error *err);
-MUST_USE bool copy_forget_ranges(struct pg *pg, const struct ledger *ledger, const struct ledger_table *table,
-                                 struct error *err);
+/* These run in the caller's transaction. */
+
+/* For a table that is as it should be now, however it got there: builds its indexes, and saves it as settled.
+ */
+MUST_USE bool copy_finish(struct pg *pg, const struct ledger *ledger, const struct mapping *mapping,
+                          struct ledger_table *table, struct error *err);
+/* Looks up its newest event time. */
+MUST_USE bool copy_note_newest(struct pg *pg, const struct mapping *mapping, struct ledger_table *table,
+                               struct error *err);
 
 #endif

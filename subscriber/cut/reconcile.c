@@ -1,6 +1,6 @@
 #include "subscriber/cut/reconcile.h"
 
-#include "subscriber/sinks/postgres/repair.h"
+#include "subscriber/sinks/postgres/collapse.h"
 
 #include <stdlib.h>
 
@@ -16,8 +16,9 @@ static bool pass_on(void *pg, struct bytes rows, struct error *err)
 static bool count_kept(struct reconcile *work, struct error *err)
 {
     const struct mapping *mapping = work->mapping;
-    PGresult *result = pg_command(work->comparison->target->pg, err, "SELECT count(*) FROM %s WHERE %s",
-                                  mapping->table->quoted, mapping->kept);
+    PGresult *result =
+        pg_command(work->comparison->target->pg, err, "SELECT count(*) FROM %s WHERE %s AND %s",
+                   mapping->table->quoted, mapping->rows, mapping->kept);
     work->kept = result != NULL ? (uint64_t)pg_integer(result, 0, 0) : 0;
     PQclear(result);
     return result != NULL;
@@ -32,8 +33,10 @@ static bool passes_guard(struct reconcile *work, uint64_t target_rows, struct er
     error_set(err, ERROR_BLOCKING, "making %s equal to the source would delete %llu of its %llu rows",
               work->table->label, (unsigned long long)work->extra, (unsigned long long)target_rows);
     error_table(err, work->table->label);
-    error_identify(err, "guard %s %llu %d", work->table->label,
-                   (unsigned long long)work->comparison->cut->epoch, work->source_rows == 0);
+    /* Consent is for about this many rows, not for twice as many. */
+    error_identify(err, "guard %s %llu %d %d", work->table->label,
+                   (unsigned long long)work->comparison->cut->epoch, work->source_rows == 0,
+                   __builtin_clzll(work->extra));
     error_detail(err, "%s Runnel saw no deletes for these rows.",
                  work->source_rows == 0 ? "The table is empty on the source."
                                         : "The source no longer has them.");
@@ -51,53 +54,78 @@ static bool passes_guard(struct reconcile *work, uint64_t target_rows, struct er
     return answers_has(work->answers, err->id, ANSWER_ACCEPT);
 }
 
-static bool mend(struct reconcile *work, const struct diff *diff, uint64_t target_rows, struct error *err)
+static bool mend(struct reconcile *work, struct repair *repair, uint64_t target_rows, struct error *err)
 {
-    struct repair repair = {diff, work->ledger->config->name, work->comparison->target->is_replica,
-                            .answers = work->answers};
     bool is_debris = work->table->is_copying;
     if (work->extra > 0 && (is_debris || ledger_owns(work->ledger, work->table))) {
-        if (!(is_debris || passes_guard(work, target_rows, err)) || !repair_delete_extra(&repair, err))
+        if (!(is_debris || passes_guard(work, target_rows, err)) || !repair_delete_extra(repair, err))
             return false;
         work->deleted = work->extra;
     }
-    if (!repair_write_wanted(&repair, err))
+    if (!repair_write_wanted(repair, err))
         return false;
-    work->left_out = repair.left_out;
-    work->newly_skipped = repair.newly_skipped;
+    work->left_out = repair->left_out;
+    work->newly_skipped = repair->newly_skipped;
     return true;
 }
 
-static bool look_at_rows(struct reconcile *work, struct suspects *suspects, struct error *err)
+/* Which of the rows that differ stay as they are. */
+static enum sparing choose_sparing(const struct reconcile *work)
 {
-    const struct comparison *comparison = work->comparison;
-    struct pg *pg = comparison->target->pg;
-    struct diff diff;
-    if (!diff_begin(&diff, pg, work->mapping, err) ||
-        !comparison_fetch(comparison, work->mapping, suspects, (struct receiver){pass_on, pg}, err) ||
-        !diff_find(&diff, comparison->method, &suspects->buckets, err) ||
-        (work->samples = diff_samples(&diff, err)) == NULL)
-        return false;
-    work->missing = diff.missing;
-    work->changed = diff.changed;
-    work->kept -= LESSER(diff.matched_kept, work->kept);
-    if (work->ledger->config->deletes == DELETES_IGNORE && !work->table->is_copying) {
-        work->kept += diff.extra;
-        json_object_set_new(work->samples, "extra", json_array());
-    } else {
-        work->extra = diff.extra;
-    }
-    return (!work->repairs || mend(work, &diff, suspects->target_rows, err)) && diff_end(&diff, err);
+    const struct ledger_table *table = work->table;
+    enum dedup_rule rule = table->placement.policy.dedup.rule;
+    if (table->is_copying || ((table->traits & DOUBT_REDOES) != 0 && ledger_is_exact(work->ledger, table)))
+        return SPARE_NONE;
+    if (work->is_backfill || (table->traits & DOUBT_FILLS) != 0)
+        return SPARE_BY_RULE;
+    if (ledger_withholds(table, OPERATION_UPDATE))
+        return SPARE_ALL;
+    if (work->answers == NULL)
+        return rule == DEDUP_MERGE || rule == DEDUP_DISCARD || rule == DEDUP_NEWEST ? SPARE_ALL
+                                                                                    : SPARE_REPEATED;
+    /* An update may have been missed. Where no other row can have been in the way, the source's row is right.
+     */
+    if (rule == DEDUP_NEWEST || (rule != DEDUP_REJECT && !ledger_is_exact(work->ledger, table)))
+        return SPARE_BY_RULE;
+    return rule == DEDUP_DISCARD || rule == DEDUP_REJECT ? SPARE_REPEATED : SPARE_NONE;
 }
 
-bool reconcile_table(struct reconcile *work, struct error *err)
+/* With the wanted rows in the COPY. */
+static bool look_at_rows(struct reconcile *work, struct diff *diff, const struct bucket_set *buckets,
+                         uint64_t target_rows, struct error *err)
 {
-    struct suspects suspects;
-    bool ok = comparison_narrow(work->comparison, work->mapping, &suspects, err) && count_kept(work, err);
-    work->source_rows = suspects.source_rows;
-    ok = ok && (suspects.buckets.count == 0 || look_at_rows(work, &suspects, err));
-    work->bytes_moved = suspects.bytes_moved;
-    free(suspects.ids);
+    const struct dedup *dedup = &work->table->placement.policy.dedup;
+    struct repair repair = {diff, work->ledger->config->name, work->comparison->target->is_replica,
+                            .answers = work->answers};
+    bool is_first = work->table->is_copying || work->is_backfill || (work->table->traits & DOUBT_FILLS) != 0;
+    bool has_repeats = false;
+    if (!diff_end_rows(diff, err) ||
+        (work->mapping->collapses && !collapse_wanted(diff, dedup, &has_repeats, err)) ||
+        !diff_pair(diff, work->comparison->method, buckets, err) ||
+        (has_repeats && dedup->rule == DEDUP_REJECT && work->answers != NULL &&
+         !collapse_reject_repeats(&repair, err)) ||
+        !collapse_spare(&repair, dedup, choose_sparing(work), err) ||
+        (!is_first && ledger_withholds(work->table, OPERATION_INSERT) &&
+         !collapse_spare_missing(diff, err)) ||
+        !diff_count(diff, err) || (buckets != NULL && (work->samples = diff_samples(diff, err)) == NULL))
+        return false;
+    if (has_repeats)
+        ledger_note_repeat(work->table);
+    work->missing = diff->missing;
+    work->changed = diff->changed;
+    work->kept -= LESSER(diff->matched_kept, work->kept);
+    work->is_kept_unsure = diff->matched_kept > 0 && work->kept > 0;
+    if (work->is_backfill || (ledger_keeps_deleted(work->ledger, work->table) && !work->table->is_copying)) {
+        work->kept += diff->extra;
+        json_object_set_new(work->samples, "extra", json_array());
+    } else {
+        work->extra = diff->extra;
+    }
+    return (!work->repairs || mend(work, &repair, target_rows, err)) && diff_end(diff, err);
+}
+
+static bool explain(const struct reconcile *work, bool ok, struct error *err)
+{
     if (!ok && err->kind == ERROR_BLOCKING && err->table[0] == '\0') {
         error_context(err, "cannot %s %s", work->repairs ? "reconcile" : "compare", work->table->label);
         error_table(err, work->table->label);
@@ -105,4 +133,43 @@ bool reconcile_table(struct reconcile *work, struct error *err)
             error_hint(err, "Alter the target's column or its type so that it takes the source's values.");
     }
     return ok;
+}
+
+/* Twins that both sides have would hash alike. With all but one gone, their key shows as a difference. */
+static bool drop_twins(struct reconcile *work, struct error *err)
+{
+    const struct ledger_table *table = work->table;
+    bool is_due =
+        table->is_copying || ((table->traits & DOUBT_REDOES) != 0 && ledger_owns(work->ledger, table));
+    return !work->repairs || !work->mapping->collapses || !is_due ||
+           collapse_twins(work->comparison->target->pg, work->mapping, err);
+}
+
+bool reconcile_table(struct reconcile *work, struct error *err)
+{
+    const struct comparison *comparison = work->comparison;
+    struct pg *pg = comparison->target->pg;
+    struct suspects suspects = {0};
+    struct diff diff;
+    bool ok = drop_twins(work, err) && comparison_narrow(comparison, work->mapping, &suspects, err) &&
+              count_kept(work, err);
+    work->source_rows = suspects.source_rows;
+    if (ok && suspects.buckets.count > 0)
+        ok = diff_begin(&diff, pg, work->mapping, err) &&
+             comparison_fetch(comparison, work->mapping, &suspects, (struct receiver){pass_on, pg}, err) &&
+             look_at_rows(work, &diff, &suspects.buckets, suspects.target_rows, err);
+    work->bytes_moved = suspects.bytes_moved;
+    free(suspects.ids);
+    return explain(work, ok, err);
+}
+
+bool reconcile_pages(struct reconcile *work, const struct feed_range *range, struct error *err)
+{
+    struct feed *feed = work->comparison->feed;
+    struct pg *pg = work->comparison->target->pg;
+    struct diff diff;
+    bool ok = diff_begin(&diff, pg, work->mapping, err) &&
+              feed->ask->read_range(feed, range, (struct receiver){pass_on, pg}, pg->stop, err) &&
+              look_at_rows(work, &diff, NULL, 0, err);
+    return explain(work, ok, err);
 }

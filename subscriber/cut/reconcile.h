@@ -10,8 +10,9 @@ struct reconcile {
     const struct comparison *comparison;
     const struct mapping *mapping;
     const struct ledger *ledger;
-    const struct ledger_table *table;
+    struct ledger_table *table;
     bool repairs;
+    bool is_backfill;        /* it deletes nothing */
     struct answers *answers; /* NULL for a repair by hand, */
     const char *accepted_id; /* which brings its answer along, or NULL */
 
@@ -20,7 +21,8 @@ struct reconcile {
     uint64_t missing;
     uint64_t extra;
     uint64_t changed;
-    uint64_t kept; /* rows that only the target has, and is meant to */
+    uint64_t kept;       /* rows that only the target has, and is meant to */
+    bool is_kept_unsure; /* the source has rows within a retired bound again */
     uint64_t bytes_moved;
     json_t *samples;
     /* What it did. */
@@ -32,5 +34,7 @@ struct reconcile {
 
 /* In the caller's transaction. After a failure the connection is of no further use. */
 MUST_USE bool reconcile_table(struct reconcile *work, struct error *err);
+/* The same for the rows of some pages alone, which finds no extra rows. */
+MUST_USE bool reconcile_pages(struct reconcile *work, const struct feed_range *range, struct error *err);
 
 #endif

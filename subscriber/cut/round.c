@@ -3,6 +3,7 @@
 #include "core/base/crash.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
+#include "subscriber/cut/backfill.h"
 #include "subscriber/cut/copy.h"
 #include "subscriber/cut/reconcile.h"
 #include "subscriber/sinks/postgres/create.h"
@@ -38,8 +39,8 @@ static bool check_fit(struct round *round, struct error *err)
 {
     struct findings findings = {0};
     struct fit fit = {round->target, round->ledger, round->schema, &round->tables, &findings};
-    bool ok =
-        tables_load_for(round->target->pg, round->schema, &round->tables, err) && fit_database(&fit, err);
+    bool ok = tables_load_for(round->target->pg, round->ledger->config, round->schema, &round->tables, err) &&
+              fit_database(&fit, err);
     for (size_t i = 0; ok && i < round->schema->table_count; i++)
         if (needs_work(ledger_table(round->ledger, round->schema->tables[i].label)))
             ok = fit_table(&fit, &round->schema->tables[i], err);
@@ -68,44 +69,57 @@ static bool has_rows(struct pg *pg, const struct target_table *table, bool *answ
     return ok;
 }
 
+/* A table that was created after the subscription began has no history to leave out. */
+static bool is_new_on_source(const struct round *round, const struct table_definition *source)
+{
+    for (size_t i = 0; i < source->leaf_count; i++)
+        if (source->leaves[i].oid <= round->ledger->first_oid)
+            return false;
+    return true;
+}
+
+static bool begin_without_history(struct round *round, const struct table_definition *source,
+                                  struct ledger_table *table, struct error *err)
+{
+    table->is_copying = false;
+    table->lacks_history = true;
+    table->history_from_us = source->time[0] != '\0' ? round->subscriber->cut.time_us : 0;
+    bool ok = !table->lacks_indexes || create_indexes(round->target->pg, source, &table->placement, err);
+    table->lacks_indexes = false;
+    return ok;
+}
+
 /* A copy may leave debris, which must then be deleted. So a table that has, or may get, rows of the target's
  * own is filled by a reconcile instead. */
 static bool enlist(struct round *round, const struct table_definition *source, struct error *err)
 {
     struct pg *pg = round->target->pg;
     const struct target_table *there = tables_find(&round->tables, source->label);
-    bool is_filled = false;
-    if (there != NULL ? !has_rows(pg, there, &is_filled, err) : !create_table(pg, round->schema, source, err))
-        return false;
+    struct placement placement = policy_for(round->ledger->config, source->schema, source->name);
     struct ledger_table *table;
-    if (!ledger_recall(pg, round->ledger, source->label, &table, err))
+    bool is_filled = false;
+    if (!(there != NULL ? has_rows(pg, there, &is_filled, err)
+                        : create_table(pg, round->schema, source, &placement, err)) ||
+        !ledger_recall(pg, round->ledger, source->label, name_label(placement.schema, placement.name).text,
+                       &table, err))
         return false;
-    if (table != NULL && is_filled) {
+    if (table != NULL && is_filled && ledger_note_oid(round->ledger, table, there->oid)) {
         ledger_doubt(table, "it is published again", DOUBT_SUSPENDS | DOUBT_AGREED);
         return true;
     }
-    if (table == NULL)
-        table = ledger_add_table(round->ledger, source->schema, source->name);
-    table->is_copying = table->is_dirty = true;
-    table->has_foreign_rows = false;
-    table->traits = 0;
-    ledger_note_retired(table, source);
-    table->lacks_indexes |= there == NULL;
+    bool lacks_indexes = there == NULL || (table != NULL && table->lacks_indexes);
+    if (table != NULL && !ledger_remove_table(pg, round->ledger, table, err))
+        return false;
+    table = ledger_add_table(round->ledger, source->schema, source->name);
+    table->is_copying = true;
+    ledger_note_source(table, source);
+    table->lacks_indexes = lacks_indexes;
     table->is_copying = table->was_empty = !is_filled && round->ledger->config->own != OWN_NEVER;
+    if (placement.policy.copy == COPY_NOTHING && !is_new_on_source(round, source))
+        return begin_without_history(round, source, table, err);
     ledger_doubt(table, is_filled ? "the target has rows in it already" : "it is yet to be filled",
-                 DOUBT_SUSPENDS | DOUBT_AGREED);
+                 DOUBT_SUSPENDS | DOUBT_AGREED | DOUBT_FILLS);
     return true;
-}
-
-static void note_ignored(struct ledger_table *table, const struct table_definition *source)
-{
-    json_t *ignored = json_object();
-    for (size_t i = 0; i < source->column_count; i++)
-        if (source->columns[i].generated != 0)
-            json_object_set_new(ignored, source->columns[i].name, json_true());
-    table->is_dirty |= !json_equal(ignored, table->ignored);
-    json_decref(table->ignored);
-    table->ignored = ignored;
 }
 
 static bool commit_list(struct round *round, struct error *err)
@@ -117,15 +131,15 @@ static bool commit_list(struct round *round, struct error *err)
 static bool list_tables(struct round *round, struct error *err)
 {
     struct pg *pg = round->target->pg;
+    if (round->ledger->first_oid == 0)
+        round->ledger->first_oid = round->subscriber->cut.last_oid;
     if (!pg_exec(pg, err, "BEGIN") || !let_go(round, err))
         return false;
     for (size_t i = 0; i < round->schema->table_count; i++) {
         const struct table_definition *source = &round->schema->tables[i];
         if (ledger_table(round->ledger, source->label) == NULL && !enlist(round, source, err))
             return false;
-        struct ledger_table *table = ledger_table(round->ledger, source->label);
-        ledger_note_retired(table, source);
-        note_ignored(table, source);
+        ledger_note_source(ledger_table(round->ledger, source->label), source);
         if ((i + 1) % TABLES_PER_COMMIT == 0 && !(commit_list(round, err) && pg_exec(pg, err, "BEGIN")))
             return false;
     }
@@ -134,7 +148,7 @@ static bool list_tables(struct round *round, struct error *err)
         return false;
     crash_point("tables_created");
     status_show_ledger(&round->subscriber->status, round->ledger);
-    return tables_load_for(pg, round->schema, &round->tables, err);
+    return tables_load_for(pg, round->ledger->config, round->schema, &round->tables, err);
 }
 
 static bool settle(struct round *round, const struct comparison *comparison, const struct mapping *mapping,
@@ -143,22 +157,20 @@ static bool settle(struct round *round, const struct comparison *comparison, con
     struct subscriber *subscriber = round->subscriber;
     struct pg *pg = round->target->pg;
     struct ledger_table *table = ledger_table(round->ledger, mapping->source->label);
-    bool is_first = table->is_copying || (table->rows_copied == 0 && (table->traits & DOUBT_AGREED) != 0);
+    bool is_first = table->is_copying || (table->traits & DOUBT_FILLS) != 0;
     struct reconcile work = {.comparison = comparison,
                              .mapping = mapping,
                              .ledger = round->ledger,
                              .table = table,
                              .repairs = true,
                              .answers = subscriber->answers};
-    bool ok = pg_exec(pg, err, "BEGIN") && reconcile_table(&work, err) &&
-              (!table->lacks_indexes || create_indexes(pg, mapping->source, err));
+    bool ok = pg_exec(pg, err, "BEGIN") && reconcile_table(&work, err);
     json_decref(work.samples);
     if (!ok)
         return false;
     table->rows_copied = is_first ? (int64_t)work.source_rows : table->rows_copied;
-    ledger_settle(table);
-    if (!copy_forget_ranges(pg, round->ledger, table, err) ||
-        !ledger_save_table(pg, round->ledger, table, err))
+    table->lacks_history &= mapping->scope.from_us != 0 || mapping->scope.series != NULL;
+    if (!copy_finish(pg, round->ledger, mapping, table, err))
         return false;
     crash_point("repair_before_commit");
     if (!ledger_commit(pg, round->ledger, err))
@@ -167,6 +179,7 @@ static bool settle(struct round *round, const struct comparison *comparison, con
     round->ledger->skipped += (int64_t)work.newly_skipped;
     subscriber->status.skipped = round->ledger->skipped;
     subscriber->status.reconciles++;
+    subscriber->fruitless_cuts = 0;
     status_show_table(&subscriber->status, round->ledger, table);
     log_info("reconciled %s: %llu inserted, %llu updated, %llu deleted", table->label,
              (unsigned long long)work.missing, (unsigned long long)work.changed,
@@ -213,7 +226,7 @@ static bool work_at_depth(struct round *round, int depth, bool *has_more, struct
     *has_more = false;
     for (size_t i = 0; ok && i < round->schema->table_count; i++) {
         const struct table_definition *source = &round->schema->tables[i];
-        const struct ledger_table *table = ledger_table(round->ledger, source->label);
+        struct ledger_table *table = ledger_table(round->ledger, source->label);
         const struct target_table *there = tables_find(&round->tables, source->label);
         ok = there != NULL;
         if (!ok)
@@ -221,8 +234,11 @@ static bool work_at_depth(struct round *round, int depth, bool *has_more, struct
         else if (needs_work(table) && !round->target->is_replica &&
                  tables_depth(&round->tables, there) > depth)
             *has_more = true;
-        else if (needs_work(table))
-            *ARRAY_PUSH(mappings, count) = mapping_make(&arena, source, there, table->kept);
+        else if (needs_work(table) && (ok = mapping_check_bounds(round->target->pg, there, table, err)))
+            *ARRAY_PUSH(mappings, count) =
+                mapping_make(&arena, &round->subscriber->cut, source, there, round->ledger, NULL);
+        if (ok && table->target_oid == 0)
+            ledger_note_oid(round->ledger, table, there->oid);
     }
     ok = ok && copy_tables(round->subscriber, round->target, round->ledger, mappings, count, err) &&
          reconcile_tables(round, mappings, count, err);
@@ -240,6 +256,7 @@ bool round_run(struct subscriber *subscriber, const struct target *target, struc
     bool has_more = true;
     for (int depth = 0; ok && has_more; depth++)
         ok = work_at_depth(&round, depth, &has_more, err);
+    ok = ok && (!ledger->has_backfills || backfill_run(subscriber, target, ledger, &round.tables, err));
     subscriber->status.work.activity = NULL;
     tables_free(&round.tables);
     if (ok && heard_us != 0)

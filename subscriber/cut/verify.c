@@ -79,7 +79,7 @@ static bool reach_cut(struct verification *verification, struct error *err)
     if (!repairs)
         gate_release(gate);
     crash_point("verify_at_cut");
-    return tables_load_for(pg, cut->schema, &verification->tables, err) &&
+    return tables_load_for(pg, subscriber->config, cut->schema, &verification->tables, err) &&
            comparison_begin(&verification->comparison, subscriber->feed, cut, &verification->target,
                             &subscriber->status.verification, err);
 }
@@ -90,8 +90,15 @@ static json_t *note_on(const struct reconcile *work)
         return json_sprintf("the target refuses %llu rows that were skipped",
                             (unsigned long long)work->left_out);
     if (work->extra > 0 && !ledger_owns(work->ledger, work->table))
+        return json_string("the subscription does not own this table, so a repair deletes no row");
+    if (work->is_kept_unsure)
         return json_string(
-            "the subscription does not own this table, so a repair deletes no row; see \"own\"");
+            "a new partition overlaps a dropped one, so some kept rows may be rows that it has lost");
+    if (work->table->lacks_history && work->mapping->scope.from_us == 0)
+        return json_string("its history was not copied; \"runnel backfill\" brings that");
+    if (work->mapping->scope.from_us != 0)
+        return json_sprintf("rows from before %s are left out",
+                            clock_format(work->mapping->scope.from_us).text);
     if (work->table->doubt != NULL)
         return json_sprintf("it is in doubt, and about to be reconciled: %s", work->table->doubt);
     return json_null();
@@ -122,6 +129,16 @@ static bool check_fit(struct verification *verification, const struct table_defi
     return ok;
 }
 
+/* The applying thread loads the ledger again after a repair. */
+static bool note_repeats(struct verification *verification, const struct ledger_table *table,
+                         struct error *err)
+{
+    return !table->has_repeats ||
+           pg_run(verification->target.pg,
+                  "UPDATE runnel.tables SET has_repeats = true WHERE subscription = $1 AND name = $2",
+                  PARAMS(verification->ledger.config->name, table->label), err);
+}
+
 static bool verify_table(struct verification *verification, const struct table_definition *source,
                          struct error *err)
 {
@@ -132,8 +149,14 @@ static bool verify_table(struct verification *verification, const struct table_d
         return stale("a table is yet to be copied", err);
     bool repairs = verification->request->repair;
     struct arena arena = {0};
-    ledger_note_retired(table, source);
-    struct mapping mapping = mapping_make(&arena, source, there, table->kept);
+    if (!check_fit(verification, source, err))
+        return false;
+    ledger_note_source(table, source);
+    json_array_clear(table->series);
+    if (!mapping_check_bounds(pg, there, table, err))
+        return false;
+    struct mapping mapping =
+        mapping_make(&arena, &verification->cut, source, there, &verification->ledger, NULL);
     struct reconcile work = {&verification->comparison,
                              &mapping,
                              &verification->ledger,
@@ -141,10 +164,10 @@ static bool verify_table(struct verification *verification, const struct table_d
                              repairs,
                              .accepted_id = verification->request->accept};
     /* Rolling back gives up the table's locks, and keeps the snapshot. */
-    bool ok = check_fit(verification, source, err) && pg_exec(pg, err, repairs ? "BEGIN" : "SAVEPOINT one") &&
-              reconcile_table(&work, err) &&
-              (repairs ? ledger_commit(pg, &verification->ledger, err)
-                       : pg_exec(pg, err, "ROLLBACK TO one; RELEASE one"));
+    bool ok =
+        pg_exec(pg, err, repairs ? "BEGIN" : "SAVEPOINT one") && reconcile_table(&work, err) &&
+        (repairs ? note_repeats(verification, table, err) && ledger_commit(pg, &verification->ledger, err)
+                 : pg_exec(pg, err, "ROLLBACK TO one; RELEASE one"));
     verification->bytes_moved += work.bytes_moved;
     if (ok)
         json_object_set_new(verification->reports, source->label, report_on(&work));
@@ -164,10 +187,21 @@ static bool verify_tables(struct verification *verification, struct error *err)
     for (size_t i = 0; i < schema->table_count; i++)
         bytes += is_wanted(verification, &schema->tables[i]) ? mapping_table_bytes(&schema->tables[i]) : 0;
     meter_start(verification->comparison.meter, "verifying", bytes);
-    for (size_t i = 0; i < schema->table_count; i++)
-        if (is_wanted(verification, &schema->tables[i]) &&
-            !verify_table(verification, &schema->tables[i], err))
-            return false;
+    /* Outside replica mode, parents are repaired before their children. */
+    bool has_more = true;
+    for (int depth = 0; has_more; depth++) {
+        has_more = false;
+        for (size_t i = 0; i < schema->table_count; i++) {
+            const struct target_table *there = tables_find(&verification->tables, schema->tables[i].label);
+            if (!is_wanted(verification, &schema->tables[i]))
+                continue;
+            if (there != NULL && !verification->target.is_replica &&
+                tables_depth(&verification->tables, there) > depth)
+                has_more = true;
+            else if (!verify_table(verification, &schema->tables[i], err))
+                return false;
+        }
+    }
     return true;
 }
 
@@ -177,6 +211,7 @@ static bool verify_under_one_cut(struct verification *verification, struct error
     bool ok = reach_cut(verification, err) && verify_tables(verification, err);
     subscriber->status.verification.activity = NULL;
     target_close(&verification->target);
+    subscriber->has_new_records |= verification->request->repair;
     gate_release(&subscriber->gate);
     tables_free(&verification->tables);
     ledger_free(&verification->ledger);

@@ -100,6 +100,10 @@ bool batch_add_change(struct batch *batch, const struct change *change)
 {
     if (!fold_add(batch->fold, batch, change))
         return false;
+    change->shape->table->operations |= change->kind == RECORD_INSERT   ? OPERATION_INSERT
+                                        : change->kind == RECORD_UPDATE ? OPERATION_UPDATE
+                                        : change->kind == RECORD_DELETE ? OPERATION_DELETE
+                                                                        : OPERATION_TRUNCATE;
     *ARRAY_PUSH(batch->changes, batch->change_count) = *change;
     return true;
 }

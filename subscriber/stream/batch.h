@@ -5,6 +5,7 @@
 #define RUNNEL_BATCH_H
 
 #include "checkpoint/marker.h"
+#include "core/change/schema.h"
 #include "core/change/shape.h"
 #include "core/change/tuple.h"
 
@@ -13,6 +14,8 @@
 
 struct batch_table {
     const char *label;
+    unsigned operations;      /* that it has changes of */
+    bool needs_order;         /* for the sink's own use */
     struct row_set *open_set; /* that its next change may join */
     UT_hash_handle hh;
 };
@@ -32,6 +35,7 @@ struct change {
     enum record_kind kind; /* an insert, update, delete or truncate */
     bool is_skipped;       /* set by the sink */
     uint64_t lsn;          /* of its transaction */
+    int64_t time_us;       /* at which that committed */
     uint64_t ordinal;      /* within that, from 1 */
     struct batch_shape *shape;
     struct bytes old_tuple;

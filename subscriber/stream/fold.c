@@ -73,16 +73,18 @@ static bool is_number(struct bytes text)
     return true;
 }
 
-/* Equal only for equal texts. A number follows its length, so that 9 sorts before 10. */
+void fold_add_to_key(struct buffer *key, struct bytes text)
+{
+    buffer_add_byte(key, is_number(text) ? (int)text.size : NOT_A_NUMBER);
+    buffer_add(key, text);
+    buffer_add_byte(key, 0);
+}
+
 static struct bytes encode_key(struct fold *fold, const struct batch_shape *shape)
 {
     fold->scratch.size = 0;
-    for (size_t i = 0; i < shape->key_count; i++) {
-        struct bytes text = fold->values[shape->key_columns[i]].text;
-        buffer_add_byte(&fold->scratch, is_number(text) ? (int)text.size : NOT_A_NUMBER);
-        buffer_add(&fold->scratch, text);
-        buffer_add_byte(&fold->scratch, 0);
-    }
+    for (size_t i = 0; i < shape->key_count; i++)
+        fold_add_to_key(&fold->scratch, fold->values[shape->key_columns[i]].text);
     return buffer_bytes(&fold->scratch);
 }
 
@@ -149,6 +151,8 @@ static bool fold_into(struct fold *fold, struct batch *batch, struct folded_row 
                       const struct change *change)
 {
     bool exists = (row->actions & (ROW_INSERT | ROW_UPDATE)) != 0;
+    if (!exists && change->kind == RECORD_DELETE && change->shape->shape.presence != PRESENCE_CERTAIN)
+        return true;
     if (exists == (change->kind == RECORD_INSERT))
         return false;
     if (change->kind == RECORD_INSERT) {
@@ -210,8 +214,7 @@ bool fold_add(struct fold *fold, struct batch *batch, const struct change *chang
     return true;
 }
 
-/* Where deletes are dropped a key may be inserted twice, and the later row must win. */
-static int compare_keys(const void *a, const void *b)
+int fold_compare_rows(const void *a, const void *b)
 {
     const struct folded_row *left = *(struct folded_row *const *)a;
     const struct folded_row *right = *(struct folded_row *const *)b;
@@ -222,5 +225,5 @@ static int compare_keys(const void *a, const void *b)
 void fold_sort(struct row_set *set)
 {
     if (set->shape->key_count > 0 && set->count > 1)
-        qsort((void *)set->rows, set->count, sizeof *set->rows, compare_keys);
+        qsort((void *)set->rows, set->count, sizeof *set->rows, fold_compare_rows);
 }

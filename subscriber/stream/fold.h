@@ -15,4 +15,9 @@ void fold_free(struct fold *fold);
 MUST_USE bool fold_add(struct fold *fold, struct batch *batch, const struct change *change);
 void fold_sort(struct row_set *set);
 
+/* Keys are equal only for equal texts. A number follows its length, so that 9 sorts before 10. */
+void fold_add_to_key(struct buffer *key, struct bytes text);
+/* For qsort() of pointers to rows: by key, and rows with one key in the order in which they came. */
+int fold_compare_rows(const void *a, const void *b);
+
 #endif

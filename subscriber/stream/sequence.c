@@ -86,6 +86,7 @@ static bool take_change(struct block_reading *reading, const struct record *reco
         return true;
     struct change change = {.kind = record->kind,
                             .lsn = sequence->transaction.lsn,
+                            .time_us = sequence->transaction.time_us,
                             .ordinal = sequence->ordinal,
                             .shape = shape_of(reading, record),
                             .old_tuple = record->old_tuple,

@@ -8,7 +8,8 @@
 /* So many digits fit a double's mantissa, and so does ten to their power: their quotient is rounded once. */
 #define EXACT_DIGITS 15
 #define MAX_INTEGER_DIGITS 18
-#define DAYS_BEFORE_2000 730425 /* from the first of March of the year 0 */
+#define YEAR_2000_US 946684800000000LL
+#define DAYS_BEFORE_1970 719468 /* from the first of March of the year 0 */
 
 static bool add_number(struct buffer *out, uint64_t number, size_t width)
 {
@@ -102,31 +103,39 @@ static bool take_date(struct reader *in, int64_t *days)
     if (!take_field(in, 4, 1, 9999, '-', &year) || !take_field(in, 2, 1, 12, '-', &month))
         return false;
     bool has_leap_day = month == 2 && year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-    if (!take_field(in, 2, 1, lengths[month - 1] + has_leap_day, ' ', &day))
+    if (!take_field(in, 2, 1, lengths[month - 1] + has_leap_day, '\0', &day))
         return false;
     year -= month <= 2;
     int64_t since_march = (153 * ((month + 9) % 12) + 2) / 5 + day - 1;
-    *days = year * 365 + year / 4 - year / 100 + year / 400 + since_march - DAYS_BEFORE_2000;
+    *days = year * 365 + year / 4 - year / 100 + year / 400 + since_march - DAYS_BEFORE_1970;
     return true;
+}
+
+bool binary_parse_time(struct bytes text, int64_t *wall_us)
+{
+    struct reader in = reader_of(text);
+    int64_t days;
+    int64_t hour = 0;
+    int64_t minute = 0;
+    int64_t second = 0;
+    int64_t micros = 0;
+    if (!take_date(&in, &days))
+        return false;
+    bool has_clock = in.left > 0;
+    if (has_clock && !(skip(&in, ' ') && take_field(&in, 2, 0, 23, ':', &hour) &&
+                       take_field(&in, 2, 0, 59, ':', &minute) && take_field(&in, 2, 0, 59, '\0', &second)))
+        return false;
+    for (size_t digits = skip(&in, '.') ? take_digits(&in, 6, &micros) : 6; digits < 6; digits++)
+        micros *= 10;
+    *wall_us = (((days * 24 + hour) * 60 + minute) * 60 + second) * 1000000 + micros;
+    return in.left == 0 || bytes_equal((struct bytes){in.at, in.left}, bytes_of("+00"));
 }
 
 /* The session's zone is UTC, so the two kinds of timestamp read the same texts alike. */
 static bool encode_timestamp(struct buffer *out, struct bytes text)
 {
-    struct reader in = reader_of(text);
-    int64_t days;
-    int64_t hour;
-    int64_t minute;
-    int64_t second;
-    int64_t micros = 0;
-    if (!take_date(&in, &days) || !take_field(&in, 2, 0, 23, ':', &hour) ||
-        !take_field(&in, 2, 0, 59, ':', &minute) || !take_field(&in, 2, 0, 59, '\0', &second))
-        return false;
-    for (size_t digits = skip(&in, '.') ? take_digits(&in, 6, &micros) : 6; digits < 6; digits++)
-        micros *= 10;
-    return (in.left == 0 || bytes_equal((struct bytes){in.at, in.left}, bytes_of("+00"))) &&
-           add_number(out, (uint64_t)((((days * 24 + hour) * 60 + minute) * 60 + second) * 1000000 + micros),
-                      8);
+    int64_t wall_us;
+    return binary_parse_time(text, &wall_us) && add_number(out, (uint64_t)(wall_us - YEAR_2000_US), 8);
 }
 
 static bool encode_bool(struct buffer *out, struct bytes text)

@@ -14,7 +14,8 @@ struct creation {
     int depth;
 };
 
-static bool ensure_table(struct creation *creation, const struct table_definition *table, struct error *err);
+static bool ensure_table(struct creation *creation, const struct table_definition *table,
+                         enum write_mode write, struct error *err);
 static bool add_column(struct creation *creation, const struct column_definition *column, struct buffer *out,
                        struct error *err);
 
@@ -112,7 +113,7 @@ static bool create_type(struct creation *creation, const struct type_name *name,
         return false;
     }
     if (schema_table(creation->schema, label.text) != NULL)
-        return ensure_table(creation, schema_table(creation->schema, label.text), err);
+        return ensure_table(creation, schema_table(creation->schema, label.text), WRITE_MIRROR, err);
     struct buffer sql = {0};
     buffer_format(&sql, "CREATE %s %s AS ", type->kind == TYPE_DOMAIN ? "DOMAIN" : "TYPE",
                   quote_qualified(&creation->arena, type->schema, type->name));
@@ -147,7 +148,8 @@ static bool add_column(struct creation *creation, const struct column_definition
     return true;
 }
 
-static bool ensure_table(struct creation *creation, const struct table_definition *table, struct error *err)
+static bool ensure_table(struct creation *creation, const struct table_definition *table,
+                         enum write_mode write, struct error *err)
 {
     bool exists;
     if (!pg_query_bool(creation->pg, "SELECT true FROM pg_tables WHERE schemaname = $1 AND tablename = $2",
@@ -158,6 +160,10 @@ static bool ensure_table(struct creation *creation, const struct table_definitio
     struct buffer sql = {0};
     buffer_format(&sql, "CREATE TABLE %s (", quote_qualified(&creation->arena, table->schema, table->name));
     bool ok = add_columns(creation, table->columns, table->column_count, &sql, err);
+    if (write != WRITE_MIRROR)
+        buffer_format(&sql, "%s%s%s timestamptz", table->column_count > 0 ? ", " : "",
+                      write == WRITE_HISTORY ? VALID_FROM " timestamptz NOT NULL, " : "",
+                      policy_end_column(write));
     buffer_add_byte(&sql, ')');
     ok = ok && ensure_schema(creation, table->schema, err) &&
          pg_run(creation->pg, buffer_text(&sql), NO_PARAMS, err);
@@ -166,10 +172,13 @@ static bool ensure_table(struct creation *creation, const struct table_definitio
 }
 
 bool create_table(struct pg *pg, const struct schema *schema, const struct table_definition *table,
-                  struct error *err)
+                  const struct placement *placement, struct error *err)
 {
     struct creation creation = {.pg = pg, .schema = schema};
-    bool ok = ensure_table(&creation, table, err);
+    struct table_definition placed = *table;
+    placed.schema = placement->schema;
+    placed.name = placement->name;
+    bool ok = ensure_table(&creation, &placed, placement->policy.write, err);
     arena_free(&creation.arena);
     if (!ok && err->kind == ERROR_BLOCKING) {
         error_context(err, "cannot create %s", table->label);
@@ -189,21 +198,39 @@ static const char *list_of(struct arena *arena, const struct names *names)
     return list;
 }
 
-bool create_indexes(struct pg *pg, const struct table_definition *table, struct error *err)
+static bool same_columns(const struct names *a, const struct names *b)
+{
+    bool same = a->count == b->count;
+    for (size_t i = 0; same && i < a->count; i++)
+        same = names_contain(b, a->items[i]);
+    return same;
+}
+
+bool create_indexes(struct pg *pg, const struct table_definition *table, const struct placement *placement,
+                    struct error *err)
 {
     struct arena arena = {0};
-    const char *name = quote_qualified(&arena, table->schema, table->name);
-    const char *key = list_of(&arena, &table->primary_key);
-    const char *identity = list_of(&arena, &table->identity);
+    const char *name = quote_qualified(&arena, placement->schema, placement->name);
+    const struct table_policy *policy = &placement->policy;
+    struct dedup_key lookup = policy_key(&arena, table);
+    const struct names *keys[] = {&table->primary_key, &table->identity, &lookup.columns};
+    bool may_be_unique = policy->write != WRITE_HISTORY && policy->dedup.rule != DEDUP_KEEP;
     bool has_key;
     bool ok = pg_query_bool(pg, "SELECT true FROM pg_index WHERE indrelid = $1::regclass AND indisprimary",
                             PARAMS(name), &has_key, err);
-    if (ok && key[0] != '\0' && !has_key)
-        ok = pg_exec(pg, err, "ALTER TABLE %s ADD PRIMARY KEY (%s)%s", name, key,
-                     table->key_is_deferrable ? " DEFERRABLE" : "");
-    if (ok && identity[0] != '\0' && !text_equal(identity, key))
-        ok = pg_exec(pg, err, "CREATE %s INDEX ON %s (%s)", table->identity_is_unique ? "UNIQUE" : "", name,
-                     identity);
+    for (size_t n = 0; ok && n < COUNT_OF(keys); n++) {
+        bool is_needed = keys[n]->count > 0 && !(n == 0 && has_key);
+        for (size_t earlier = 0; earlier < n; earlier++)
+            is_needed &= !same_columns(keys[earlier], keys[n]);
+        if (is_needed && n == 0 && may_be_unique)
+            ok = pg_exec(pg, err, "ALTER TABLE %s ADD PRIMARY KEY (%s)%s", name, list_of(&arena, keys[n]),
+                         table->key_is_deferrable ? " DEFERRABLE" : "");
+        else if (is_needed)
+            ok = pg_exec(pg, err, "CREATE %s INDEX ON %s (%s)%s",
+                         n == 1 && may_be_unique && table->identity_is_unique ? "UNIQUE" : "", name,
+                         list_of(&arena, keys[n]),
+                         policy->write == WRITE_HISTORY ? " WHERE " VALID_TO " IS NULL" : "");
+    }
     ok = ok && pg_exec(pg, err, "ANALYZE %s", name);
     arena_free(&arena);
     if (!ok && err->kind == ERROR_BLOCKING) {

@@ -4,12 +4,15 @@
 
 #include "core/change/schema.h"
 #include "core/pg/query.h"
+#include "subscriber/policy.h"
 
 /* The table without indexes, and the schemas and types that it needs. What exists is left as it is. */
 MUST_USE bool create_table(struct pg *pg, const struct schema *schema, const struct table_definition *table,
-                           struct error *err);
-/* Its primary key, and an index on the columns by which changes name their rows. */
-MUST_USE bool create_indexes(struct pg *pg, const struct table_definition *table, struct error *err);
+                           const struct placement *placement, struct error *err);
+/* Its primary key, and indexes on the columns by which changes name their rows and on the dedup key. None is
+ * unique where the table keeps several rows for a key. */
+MUST_USE bool create_indexes(struct pg *pg, const struct table_definition *table,
+                             const struct placement *placement, struct error *err);
 
 /* The type as SQL spells it on the target; "" if it is not there. NULL on failure. */
 const char *create_spell_type(struct pg *pg, const struct type_name *type, struct arena *arena,

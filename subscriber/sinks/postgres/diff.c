@@ -1,10 +1,11 @@
 #include "subscriber/sinks/postgres/diff.h"
 
 #include "core/base/random.h"
+#include "core/pg/quote.h"
 
 /* Equal rows pair up first, then what is left of each key. */
 #define PAIRS_STATEMENT                                                                                       \
-    "SET LOCAL enable_sort = on; CREATE UNLOGGED TABLE %s AS"                                                 \
+    "CREATE UNLOGGED TABLE %s AS"                                                                             \
     " WITH e AS (SELECT key, w.place wanted, t.leaf, t.place, t.is_kept FROM %s w FULL JOIN %s t"             \
     "  USING (key, hash, twin) WHERE w.place IS NULL OR t.place IS NULL OR t.is_kept)"                        \
     " SELECT row_number() OVER () id, * FROM (SELECT key, w.wanted, t.leaf, t.place, t.is_kept, true differs" \
@@ -22,31 +23,36 @@ bool diff_begin(struct diff *diff, struct pg *pg, const struct mapping *mapping,
     /* Without the target's constraints, so that a row which it would refuse can still be named. */
     struct buffer columns = {0};
     for (size_t i = 0; i < mapping->column_count; i++)
-        buffer_format(&columns, "%s%s %s", i > 0 ? ", " : "", mapping->targets[i]->quoted,
-                      mapping->targets[i]->exact_type);
-    bool ok = pg_exec(pg, err, "CREATE UNLOGGED TABLE %s (%s)", diff->wanted, buffer_text(&columns)) &&
-              pg_exec(pg, err, "COPY %s FROM STDIN", diff->wanted);
+        buffer_format(&columns, ", %s %s", mapping->targets[i]->quoted, mapping->targets[i]->exact_type);
+    bool ok = pg_exec(pg, err,
+                      "CREATE UNLOGGED TABLE %s (" DIFF_NUMBER
+                      " int8 GENERATED ALWAYS AS IDENTITY (CACHE 1000000), " DIFF_IS_REPEATED " bool%s)",
+                      diff->wanted, buffer_text(&columns)) &&
+              /* A row without columns is an empty line, which here is one NULL. */
+              (mapping->column_count > 0
+                   ? pg_exec(pg, err, "COPY %s (%s) FROM STDIN", diff->wanted, mapping->list)
+                   : pg_exec(pg, err, "COPY %s (" DIFF_IS_REPEATED ") FROM STDIN (NULL '')", diff->wanted));
     buffer_free(&columns);
     return ok;
 }
 
-static const char *numbered_rows(struct arena *arena, const struct mapping *mapping, const char *kept,
-                                 const char *from_where)
+static const char *numbered_rows(struct arena *arena, const struct mapping *mapping, const char *place,
+                                 const char *kept, const char *from_where)
 {
     return arena_format(arena,
                         "(SELECT *, row_number() OVER (PARTITION BY key, hash ORDER BY is_kept) twin FROM"
-                        " (SELECT tableoid leaf, ctid place, %s is_kept, ROW(%s)::text COLLATE \"C\" AS key,"
+                        " (SELECT tableoid leaf, %s place, %s is_kept, ROW(%s)::text COLLATE \"C\" AS key,"
                         " hashtextextended(ROW(%s)::text COLLATE \"C\", 0) hash %s) r)",
-                        kept, mapping->key_list, mapping->list, from_where);
+                        place, kept, mapping->key_list, mapping->list, from_where);
 }
 
-static bool count_pairs(struct diff *diff, struct error *err)
+bool diff_count(struct diff *diff, struct error *err)
 {
     PGresult *result = pg_command(
         diff->pg, err,
         "SELECT count(*) FILTER (WHERE " DIFF_IS_MISSING "), count(*) FILTER (WHERE " DIFF_IS_EXTRA "),"
         " count(*) FILTER (WHERE " DIFF_IS_CHANGED "),"
-        " count(*) FILTER (WHERE p.is_kept AND p.wanted IS NOT NULL), count(*) FROM %s p",
+        " count(*) FILTER (WHERE p.is_kept AND p.wanted IS NOT NULL), max(id) FROM %s p",
         diff->pairs);
     if (result == NULL)
         return false;
@@ -59,21 +65,51 @@ static bool count_pairs(struct diff *diff, struct error *err)
     return true;
 }
 
-bool diff_find(struct diff *diff, enum hash_method method, const struct bucket_set *buckets,
+bool diff_end_rows(struct diff *diff, struct error *err)
+{
+    uint64_t rows;
+    return pg_copy_end(diff->pg, &rows, err) &&
+           pg_exec(diff->pg, err, "SET LOCAL enable_sort = on; ANALYZE %s", diff->wanted);
+}
+
+/* By equality where it can, for that may use an index. A key with a NULL, or a whole row, goes by its text.
+ */
+static const char *rows_with_wanted_keys(struct arena *arena, const struct diff *diff)
+{
+    const struct mapping *mapping = diff->mapping;
+    const char *key = mapping->key_list;
+    const char *select = arena_format(arena, "SELECT tableoid, ctid, * FROM %s WHERE %s",
+                                      mapping->table->quoted, mapping->rows);
+    const char *by_text = arena_format(arena, "%s AND ROW(%s)::text IN (SELECT ROW(%s)::text FROM %s)",
+                                       select, key, key, diff->wanted);
+    if (mapping->source->time[0] != '\0') {
+        const char *time = quote_name(arena, mapping->source->time);
+        by_text = arena_format(
+            arena, "%s AND (%s BETWEEN (SELECT min(%s) FROM %s) AND (SELECT max(%s) FROM %s) OR %s IS NULL)",
+            by_text, time, time, diff->wanted, time, diff->wanted, time);
+    }
+    if (!mapping->has_key)
+        return arena_format(arena, "FROM (%s) t", by_text);
+    return arena_format(
+        arena,
+        "FROM (%s AND (%s) IN (SELECT %s FROM %s) UNION ALL %s AND num_nulls(%s) > 0 AND EXISTS (SELECT FROM %s WHERE num_nulls(%s) > 0)) t",
+        select, key, key, diff->wanted, by_text, key, diff->wanted, key);
+}
+
+bool diff_pair(struct diff *diff, enum hash_method method, const struct bucket_set *buckets,
                struct error *err)
 {
     const struct mapping *mapping = diff->mapping;
     struct arena arena = {0};
-    uint64_t rows;
     struct row_terms terms = {method, mapping->list, mapping->key_list};
     const char *wanted =
-        numbered_rows(&arena, mapping, "false", arena_format(&arena, "FROM %s", diff->wanted));
-    const char *present = numbered_rows(&arena, mapping, mapping->kept,
-                                        arena_format(&arena, "FROM %s WHERE %s", mapping->table->quoted,
-                                                     buckets_condition(&arena, &terms, buckets)));
-    bool ok = pg_copy_end(diff->pg, &rows, err) &&
-              pg_exec(diff->pg, err, PAIRS_STATEMENT, diff->pairs, wanted, present, diff->pairs) &&
-              count_pairs(diff, err);
+        numbered_rows(&arena, mapping, DIFF_NUMBER, "false", arena_format(&arena, "FROM %s", diff->wanted));
+    const char *present = buckets == NULL
+                              ? rows_with_wanted_keys(&arena, diff)
+                              : arena_format(&arena, "FROM %s WHERE %s AND %s", mapping->table->quoted,
+                                             mapping->rows, buckets_condition(&arena, &terms, buckets));
+    bool ok = pg_exec(diff->pg, err, PAIRS_STATEMENT, diff->pairs, wanted,
+                      numbered_rows(&arena, mapping, "ctid", mapping->kept, present), diff->pairs);
     arena_free(&arena);
     return ok;
 }

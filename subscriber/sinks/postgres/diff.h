@@ -2,13 +2,21 @@
  * two unlogged tables that never outlive the caller's transaction, so no size matters here:
  *
  *   wanted   the source's rows in those buckets
- *   pairs    each difference: the place of the wanted row, of the target's row, or of both
+ *   pairs    each difference: the number of the wanted row, the place of the target's row, or both
  *
  * Rows pair up by the text of their key, and twins by their number. */
 #ifndef RUNNEL_DIFF_H
 #define RUNNEL_DIFF_H
 
 #include "subscriber/sinks/postgres/mapping.h"
+
+/* Columns of `wanted` besides the table's: its number in the source's physical order, and whether it stands
+ * for several rows. */
+#define DIFF_NUMBER "\"runnel number\""
+#define DIFF_IS_REPEATED "\"runnel repeated\""
+/* Join a row `p` of `pairs` with `w` of `wanted`, and with `t` of the table. */
+#define DIFF_WANTED_ROW "w." DIFF_NUMBER " = p.wanted"
+#define DIFF_PRESENT_ROW "t.tableoid = p.leaf AND t.ctid = p.place"
 
 /* Conditions on a row `p` of `pairs`. */
 #define DIFF_IS_MISSING "p.place IS NULL"
@@ -30,9 +38,12 @@ struct diff {
 
 /* Leaves the connection taking the wanted rows: see pg_copy_put(). */
 MUST_USE bool diff_begin(struct diff *diff, struct pg *pg, const struct mapping *mapping, struct error *err);
-/* Ends that COPY, and fills in the counts. */
-MUST_USE bool diff_find(struct diff *diff, enum hash_method method, const struct bucket_set *buckets,
+MUST_USE bool diff_end_rows(struct diff *diff, struct error *err);
+/* Pairs the wanted rows with the target's rows in these buckets or, given NULL, with those that have their
+ * keys. */
+MUST_USE bool diff_pair(struct diff *diff, enum hash_method method, const struct bucket_set *buckets,
                         struct error *err);
+MUST_USE bool diff_count(struct diff *diff, struct error *err);
 /* {"missing": [key], "extra": [key], "changed": [key]}, with a few of each. */
 json_t *diff_samples(const struct diff *diff, struct error *err);
 MUST_USE bool diff_end(struct diff *diff, struct error *err);

@@ -12,6 +12,8 @@
 struct inspection {
     const struct fit *fit;
     const struct table_definition *source; /* NULL for the database as a whole */
+    struct placement placement;
+    struct label into;
     struct pg *pg;
     struct arena arena;
     const char *role;
@@ -60,6 +62,10 @@ static bool begin(struct inspection *inspection, const struct fit *fit, const st
                   struct error *err)
 {
     *inspection = (struct inspection){.fit = fit, .source = source, .pg = fit->target->pg};
+    if (source != NULL) {
+        inspection->placement = policy_for(fit->ledger->config, source->schema, source->name);
+        inspection->into = name_label(inspection->placement.schema, inspection->placement.name);
+    }
     inspection->role = ask(inspection, "SELECT quote_ident(current_user)", NO_PARAMS, err);
     return inspection->role != NULL;
 }
@@ -151,20 +157,29 @@ static bool check_missing_table(struct inspection *inspection, struct error *err
     const struct table_definition *source = inspection->source;
     if (inspection->fit->ledger->config->schema == SCHEMA_NONE) {
         complain(inspection, NULL, "Create it there, or let Runnel do so with \"schema: tables\".",
-                 "the target has no table %s", source->label);
+                 "the target has no table %s", inspection->into.text);
         return true;
     }
     for (size_t i = 0; i < source->column_count; i++)
         if (!check_type(inspection, &source->columns[i], 0, err))
             return false;
-    return check_may_create(inspection, source->schema, source->label, err);
+    return check_may_create(inspection, inspection->placement.schema, inspection->into.text, err);
+}
+
+static bool has_old_expression(const struct inspection *inspection, const struct column_definition *column,
+                               const struct target_column *there)
+{
+    const struct ledger_table *record = ledger_table(inspection->fit->ledger, inspection->source->label);
+    const json_t *before = record != NULL ? json_object_get(record->source, "generated") : NULL;
+    return !text_equal(there->expression, column->expression) &&
+           text_equal(there->expression, text_field(before, column->name));
 }
 
 static bool check_column(struct inspection *inspection, const struct column_definition *column,
                          const struct target_column *there, struct error *err)
 {
     struct arena *arena = &inspection->arena;
-    const char *table = inspection->source->label;
+    const char *table = inspection->into.text;
     const char *name = quote_name(arena, column->name);
     if (there == NULL && column->generated == 0) {
         const char *type = create_spell_type(inspection->pg, &column->type, arena, err);
@@ -178,6 +193,10 @@ static bool check_column(struct inspection *inspection, const struct column_defi
                  NULL,
                  "the column %s of %s is generated on the target, so it cannot take the source's values",
                  name, table);
+    } else if (there != NULL && there->is_generated && has_old_expression(inspection, column, there)) {
+        complain(inspection, NULL, "Give it the new expression on the target too, or drop it there.",
+                 "the column %s of %s is generated as %s on the source now, but still as %s on the target",
+                 name, table, column->expression, there->expression);
     } else if (there != NULL && !there->is_generated && !column->is_sent) {
         complain(inspection, NULL, "Make it a generated column on the target too, or drop it there.",
                  "the column %s of %s is generated on the source, which does not send its values", name,
@@ -195,9 +214,10 @@ static bool check_columns(struct inspection *inspection, const struct target_tab
             return false;
     for (const struct target_column *column = table->columns; column < table->columns + table->column_count;
          column++)
-        if (column->is_required && table_column(source, column->name) == NULL)
+        if (column->is_required && table_column(source, column->name) == NULL &&
+            !(inspection->placement.policy.write == WRITE_HISTORY && text_equal(column->name, VALID_FROM)))
             complain(inspection,
-                     arena_format(&inspection->arena, "ALTER TABLE %s ALTER %s DROP NOT NULL;", source->label,
+                     arena_format(&inspection->arena, "ALTER TABLE %s ALTER %s DROP NOT NULL;", table->label,
                                   column->quoted),
                      NULL, "the column %s of %s needs a value on the target, and the source has none",
                      column->quoted, source->label);
@@ -211,12 +231,15 @@ static void check_rights(struct inspection *inspection, const struct target_tabl
     if (!table->may_use_schema)
         complain(inspection,
                  arena_format(arena, "GRANT USAGE ON SCHEMA %s TO %s;",
-                              quote_name(arena, inspection->source->schema), role),
+                              quote_name(arena, inspection->placement.schema), role),
                  NULL, "the role %s may not use the schema of %s on the target", role, table->label);
     if (table->lacking_privileges[0] != '\0')
         complain(inspection,
                  arena_format(arena, "GRANT %s ON %s TO %s;", table->lacking_privileges, table->label, role),
                  NULL, "the role %s may not write %s on the target", role, table->label);
+    if (table->unlogged[0] != '\0')
+        complain(inspection, arena_format(arena, "ALTER TABLE %s SET LOGGED;", table->unlogged), NULL,
+                 "%s is unlogged on the target, so a crash would empty it", table->unlogged);
     if (table->has_row_security)
         complain(inspection, arena_format(arena, "ALTER ROLE %s BYPASSRLS;", role), NULL,
                  "the role %s is subject to the row-level security of %s on the target", role, table->label);
@@ -242,22 +265,25 @@ static bool check_other_owner(struct inspection *inspection, struct error *err)
     if (!ledger_find_schema(inspection->pg, &has_schema, err))
         return false;
     const char *other =
-        !has_schema ? ""
-                    : ask(inspection,
-                          "SELECT subscription FROM runnel.tables WHERE name = $1 AND subscription <> $2"
-                          " AND was_empty AND NOT has_foreign_rows AND NOT is_gone",
-                          PARAMS(inspection->source->label, ledger->config->name), err);
+        !has_schema
+            ? ""
+            : ask(inspection,
+                  "SELECT subscription FROM runnel.tables WHERE written_into = $1 AND subscription <> $2"
+                  " AND (is_owned OR $3::bool) AND NOT is_gone",
+                  PARAMS(inspection->into.text, ledger->config->name,
+                         ledger->config->own != OWN_NEVER ? "t" : "f"),
+                  err);
     if (other != NULL && other[0] != '\0')
-        complain(
-            inspection, NULL,
-            "Drop that subscription, or run it with \"own: false\" first if both are to write the table.",
-            "%s belongs to the subscription %s on the target", inspection->source->label, other);
+        complain(inspection, NULL,
+                 "Drop that subscription, or run both with \"own: false\" if both are to write the table.",
+                 "%s belongs to the subscription %s on the target", inspection->into.text, other);
     return other != NULL;
 }
 
 static bool check_table(struct inspection *inspection, struct error *err)
 {
     const struct target_table *table = tables_find(inspection->fit->tables, inspection->source->label);
+    fit_policy(inspection->fit, inspection->source, table);
     if (table == NULL)
         return check_missing_table(inspection, err);
     if (!table->is_table) {

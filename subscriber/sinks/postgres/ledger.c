@@ -4,42 +4,38 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/change/name.h"
-#include "core/pg/bound.h"
 #include "core/pg/lsn.h"
 
+#include <stddef.h>
 #include <stdlib.h>
 
+#define MICROSECONDS(column) "'" column "', (extract(epoch FROM " column ") * 1000000)::int8"
+#define TABLE_JSON                                                                                           \
+    "to_jsonb(t) || jsonb_build_object(" MICROSECONDS("history_from") ", " MICROSECONDS("newest_time") ")"
+
+/* clang-format off */
 static const char load_query[] =
-    "SELECT to_jsonb(s) || jsonb_build_object("
-    " 'commit_time', (extract(epoch FROM commit_time) * 1000000)::int8,"
-    " 'complete_through', (extract(epoch FROM complete_through) * 1000000)::int8,"
+    "SELECT to_jsonb(s) || jsonb_build_object(" MICROSECONDS("commit_time") ", " MICROSECONDS("complete_through") ","
     " 'skipped', (SELECT count(*) FROM runnel.skipped WHERE subscription = s.name),"
-    " 'tables', (SELECT jsonb_agg(t ORDER BY t.name) FROM runnel.tables t"
+    " 'has_backfills', EXISTS (SELECT FROM runnel.backfills WHERE subscription = s.name AND NOT is_done),"
+    " 'own_oid', 'runnel.tables'::regclass::int8,"
+    " 'tables', (SELECT jsonb_agg(" TABLE_JSON " ORDER BY t.name) FROM runnel.tables t"
     "  WHERE subscription = s.name AND NOT is_gone))"
     " FROM runnel.subscriptions s WHERE name = $1";
+/* clang-format on */
 
 static const char move_statement[] =
     "UPDATE runnel.subscriptions SET source_id = $4::int8, epoch = $5::int8, timeline = $6::int8,"
     " commit_lsn = $7::pg_lsn, end_lsn = $8::pg_lsn, xid = $9::int8, commit_time = $10::timestamptz,"
-    " complete_through = $11::timestamptz, needs_tables = $12::bool"
+    " complete_through = $11::timestamptz, needs_tables = $12::bool, first_oid = $13::int8"
     " WHERE name = $1 AND owner = $2::int8 AND end_lsn = $3::pg_lsn";
 
 static const struct {
     const char *column;
     unsigned trait;
-} trait_columns[] = {
-    {"is_suspended", DOUBT_SUSPENDS}, {"is_agreed", DOUBT_AGREED}, {"is_unguarded", DOUBT_UNGUARDED}};
-
-static void free_table(struct ledger_table *table)
-{
-    json_decref(table->ignored);
-    json_decref(table->kept);
-    free(table->doubt);
-    free(table->name);
-    free(table->schema);
-    free(table->label);
-    free(table);
-}
+} trait_columns[] = {{"is_suspended", DOUBT_SUSPENDS},  {"is_agreed", DOUBT_AGREED},
+                     {"is_unguarded", DOUBT_UNGUARDED}, {"is_routine", DOUBT_ROUTINE},
+                     {"is_filling", DOUBT_FILLS},       {"is_redoing", DOUBT_REDOES}};
 
 void ledger_free(struct ledger *ledger)
 {
@@ -47,48 +43,73 @@ void ledger_free(struct ledger *ledger)
     HASH_CLEAR(hh, ledger->tables);
     while (table != NULL) {
         struct ledger_table *next = table->hh.next;
-        free_table(table);
+        ledger_free_table(table);
         table = next;
     }
     *ledger = (struct ledger){.config = ledger->config};
 }
 
-struct ledger_table *ledger_table(const struct ledger *ledger, const char *label)
-{
-    struct ledger_table *table;
-    HASH_FIND_STR(ledger->tables, label, table);
-    return table;
-}
-
-struct ledger_table *ledger_add_table(struct ledger *ledger, const char *schema, const char *name)
-{
-    struct ledger_table *table = memory_new(sizeof *table);
-    *table = (struct ledger_table){.label = memory_string(name_label(schema, name).text),
-                                   .schema = memory_string(schema),
-                                   .name = memory_string(name),
-                                   .kept = json_object(),
-                                   .ignored = json_object(),
-                                   .is_dirty = true};
-    HASH_ADD_KEYPTR(hh, ledger->tables, table->label, strlen(table->label), table);
-    return table;
-}
+/* The columns of runnel.tables that are plain fields. */
+#define FIELD(name) #name, offsetof(struct ledger_table, name)
+static const struct field {
+    const char *column;
+    size_t offset;
+} flags[] = {{FIELD(is_copying)},       {FIELD(lacks_indexes)}, {FIELD(was_empty)},
+             {FIELD(has_foreign_rows)}, {FIELD(has_repeats)},   {FIELD(lacks_history)}},
+  numbers[] = {{FIELD(rows_copied)}, {FIELD(late_rows)}, {FIELD(target_oid)}, {FIELD(ledger_oid)}},
+  texts[] = {{FIELD(written_into)}, {FIELD(written_as)}, {FIELD(doubt)}},
+  documents[] = {{FIELD(series)}, {FIELD(kept)}, {FIELD(source)}},
+  times[] = {{"history_from", offsetof(struct ledger_table, history_from_us)},
+             {"newest_time", offsetof(struct ledger_table, newest_time_us)}};
+#define EACH_FIELD(field, fields)                                                                            \
+    for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
+#define AT(type, table, field) (*(type *)((char *)(table) + (field)->offset))
 
 static struct ledger_table *read_table(struct ledger *ledger, const json_t *row)
 {
     struct ledger_table *table =
         ledger_add_table(ledger, text_field(row, "schema_name"), text_field(row, "table_name"));
-    table->is_copying = flag_field(row, "is_copying");
-    table->lacks_indexes = flag_field(row, "lacks_indexes");
-    table->was_empty = flag_field(row, "was_empty");
-    table->has_foreign_rows = flag_field(row, "has_foreign_rows");
-    table->rows_copied = number_field(row, "rows_copied");
-    table->doubt = text_field(row, "doubt")[0] != '\0' ? memory_string(text_field(row, "doubt")) : NULL;
+    EACH_FIELD (field, flags)
+        AT(bool, table, field) = flag_field(row, field->column);
+    EACH_FIELD (field, numbers)
+        AT(int64_t, table, field) = number_field(row, field->column);
+    EACH_FIELD (field, times)
+        AT(int64_t, table, field) = number_field(row, field->column);
+    EACH_FIELD (field, texts) {
+        const char *text = json_string_value(json_object_get(row, field->column));
+        free(AT(char *, table, field));
+        AT(char *, table, field) = text != NULL ? memory_string(text) : NULL;
+    }
+    EACH_FIELD (field, documents) {
+        json_decref(AT(json_t *, table, field));
+        AT(json_t *, table, field) = json_incref(json_object_get(row, field->column));
+    }
     for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
         table->traits |= flag_field(row, trait_columns[i].column) ? trait_columns[i].trait : 0;
-    json_object_update(table->kept, json_object_get(row, "kept"));
-    json_object_update(table->ignored, json_object_get(row, "ignored"));
-    table->is_dirty = false;
+    table->is_dirty = flag_field(row, "is_owned") != ledger_owns(ledger, table);
     return table;
+}
+
+static json_t *write_table(const struct ledger *ledger, const struct ledger_table *table)
+{
+    json_t *row = json_pack("{ss ss ss ss sb}", "subscription", ledger->config->name, "name", table->label,
+                            "schema_name", table->schema, "table_name", table->name, "is_gone", false);
+    json_object_set_new(row, "is_owned", json_boolean(ledger_owns(ledger, table)));
+    EACH_FIELD (field, flags)
+        json_object_set_new(row, field->column, json_boolean(AT(bool, table, field)));
+    EACH_FIELD (field, numbers)
+        json_object_set_new(row, field->column, json_integer(AT(int64_t, table, field)));
+    EACH_FIELD (field, times)
+        json_object_set_new(row, field->column, clock_to_json(AT(int64_t, table, field)));
+    EACH_FIELD (field, texts)
+        if (AT(char *, table, field) != NULL)
+            json_object_set_new(row, field->column, text_to_json(AT(char *, table, field)));
+    EACH_FIELD (field, documents)
+        json_object_set(row, field->column, AT(json_t *, table, field));
+    for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
+        json_object_set_new(row, trait_columns[i].column,
+                            json_boolean(table->traits & trait_columns[i].trait));
+    return row;
 }
 
 bool ledger_load(struct pg *pg, struct ledger *ledger, struct error *err)
@@ -110,6 +131,9 @@ bool ledger_load(struct pg *pg, struct ledger *ledger, struct error *err)
                    (uint32_t)number_field(row, "xid"), number_field(row, "commit_time")}};
     ledger->complete_through_us = number_field(row, "complete_through");
     ledger->needs_tables = flag_field(row, "needs_tables");
+    ledger->own_oid = number_field(row, "own_oid");
+    ledger->first_oid = (uint32_t)number_field(row, "first_oid");
+    ledger->has_backfills = flag_field(row, "has_backfills");
     ledger->skipped = number_field(row, "skipped");
     const json_t *tables = json_object_get(row, "tables");
     for (size_t i = 0; i < json_array_size(tables); i++)
@@ -137,7 +161,8 @@ void ledger_prepare_move(const struct ledger *ledger, const struct marker *to, s
                                            pg_number(to->commit.xid),
                                            time_or_nothing(to->commit.time_us),
                                            time_or_nothing(ledger->complete_through_us),
-                                           pg_number(ledger->needs_tables)}};
+                                           pg_number(ledger->needs_tables),
+                                           pg_number(ledger->first_oid)}};
     move->values[0] = ledger->config->name;
     for (size_t i = 1; i < LEDGER_MOVE_PARAMS; i++)
         move->values[i] = move->texts[i].text[0] != '\0' ? move->texts[i].text : NULL;
@@ -170,17 +195,7 @@ bool ledger_commit(struct pg *pg, const struct ledger *ledger, struct error *err
 bool ledger_save_table(struct pg *pg, const struct ledger *ledger, const struct ledger_table *table,
                        struct error *err)
 {
-    json_t *row =
-        json_pack("{ss ss ss ss sb sb sb sb sI so sO sO}", "subscription", ledger->config->name, "name",
-                  table->label, "schema_name", table->schema, "table_name", table->name, "is_copying",
-                  table->is_copying, "lacks_indexes", table->lacks_indexes, "was_empty", table->was_empty,
-                  "has_foreign_rows", table->has_foreign_rows, "rows_copied", (json_int_t)table->rows_copied,
-                  "doubt", table->doubt != NULL ? text_to_json(table->doubt) : json_null(), "kept",
-                  table->kept, "ignored", table->ignored);
-    for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
-        json_object_set_new(row, trait_columns[i].column,
-                            json_boolean(table->traits & trait_columns[i].trait));
-    json_object_set_new(row, "is_gone", json_false());
+    json_t *row = write_table(ledger, table);
     char *text = json_dumps(row, JSON_COMPACT);
     bool ok =
         pg_run(pg, "DELETE FROM runnel.tables WHERE subscription = $1 AND name = $2",
@@ -219,7 +234,7 @@ bool ledger_remove_table(struct pg *pg, struct ledger *ledger, struct ledger_tab
                      " DELETE FROM runnel.tables WHERE subscription = $1 AND name = $2",
                      PARAMS(ledger->config->name, table->label), err);
     HASH_DEL(ledger->tables, table);
-    free_table(table);
+    ledger_free_table(table);
     return ok;
 }
 
@@ -232,82 +247,21 @@ bool ledger_let_go(struct pg *pg, struct ledger *ledger, struct ledger_table *ta
                      " WHERE subscription = $1 AND name = $2",
                      PARAMS(ledger->config->name, table->label), err);
     HASH_DEL(ledger->tables, table);
-    free_table(table);
+    ledger_free_table(table);
     return ok;
 }
 
-bool ledger_recall(struct pg *pg, struct ledger *ledger, const char *label, struct ledger_table **table,
-                   struct error *err)
+bool ledger_recall(struct pg *pg, struct ledger *ledger, const char *label, const char *into,
+                   struct ledger_table **table, struct error *err)
 {
     json_t *row =
         pg_query_json(pg,
-                      "WITH t AS (DELETE FROM runnel.tables WHERE name = $2 AND is_gone RETURNING *)"
-                      " SELECT to_json(t) FROM t WHERE subscription = $1",
-                      PARAMS(ledger->config->name, label), err);
+                      "WITH t AS (DELETE FROM runnel.tables WHERE written_into = $3 AND is_gone RETURNING *)"
+                      " SELECT " TABLE_JSON " FROM t WHERE subscription = $1 AND name = $2",
+                      PARAMS(ledger->config->name, label, into), err);
     if (row == NULL)
         return false;
     *table = json_is_object(row) ? read_table(ledger, row) : NULL;
     json_decref(row);
     return true;
-}
-
-void ledger_doubt(struct ledger_table *table, const char *reason, unsigned traits)
-{
-    if (table->is_copying)
-        return;
-    if (table->doubt == NULL) {
-        log_write((traits & DOUBT_AGREED) != 0 ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s is in doubt: %s",
-                  table->label, reason);
-        table->doubt = memory_string(reason);
-        table->traits = traits;
-    } else {
-        /* What a person agreed to covers the further doubts that the same reconcile answers. */
-        table->traits |= traits & DOUBT_SUSPENDS;
-        if ((traits & DOUBT_UNGUARDED) == 0 && (table->traits & DOUBT_AGREED) == 0)
-            table->traits &= ~(unsigned)DOUBT_UNGUARDED;
-    }
-    table->is_dirty = true;
-}
-
-void ledger_settle(struct ledger_table *table)
-{
-    free(table->doubt);
-    table->doubt = NULL;
-    table->traits = 0;
-    table->is_copying = table->lacks_indexes = false;
-}
-
-void ledger_note_retired(struct ledger_table *table, const struct table_definition *source)
-{
-    for (size_t i = 0; i < source->leaf_count; i++)
-        table->is_dirty |= json_object_del(table->kept, pg_number(source->leaves[i].oid).text) == 0;
-    for (size_t i = 0; i < source->retired_count; i++) {
-        const struct retired_leaf *leaf = &source->retired[i];
-        if (json_object_get(table->kept, pg_number(leaf->oid).text) != NULL)
-            continue;
-        bool has_bound = !table->is_copying && bound_is_plain(leaf->bound);
-        json_object_set_new(table->kept, pg_number(leaf->oid).text,
-                            has_bound ? json_string(leaf->bound) : json_null());
-        table->has_foreign_rows |= !table->is_copying && !has_bound;
-        table->is_dirty = true;
-    }
-}
-
-bool ledger_owns(const struct ledger *ledger, const struct ledger_table *table)
-{
-    enum ownership own = ledger->config->own;
-    return !table->has_foreign_rows && (own == OWN_ALWAYS || (own == OWN_IF_EMPTY && table->was_empty));
-}
-
-bool ledger_takes_changes(const struct ledger_table *table)
-{
-    return table != NULL && !table->is_copying && (table->traits & DOUBT_SUSPENDS) == 0;
-}
-
-bool ledger_is_settled(const struct ledger *ledger)
-{
-    LEDGER_EACH (ledger, table)
-        if (table->is_copying || table->doubt != NULL)
-            return false;
-    return !ledger->needs_tables;
 }

@@ -10,7 +10,7 @@
 #include "checkpoint/marker.h"
 #include "core/change/schema.h"
 #include "core/pg/query.h"
-#include "subscriber/config.h"
+#include "subscriber/policy.h"
 
 #include <uthash.h>
 
@@ -20,22 +20,42 @@ enum doubt_trait {
     DOUBT_SUSPENDS = 1,  /* the table takes no changes until it is reconciled */
     DOUBT_AGREED = 2,    /* `on_gap: stop` need not ask */
     DOUBT_UNGUARDED = 4, /* any number of rows may be deleted */
+    DOUBT_ROUTINE = 8,   /* no change was missed, so it gives way to any doubt that says one was */
+    DOUBT_FILLS = 16,    /* the rows that the target has were there first */
+    DOUBT_REDOES = 32,   /* its rows were written under another rule */
 };
 
 struct ledger_table {
-    char *label;
+    char *label; /* these three name it on the source */
     char *schema;
     char *name;
+    struct placement placement; /* as configured now */
+    char *written_into;         /* the target's label, and the rule and mode, when it was last saved */
+    char *written_as;
+    int64_t target_oid; /* of that table, */
+    int64_t ledger_oid; /* and of runnel.tables at the time */
+
     bool is_copying;
     bool lacks_indexes; /* Runnel created it, and builds those after the rows */
     bool was_empty;
     bool has_foreign_rows; /* of a former source or partition, which nothing tells from the current ones */
+    bool has_repeats;      /* some rows of the source have become one here */
+    bool lacks_history;
+    int64_t history_from_us; /* the event time from which it has all rows despite that, or zero */
     int64_t rows_copied;
+    int64_t newest_time_us;
+    int64_t late_rows;
+
     char *doubt; /* the reason, or NULL */
     unsigned traits;
-    json_t *kept;    /* by a retired partition's oid, the bound of its rows; null if none of them came */
-    json_t *ignored; /* by name, the source's generated columns that the target lacks */
+    json_t *series; /* that the doubt is about, as in struct scope; empty for the whole table */
+
+    json_t *kept; /* by a retired partition's oid, the bound of its rows; null if none of them came */
+    /* As of the last cut: "time", "key" and "may_repeat" (see policy_key()), "withheld" operations, and by
+     * name the "generated" columns, which the target may lack. */
+    json_t *source;
     bool is_dirty;
+    bool has_new_times;
     UT_hash_handle hh;
 };
 
@@ -45,7 +65,10 @@ struct ledger {
     uint64_t owner;
     struct marker marker;
     int64_t complete_through_us;
-    bool needs_tables; /* the source may have tables that are not listed here */
+    bool needs_tables;  /* the source may have tables that are not listed here */
+    int64_t own_oid;    /* of runnel.tables */
+    uint32_t first_oid; /* the last_oid of its first cut */
+    bool has_backfills;
     int64_t skipped;
     struct ledger_table *tables;
 };
@@ -72,13 +95,16 @@ MUST_USE bool ledger_drop(struct pg *pg, const char *name, struct error *err);
 /* The rest is for a transaction that the caller has open. After a rollback, load the ledger again. */
 
 /* The statement that moves the marker to `to` and saves the fields beside it. It must change one row. */
-#define LEDGER_MOVE_PARAMS 12
+#define LEDGER_MOVE_PARAMS 13
 struct ledger_move {
     const char *sql;
     struct short_text texts[LEDGER_MOVE_PARAMS];
     const char *values[LEDGER_MOVE_PARAMS];
 };
 void ledger_prepare_move(const struct ledger *ledger, const struct marker *to, struct ledger_move *move);
+/* Saves a table's event times: $1 the subscription, $2 the label, $3 the newest time, $4 the late rows. */
+#define LEDGER_SAVE_TIMES                                                                                    \
+    "UPDATE runnel.tables SET newest_time = $3::timestamptz, late_rows = $4::int8 WHERE subscription = $1 AND name = $2"
 /* The error for when it changed none. Returns false. */
 bool ledger_was_taken(const struct ledger *ledger, struct error *err);
 
@@ -94,22 +120,43 @@ MUST_USE bool ledger_remove_table(struct pg *pg, struct ledger *ledger, struct l
 MUST_USE bool ledger_let_go(struct pg *pg, struct ledger *ledger, struct ledger_table *table,
                             struct error *err);
 /* Sets `table` to the one that was let go, or NULL. Other subscriptions lose such a record of it. */
-MUST_USE bool ledger_recall(struct pg *pg, struct ledger *ledger, const char *label,
+MUST_USE bool ledger_recall(struct pg *pg, struct ledger *ledger, const char *label, const char *into,
                             struct ledger_table **table, struct error *err);
 /* Checks the owner token, keeps it from changing until the commit, and commits. Any thread may call. */
 MUST_USE bool ledger_commit(struct pg *pg, const struct ledger *ledger, struct error *err);
 
-/* In memory only. */
+/* The rest is in memory only, in ledger_table.c. */
 
 struct ledger_table *ledger_table(const struct ledger *ledger, const char *label);
 struct ledger_table *ledger_add_table(struct ledger *ledger, const char *schema, const char *name);
+void ledger_free_table(struct ledger_table *table);
+struct label ledger_into(const struct ledger_table *table);
+/* Notes the configured placement. Returns whether the dedup rule or the write mode was another. */
+bool ledger_note_placement(struct ledger_table *table);
+/* Notes the target table's oid. False if that is another table than before, rather than one that a dump has
+ * brought back together with the ledger. */
+bool ledger_note_oid(const struct ledger *ledger, struct ledger_table *table, uint32_t oid);
+void ledger_note_retired(struct ledger_table *table, const struct retired_leaf *leaf);
+/* Notes what a cut says about it, retired partitions included. */
+void ledger_note_source(struct ledger_table *table, const struct table_definition *source);
+
 /* Logs a new doubt, and merges a further one. A table that is still being copied has none. */
 void ledger_doubt(struct ledger_table *table, const char *reason, unsigned traits);
+/* `series` is the text of a NOTICE_SERIES. */
+void ledger_doubt_series(struct ledger_table *table, const char *series);
+void ledger_note_repeat(struct ledger_table *table);
 void ledger_settle(struct ledger_table *table);
-/* Follows the partitions that the source has retired. */
-void ledger_note_retired(struct ledger_table *table, const struct table_definition *source);
 
 bool ledger_owns(const struct ledger *ledger, const struct ledger_table *table);
+bool ledger_withholds(const struct ledger_table *table, unsigned operations);
+/* Whether rows that the source deletes stay. */
+bool ledger_keeps_deleted(const struct ledger *ledger, const struct ledger_table *table);
+/* Zero if none is set, or the table has no time. */
+int64_t ledger_retention_ms(const struct ledger_table *table);
+/* Whether it has no current row that the source lacks. */
+bool ledger_is_exact(const struct ledger *ledger, const struct ledger_table *table);
+/* Whether the source may have several rows for one of its own. */
+bool ledger_collapses(const struct ledger_table *table);
 bool ledger_takes_changes(const struct ledger_table *table);
 /* Whether every table is listed, copied and beyond doubt. */
 bool ledger_is_settled(const struct ledger *ledger);

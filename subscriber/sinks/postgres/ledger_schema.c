@@ -17,12 +17,22 @@ static const char definitions[] =
     " source_id int8 NOT NULL DEFAULT 0, epoch int8 NOT NULL DEFAULT 0, timeline int8 NOT NULL DEFAULT 0,"
     " commit_lsn pg_lsn NOT NULL DEFAULT '0/0', end_lsn pg_lsn NOT NULL DEFAULT '0/0',"
     " xid int8 NOT NULL DEFAULT 0, commit_time timestamptz, complete_through timestamptz,"
-    " needs_tables bool NOT NULL DEFAULT true);"
+    " needs_tables bool NOT NULL DEFAULT true, first_oid int8 NOT NULL DEFAULT 0);"
+    "CREATE VIEW runnel.completeness AS SELECT name AS subscription, complete_through FROM runnel.subscriptions;"
     "CREATE TABLE runnel.tables (subscription text, name text, schema_name text NOT NULL,"
-    " table_name text NOT NULL, is_copying bool NOT NULL, lacks_indexes bool NOT NULL, was_empty bool NOT NULL,"
-    " has_foreign_rows bool NOT NULL, rows_copied int8 NOT NULL, doubt text, is_suspended bool NOT NULL,"
-    " is_agreed bool NOT NULL, is_unguarded bool NOT NULL, kept jsonb NOT NULL, ignored jsonb NOT NULL,"
-    " is_gone bool NOT NULL, PRIMARY KEY (subscription, name));"
+    " table_name text NOT NULL, written_into text NOT NULL, written_as text NOT NULL,"
+    " target_oid int8 NOT NULL, ledger_oid int8 NOT NULL, is_gone bool NOT NULL, is_owned bool NOT NULL,"
+    " is_copying bool NOT NULL, lacks_indexes bool NOT NULL, was_empty bool NOT NULL,"
+    " has_foreign_rows bool NOT NULL, has_repeats bool NOT NULL, lacks_history bool NOT NULL,"
+    " history_from timestamptz, rows_copied int8 NOT NULL, newest_time timestamptz, late_rows int8 NOT NULL,"
+    " doubt text, is_suspended bool NOT NULL, is_agreed bool NOT NULL, is_unguarded bool NOT NULL,"
+    " is_routine bool NOT NULL, is_filling bool NOT NULL, is_redoing bool NOT NULL, series jsonb NOT NULL,"
+    " kept jsonb NOT NULL, source jsonb NOT NULL, PRIMARY KEY (subscription, name));"
+    "CREATE UNIQUE INDEX a_table_has_one_owner ON runnel.tables (written_into) WHERE is_owned AND NOT is_gone;"
+    "CREATE TABLE runnel.backfills (subscription text, table_name text, from_us int8, to_us int8,"
+    " leaf int8 NOT NULL DEFAULT 0, next_page int8 NOT NULL DEFAULT 0, inserted int8 NOT NULL DEFAULT 0,"
+    " updated int8 NOT NULL DEFAULT 0, is_done bool NOT NULL DEFAULT false,"
+    " PRIMARY KEY (subscription, table_name, from_us, to_us));"
     "CREATE TABLE runnel.ranges (subscription text, table_name text, leaf int8, first_page int8,"
     " end_page int8 NOT NULL, filenode int8 NOT NULL, cut int8 NOT NULL, row_count int8 NOT NULL,"
     " PRIMARY KEY (subscription, table_name, leaf, first_page));"
@@ -113,7 +123,8 @@ bool ledger_take_over(struct pg *pg, const char *name, uint64_t *owner, struct e
 static bool drop_schema(struct pg *pg, struct error *err)
 {
     if (pg_exec(pg, err,
-                "SAVEPOINT records; DROP TABLE runnel.skipped, runnel.ranges, runnel.tables,"
+                "SAVEPOINT records; DROP VIEW runnel.completeness;"
+                " DROP TABLE runnel.backfills, runnel.skipped, runnel.ranges, runnel.tables,"
                 " runnel.subscriptions, runnel.format; DROP SCHEMA runnel"))
         return true;
     return err->kind == ERROR_BLOCKING && pg_exec(pg, err, "ROLLBACK TO records");
@@ -126,6 +137,7 @@ bool ledger_drop(struct pg *pg, const char *name, struct error *err)
            pg_run(pg,
                   "WITH k AS (DELETE FROM runnel.skipped WHERE subscription = $1),"
                   " r AS (DELETE FROM runnel.ranges WHERE subscription = $1),"
+                  " b AS (DELETE FROM runnel.backfills WHERE subscription = $1),"
                   " t AS (DELETE FROM runnel.tables WHERE subscription = $1)"
                   " DELETE FROM runnel.subscriptions WHERE name = $1",
                   PARAMS(name), err) &&

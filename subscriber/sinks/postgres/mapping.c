@@ -1,6 +1,10 @@
 #include "subscriber/sinks/postgres/mapping.h"
 
+#include "core/base/clock.h"
+#include "core/base/log.h"
 #include "core/pg/bound.h"
+
+#include <stdlib.h>
 
 #define PAGE_BYTES 8192
 
@@ -10,10 +14,9 @@ static bool same_type(const struct type_name *a, const struct type_name *b)
            a->is_array == b->is_array;
 }
 
-static void match_columns(struct mapping *mapping)
+static void match_columns(struct mapping *mapping, struct names key)
 {
     const struct table_definition *source = mapping->source;
-    struct names key = table_key(source);
     size_t key_count = 0;
     for (const struct column_definition *column = source->columns;
          column < source->columns + source->column_count; column++) {
@@ -27,7 +30,8 @@ static void match_columns(struct mapping *mapping)
                                  names_contain(&key, column->name)};
         key_count += names_contain(&key, column->name);
     }
-    for (size_t i = 0; key_count < key.count && i < mapping->column_count; i++)
+    mapping->has_key = key_count > 0 && key_count == key.count;
+    for (size_t i = 0; !mapping->has_key && i < mapping->column_count; i++)
         mapping->columns[i].is_key = false;
 }
 
@@ -61,20 +65,88 @@ static const char *join_bounds(struct arena *arena, json_t *kept)
     return text;
 }
 
-struct mapping mapping_make(struct arena *arena, const struct table_definition *source,
-                            const struct target_table *table, json_t *kept)
+bool mapping_check_bounds(struct pg *pg, const struct target_table *table, struct ledger_table *record,
+                          struct error *err)
 {
+    struct arena arena = {0};
+    bool is_nested = PQtransactionStatus(pg->conn) != PQTRANS_IDLE;
+    bool fits =
+        json_object_size(record->kept) == 0 ||
+        pg_exec(pg, err, "%s SELECT FROM %s WHERE %s LIMIT 0; %s", is_nested ? "SAVEPOINT bounds;" : "",
+                table->quoted, join_bounds(&arena, record->kept), is_nested ? "RELEASE bounds" : "");
+    arena_free(&arena);
+    if (fits || !(error_is_sqlstate(err, "42") || error_is_sqlstate(err, "22")))
+        return fits;
+    log_warning("%s is no longer owned, because the rows of its dropped partitions cannot be told apart: %s",
+                record->label, err->message);
+    const char *oid;
+    json_t *bound;
+    json_object_foreach (record->kept, oid, bound)
+        json_object_set_new(record->kept, oid, json_null());
+    record->has_foreign_rows = record->is_dirty = true;
+    return !is_nested || pg_exec(pg, err, "ROLLBACK TO bounds; RELEASE bounds");
+}
+
+/* Rows that the source may have expired, or that were never copied, are left out, except of a first copy. */
+static struct scope implied_scope(struct arena *arena, const struct cut *cut,
+                                  const struct ledger_table *record)
+{
+    struct scope scope = {0};
+    if (record->is_copying || (record->traits & DOUBT_FILLS) != 0)
+        return scope;
+    int64_t retention_us = ledger_retention_ms(record) * 1000;
+    scope.from_us = GREATER(record->history_from_us, retention_us != 0 ? cut->time_us - retention_us : 0);
+    if (json_array_size(record->series) > 0) {
+        char *series = json_dumps(record->series, JSON_COMPACT);
+        scope.series = arena_string(arena, series);
+        free(series);
+    }
+    return scope;
+}
+
+struct mapping mapping_make(struct arena *arena, const struct cut *cut, const struct table_definition *source,
+                            const struct target_table *table, const struct ledger *ledger,
+                            const struct scope *scope)
+{
+    const struct ledger_table *record = ledger_table(ledger, source->label);
+    const struct table_policy *policy = &record->placement.policy;
+    const char *end = policy_end_column(policy->write);
     struct mapping mapping = {
         .source = source,
         .table = table,
         .columns = arena_take(arena, source->column_count * sizeof(struct feed_column)),
         .targets = (const struct target_column **)arena_take(arena, source->column_count * sizeof(void *)),
-        .kept = join_bounds(arena, kept)};
-    match_columns(&mapping);
+        .kept = join_bounds(arena, record->kept),
+        .scope = scope != NULL ? *scope : implied_scope(arena, cut, record),
+        .write = record->is_copying ? WRITE_MIRROR : policy->write,
+        .has_valid_from = policy->write == WRITE_HISTORY,
+        .now = arena_string(arena, clock_format(cut->time_us).text)};
+    mapping.rows =
+        arena_format(arena, "(%s%s%s%s)", scope_condition(arena, source, &mapping.scope),
+                     end != NULL ? " AND " : "", end != NULL ? end : "", end != NULL ? " IS NULL" : "");
+    if (policy->dedup.rule == DEDUP_KEEP)
+        match_columns(&mapping, ledger_is_exact(ledger, record) ? table_key(source) : (struct names){0});
+    else
+        match_columns(&mapping, source->primary_tags.count > 0 && source->time[0] != '\0'
+                                    ? policy_key(arena, source).columns
+                                    : table_key(source));
+    mapping.collapses = mapping.has_key && ledger_collapses(record);
     mapping.list = join_columns(arena, &mapping, false, true);
     mapping.key_list = join_columns(arena, &mapping, true, true);
     mapping.key_names = join_columns(arena, &mapping, true, false);
     return mapping;
+}
+
+const char *mapping_removal(struct arena *arena, const struct mapping *mapping, const char *others,
+                            const char *condition)
+{
+    const char *end = policy_end_column(mapping->write);
+    bool has_others = others[0] != '\0';
+    if (end == NULL)
+        return arena_format(arena, "DELETE FROM %s t %s %s WHERE %s", mapping->table->quoted,
+                            has_others ? "USING" : "", others, condition);
+    return arena_format(arena, "UPDATE %s t SET %s = '%s' %s %s WHERE %s", mapping->table->quoted, end,
+                        mapping->now, has_others ? "FROM" : "", others, condition);
 }
 
 struct feed_range mapping_range(const struct mapping *mapping, uint64_t cut)
@@ -84,7 +156,8 @@ struct feed_range mapping_range(const struct mapping *mapping, uint64_t cut)
                                .table = mapping->source->label,
                                .columns = mapping->columns,
                                .column_count = mapping->column_count,
-                               .buckets = {0, &only_bucket, 1}};
+                               .buckets = {0, &only_bucket, 1},
+                               .scope = mapping->scope};
 }
 
 uint32_t mapping_pages_per_range(const struct leaf_definition *leaf, uint64_t pages)

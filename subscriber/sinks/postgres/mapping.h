@@ -3,6 +3,7 @@
 #define RUNNEL_MAPPING_H
 
 #include "feed/feed.h"
+#include "subscriber/sinks/postgres/ledger.h"
 #include "subscriber/sinks/postgres/tables.h"
 
 struct mapping {
@@ -15,11 +16,30 @@ struct mapping {
     const char *key_list;  /* SQL: those that name a row, or all */
     const char *key_names; /* the same for people */
     const char *kept;      /* SQL: true for the rows of retired partitions, else false */
+    bool has_key;
+    bool collapses; /* the source may repeat the key, and the target has it once */
+
+    struct scope scope;
+    const char *rows; /* SQL: true for the target's current rows within the scope */
+    /* A row that is not yet published to readers leaves no trace, so during a copy this is WRITE_MIRROR. */
+    enum write_mode write;
+    bool has_valid_from;
+    const char *now; /* the text of the cut's time */
 };
 
-/* `kept` is as in the ledger. Everything lives in the arena. */
-struct mapping mapping_make(struct arena *arena, const struct table_definition *source,
-                            const struct target_table *table, json_t *kept);
+/* A retired partition's bound may no longer fit the target's columns. Then nothing tells its rows from the
+ * others, and the subscription no longer owns the table. */
+MUST_USE bool mapping_check_bounds(struct pg *pg, const struct target_table *table,
+                                   struct ledger_table *record, struct error *err);
+
+/* Everything lives in the arena. `scope` is NULL for the one that the ledger implies. */
+struct mapping mapping_make(struct arena *arena, const struct cut *cut, const struct table_definition *source,
+                            const struct target_table *table, const struct ledger *ledger,
+                            const struct scope *scope);
+
+/* A statement that takes rows `t` out as the write mode does. `others` is a FROM list or "". */
+const char *mapping_removal(struct arena *arena, const struct mapping *mapping, const char *others,
+                            const char *condition);
 
 /* A request for all rows of the table's first leaf, to be narrowed by the caller. */
 struct feed_range mapping_range(const struct mapping *mapping, uint64_t cut);

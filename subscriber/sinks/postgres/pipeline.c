@@ -12,6 +12,7 @@
 
 void pipeline_free(struct pipeline *pipeline)
 {
+    PQclear(pipeline->result);
     free(pipeline->pending);
     pipeline->pending = NULL;
 }
@@ -84,6 +85,10 @@ static bool read_result(struct pipeline *pipeline, const struct expectation *exp
         pipeline->failed_subject = expected->subject;
         *has_failed = true;
         is_sound = err->kind == ERROR_BLOCKING;
+    } else if (!*has_failed && expected->rows == KEEP_RESULT) {
+        PQclear(pipeline->result);
+        pipeline->result = result;
+        result = NULL;
     } else if (!*has_failed && expected->rows != ANY_COUNT && pg_rows_affected(result) != expected->rows) {
         pipeline->on_miscount(pipeline->context, expected->subject, pg_rows_affected(result));
     }

@@ -7,6 +7,7 @@
 #include "core/pg/query.h"
 
 #define ANY_COUNT UINT64_MAX
+#define KEEP_RESULT (UINT64_MAX - 1)
 
 /* Zeroed but for the first three fields. */
 struct statement {
@@ -26,6 +27,7 @@ struct pipeline {
     void (*on_miscount)(void *context, void *subject, uint64_t rows);
     void *context;
     void *failed_subject; /* of the statement that failed, or NULL */
+    PGresult *result;     /* of the last statement that expected KEEP_RESULT; the caller takes it */
 
     struct expectation *pending;
     size_t pending_count;

@@ -1,11 +1,10 @@
 #include "subscriber/sinks/postgres/repair.h"
 
+#include "core/pg/quote.h"
 #include "subscriber/sinks/postgres/skipped.h"
 #include "subscriber/sinks/postgres/target.h"
 
 #include <stdlib.h>
-
-#define AT_PLACE "t.tableoid = p.leaf AND t.ctid = p.place"
 
 /* Each takes the first and the last number of a span of pairs. */
 struct repair_statements {
@@ -31,11 +30,18 @@ static bool expect_rows(const struct diff *diff, PGresult *result, uint64_t rows
 bool repair_delete_extra(struct repair *repair, struct error *err)
 {
     const struct diff *diff = repair->diff;
+    struct arena arena = {0};
     PGresult *result =
-        pg_command(diff->pg, err, "DELETE FROM %s t USING %s p WHERE " AT_PLACE " AND " DIFF_IS_EXTRA,
-                   diff->mapping->table->quoted, diff->pairs);
+        pg_command(diff->pg, err, "%s",
+                   mapping_removal(&arena, diff->mapping, arena_format(&arena, "%s p", diff->pairs),
+                                   DIFF_PRESENT_ROW " AND " DIFF_IS_EXTRA));
+    arena_free(&arena);
     if (result == NULL && error_is_sqlstate(err, "23503"))
         error_hint(err, "Let the role set session_replication_role, or drop the foreign key on the target.");
+    else if (result == NULL && err->kind == ERROR_BLOCKING)
+        error_hint(
+            err,
+            "The target refuses to delete a row that the source lacks. Mend the cause there, or set \"deletes: ignore\" or \"own: false\" to keep such rows.");
     return expect_rows(diff, result, diff->extra, err);
 }
 
@@ -56,49 +62,85 @@ static const char *render_replace(struct arena *arena, const struct diff *diff, 
         bool is_wanted = false;
         for (size_t i = 0; i < mapping->column_count; i++)
             is_wanted |= mapping->targets[i] == column;
-        if (column->is_generated)
+        bool is_stamp = mapping->has_valid_from && text_equal(column->name, VALID_FROM);
+        if (column->is_generated || (mapping->write == WRITE_HISTORY && !is_wanted && !is_stamp))
             continue;
         buffer_format(&names, "%s%s", names.size > 0 ? ", " : "", column->quoted);
-        buffer_format(&values, "%s%s.%s", values.size > 0 ? ", " : "", is_wanted ? "w" : "(gone.own)",
-                      column->quoted);
+        buffer_separate(&values, ", ");
+        if (is_stamp)
+            buffer_format(&values, "timestamptz '%s'", mapping->now);
+        else
+            buffer_format(&values, "%s.%s", is_wanted ? "w" : "(p.own)", column->quoted);
     }
+    struct mapping in_place = *mapping;
+    in_place.write = mapping->write == WRITE_HISTORY ? WRITE_HISTORY : WRITE_MIRROR;
+    const char *removal =
+        mapping_removal(arena, &in_place, arena_format(arena, "%s p", diff->pairs),
+                        arena_format(arena, DIFF_PRESENT_ROW " AND " DIFF_IS_CHANGED " AND %s", span));
     /* The sort has every row deleted before the first is inserted. */
-    return arena_format(arena,
-                        "WITH gone AS (DELETE FROM %s t USING %s p WHERE " AT_PLACE " AND " DIFF_IS_CHANGED
-                        " AND %s"
-                        " RETURNING p.id, p.wanted, t.*::%s own) INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE"
-                        " SELECT %s FROM gone JOIN %s w ON w.ctid = gone.wanted ORDER BY gone.id",
-                        mapping->table->quoted, diff->pairs, span, mapping->table->quoted,
-                        mapping->table->quoted, join(arena, &names), join(arena, &values), diff->wanted);
+    return arena_format(
+        arena,
+        "WITH gone AS (%s RETURNING p.id, p.wanted, t.*::%s own) INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE"
+        " SELECT %s FROM gone p JOIN %s w ON " DIFF_WANTED_ROW " ORDER BY p.id",
+        removal, mapping->table->quoted, mapping->table->quoted, join(arena, &names), join(arena, &values),
+        diff->wanted);
+}
+
+/* A missing row whose key was soft-deleted comes back in place. */
+static const char *render_insert(struct arena *arena, const struct diff *diff, const char *assignments,
+                                 const char *span)
+{
+    const struct mapping *mapping = diff->mapping;
+    struct buffer names = {0};
+    struct buffer values = {0};
+    struct buffer key = {0};
+    buffer_add_text(&names, mapping->list);
+    for (size_t i = 0; i < mapping->column_count; i++) {
+        buffer_format(&values, "%sw.%s", i > 0 ? ", " : "", mapping->targets[i]->quoted);
+        if (mapping->columns[i].is_key)
+            buffer_format(&key, "%st.%s", key.size > 0 ? ", " : "", mapping->targets[i]->quoted);
+    }
+    if (mapping->has_valid_from) {
+        buffer_format(&names, "%s" VALID_FROM, names.size > 0 ? ", " : "");
+        buffer_format(&values, "%stimestamptz '%s'", values.size > 0 ? ", " : "", mapping->now);
+    }
+    bool has_columns = names.size > 0;
+    const char *missing =
+        arena_format(arena, "%s p JOIN %s w ON " DIFF_WANTED_ROW " WHERE " DIFF_IS_MISSING " AND %s",
+                     diff->pairs, diff->wanted, span);
+    const char *insert = arena_format(
+        arena, "INSERT INTO %s %s%s%s OVERRIDING SYSTEM VALUE SELECT %s FROM %s", mapping->table->quoted,
+        has_columns ? "(" : "", join(arena, &names), has_columns ? ")" : "", join(arena, &values), missing);
+    const char *old_key = join(arena, &key);
+    if (mapping->write != WRITE_SOFT_DELETE || !mapping->has_key)
+        return insert;
+    return arena_format(
+        arena,
+        "WITH revived AS (UPDATE %s t SET %s%s" DELETED_AT " = NULL FROM %s AND t." DELETED_AT " IS NOT NULL"
+        " AND ROW(%s)::text COLLATE \"C\" = p.key RETURNING p.id) %s AND NOT EXISTS (SELECT FROM revived WHERE revived.id = p.id)",
+        mapping->table->quoted, assignments, assignments[0] != '\0' ? ", " : "", missing, old_key, insert);
 }
 
 static struct repair_statements render(struct arena *arena, const struct diff *diff)
 {
     static const char span[] = "p.id BETWEEN $1::int8 AND $2::int8";
     const struct mapping *mapping = diff->mapping;
-    const char *table = mapping->table->quoted;
-    struct buffer assignments = {0};
-    struct buffer values = {0};
+    struct buffer list = {0};
     for (size_t i = 0; i < mapping->column_count; i++) {
         const char *name = mapping->targets[i]->quoted;
-        buffer_format(&values, "%sw.%s", i > 0 ? ", " : "", name);
         if (!mapping->columns[i].is_key)
-            buffer_format(&assignments, "%s%s = w.%s", assignments.size > 0 ? ", " : "", name, name);
+            buffer_format(&list, "%s%s = w.%s", list.size > 0 ? ", " : "", name, name);
     }
-    bool has_columns = mapping->column_count > 0;
+    const char *assignments = join(arena, &list);
     return (struct repair_statements){
-        .update = assignments.size == 0
+        .update = assignments[0] == '\0' || mapping->write == WRITE_HISTORY
                       ? NULL
                       : arena_format(arena,
-                                     "UPDATE %s t SET %s FROM %s p JOIN %s w ON w.ctid = p.wanted"
-                                     " WHERE " AT_PLACE " AND " DIFF_IS_CHANGED " AND %s",
-                                     table, join(arena, &assignments), diff->pairs, diff->wanted, span),
+                                     "UPDATE %s t SET %s FROM %s p JOIN %s w ON " DIFF_WANTED_ROW
+                                     " WHERE " DIFF_PRESENT_ROW " AND " DIFF_IS_CHANGED " AND %s",
+                                     mapping->table->quoted, assignments, diff->pairs, diff->wanted, span),
         .replace = render_replace(arena, diff, span),
-        .insert = arena_format(arena,
-                               "INSERT INTO %s %s%s%s OVERRIDING SYSTEM VALUE SELECT %s FROM %s p"
-                               " JOIN %s w ON w.ctid = p.wanted WHERE " DIFF_IS_MISSING " AND %s",
-                               table, has_columns ? "(" : "", mapping->list, has_columns ? ")" : "",
-                               join(arena, &values), diff->pairs, diff->wanted, span),
+        .insert = render_insert(arena, diff, assignments, span),
         .count_changed = arena_format(arena, "SELECT count(*) FROM %s p WHERE " DIFF_IS_CHANGED " AND %s",
                                       diff->pairs, span)};
 }
@@ -142,26 +184,45 @@ static bool try_span(const struct diff *diff, const struct repair_statements *st
     return false;
 }
 
-static bool set_aside(struct repair *repair, uint64_t id, struct error *err)
+/* With each value as text, as the stream has it. */
+static const char *wanted_as_json(struct arena *arena, const struct mapping *mapping)
+{
+    struct buffer items = {0};
+    for (size_t i = 0; i < mapping->column_count; i++) {
+        const struct target_column *column = mapping->targets[i];
+        buffer_format(&items, "%s%s, CASE WHEN num_nulls(w.%s) = 0 THEN format('%%s', w.%s) END",
+                      i > 0 ? ", " : "", quote_literal(arena, column->name), column->quoted, column->quoted);
+    }
+    return arena_format(arena, "json_object(ARRAY[%s]::text[])", join(arena, &items));
+}
+
+bool repair_set_aside(struct repair *repair, const char *condition, const struct error *cause, bool *found,
+                      struct error *err)
 {
     const struct diff *diff = repair->diff;
-    const char *table = diff->mapping->table->label;
-    struct error refusal = *err;
+    const char *table = diff->mapping->table->source_label;
+    struct error refusal = *cause;
     struct arena arena = {0};
-    PGresult *result = pg_query(diff->pg,
-                                arena_format(&arena,
-                                             "SELECT '(' || $1 || ')=' || p.key, row_to_json(w.*) FROM %s p"
-                                             " JOIN %s w ON w.ctid = p.wanted WHERE p.id = $2::int8",
-                                             diff->pairs, diff->wanted),
-                                PARAMS(diff->mapping->key_names, pg_number((int64_t)id).text), err);
+    PGresult *result =
+        pg_query(diff->pg,
+                 arena_format(&arena,
+                              "SELECT '(' || $1 || ')=' || p.key, %s, p.id FROM %s p"
+                              " JOIN %s w ON " DIFF_WANTED_ROW " WHERE %s ORDER BY p.key LIMIT 1",
+                              wanted_as_json(&arena, diff->mapping), diff->pairs, diff->wanted, condition),
+                 PARAMS(diff->mapping->key_names), err);
     arena_free(&arena);
-    if (result == NULL)
-        return false;
+    bool ok = result != NULL;
+    bool is_on_record = true;
+    *found = ok && PQntuples(result) > 0;
+    if (!*found) {
+        PQclear(result);
+        return ok;
+    }
     struct skipped_row row = {PQgetvalue(result, 0, 0), "copy", .new_row = PQgetvalue(result, 0, 1)};
-    bool is_on_record;
-    bool ok = skipped_has_key(diff->pg, repair->subscription, table, row.key, &is_on_record, err);
+    repair->last_set_aside = pg_integer(result, 0, 2);
+    ok = skipped_has_row(diff->pg, repair->subscription, table, &row, &refusal, &is_on_record, err);
     if (ok && !is_on_record) {
-        skipped_explain(&refusal, repair->subscription, table, &row, row.key);
+        skipped_explain(&refusal, repair->subscription, table, &row, row.new_row);
         if (repair->answers == NULL)
             error_hint(&refusal, "Mend the cause on the target, and repair again.");
         *err = refusal;
@@ -169,9 +230,18 @@ static bool set_aside(struct repair *repair, uint64_t id, struct error *err)
              skipped_add(diff->pg, repair->subscription, &row, &refusal, err);
         repair->newly_skipped++;
     }
-    repair->left_out++;
     PQclear(result);
     return ok;
+}
+
+static bool leave_out(struct repair *repair, uint64_t id, struct error *err)
+{
+    struct error cause = *err;
+    char condition[40];
+    bool found;
+    text_format(condition, sizeof condition, "p.id = %llu", (unsigned long long)id);
+    repair->left_out++;
+    return repair_set_aside(repair, condition, &cause, &found, err);
 }
 
 /* Halves a span that fails, down to the rows that the target refuses. */
@@ -189,8 +259,14 @@ static bool write_span(struct repair *repair, const struct repair_statements *st
         return true;
     if (!target_refuses_row(err))
         return false;
+    /* Halving may have parted two rows that swap a unique value. Such rows get new numbers, for a second go.
+     */
+    if (span.first == span.last && span.last <= diff->pair_count && error_is_sqlstate(err, "23505"))
+        return pg_exec(diff->pg, err, "UPDATE %s SET id = %llu WHERE id = %llu", diff->pairs,
+                       (unsigned long long)(diff->pair_count + ++repair->put_off),
+                       (unsigned long long)span.first);
     if (span.first == span.last)
-        return set_aside(repair, span.first, err);
+        return leave_out(repair, span.first, err);
     uint64_t middle = span.first + (span.last - span.first) / 2;
     return write_span(repair, statements, (struct span){span.first, middle}, err) &&
            write_span(repair, statements, (struct span){middle + 1, span.last}, err);
@@ -203,7 +279,10 @@ bool repair_write_wanted(struct repair *repair, struct error *err)
         return true;
     struct arena arena = {0};
     struct repair_statements statements = render(&arena, diff);
-    bool ok = write_span(repair, &statements, (struct span){1, diff->pair_count}, err);
+    bool ok = write_span(repair, &statements, (struct span){1, diff->pair_count}, err) &&
+              (repair->put_off == 0 ||
+               write_span(repair, &statements,
+                          (struct span){diff->pair_count + 1, diff->pair_count + repair->put_off}, err));
     arena_free(&arena);
     return ok;
 }

@@ -5,38 +5,98 @@
 
 #include <stdlib.h>
 
-/* How many of the index's columns the shape has, among those that name a row. */
-static size_t count_covered(const struct route *route, const struct unique_index *index)
+/* Marks the named columns. Returns how many of them the shape has. */
+static size_t mark(const struct route *route, const struct names *names, bool *marks)
 {
-    size_t covered = 0;
+    size_t count = 0;
     for (size_t i = 0; i < route->shape.column_count; i++)
-        covered += (route->shape.identity == IDENTITY_FULL || route->shape.columns[i].is_key) &&
-                   names_contain(&index->columns, route->shape.columns[i].name);
-    return covered;
+        count += marks[i] = names_contain(names, route->shape.columns[i].name);
+    return count;
 }
 
-static void choose_key(struct route *route, bool is_exact)
+static bool has_marks(const struct route *route, const bool *marks)
+{
+    return memchr(marks, true, route->shape.column_count) != NULL;
+}
+
+static size_t find_column(const struct route *route, const char *name)
+{
+    for (size_t i = 0; i < route->shape.column_count; i++)
+        if (text_equal(route->shape.columns[i].name, name) && route->columns[i] != NULL)
+            return i;
+    return NO_COLUMN;
+}
+
+static bool has_index_on(struct route *route, const bool *marks)
+{
+    bool *indexed = arena_take(&route->arena, route->shape.column_count);
+    for (size_t n = 0; n < route->table->index_count; n++) {
+        const struct names *columns = &route->table->indexes[n].columns;
+        if (mark(route, columns, indexed) == columns->count &&
+            memcmp(indexed, marks, route->shape.column_count) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool may_round(const struct target_column *column)
+{
+    return !text_equal(column->exact_type, column->loose_type);
+}
+
+static bool prints_one_way(const struct target_column *column)
+{
+    static const char *types[] = {"int2", "int4", "int8",      "text",        "varchar", "bool",
+                                  "uuid", "date", "timestamp", "timestamptz", "jsonb"};
+    return !may_round(column) && names_contain(&(struct names){types, COUNT_OF(types)}, column->builtin);
+}
+
+/* Returns whether it has one. */
+static bool choose_dedup_key(struct route *route, const struct ledger *ledger)
+{
+    const struct ledger_table *record = route->record;
+    struct names key = names_from_json(&route->arena, json_object_get(record->source, "key"));
+    bool has_key = key.count > 0 && mark(route, &key, route->dedup_key) == key.count;
+    if (!has_key) {
+        for (size_t i = 0; i < route->shape.column_count; i++)
+            route->dedup_key[i] = route->shape.identity == IDENTITY_KEY && route->shape.columns[i].is_key;
+        has_key = route->shape.identity == IDENTITY_KEY;
+    }
+    bool rounds = false;
+    route->has_plain_key = true;
+    for (size_t i = 0; has_key && i < route->shape.column_count; i++) {
+        if (!route->dedup_key[i])
+            continue;
+        has_key = route->columns[i] != NULL;
+        route->has_plain_key &= has_key && prints_one_way(route->columns[i]);
+        rounds |= has_key && may_round(route->columns[i]);
+    }
+    if (!has_key || route->rule == DEDUP_KEEP)
+        return false;
+    route->may_meet_key =
+        ledger_collapses(record) || !ledger_is_exact(ledger, record) || route->write == WRITE_SOFT_DELETE;
+    /* Two keys of the source that the target rounds to one are no repeat, but a row that it refuses. */
+    route->may_upsert = route->rule == DEDUP_OVERRIDE && route->write == WRITE_MIRROR &&
+                        !ledger_collapses(record) && (route->may_meet_key || !rounds) &&
+                        has_index_on(route, route->dedup_key);
+    return true;
+}
+
+/* A full identity sends the whole old row, so the quickest way to find it may be taken. */
+static void choose_row_key(struct route *route, bool has_dedup_key)
 {
     const struct shape *shape = &route->shape;
-    size_t key_count = 0;
-    for (size_t i = 0; i < shape->column_count; i++) {
-        route->finds_row[i] = shape->columns[i].is_key && shape->identity != IDENTITY_FULL;
-        key_count += route->finds_row[i];
-    }
-    route->has_key = key_count > 0;
-    route->insert_style = shape->identity == IDENTITY_KEY && !is_exact ? INSERT_UPDATE_FIRST : INSERT_PLAIN;
-    for (size_t n = 0; n < route->table->index_count; n++) {
+    bool is_full = shape->identity == IDENTITY_FULL;
+    for (size_t i = 0; i < shape->column_count; i++)
+        route->finds_row[i] = is_full ? has_dedup_key && route->dedup_key[i] : shape->columns[i].is_key;
+    route->has_key = has_marks(route, route->finds_row);
+    for (size_t n = 0; is_full && !route->has_key && n < route->table->index_count; n++) {
         const struct unique_index *index = &route->table->indexes[n];
-        if (count_covered(route, index) != index->columns.count)
-            continue;
-        if (shape->identity == IDENTITY_KEY && index->columns.count == key_count)
-            route->insert_style = INSERT_ON_CONFLICT;
-        if (shape->identity != IDENTITY_FULL || route->has_key || !index->excludes_nulls)
-            continue;
-        for (size_t i = 0; i < shape->column_count; i++)
-            route->finds_row[i] = names_contain(&index->columns, shape->columns[i].name);
-        route->has_key = true;
+        route->has_key =
+            index->excludes_nulls && mark(route, &index->columns, route->finds_row) == index->columns.count;
     }
+    if (!route->has_key)
+        memset(route->finds_row, 0, shape->column_count);
 }
 
 static void choose_encoders(struct route *route)
@@ -50,26 +110,37 @@ static void choose_encoders(struct route *route)
             route->has_encoders = false;
 }
 
-struct route *route_new(struct bytes encoded_shape, const struct target_table *table, const json_t *ignored,
-                        bool is_exact)
+struct route *route_new(struct bytes encoded_shape, const struct ledger *ledger, struct ledger_table *record,
+                        const struct target_table *table, bool is_replica)
 {
     struct route *route = memory_new(sizeof *route);
     struct arena *arena = &route->arena;
     struct shape *shape = &route->shape;
+    const struct table_policy *policy = &record->placement.policy;
     if (!shape_decode(arena_copy(arena, encoded_shape), arena, shape))
         abort(); /* the batch has decoded it before */
+    route->record = record;
     route->table = table;
+    route->may_delete_freely = is_replica || !table->is_referenced;
+    route->is_unaltered.sql = table->is_unaltered;
     route->columns = (const struct target_column **)arena_take(arena, shape->column_count * sizeof(void *));
-    route->finds_row = arena_take(arena, shape->column_count * sizeof(bool));
-    choose_key(route, is_exact);
-    for (size_t i = 0; i < shape->column_count; i++) {
-        const char *name = shape->columns[i].name;
-        route->columns[i] = tables_column(table, name);
-        if (route->columns[i] != NULL)
-            route->has_always_identity |= route->columns[i]->is_always_identity;
-        else if (route->finds_row[i] || json_object_get(ignored, name) == NULL)
-            route->missing_column = name;
-    }
+    route->finds_row = arena_take(arena, shape->column_count);
+    route->dedup_key = arena_take(arena, shape->column_count);
+    for (size_t i = 0; i < shape->column_count; i++)
+        route->columns[i] = tables_column(table, shape->columns[i].name);
+    route->rule = policy->dedup.rule;
+    route->write = policy->write;
+    route->newest_column = route->rule == DEDUP_NEWEST ? find_column(route, policy->dedup.column) : NO_COLUMN;
+    route->time_column = find_column(route, text_field(record->source, "time"));
+    route->retention_ms = ledger_retention_ms(record);
+    route->is_partial =
+        shape->presence != PRESENCE_CERTAIN || record->lacks_history || route->retention_ms != 0;
+    choose_row_key(route, choose_dedup_key(route, ledger));
+    const json_t *generated = json_object_get(record->source, "generated");
+    for (size_t i = 0; i < shape->column_count; i++)
+        if (route->columns[i] == NULL &&
+            (route->finds_row[i] || json_object_get(generated, shape->columns[i].name) == NULL))
+            route->missing_column = shape->columns[i].name;
     route->copy_statement = statements_copy(route);
     choose_encoders(route);
     return route;
@@ -84,17 +155,36 @@ void route_free(struct route *route)
     free(route);
 }
 
-struct route_statement *route_statement(struct route *route, struct bytes variant)
+struct route_statement *route_statement(struct route *route, enum purpose purpose, bool is_set,
+                                        const char *mask)
 {
+    char name[2 + MAX_COLUMNS];
+    struct bytes variant = {name, 2 + route->shape.column_count};
     struct route_statement *statement;
+    name[0] = (char)purpose;
+    name[1] = is_set ? 's' : '1';
+    memcpy(name + 2, mask, route->shape.column_count);
     HASH_FIND(hh, route->statements, variant.data, variant.size, statement);
     if (statement == NULL) {
         variant = arena_copy(&route->arena, variant);
         statement = arena_zeroed(&route->arena, sizeof *statement);
-        statements_render(route, (enum purpose)variant.data[0], variant.data + 1, statement);
+        statements_render(route, purpose, is_set, mask, statement);
         HASH_ADD_KEYPTR(hh, route->statements, variant.data, variant.size, statement);
     }
     return statement;
+}
+
+bool route_may_fold(const struct route *route, unsigned operations)
+{
+    bool is_of_one_kind = (operations & (operations - 1)) == 0;
+    if (route->write != WRITE_MIRROR || (route->rule == DEDUP_NEWEST && (operations & OPERATION_UPDATE) != 0))
+        return false;
+    if (route->may_meet_key && !route->has_plain_key && (operations & OPERATION_INSERT) != 0)
+        return false;
+    /* Otherwise an insert that is deleted or updated again may have met another row, or is meant to stay. */
+    return is_of_one_kind || (route->retention_ms == 0 && !ledger_collapses(route->record) &&
+                              !ledger_withholds(route->record, OPERATION_DELETE | OPERATION_TRUNCATE) &&
+                              (!route->may_meet_key || route->rule == DEDUP_OVERRIDE));
 }
 
 /* As PostgreSQL prints a field of a row. */
@@ -112,25 +202,29 @@ static void add_field(struct buffer *out, const struct value *value)
     buffer_add_text(out, is_quoted ? "\"" : "");
 }
 
-const char *route_describe_key(const struct route *route, struct bytes tuple, struct arena *arena)
+const char *route_describe_key(const struct route *route, struct bytes tuple, bool is_new,
+                               struct arena *arena)
 {
+    const bool *key = is_new && has_marks(route, route->dedup_key) ? route->dedup_key
+                      : route->has_key                             ? route->finds_row
+                                                                   : NULL;
     struct value *values = arena_take(arena, route->shape.column_count * sizeof *values);
     if (!tuple_decode(tuple, values, route->shape.column_count))
         return "";
     struct buffer names = {0};
     struct buffer fields = {0};
     for (size_t i = 0; i < route->shape.column_count; i++) {
-        if (route->has_key && !route->finds_row[i])
+        if (key != NULL && !key[i])
             continue;
         buffer_add_text(&fields, names.size > 0 ? "," : "");
         add_field(&fields, &values[i]);
         buffer_separate(&names, ",");
         buffer_add_text(&names, route->shape.columns[i].name);
     }
-    const char *key = arena_format(arena, "(%s)=(%s)", buffer_text(&names), buffer_text(&fields));
+    const char *text = arena_format(arena, "(%s)=(%s)", buffer_text(&names), buffer_text(&fields));
     buffer_free(&fields);
     buffer_free(&names);
-    return key;
+    return text;
 }
 
 const char *route_describe_row(const struct route *route, struct bytes tuple, struct arena *arena)

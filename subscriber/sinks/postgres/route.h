@@ -4,29 +4,36 @@
 
 #include "core/change/shape.h"
 #include "subscriber/sinks/postgres/binary.h"
+#include "subscriber/sinks/postgres/ledger.h"
 #include "subscriber/sinks/postgres/pipeline.h"
 #include "subscriber/sinks/postgres/tables.h"
 
-/* What an insert does about a row that already has its key. */
-enum insert_style {
-    INSERT_PLAIN,        /* there is no key, or there can be no such row */
-    INSERT_ON_CONFLICT,  /* overrides it through a unique index */
-    INSERT_UPDATE_FIRST, /* overrides it without one */
-};
+#define NO_COLUMN SIZE_MAX
 
+/* "Removes" means whatever the write mode does in place of a delete. Only current rows count as there. */
 enum purpose {
     FOR_INSERT = 'I',
+    FOR_UPSERT = 'P',    /* overrides a row with its dedup key, through a unique index */
+    FOR_ADD = 'A',       /* inserts it unless its dedup key is there */
+    FOR_OVERWRITE = 'O', /* applies the dedup rule to the row with its dedup key */
+    FOR_PROBE = 'Q',     /* selects the numbers of the rows whose dedup key is there */
     FOR_UPDATE = 'U',
-    FOR_MOVE = 'M', /* an update as a delete and an insert, which may change an identity column */
+    FOR_BRING = 'B', /* inserts the new row of an update unless it is there */
+    FOR_MOVE = 'M',  /* an update that removes the old row and inserts the new one */
+    FOR_PURGE = 'X', /* deletes a row that the source no longer has from the key that an update moves to */
     FOR_DELETE = 'D',
-    FOR_SET_UPDATE = 'u',
-    FOR_SET_DELETE = 'd',
 };
+
+/* A mask has a character for each column. */
+#define MASK_PLAIN '-'
+#define MASK_UNCHANGED 'u' /* in a set: in any of its rows */
+#define MASK_NULL 'n'      /* a column of the key that the statement looks for; in a set, in all its rows */
 
 enum origin {
     FROM_NEW_ROW,
     FROM_OLD_ROW, /* or from the new one, where an update sent no other */
-    FROM_MASK,    /* one character for each column: 'u' where it is unchanged */
+    FROM_MASK,    /* of one row of a set */
+    FROM_TIME,    /* of the commit */
 };
 
 struct parameter {
@@ -43,24 +50,36 @@ struct route_statement {
 struct route {
     struct arena arena;
     struct shape shape;
+    struct ledger_table *record;
     const struct target_table *table;
     const struct target_column **columns; /* for each of the shape's; NULL if the target lacks it */
     const char *missing_column;           /* one that the target must have and lacks, or NULL */
-    bool *finds_row;                      /* the columns by which a row is found; none: by all of them */
-    bool has_key;
-    bool has_always_identity;
-    enum insert_style insert_style;
+    bool may_delete_freely;               /* no foreign key acts on that */
+
+    bool *finds_row; /* the columns by which a row is found, */
+    bool has_key;    /* or else all of them */
+    bool is_partial; /* the target may lack rows that the source has */
+    bool *dedup_key;
+    bool may_meet_key;  /* an insert may find its dedup key there */
+    bool may_upsert;    /* FOR_UPSERT does what the rule says */
+    bool has_plain_key; /* whose values are equal only if their texts are */
+    enum dedup_rule rule;
+    enum write_mode write;
+    size_t newest_column; /* this and the next may be NO_COLUMN */
+    size_t time_column;
+    int64_t retention_ms;
+
     const char *copy_statement;
     binary_encoder **encoders;
     bool has_encoders; /* for every column that it writes */
+    struct statement is_unaltered;
     struct route_statement *statements;
     UT_hash_handle hh;
 };
 
-/* `ignored` names the columns that the target may lack. `is_exact` says that it has only the source's rows.
- */
-struct route *route_new(struct bytes encoded_shape, const struct target_table *table, const json_t *ignored,
-                        bool is_exact);
+/* It lasts as long as the record and the table do, and what they say. */
+struct route *route_new(struct bytes encoded_shape, const struct ledger *ledger, struct ledger_table *record,
+                        const struct target_table *table, bool is_replica);
 void route_free(struct route *route);
 
 static inline bool route_writes(const struct route *route, size_t column)
@@ -68,12 +87,15 @@ static inline bool route_writes(const struct route *route, size_t column)
     return route->columns[column] != NULL && !route->columns[column]->is_generated;
 }
 
-/* `variant` is a purpose, and then for an update a mask. In a set's mask, 'u' marks the columns that are
- * unchanged in any row. */
-struct route_statement *route_statement(struct route *route, struct bytes variant);
+struct route_statement *route_statement(struct route *route, enum purpose purpose, bool is_set,
+                                        const char *mask);
 
-/* "(a,b)=(1,x)", from a tuple of the route's shape. */
-const char *route_describe_key(const struct route *route, struct bytes tuple, struct arena *arena);
+/* Whether its changes give the same result folded, given the operations among them. */
+bool route_may_fold(const struct route *route, unsigned operations);
+
+/* "(a,b)=(1,x)", from a tuple of the route's shape. A new row goes by its dedup key. */
+const char *route_describe_key(const struct route *route, struct bytes tuple, bool is_new,
+                               struct arena *arena);
 /* A JSON object of texts, without the unchanged values; NULL for no tuple. */
 const char *route_describe_row(const struct route *route, struct bytes tuple, struct arena *arena);
 

@@ -1,239 +1,143 @@
 #include "subscriber/sinks/postgres/rows.h"
 
 #include "core/base/memory.h"
-#include "core/pg/quote.h"
+#include "subscriber/sinks/postgres/dedup.h"
 
 #include <stdlib.h>
 
-/* Fewer rows than this go one by one. */
-#define SMALLEST_SET 16
-#define COPY_CHUNK_BYTES (64 * KIB)
-/* Of one statement. While the server works on it, the next is rendered. */
-#define SET_PART_BYTES (512 * KIB)
-#define TEXT_OID 25
-
-/* The batch has checked every tuple. */
-static void decode(const struct route *route, struct bytes tuple, struct value *values)
+static bool may_miss(const struct route *route)
 {
-    if (!tuple_decode(tuple, values, route->shape.column_count))
-        abort();
+    return route->is_partial || route->record->has_repeats;
 }
 
-/* Marks the unchanged columns in the mask, and leaves the others as they are. */
-static void mark_unchanged(const struct route *route, const struct value *values, char *mask)
+/* Whether an update inserts its row if that is not there. Under `newest`, a count cannot tell that from a row
+ * that is newer. */
+static bool brings_row(const struct route *route)
+{
+    return route->shape.presence != PRESENCE_DOUBTFUL &&
+           (route->is_partial || route->newest_column != NO_COLUMN);
+}
+
+static bool counts_updates(const struct route *route)
+{
+    return route->shape.presence != PRESENCE_DOUBTFUL && route->newest_column == NO_COLUMN &&
+           !route->record->has_repeats;
+}
+
+static bool send_insert(const struct sending *sending, const struct value *row, struct change *change,
+                        struct error *err)
+{
+    const struct route *route = sending->route;
+    struct expectation any = {ANY_COUNT, change};
+    if (route->may_upsert || !route->may_meet_key)
+        return sending_one(sending, route->may_upsert ? FOR_UPSERT : FOR_INSERT, row, row, any, err);
+    return (!dedup_overwrites(route->rule) || sending_one(sending, FOR_OVERWRITE, row, row, any, err)) &&
+           sending_one(sending, FOR_ADD, row, row, (struct expectation){1, change}, err);
+}
+
+static bool changes_key(const struct route *route, const struct value *old_row, const struct value *new_row)
 {
     for (size_t i = 0; i < route->shape.column_count; i++)
-        if (values[i].state == VALUE_UNCHANGED)
-            mask[i] = 'u';
+        if (route->finds_row[i] && !value_equal(&old_row[i], &new_row[i]))
+            return true;
+    return false;
 }
 
-static bool send_row(struct pipeline *pipeline, struct route *route, const struct change *change,
-                     void *subject, struct error *err)
+static bool changes_identity_column(const struct route *route, const struct value *old_row,
+                                    const struct value *new_row)
 {
-    struct value old_row[MAX_COLUMNS];
-    struct value new_row[MAX_COLUMNS];
-    struct value values[2 * MAX_COLUMNS];
-    char variant[1 + MAX_COLUMNS] = {change->kind == RECORD_INSERT ? FOR_INSERT : FOR_DELETE};
-    size_t variant_size = 1;
-    bool has_old_row = change->old_tuple.size > 0;
-    if (has_old_row)
-        decode(route, change->old_tuple, old_row);
-    if (change->kind != RECORD_DELETE)
-        decode(route, change->new_tuple, new_row);
-    if (change->kind == RECORD_UPDATE) {
-        variant[0] = has_old_row && route->has_always_identity ? FOR_MOVE : FOR_UPDATE;
-        memset(variant + 1, '-', route->shape.column_count);
-        mark_unchanged(route, new_row, variant + 1);
-        variant_size += route->shape.column_count;
-    }
-    struct route_statement *statement = route_statement(route, (struct bytes){variant, variant_size});
-    for (size_t i = 0; i < statement->statement.param_count; i++) {
-        const struct parameter *parameter = &statement->parameters[i];
-        values[i] = (parameter->origin == FROM_OLD_ROW && has_old_row ? old_row : new_row)[parameter->column];
-    }
-    struct expectation expectation = {change->kind == RECORD_INSERT ? ANY_COUNT : 1, subject};
-    return pipeline_send(pipeline, &statement->statement, values, expectation, err);
+    for (size_t i = 0; i < route->shape.column_count; i++)
+        if (route_writes(route, i) && route->columns[i]->is_always_identity &&
+            old_row[i].state == VALUE_TEXT && !value_equal(&old_row[i], &new_row[i]))
+            return true;
+    return false;
+}
+
+static bool send_update(const struct sending *sending, const struct value *old_row,
+                        const struct value *new_row, struct change *change, struct error *err)
+{
+    const struct route *route = sending->route;
+    char mask[MAX_COLUMNS];
+    struct expectation any = {ANY_COUNT, change};
+    bool brings = brings_row(route) && !sending_mask(route, NULL, NULL, new_row, mask);
+    bool has_new_key = changes_key(route, old_row, new_row);
+    bool leaves_a_mark = has_new_key && route->write == WRITE_SOFT_DELETE;
+    bool needs_move = (has_new_key && route->newest_column != NO_COLUMN) ||
+                      changes_identity_column(route, old_row, new_row);
+    bool moves = leaves_a_mark || (needs_move && route->may_delete_freely);
+    bool purges = leaves_a_mark ||
+                  (has_new_key && route->may_meet_key && route->may_upsert && route->may_delete_freely);
+    return (!purges || sending_one(sending, FOR_PURGE, old_row, new_row, any, err)) &&
+           sending_one(sending, moves ? FOR_MOVE : FOR_UPDATE, old_row, new_row,
+                       !brings && counts_updates(route) ? (struct expectation){1, change} : any, err) &&
+           (!brings || sending_one(sending, FOR_BRING, old_row, new_row, any, err));
 }
 
 bool rows_send_change(struct pipeline *pipeline, struct route *route, struct change *change,
                       struct error *err)
 {
-    return send_row(pipeline, route, change, change, err);
+    struct sending sending = {pipeline, route, change->time_us};
+    struct value old_row[MAX_COLUMNS];
+    struct value new_row[MAX_COLUMNS];
+    bool has_old_row = change->kind == RECORD_DELETE || change->old_tuple.size > 0;
+    if (has_old_row)
+        sending_decode(route, change->old_tuple, old_row);
+    if (change->kind == RECORD_DELETE)
+        return sending_one(&sending, FOR_DELETE, old_row, old_row,
+                           (struct expectation){may_miss(route) ? ANY_COUNT : 1, change}, err);
+    sending_decode(route, change->new_tuple, new_row);
+    return change->kind == RECORD_INSERT
+               ? send_insert(&sending, new_row, change, err)
+               : send_update(&sending, has_old_row ? old_row : new_row, new_row, change, err);
 }
 
-static bool send_singly(struct pipeline *pipeline, struct route *route, enum row_action action,
-                        const struct bytes *tuples, size_t count, struct error *err)
+static struct tuples gather(const struct row_set *set, enum row_action action, struct bytes *room)
 {
-    for (size_t i = 0; i < count; i++) {
-        struct change change = {.kind = action == ROW_INSERT ? RECORD_INSERT : RECORD_UPDATE,
-                                .new_tuple = tuples[i]};
-        if (action == ROW_DELETE)
-            change = (struct change){.kind = RECORD_DELETE, .old_tuple = tuples[i]};
-        if (!send_row(pipeline, route, &change, NULL, err))
-            return false;
-    }
-    return true;
+    struct tuples tuples = {room, 0};
+    for (size_t i = 0; i < set->count; i++)
+        if ((set->rows[i]->actions & action) != 0)
+            room[tuples.count++] = set->rows[i]->tuple;
+    return tuples;
 }
 
-static bool add_text_row(struct buffer *out, const struct route *route, const struct value *values)
-{
-    for (size_t i = 0; i < route->shape.column_count; i++) {
-        if (!route_writes(route, i))
-            continue;
-        if (values[i].state == VALUE_TEXT)
-            quote_copy_field(out, values[i].text);
-        else
-            buffer_add_text(out, "\\N");
-        buffer_add_byte(out, '\t');
-    }
-    out->data[out->size - 1] = '\n';
-    return true;
-}
-
-static bool add_binary_row(struct buffer *out, const struct route *route, const struct value *values)
-{
-    size_t start = out->size;
-    size_t fields = 0;
-    buffer_add_integer(out, 0, 2);
-    for (size_t i = 0; i < route->shape.column_count; i++) {
-        if (!route_writes(route, i))
-            continue;
-        fields++;
-        if (values[i].state != VALUE_TEXT) {
-            buffer_add_integer(out, UINT32_MAX, 4);
-        } else if (!route->encoders[i](out, values[i].text)) {
-            out->size = start;
-            return false;
-        }
-    }
-    buffer_set_integer(out, start, fields, 2);
-    return true;
-}
-
-/* Goes on from `*done`. In binary it stops before the first row that it cannot encode. */
-static bool copy_as(struct pg *pg, const struct route *route, bool is_binary, const struct bytes *tuples,
-                    size_t count, size_t *done, struct error *err)
-{
-    static const char binary_header[19] = "PGCOPY\n\377\r\n";
-    struct value values[MAX_COLUMNS];
-    struct buffer chunk = {0};
-    uint64_t copied;
-    bool ok = pg_exec(pg, err, "%s%s", route->copy_statement, is_binary ? " (FORMAT binary)" : "");
-    buffer_add(&chunk, (struct bytes){binary_header, is_binary ? sizeof binary_header : 0});
-    for (; ok && *done < count; ++*done) {
-        decode(route, tuples[*done], values);
-        if (!(is_binary ? add_binary_row : add_text_row)(&chunk, route, values))
-            break;
-        if (chunk.size >= COPY_CHUNK_BYTES) {
-            ok = pg_copy_put(pg, buffer_bytes(&chunk), err);
-            chunk.size = 0;
-        }
-    }
-    if (is_binary)
-        buffer_add_integer(&chunk, UINT16_MAX, 2);
-    ok = ok && pg_copy_put(pg, buffer_bytes(&chunk), err) && pg_copy_end(pg, &copied, err);
-    buffer_free(&chunk);
-    return ok;
-}
-
-static bool copy_rows(struct pipeline *pipeline, const struct route *route, const struct bytes *tuples,
-                      size_t count, struct error *err)
-{
-    size_t done = 0;
-    return pipeline_drain(pipeline, err) &&
-           (!route->has_encoders || copy_as(pipeline->pg, route, true, tuples, count, &done, err)) &&
-           (done == count || copy_as(pipeline->pg, route, false, tuples, count, &done, err));
-}
-
-/* One dimension, perhaps with NULLs, numbered from 1. */
-static void begin_array(struct buffer *array, size_t length)
-{
-    const uint64_t header[] = {1, 1, TEXT_OID, length, 1};
-    for (size_t i = 0; i < COUNT_OF(header); i++)
-        buffer_add_integer(array, header[i], 4);
-}
-
-static void add_elements(struct buffer *arrays, const struct route *route,
-                         const struct route_statement *statement, const struct value *row)
-{
-    char mask[MAX_COLUMNS];
-    for (size_t i = 0; i < statement->statement.param_count; i++) {
-        struct value value = row[statement->parameters[i].column];
-        if (statement->parameters[i].origin == FROM_MASK) {
-            memset(mask, '-', route->shape.column_count);
-            mark_unchanged(route, row, mask);
-            value = (struct value){VALUE_TEXT, {mask, route->shape.column_count}};
-        }
-        buffer_add_integer(&arrays[i], value.state == VALUE_TEXT ? value.text.size : UINT32_MAX, 4);
-        buffer_add(&arrays[i], value.text);
-    }
-}
-
-static struct route_statement *set_statement(struct route *route, enum row_action action,
-                                             const struct bytes *tuples, size_t count)
+/* Moves those that have every value to the front, and returns their number. */
+static size_t put_whole_first(const struct route *route, struct tuples tuples)
 {
     struct value row[MAX_COLUMNS];
-    char variant[1 + MAX_COLUMNS] = {action == ROW_DELETE ? FOR_SET_DELETE : FOR_SET_UPDATE};
-    memset(variant + 1, '-', route->shape.column_count);
-    for (size_t i = 0; action == ROW_UPDATE && i < count; i++) {
-        decode(route, tuples[i], row);
-        mark_unchanged(route, row, variant + 1);
+    char mask[MAX_COLUMNS];
+    size_t whole = 0;
+    for (size_t i = 0; i < tuples.count; i++) {
+        struct bytes tuple = tuples.items[i];
+        sending_decode(route, tuple, row);
+        if (!sending_mask(route, NULL, NULL, row, mask)) {
+            tuples.items[i] = tuples.items[whole];
+            tuples.items[whole++] = tuple;
+        }
     }
-    return route_statement(route, (struct bytes){variant, 1 + route->shape.column_count});
+    return whole;
 }
 
-static bool send_arrays(struct pipeline *pipeline, struct route *route, enum row_action action,
-                        const struct bytes *tuples, size_t count, struct error *err)
+static bool send_updates(const struct sending *sending, struct tuples tuples, struct error *err)
 {
-    struct route_statement *statement = set_statement(route, action, tuples, count);
-    size_t array_count = statement->statement.param_count;
-    struct buffer *arrays = memory_new(array_count * sizeof *arrays);
-    struct value values[MAX_COLUMNS + 1];
-    for (size_t i = 0; i < array_count; i++)
-        begin_array(&arrays[i], count);
-    for (size_t i = 0; i < count; i++) {
-        decode(route, tuples[i], values);
-        add_elements(arrays, route, statement, values);
-    }
-    for (size_t i = 0; i < array_count; i++)
-        values[i] = (struct value){VALUE_TEXT, buffer_bytes(&arrays[i])};
-    bool ok = pipeline_send(pipeline, &statement->statement, values, (struct expectation){count, NULL}, err);
-    for (size_t i = 0; i < array_count; i++)
-        buffer_free(&arrays[i]);
-    free(arrays);
-    return ok;
+    const struct route *route = sending->route;
+    struct tuples brought = {tuples.items, brings_row(route) ? put_whole_first(route, tuples) : 0};
+    struct tuples others = {tuples.items + brought.count, tuples.count - brought.count};
+    return sending_many(sending, FOR_UPDATE, brought, false, err) &&
+           sending_many(sending, FOR_BRING, brought, false, err) &&
+           sending_many(sending, FOR_UPDATE, others, counts_updates(route), err);
 }
 
-static bool send_tuples(struct pipeline *pipeline, struct route *route, enum row_action action,
-                        const struct bytes *tuples, size_t count, struct error *err)
+bool rows_send_set(const struct sending *sending, const struct row_set *set, struct error *err)
 {
-    bool may_copy = route->copy_statement != NULL && route->insert_style != INSERT_UPDATE_FIRST;
-    if (count < SMALLEST_SET || (action == ROW_INSERT && !may_copy))
-        return send_singly(pipeline, route, action, tuples, count, err);
-    if (action == ROW_INSERT)
-        return copy_rows(pipeline, route, tuples, count, err);
-    for (size_t first = 0, end = 0; first < count; first = end) {
-        for (size_t size = 0; end < count && size < SET_PART_BYTES; end++)
-            size += tuples[end].size;
-        if (!send_arrays(pipeline, route, action, tuples + first, end - first, err))
-            return false;
-    }
-    return true;
-}
-
-bool rows_send_set(struct pipeline *pipeline, struct route *route, const struct row_set *set,
-                   struct error *err)
-{
-    static const enum row_action order[] = {ROW_DELETE, ROW_UPDATE, ROW_INSERT};
-    struct bytes *tuples = memory_resize(NULL, set->count * sizeof *tuples);
-    bool ok = true;
-    for (size_t n = 0; ok && n < COUNT_OF(order); n++) {
-        size_t count = 0;
-        for (size_t i = 0; i < set->count; i++)
-            if ((set->rows[i]->actions & order[n]) != 0)
-                tuples[count++] = set->rows[i]->tuple;
-        ok = send_tuples(pipeline, route, order[n], tuples, count, err);
-    }
-    free(tuples);
+    const struct route *route = sending->route;
+    struct bytes *room = memory_resize(NULL, set->count * sizeof *room);
+    bool ok = sending_many(sending, FOR_DELETE, gather(set, ROW_DELETE, room), !may_miss(route), err) &&
+              send_updates(sending, gather(set, ROW_UPDATE, room), err);
+    struct tuples inserts = gather(set, ROW_INSERT, room);
+    if (!route->may_meet_key || (route->may_upsert && inserts.count < SMALLEST_SET))
+        ok = ok && sending_copy(sending, inserts, err);
+    else
+        ok = ok && dedup_send_inserts(sending, set, err);
+    free(room);
     return ok;
 }

@@ -2,8 +2,17 @@
 
 #include "core/base/log.h"
 
+#define REJECTION "its key is there already, and the dedup rule is \"reject\""
+
+static bool is_rejection(const struct error *err)
+{
+    return strstr(err->message, REJECTION) != NULL;
+}
+
 static const char *remedy(const struct error *err)
 {
+    if (is_rejection(err))
+        return "Choose another rule";
     if (error_is_sqlstate(err, "23505") || error_is_sqlstate(err, "23P01"))
         return "Remove the row that is in its way on the target, or the constraint";
     if (error_is_sqlstate(err, "23503"))
@@ -15,6 +24,12 @@ static const char *remedy(const struct error *err)
     if (error_is_sqlstate(err, "42501"))
         return "Grant the role that privilege on the target";
     return "Mend the cause on the target";
+}
+
+void skipped_reject(struct error *err)
+{
+    error_set(err, ERROR_BLOCKING, REJECTION);
+    text_copy(err->sqlstate, sizeof err->sqlstate, "23505");
 }
 
 void skipped_explain(struct error *err, const char *subscription, const char *table,
@@ -41,10 +56,14 @@ bool skipped_add(struct pg *pg, const char *subscription, const struct skipped_r
         err);
 }
 
-bool skipped_has_key(struct pg *pg, const char *subscription, const char *table, const char *key, bool *found,
+bool skipped_has_row(struct pg *pg, const char *subscription, const char *table,
+                     const struct skipped_row *row, const struct error *refusal, bool *found,
                      struct error *err)
 {
     return pg_query_bool(
-        pg, "SELECT true FROM runnel.skipped WHERE subscription = $1 AND table_name = $2 AND key = $3",
-        PARAMS(subscription, table, key), found, err);
+        pg,
+        "SELECT true FROM runnel.skipped WHERE subscription = $1 AND table_name = $2 AND key = $3"
+        " AND (new_row::jsonb <@ $4::jsonb OR strpos(reason, $5) > 0)",
+        PARAMS(subscription, table, row->key, row->new_row, is_rejection(refusal) ? REJECTION : NULL), found,
+        err);
 }

@@ -12,6 +12,8 @@ struct skipped_row {
     const char *new_row;
 };
 
+/* The error that `reject` stands in for the target with. */
+void skipped_reject(struct error *err);
 /* Turns the target's error into one that names the row and the fix. `place` tells this refusal from others.
  */
 void skipped_explain(struct error *err, const char *subscription, const char *table,
@@ -19,7 +21,9 @@ void skipped_explain(struct error *err, const char *subscription, const char *ta
 /* In the caller's transaction. */
 MUST_USE bool skipped_add(struct pg *pg, const char *subscription, const struct skipped_row *row,
                           const struct error *refusal, struct error *err);
-MUST_USE bool skipped_has_key(struct pg *pg, const char *subscription, const char *table, const char *key,
-                              bool *found, struct error *err);
+/* Whether these very values were set aside before; under `reject`, this key. */
+MUST_USE bool skipped_has_row(struct pg *pg, const char *subscription, const char *table,
+                              const struct skipped_row *row, const struct error *refusal, bool *found,
+                              struct error *err);
 
 #endif

@@ -1,16 +1,24 @@
 #include "subscriber/sinks/postgres/statements.h"
 
+#include "core/base/clock.h"
 #include "core/base/memory.h"
+#include "core/pg/quote.h"
 
 /* The table is `t`. In a set's statement, the rows of the parameters are `v`. */
 struct draft {
     const struct route *route;
-    const char *mask;
+    enum purpose purpose;
     bool is_set;
+    const char *mask;
     struct arena arena;
     struct parameter *parameters;
     size_t parameter_count;
 };
+
+/* Stands for `v` until all the parameters are known. No name or bound can hold it. */
+#define ROWS_PLACE "\xFF"
+
+#define SQL(...) arena_format(&draft->arena, __VA_ARGS__)
 
 static const char *finish(struct arena *arena, struct buffer *list)
 {
@@ -18,6 +26,14 @@ static const char *finish(struct arena *arena, struct buffer *list)
     buffer_free(list);
     return text;
 }
+
+static void add_item(struct buffer *list, const char *separator, const char *item)
+{
+    buffer_separate(list, separator);
+    buffer_add_text(list, item);
+}
+
+/* Values */
 
 static const char *parameter(struct draft *draft, enum origin origin, size_t column)
 {
@@ -28,48 +44,68 @@ static const char *parameter(struct draft *draft, enum origin origin, size_t col
         at++;
     if (at == draft->parameter_count)
         *ARRAY_PUSH(draft->parameters, draft->parameter_count) = wanted;
-    return arena_format(&draft->arena, "%s%zu", draft->is_set ? "v.p" : "$", at + 1);
+    return SQL("%s%zu", draft->is_set ? "v.p" : "$", at + 1);
 }
 
-static bool is_unchanged(const struct draft *draft, size_t column)
+static const char *commit_time(struct draft *draft)
 {
-    return draft->mask[0] != '\0' && draft->mask[column] == 'u';
+    return SQL("%s::timestamptz", parameter(draft, FROM_TIME, 0));
 }
 
 static const char *new_value(struct draft *draft, size_t column)
 {
-    return arena_format(&draft->arena, "%s::%s", parameter(draft, FROM_NEW_ROW, column),
-                        draft->route->columns[column]->loose_type);
+    return SQL("%s::%s", parameter(draft, FROM_NEW_ROW, column), draft->route->columns[column]->loose_type);
 }
+
+/* What a column becomes, given the name of the row that it replaces. */
+static const char *next_value(struct draft *draft, size_t i, const char *before)
+{
+    const char *old = SQL("%s.%s", before, draft->route->columns[i]->quoted);
+    if (draft->mask[i] == MASK_UNCHANGED && !draft->is_set)
+        return old;
+    if (draft->mask[i] == MASK_UNCHANGED)
+        return SQL("CASE substr(%s, %zu, 1) WHEN '%c' THEN %s ELSE %s END", parameter(draft, FROM_MASK, 0),
+                   i + 1, MASK_UNCHANGED, old, new_value(draft, i));
+    if (draft->purpose == FOR_OVERWRITE && draft->route->rule == DEDUP_MERGE)
+        return SQL("CASE WHEN %s IS NULL THEN %s ELSE %s END", parameter(draft, FROM_NEW_ROW, i), old,
+                   new_value(draft, i));
+    return new_value(draft, i);
+}
+
+/* Conditions */
 
 /* The cast of a domain lets the planner find the operator of an enum or array below it. */
 static const char *equality(struct draft *draft, enum origin origin, size_t i)
 {
     const struct target_column *column = draft->route->columns[i];
-    return arena_format(&draft->arena, "t.%s%s%s %s %s::%s", column->quoted, column->is_domain ? "::" : "",
-                        column->is_domain ? column->loose_type : "",
-                        column->equals[0] != '\0' ? column->equals : "=", parameter(draft, origin, i),
-                        column->exact_type);
+    return SQL("t.%s%s%s %s %s::%s", column->quoted, column->is_domain ? "::" : "",
+               column->is_domain ? column->loose_type : "", column->equals[0] != '\0' ? column->equals : "=",
+               parameter(draft, origin, i), column->exact_type);
 }
 
-static const char *match_key(struct draft *draft, enum origin origin)
+static const char *match_key(struct draft *draft, const bool *key, enum origin origin)
 {
     const struct route *route = draft->route;
     struct buffer terms = {0};
-    for (size_t i = 0; i < route->shape.column_count; i++) {
-        if (route->finds_row[i]) {
-            buffer_separate(&terms, " AND ");
-            buffer_add_text(&terms, equality(draft, origin, i));
-        }
-    }
-    if (route->shape.bound[0] != '\0')
+    for (size_t i = 0; i < route->shape.column_count; i++)
+        if (key[i])
+            add_item(&terms, " AND ",
+                     draft->mask[i] == MASK_NULL ? SQL("t.%s IS NULL", route->columns[i]->quoted)
+                                                 : equality(draft, origin, i));
+    if (key == route->finds_row && route->shape.bound[0] != '\0')
         buffer_format(&terms, " AND (%s)", route->shape.bound);
     return finish(&draft->arena, &terms);
 }
 
+static const char *if_current(struct draft *draft, const char *match)
+{
+    const char *end = policy_end_column(draft->route->write);
+    return end != NULL ? SQL("%s AND t.%s IS NULL", match, end) : match;
+}
+
 /* The text decides, because not every type has an equality and 1.0 equals 1.00. The equalities before it
  * are quicker, and may use an index. */
-static const char *match_whole_row(struct draft *draft)
+static const char *match_whole_row(struct draft *draft, enum origin origin)
 {
     const struct route *route = draft->route;
     struct buffer quick = {0};
@@ -79,154 +115,216 @@ static const char *match_whole_row(struct draft *draft)
         const struct target_column *column = route->columns[i];
         if (!route_writes(route, i))
             continue;
-        const char *value = parameter(draft, FROM_OLD_ROW, i);
+        const char *value = parameter(draft, origin, i);
         if (column->equals[0] != '\0')
-            buffer_format(&quick, "(%s OR %s IS NULL) AND ", equality(draft, FROM_OLD_ROW, i), value);
-        buffer_format(&stored, "%st.%s", stored.size > 0 ? ", " : "", column->quoted);
-        buffer_format(&sent, "%s%s::%s", sent.size > 0 ? ", " : "", value, column->exact_type);
+            buffer_format(&quick, "(%s OR %s IS NULL) AND ", equality(draft, origin, i), value);
+        add_item(&stored, ", ", SQL("t.%s", column->quoted));
+        add_item(&sent, ", ", SQL("%s::%s", value, column->exact_type));
     }
-    return arena_format(&draft->arena,
-                        "(t.tableoid, t.ctid) = (SELECT t.tableoid, t.ctid FROM %s t"
-                        " WHERE %s ROW(%s)::text = ROW(%s)::text LIMIT 1)",
-                        route->table->quoted, finish(&draft->arena, &quick), finish(&draft->arena, &stored),
-                        finish(&draft->arena, &sent));
+    return SQL("%s ROW(%s)::text = ROW(%s)::text", finish(&draft->arena, &quick),
+               finish(&draft->arena, &stored), finish(&draft->arena, &sent));
 }
 
-static const char *match_row(struct draft *draft)
+/* The one current row that an update or a delete is for. */
+static const char *match_old_row(struct draft *draft)
 {
-    return draft->route->has_key ? match_key(draft, FROM_OLD_ROW) : match_whole_row(draft);
+    const struct route *route = draft->route;
+    if (route->has_key)
+        return if_current(draft, match_key(draft, route->finds_row, FROM_OLD_ROW));
+    return SQL("(t.tableoid, t.ctid) = (SELECT t.tableoid, t.ctid FROM %s t WHERE %s LIMIT 1)",
+               route->table->quoted, if_current(draft, match_whole_row(draft, FROM_OLD_ROW)));
 }
+
+static const char *unless_older(struct draft *draft, const char *match)
+{
+    size_t i = draft->route->newest_column;
+    if (i == NO_COLUMN || draft->mask[i] == MASK_UNCHANGED)
+        return match;
+    const struct target_column *column = draft->route->columns[i];
+    return SQL("%s AND (t.%s IS NULL OR t.%s::%s <= %s::%s)", match, column->quoted, column->quoted,
+               column->loose_type, parameter(draft, FROM_NEW_ROW, i), column->exact_type);
+}
+
+static const char *unless_expired(struct arena *arena, const struct route *route, const char *match,
+                                  const char *now)
+{
+    const char *time = quote_name(arena, text_field(route->record->source, "time"));
+    return arena_format(arena, "%s AND (t.%s >= %s - interval '%lld ms' OR t.%s IS NULL)", match, time, now,
+                        (long long)route->retention_ms, time);
+}
+
+/* Statements */
 
 /* "" if there is nothing to set. */
-static const char *assignments(struct draft *draft)
+static const char *assignments(struct draft *draft, const bool *key)
 {
     const struct route *route = draft->route;
     struct buffer list = {0};
-    for (size_t i = 0; i < route->shape.column_count; i++) {
-        const struct target_column *column = route->columns[i];
-        if (!route_writes(route, i) || column->is_always_identity ||
-            (draft->is_set ? route->finds_row[i] : is_unchanged(draft, i)))
-            continue;
-        buffer_separate(&list, ", ");
-        if (is_unchanged(draft, i))
-            buffer_format(&list, "%s = CASE substr(%s, %zu, 1) WHEN 'u' THEN t.%s ELSE %s END",
-                          column->quoted, parameter(draft, FROM_MASK, 0), i + 1, column->quoted,
-                          new_value(draft, i));
-        else
-            buffer_format(&list, "%s = %s", column->quoted, new_value(draft, i));
-    }
+    for (size_t i = 0; i < route->shape.column_count; i++)
+        if (route_writes(route, i) && !route->columns[i]->is_always_identity &&
+            !(draft->is_set ? key[i] : draft->mask[i] == MASK_UNCHANGED))
+            add_item(&list, ", ", SQL("%s = %s", route->columns[i]->quoted, next_value(draft, i, "t")));
     return finish(&draft->arena, &list);
 }
 
-/* An identity column cannot be set. If it has changed, the update must find no row. */
-static const char *match_for_update(struct draft *draft, const char *match)
+static const char *removal(struct arena *arena, const struct route *route, const char *now, bool is_set,
+                           const char *match)
 {
-    for (size_t i = 0; i < draft->route->shape.column_count; i++)
-        if (route_writes(draft->route, i) && draft->route->columns[i]->is_always_identity)
-            match = arena_format(&draft->arena, "%s AND %s", match, equality(draft, FROM_NEW_ROW, i));
-    return match;
+    const char *end = policy_end_column(route->write);
+    if (end != NULL)
+        return arena_format(arena, "UPDATE %s t SET %s = %s WHERE %s", route->table->quoted, end, now, match);
+    return arena_format(arena, "DELETE FROM %s t%s WHERE %s", route->table->quoted,
+                        is_set ? " USING " ROWS_PLACE : "", match);
 }
 
-/* Call it last, when all parameters are known. */
-static const char *parameter_rows(struct draft *draft)
+static const char *render_removal(struct draft *draft, const char *match)
 {
-    struct buffer list = {0};
-    for (size_t i = 1; i <= draft->parameter_count; i++)
-        buffer_format(&list, "%sunnest($%zu) p%zu", i > 1 ? ", " : "", i, i);
-    return arena_format(&draft->arena, "(SELECT %s) v", finish(&draft->arena, &list));
+    return removal(&draft->arena, draft->route, draft->route->write != WRITE_MIRROR ? commit_time(draft) : "",
+                   draft->is_set, match);
 }
 
-static const char *render_update(struct draft *draft, const char *match, const char *returning)
-{
-    const char *table = draft->route->table->quoted;
-    const char *list = assignments(draft);
-    match = match_for_update(draft, match);
-    const char *rows = draft->is_set ? parameter_rows(draft) : "";
-    if (list[0] == '\0')
-        return arena_format(&draft->arena, "SELECT FROM %s t%s%s WHERE %s", table, draft->is_set ? ", " : "",
-                            rows, match);
-    return arena_format(&draft->arena, "UPDATE %s t SET %s%s%s WHERE %s%s", table, list,
-                        draft->is_set ? " FROM " : "", rows, match, returning);
-}
-
-static const char *render_delete(struct draft *draft)
-{
-    const char *match = match_row(draft);
-    return arena_format(&draft->arena, "DELETE FROM %s t%s%s WHERE %s", draft->route->table->quoted,
-                        draft->is_set ? " USING " : "", draft->is_set ? parameter_rows(draft) : "", match);
-}
-
-static const char *insert_into(struct draft *draft, struct buffer *names, struct buffer *values)
-{
-    bool has_columns = names->size > 0;
-    return arena_format(&draft->arena, "INSERT INTO %s %s%s%s OVERRIDING SYSTEM VALUE SELECT %s",
-                        draft->route->table->quoted, has_columns ? "(" : "", finish(&draft->arena, names),
-                        has_columns ? ")" : "", finish(&draft->arena, values));
-}
-
-static const char *on_conflict(struct draft *draft)
-{
-    const struct route *route = draft->route;
-    struct buffer key = {0};
-    for (size_t i = 0; i < route->shape.column_count; i++)
-        if (route->finds_row[i])
-            buffer_format(&key, "%s%s", key.size > 0 ? ", " : "", route->columns[i]->quoted);
-    const char *list = assignments(draft);
-    return arena_format(&draft->arena, " ON CONFLICT (%s) DO %s%s", finish(&draft->arena, &key),
-                        list[0] != '\0' ? "UPDATE SET " : "NOTHING", list);
-}
-
-static const char *render_insert(struct draft *draft)
-{
-    const struct route *route = draft->route;
-    struct buffer names = {0};
-    struct buffer values = {0};
-    for (size_t i = 0; i < route->shape.column_count; i++) {
-        if (route_writes(route, i)) {
-            buffer_format(&names, "%s%s", names.size > 0 ? ", " : "", route->columns[i]->quoted);
-            buffer_format(&values, "%s%s", values.size > 0 ? ", " : "", new_value(draft, i));
-        }
-    }
-    const char *insert = insert_into(draft, &names, &values);
-    if (route->insert_style == INSERT_UPDATE_FIRST)
-        return arena_format(&draft->arena, "WITH found AS (%s) %s WHERE NOT EXISTS (SELECT FROM found)",
-                            render_update(draft, match_key(draft, FROM_NEW_ROW), " RETURNING 1"), insert);
-    return arena_format(&draft->arena, "%s%s", insert,
-                        route->insert_style == INSERT_ON_CONFLICT ? on_conflict(draft) : "");
-}
-
-static const char *render_move(struct draft *draft)
+/* Of the new row alone or, given the name of the row that it replaces, with what it takes from that. */
+static const char *insert_select(struct draft *draft, const char *before)
 {
     const struct route *route = draft->route;
     struct buffer names = {0};
     struct buffer values = {0};
     for (size_t n = 0; n < route->table->column_count; n++) {
         const struct target_column *column = &route->table->columns[n];
-        if (column->is_generated)
-            continue;
-        const char *value = arena_format(&draft->arena, "gone.%s", column->quoted);
+        const char *value =
+            before != NULL && route->write == WRITE_MIRROR ? SQL("%s.%s", before, column->quoted) : NULL;
         for (size_t i = 0; i < route->shape.column_count; i++)
-            if (route->columns[i] == column && !is_unchanged(draft, i))
-                value = new_value(draft, i);
-        buffer_format(&names, "%s%s", names.size > 0 ? ", " : "", column->quoted);
-        buffer_format(&values, "%s%s", values.size > 0 ? ", " : "", value);
+            if (route->columns[i] == column && !column->is_generated)
+                value = before != NULL ? next_value(draft, i, before) : new_value(draft, i);
+        if (route->write == WRITE_HISTORY && text_equal(column->name, VALID_FROM))
+            value = commit_time(draft);
+        if (value != NULL && !column->is_generated) {
+            add_item(&names, ", ", column->quoted);
+            add_item(&values, ", ", value);
+        }
     }
-    const char *insert = insert_into(draft, &names, &values);
-    return arena_format(&draft->arena, "WITH gone AS (%s RETURNING t.*) %s FROM gone", render_delete(draft),
-                        insert);
+    bool has_columns = names.size > 0;
+    return SQL("INSERT INTO %s %s%s%s OVERRIDING SYSTEM VALUE SELECT %s%s", route->table->quoted,
+               has_columns ? "(" : "", finish(&draft->arena, &names), has_columns ? ")" : "",
+               finish(&draft->arena, &values), draft->is_set ? " FROM " ROWS_PLACE : "");
 }
 
-void statements_render(struct route *route, enum purpose purpose, const char *mask,
+static const char *render_move(struct draft *draft, const char *match)
+{
+    return SQL("WITH gone AS (%s RETURNING t.*) %s FROM gone", render_removal(draft, match),
+               insert_select(draft, "gone"));
+}
+
+static const char *render_update(struct draft *draft, const bool *key, const char *match)
+{
+    const struct route *route = draft->route;
+    if (route->write == WRITE_HISTORY)
+        return render_move(draft, match);
+    /* An identity column cannot be set. If it has changed, the update must find no row. */
+    for (size_t i = 0; draft->purpose == FOR_UPDATE && i < route->shape.column_count; i++)
+        if (route_writes(route, i) && route->columns[i]->is_always_identity)
+            match = SQL("%s AND %s", match, equality(draft, FROM_NEW_ROW, i));
+    const char *list = assignments(draft, key);
+    if (list[0] == '\0')
+        return SQL("SELECT FROM %s t%s WHERE %s", route->table->quoted, draft->is_set ? ", " ROWS_PLACE : "",
+                   match);
+    return SQL("UPDATE %s t SET %s%s WHERE %s", route->table->quoted, list,
+               draft->is_set ? " FROM " ROWS_PLACE : "", match);
+}
+
+static const char *render_upsert(struct draft *draft)
+{
+    const struct route *route = draft->route;
+    struct buffer key = {0};
+    for (size_t i = 0; i < route->shape.column_count; i++)
+        if (route->dedup_key[i])
+            add_item(&key, ", ", route->columns[i]->quoted);
+    const char *list = assignments(draft, route->dedup_key);
+    return SQL("%s ON CONFLICT (%s) DO %s%s", insert_select(draft, NULL), finish(&draft->arena, &key),
+               list[0] != '\0' ? "UPDATE SET " : "NOTHING", list);
+}
+
+/* It counts one row unless a current one was there. A soft-deleted row with the key comes back. */
+static const char *render_add(struct draft *draft, const bool *key)
+{
+    const char *table = draft->route->table->quoted;
+    const char *match =
+        key != NULL ? match_key(draft, key, FROM_NEW_ROW) : match_whole_row(draft, FROM_NEW_ROW);
+    const char *is_absent = SQL("NOT EXISTS (SELECT FROM %s t WHERE %s)", table, if_current(draft, match));
+    if (draft->route->write != WRITE_SOFT_DELETE || key == NULL)
+        return SQL("%s WHERE %s", insert_select(draft, NULL), is_absent);
+    const char *list = assignments(draft, key);
+    return SQL("WITH revived AS (UPDATE %s t SET %s%s" DELETED_AT " = NULL WHERE (t.tableoid, t.ctid) ="
+               " (SELECT t.tableoid, t.ctid FROM %s t WHERE %s LIMIT 1) AND %s RETURNING 1),"
+               " added AS (%s WHERE NOT EXISTS (SELECT FROM %s t WHERE %s) RETURNING 1)"
+               " SELECT FROM revived UNION ALL SELECT FROM added",
+               table, list, list[0] != '\0' ? ", " : "", table, match, is_absent, insert_select(draft, NULL),
+               table, match);
+}
+
+static const char *render_delete(struct draft *draft)
+{
+    const char *match = match_old_row(draft);
+    return render_removal(draft, draft->route->retention_ms == 0 ? match
+                                                                 : unless_expired(&draft->arena, draft->route,
+                                                                                  match, commit_time(draft)));
+}
+
+static const char *render(struct draft *draft)
+{
+    const struct route *route = draft->route;
+    switch (draft->purpose) {
+    case FOR_INSERT:
+        return insert_select(draft, NULL);
+    case FOR_UPSERT:
+        return render_upsert(draft);
+    case FOR_ADD:
+        return render_add(draft, route->dedup_key);
+    case FOR_OVERWRITE:
+        return render_update(
+            draft, route->dedup_key,
+            unless_older(draft, if_current(draft, match_key(draft, route->dedup_key, FROM_NEW_ROW))));
+    case FOR_PROBE:
+        parameter(draft, FROM_MASK, 0); /* so that there is an array, even if the whole key is NULL */
+        return SQL("SELECT v.n FROM " ROWS_PLACE " WHERE EXISTS (SELECT FROM %s t WHERE %s)",
+                   route->table->quoted, match_key(draft, route->dedup_key, FROM_NEW_ROW));
+    case FOR_UPDATE:
+        return render_update(draft, route->finds_row, unless_older(draft, match_old_row(draft)));
+    case FOR_BRING:
+        return render_add(draft, route->has_key ? route->finds_row : NULL);
+    case FOR_MOVE:
+        return render_move(draft, match_old_row(draft));
+    case FOR_PURGE:
+        return SQL("DELETE FROM %s t WHERE %s AND %s", route->table->quoted,
+                   match_key(draft, route->finds_row, FROM_NEW_ROW),
+                   route->write == WRITE_SOFT_DELETE
+                       ? "t." DELETED_AT " IS NOT NULL"
+                       : SQL("NOT (%s)", match_key(draft, route->finds_row, FROM_OLD_ROW)));
+    case FOR_DELETE:
+        break;
+    }
+    return render_delete(draft);
+}
+
+static const char *with_rows(struct draft *draft, const char *sql)
+{
+    const char *place = strchr(sql, ROWS_PLACE[0]);
+    if (place == NULL)
+        return sql;
+    struct buffer list = {0};
+    for (size_t i = 1; i <= draft->parameter_count; i++)
+        add_item(&list, ", ", SQL("unnest($%zu) p%zu", i, i));
+    if (draft->purpose == FOR_PROBE)
+        add_item(&list, ", ", "generate_series(0, cardinality($1) - 1) n");
+    return SQL("%.*s(SELECT %s) v%s", (int)(place - sql), sql, finish(&draft->arena, &list), place + 1);
+}
+
+void statements_render(struct route *route, enum purpose purpose, bool is_set, const char *mask,
                        struct route_statement *statement)
 {
-    struct draft draft = {route, mask, .is_set = purpose == FOR_SET_UPDATE || purpose == FOR_SET_DELETE};
-    const char *sql = purpose == FOR_INSERT ? render_insert(&draft)
-                      : purpose == FOR_MOVE ? render_move(&draft)
-                      : purpose == FOR_DELETE || purpose == FOR_SET_DELETE
-                          ? render_delete(&draft)
-                          : render_update(&draft, match_row(&draft), "");
-    statement->statement =
-        (struct statement){arena_string(&route->arena, sql), draft.parameter_count, draft.is_set, 0};
+    struct draft draft = {route, purpose, is_set, .mask = mask};
+    const char *sql = arena_string(&route->arena, with_rows(&draft, render(&draft)));
+    statement->statement = (struct statement){sql, draft.parameter_count, is_set, 0};
     statement->parameters = draft.parameters;
     arena_free(&draft.arena);
 }
@@ -236,9 +334,21 @@ const char *statements_copy(struct route *route)
     struct buffer names = {0};
     for (size_t i = 0; i < route->shape.column_count; i++)
         if (route_writes(route, i))
-            buffer_format(&names, "%s%s", names.size > 0 ? ", " : "", route->columns[i]->quoted);
+            add_item(&names, ", ", route->columns[i]->quoted);
     if (names.size == 0)
         return NULL;
     return arena_format(&route->arena, "COPY %s (%s) FROM STDIN", route->table->quoted,
                         finish(&route->arena, &names));
+}
+
+const char *statements_remove_all(const struct route *route, int64_t time_us, struct arena *arena)
+{
+    const char *end = policy_end_column(route->write);
+    const char *now = arena_format(arena, "timestamptz '%s'", clock_format(time_us).text);
+    const char *match =
+        route->shape.bound[0] != '\0' ? arena_format(arena, "(%s)", route->shape.bound) : "true";
+    if (end != NULL)
+        match = arena_format(arena, "%s AND t.%s IS NULL", match, end);
+    return removal(arena, route, now, false,
+                   route->retention_ms != 0 ? unless_expired(arena, route, match, now) : match);
 }

@@ -4,9 +4,11 @@
 
 #include "subscriber/sinks/postgres/route.h"
 
-/* The texts live in the route's arena. `mask` is "" or as route_statement() describes it. */
-void statements_render(struct route *route, enum purpose purpose, const char *mask,
+/* The texts live in the route's arena. */
+void statements_render(struct route *route, enum purpose purpose, bool is_set, const char *mask,
                        struct route_statement *statement);
 const char *statements_copy(struct route *route);
+/* For the route of a truncate. */
+const char *statements_remove_all(const struct route *route, int64_t time_us, struct arena *arena);
 
 #endif

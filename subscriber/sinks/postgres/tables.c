@@ -17,7 +17,9 @@
     "(SELECT json_agg(json_build_object('name', a.attname, 'type_schema', en.nspname, 'type', e.typname," \
     "  'is_array', e.oid <> y.oid, 'modifier', a.atttypmod, 'is_domain', y.typtype = 'd'," \
     "  'loose_type', format_type(b.oid, -1), 'exact_type', format_type(b.oid, b.modifier)," \
-    "  'builtin', b.builtin, 'exact_modifier', b.modifier," \
+    "  'builtin', b.builtin, 'exact_modifier', b.full_modifier," \
+    "  'expression', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef" \
+    "    WHERE adrelid = c.oid AND adnum = a.attnum AND a.attgenerated <> '')," \
     "  'equals', (SELECT format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname) FROM pg_opclass k" \
     "    JOIN pg_amop m ON m.amopfamily = k.opcfamily AND m.amoplefttype = k.opcintype" \
     "     AND m.amoprighttype = k.opcintype AND m.amopstrategy = 3 JOIN pg_operator o ON o.oid = m.amopopr" \
@@ -32,7 +34,8 @@
     " LATERAL (WITH RECURSIVE chain(oid, modifier) AS (SELECT a.atttypid, a.atttypmod UNION ALL" \
     "   SELECT typbasetype, typtypmod FROM chain JOIN pg_type USING (oid) WHERE typtype = 'd')" \
     "  SELECT oid, CASE WHEN typnamespace = 'pg_catalog'::regnamespace THEN typname END builtin," \
-    "   CASE WHEN oid IN ('varchar'::regtype, 'varchar[]'::regtype) THEN -1 ELSE modifier END modifier" \
+    "   CASE WHEN typname ~ '^_?(varchar|bpchar|bit|varbit)$' THEN -1 ELSE modifier END modifier," \
+    "   CASE WHEN typname ~ '^(_varchar|_bpchar|_?bit|_?varbit)$' THEN -1 ELSE modifier END full_modifier" \
     "  FROM chain JOIN pg_type USING (oid) WHERE typtype <> 'd') b" \
     " WHERE a.attrelid = c.oid AND " SQL_IS_COLUMN("a") ")"
 
@@ -46,6 +49,9 @@
 
 static const char tables_query[] =
     "SELECT json_build_object('schema', n.nspname, 'name', c.relname, 'oid', c.oid::int8, 'stamp', " STAMP ","
+    " 'source', wanted ->> 2, 'leading_columns', (SELECT json_agg(attname) FROM pg_index JOIN pg_attribute"
+    "   ON attrelid = indrelid AND attnum = indkey[0] WHERE indrelid = c.oid AND indisvalid),"
+    " 'unlogged', (SELECT min(oid)::regclass::text FROM pg_class WHERE oid = ANY (tree.oids) AND relpersistence = 'u'),"
     " 'is_table', c.relkind IN ('r', 'p'), 'columns', " COLUMNS ", 'indexes', " INDEXES ","
     " 'has_triggers', EXISTS (SELECT FROM pg_trigger"
     "   WHERE tgrelid = ANY (tree.oids) AND tgenabled = 'O' AND NOT tgisinternal),"
@@ -85,6 +91,7 @@ static struct target_column read_column(struct arena *arena, const json_t *colum
         .builtin = text_of(arena, column, "builtin"),
         .exact_modifier = (int32_t)number_field(column, "exact_modifier"),
         .equals = text_of(arena, column, "equals"),
+        .expression = text_of(arena, column, "expression"),
         .is_domain = flag_field(column, "is_domain"),
         .is_generated = flag_field(column, "is_generated"),
         .is_always_identity = flag_field(column, "is_always_identity"),
@@ -101,6 +108,9 @@ static void add_table(struct target_tables *tables, const json_t *row)
     *table = (struct target_table){
         .label = arena_string(arena, name_label(text_field(row, "schema"), text_field(row, "name")).text),
         .quoted = quote_qualified(arena, text_field(row, "schema"), text_field(row, "name")),
+        .source_label = text_of(arena, row, "source"),
+        .unlogged = text_of(arena, row, "unlogged"),
+        .leading_columns = names_from_json(arena, json_object_get(row, "leading_columns")),
         .oid = (uint32_t)number_field(row, "oid"),
         .is_table = flag_field(row, "is_table"),
         .columns = arena_take(arena, json_array_size(columns) * sizeof(struct target_column)),
@@ -124,8 +134,11 @@ static void add_table(struct target_tables *tables, const json_t *row)
         table->indexes[i] = (struct unique_index){names_from_json(arena, json_object_get(index, "columns")),
                                                   flag_field(index, "excludes_nulls")};
     }
+    table->is_unaltered =
+        arena_format(arena, "SELECT FROM pg_class c WHERE c.oid = %s::text::regclass AND " STAMP " = %lld",
+                     quote_literal(arena, table->quoted), (long long)number_field(row, "stamp"));
     tables->stamp += number_field(row, "stamp");
-    HASH_ADD_KEYPTR(hh, tables->by_label, table->label, strlen(table->label), table);
+    HASH_ADD_KEYPTR(hh, tables->by_label, table->source_label, strlen(table->source_label), table);
 }
 
 bool tables_load(struct pg *pg, json_t *names, struct target_tables *tables, struct error *err)
@@ -147,12 +160,19 @@ bool tables_load(struct pg *pg, json_t *names, struct target_tables *tables, str
     return ok;
 }
 
-bool tables_load_for(struct pg *pg, const struct schema *schema, struct target_tables *tables,
-                     struct error *err)
+json_t *tables_name(const char *source_label, const struct placement *placement)
+{
+    return json_pack("[sss]", placement->schema, placement->name, source_label);
+}
+
+bool tables_load_for(struct pg *pg, const struct subscription_config *config, const struct schema *schema,
+                     struct target_tables *tables, struct error *err)
 {
     json_t *names = json_array();
-    for (size_t i = 0; i < schema->table_count; i++)
-        json_array_append_new(names, json_pack("[ss]", schema->tables[i].schema, schema->tables[i].name));
+    for (size_t i = 0; i < schema->table_count; i++) {
+        struct placement placement = policy_for(config, schema->tables[i].schema, schema->tables[i].name);
+        json_array_append_new(names, tables_name(schema->tables[i].label, &placement));
+    }
     return tables_load(pg, names, tables, err);
 }
 
@@ -178,10 +198,10 @@ bool tables_have_changed(struct pg *pg, const struct target_tables *tables, bool
     return ok;
 }
 
-const struct target_table *tables_find(const struct target_tables *tables, const char *label)
+const struct target_table *tables_find(const struct target_tables *tables, const char *source_label)
 {
     struct target_table *table;
-    HASH_FIND_STR(tables->by_label, label, table);
+    HASH_FIND_STR(tables->by_label, source_label, table);
     return table;
 }
 

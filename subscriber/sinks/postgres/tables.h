@@ -4,6 +4,7 @@
 
 #include "core/change/schema.h"
 #include "core/pg/query.h"
+#include "subscriber/policy.h"
 
 #include <uthash.h>
 
@@ -13,10 +14,11 @@ struct target_column {
     struct type_name declared;
     /* Of a domain, the next four describe the base type. */
     const char *loose_type; /* SQL, with no modifier: an explicit cast to varchar(3) would cut silently */
-    const char *exact_type; /* SQL: a value cast to this prints as the stored one does */
+    const char *exact_type; /* SQL: with a modifier that rounds, but none that limits a length */
     const char *builtin;    /* its name in pg_catalog, or "" */
-    int32_t exact_modifier;
-    const char *equals; /* SQL for the operator; "" if only the catch-all ones might serve */
+    int32_t exact_modifier; /* that, or the length of a varchar or char */
+    const char *equals;     /* SQL for the operator; "" if only the catch-all ones might serve */
+    const char *expression; /* of a generated column */
     bool is_domain;
     bool is_generated;
     bool is_always_identity; /* takes a value in an INSERT, but not in an UPDATE */
@@ -31,6 +33,7 @@ struct unique_index {
 
 /* Triggers and foreign keys count for a table if any partition has them. */
 struct target_table {
+    const char *source_label; /* by which it is found */
     const char *label;
     const char *quoted;
     uint32_t oid;
@@ -39,9 +42,12 @@ struct target_table {
     size_t column_count;
     struct unique_index *indexes; /* the primary key first */
     size_t index_count;
-    bool has_triggers;         /* that replica mode silences */
-    bool has_replica_triggers; /* that it does not */
-    struct names references;   /* the oids of the tables that its foreign keys point at */
+    struct names leading_columns; /* of all its indexes */
+    const char *unlogged;         /* SQL: itself or a partition that is, or "" */
+    const char *is_unaltered;     /* SQL: a query that has one row as long as it is as it was loaded */
+    bool has_triggers;            /* that replica mode silences */
+    bool has_replica_triggers;    /* that it does not */
+    struct names references;      /* the oids of the tables that its foreign keys point at */
     bool is_referenced;
     bool has_cascades; /* a delete elsewhere may delete its rows */
     const char *lacking_privileges;
@@ -58,18 +64,18 @@ struct target_tables {
     int64_t stamp;
 };
 
-/* Replaces the contents with those that exist of `names`, an array of [schema, table], which it takes over.
- */
+/* Replaces the contents with those that exist of `names`, an array of tables_name(), which it takes over. */
 MUST_USE bool tables_load(struct pg *pg, json_t *names, struct target_tables *tables, struct error *err);
-MUST_USE bool tables_load_for(struct pg *pg, const struct schema *schema, struct target_tables *tables,
-                              struct error *err);
+json_t *tables_name(const char *source_label, const struct placement *placement);
+MUST_USE bool tables_load_for(struct pg *pg, const struct subscription_config *config,
+                              const struct schema *schema, struct target_tables *tables, struct error *err);
 void tables_free(struct target_tables *tables);
 /* Whether any was altered or dropped since it was loaded. */
 MUST_USE bool tables_have_changed(struct pg *pg, const struct target_tables *tables, bool *changed,
                                   struct error *err);
 
 /* Each is NULL if there is none. */
-const struct target_table *tables_find(const struct target_tables *tables, const char *label);
+const struct target_table *tables_find(const struct target_tables *tables, const char *source_label);
 const struct target_column *tables_column(const struct target_table *table, const char *name);
 
 /* How long a chain of foreign keys leads from it to others of these tables; -1 if it runs into a circle. */

@@ -1,12 +1,15 @@
 #include "subscriber/sinks/postgres/writer.h"
 
+#include "core/base/clock.h"
 #include "core/base/crash.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/pg/lsn.h"
 #include "core/pg/quote.h"
+#include "subscriber/sinks/postgres/notes.h"
 #include "subscriber/sinks/postgres/rows.h"
 #include "subscriber/sinks/postgres/skipped.h"
+#include "subscriber/sinks/postgres/statements.h"
 
 #include <stdlib.h>
 
@@ -38,24 +41,22 @@ void writer_free(struct writer *writer)
     pipeline_free(&writer->pipeline);
 }
 
-static struct ledger_table *record_of(const struct writer *writer, const struct change *change)
+static struct ledger_table *record_of(const struct change *change)
 {
-    return ledger_table(writer->ledger, change->shape->table->label);
+    return ((const struct route *)change->shape->route)->record;
 }
 
 /* NULL for a table that takes no changes now. Some later cut has them. */
 static struct route *find_route(struct writer *writer, const struct batch_shape *shape)
 {
-    const struct ledger_table *record = ledger_table(writer->ledger, shape->table->label);
+    struct ledger_table *record = ledger_table(writer->ledger, shape->table->label);
     const struct target_table *table = tables_find(writer->tables, shape->table->label);
     if (!ledger_takes_changes(record) || table == NULL)
         return NULL;
     struct route *route;
     HASH_FIND(hh, writer->routes, shape->encoded.data, shape->encoded.size, route);
     if (route == NULL) {
-        bool is_exact =
-            ledger_owns(writer->ledger, record) && writer->ledger->config->deletes == DELETES_APPLY;
-        route = route_new(shape->encoded, table, record->ignored, is_exact);
+        route = route_new(shape->encoded, writer->ledger, record, table, writer->target->is_replica);
         HASH_ADD_KEYPTR(hh, writer->routes, arena_copy(&route->arena, shape->encoded).data,
                         shape->encoded.size, route);
     }
@@ -67,12 +68,14 @@ static bool find_routes(struct writer *writer, struct batch *batch)
 {
     bool needs_order = false;
     for (struct batch_shape *shape = batch->shapes; shape != NULL; shape = shape->hh.next) {
-        const struct route *route = shape->route = find_route(writer, shape);
+        struct route *route = shape->route = find_route(writer, shape);
         if (route == NULL)
             continue;
         const struct target_table *table = route->table;
         needs_order |= route->missing_column != NULL || table->has_replica_triggers ||
                        (!writer->target->is_replica && (table->references.count > 0 || table->is_referenced));
+        shape->table->needs_order |=
+            !route_may_fold(route, shape->table->operations & ~(unsigned)OPERATION_TRUNCATE);
     }
     return needs_order;
 }
@@ -84,7 +87,8 @@ static struct skipped_row describe(const struct change *change, struct arena *ar
     return (struct skipped_row){
         .key = change->kind == RECORD_TRUNCATE
                    ? route->shape.bound
-                   : route_describe_key(route, has_old_row ? change->old_tuple : change->new_tuple, arena),
+                   : route_describe_key(route, has_old_row ? change->old_tuple : change->new_tuple,
+                                        change->kind == RECORD_INSERT, arena),
         .operation = change->kind == RECORD_INSERT   ? "insert"
                      : change->kind == RECORD_UPDATE ? "update"
                      : change->kind == RECORD_DELETE ? "delete"
@@ -97,28 +101,41 @@ static struct skipped_row describe(const struct change *change, struct arena *ar
 static void note_miscount(void *context, void *subject, uint64_t rows)
 {
     struct writer *writer = context;
-    const struct change *change = subject;
-    if (!writer->is_in_order || change == NULL) {
+    struct change *change = subject;
+    if (writer->has_miscounted || change == NULL) {
         writer->has_miscounted = true;
         return;
     }
     const struct route *route = change->shape->route;
+    if (change->kind == RECORD_INSERT && route->rule == DEDUP_REJECT) {
+        writer->has_miscounted = true;
+        writer->rejected = change;
+        return;
+    }
+    if (change->kind == RECORD_INSERT) {
+        ledger_note_repeat(route->record);
+        return;
+    }
+    /* The row may be one of several that became one earlier in this batch. */
+    if (route->record->has_repeats)
+        return;
     if (change->kind == RECORD_DELETE && rows == 0 && route->table->has_cascades &&
         !writer->target->is_replica)
         return;
     struct arena arena = {0};
     struct skipped_row row = describe(change, &arena);
-    ledger_doubt(record_of(writer, change),
+    ledger_doubt(record_of(change),
                  arena_format(&arena, "the %s of %.200s found %llu rows on the target", row.operation,
                               row.key, (unsigned long long)rows),
-                 DOUBT_SUSPENDS);
+                 /* A row that moves in lacks its large values, and the rest of the table is sound. */
+                 route->is_partial ? DOUBT_AGREED | DOUBT_ROUTINE : DOUBT_SUSPENDS);
     arena_free(&arena);
 }
 
 static bool may_truncate(struct writer *writer, const struct change *change, struct error *err)
 {
     const char *name = writer->ledger->config->name;
-    struct ledger_table *record = record_of(writer, change);
+    struct ledger_table *record = record_of(change);
     if (ledger_owns(writer->ledger, record))
         return true;
     error_set(err, ERROR_BLOCKING, "the source truncated %s, where the target may have rows of its own",
@@ -137,16 +154,20 @@ static bool truncate_table(struct writer *writer, struct change *change, struct 
 {
     const struct route *route = change->shape->route;
     const struct target_table *table = route->table;
-    const char *bound = route->shape.bound;
-    bool is_quick = bound[0] == '\0' && table->may_truncate && !table->is_referenced && !writer->has_readers;
+    bool is_quick = route->shape.bound[0] == '\0' && route->write == WRITE_MIRROR &&
+                    route->retention_ms == 0 && table->may_truncate && !table->is_referenced &&
+                    !writer->has_readers;
     if (!pipeline_drain(&writer->pipeline, err))
         return false;
     writer->pipeline.failed_subject = change;
     if (!may_truncate(writer, change, err))
         return false;
-    return is_quick ? pg_exec(writer->target->pg, err, "TRUNCATE %s", table->quoted)
-                    : pg_exec(writer->target->pg, err, "DELETE FROM %s WHERE %s", table->quoted,
-                              bound[0] != '\0' ? bound : "true");
+    struct arena arena = {0};
+    bool ok = is_quick ? pg_exec(writer->target->pg, err, "TRUNCATE %s", table->quoted)
+                       : pg_exec(writer->target->pg, err, "%s",
+                                 statements_remove_all(route, change->time_us, &arena));
+    arena_free(&arena);
+    return ok;
 }
 
 static bool lacks_column(struct writer *writer, struct change *change, struct error *err)
@@ -180,25 +201,51 @@ static bool send_change(struct writer *writer, struct change *change, struct err
                                            : rows_send_change(&writer->pipeline, route, change, err);
 }
 
-static bool send_steps(struct writer *writer, struct batch *batch, struct error *err)
+/* Where foreign keys are in force, tables that were truncated together are emptied children first. */
+static void order_truncates(const struct writer *writer, struct batch *batch)
 {
-    bool ok = true;
-    for (size_t i = 0; ok && i < batch->step_count && !writer->has_miscounted; i++) {
-        const struct row_set *set = batch->steps[i].set;
-        if (set == NULL)
-            ok = send_change(writer, &batch->changes[batch->steps[i].change], err);
-        else if (set->shape->route != NULL)
-            ok = rows_send_set(&writer->pipeline, set->shape->route, set, err);
+    for (size_t i = 1; i < batch->change_count; i++) {
+        for (struct change *later = &batch->changes[i]; later > batch->changes; later--) {
+            struct change earlier = later[-1];
+            const struct route *first = earlier.shape->route;
+            const struct route *second = later->shape->route;
+            if (earlier.kind != RECORD_TRUNCATE || later->kind != RECORD_TRUNCATE ||
+                earlier.lsn != later->lsn || second == NULL ||
+                (first != NULL &&
+                 tables_depth(writer->tables, first->table) >= tables_depth(writer->tables, second->table)))
+                break;
+            later[-1] = *later;
+            *later = earlier;
+        }
     }
-    return ok;
 }
 
-static bool send_in_order(struct writer *writer, struct batch *batch, struct error *err)
+static bool send_step(struct writer *writer, struct batch *batch, const struct step *step, struct error *err)
 {
-    for (size_t i = 0; i < batch->change_count; i++)
-        if (!send_change(writer, &batch->changes[i], err))
-            return false;
-    return pipeline_drain(&writer->pipeline, err);
+    const struct batch_shape *shape =
+        step->set != NULL ? step->set->shape : batch->changes[step->change].shape;
+    struct sending sending = {&writer->pipeline, shape->route,
+                              batch->changes[batch->change_count - 1].time_us};
+    if (shape->route == NULL || shape->table->needs_order)
+        return true;
+    return step->set != NULL ? rows_send_set(&sending, step->set, err)
+                             : send_change(writer, &batch->changes[step->change], err);
+}
+
+static bool send_changes(struct writer *writer, struct batch *batch, struct error *err)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && !writer->is_in_order && i < batch->step_count && !writer->has_miscounted; i++)
+        ok = send_step(writer, batch, &batch->steps[i], err);
+    bool has_sent_singly = false;
+    for (size_t i = 0; ok && i < batch->change_count && !writer->has_miscounted; i++) {
+        if (writer->is_in_order || batch->changes[i].shape->table->needs_order) {
+            ok = send_change(writer, &batch->changes[i], err);
+            has_sent_singly = true;
+        }
+    }
+    /* What they find may keep the marker from vouching for completeness. */
+    return ok && (!has_sent_singly || pipeline_drain(&writer->pipeline, err));
 }
 
 static bool send_begin(struct writer *writer, struct error *err)
@@ -212,31 +259,54 @@ static bool send_begin(struct writer *writer, struct error *err)
     return pipeline_send(&writer->pipeline, &writer->begin, NULL, (struct expectation){ANY_COUNT, NULL}, err);
 }
 
+static bool send_texts(struct writer *writer, struct statement *statement, const char *sql,
+                       struct params params, uint64_t rows, struct error *err)
+{
+    struct value values[LEDGER_MOVE_PARAMS];
+    for (int i = 0; i < params.count; i++)
+        values[i] = params.values[i] != NULL ? (struct value){VALUE_TEXT, bytes_of(params.values[i])}
+                                             : (struct value){VALUE_NULL, {"", 0}};
+    statement->sql = sql;
+    statement->param_count = (size_t)params.count;
+    return pipeline_send(&writer->pipeline, statement, values, (struct expectation){rows, NULL}, err);
+}
+
 static bool send_marker(struct writer *writer, const struct batch *batch, struct error *err)
 {
     struct ledger ahead = *writer->ledger;
     struct ledger_move move;
-    struct value values[LEDGER_MOVE_PARAMS];
-    if (writer->heard_us != 0 && ledger_is_settled(&ahead))
+    LEDGER_EACH (writer->ledger, table)
+        if (table->has_new_times &&
+            !send_texts(writer, &writer->save_times, LEDGER_SAVE_TIMES,
+                        PARAMS(ahead.config->name, table->label,
+                               table->newest_time_us != 0 ? clock_format(table->newest_time_us).text : NULL,
+                               pg_number(table->late_rows).text),
+                        ANY_COUNT, err))
+            return false;
+    writer->was_settled = ledger_is_settled(&ahead);
+    if (writer->heard_us != 0 && writer->was_settled)
         ahead.complete_through_us = writer->heard_us;
     ledger_prepare_move(&ahead, &batch->end, &move);
-    for (size_t i = 0; i < LEDGER_MOVE_PARAMS; i++)
-        values[i] = move.values[i] != NULL ? (struct value){VALUE_TEXT, bytes_of(move.values[i])}
-                                           : (struct value){VALUE_NULL, {"", 0}};
-    writer->move.sql = move.sql;
-    writer->move.param_count = LEDGER_MOVE_PARAMS;
-    return pipeline_send(&writer->pipeline, &writer->move, values, (struct expectation){1, NULL}, err);
+    return send_texts(writer, &writer->move, move.sql, (struct params){move.values, LEDGER_MOVE_PARAMS}, 1,
+                      err);
 }
 
 /* Sets has_miscounted if a set, or the marker, did not change the rows that it should have. */
 static bool attempt(struct writer *writer, struct batch *batch, struct error *err)
 {
     writer->has_miscounted = false;
-    writer->pipeline.failed_subject = NULL;
-    return send_begin(writer, err) &&
-           (writer->is_in_order ? send_in_order(writer, batch, err) : send_steps(writer, batch, err)) &&
-           (batch->ends_in_transaction || send_marker(writer, batch, err)) &&
-           pipeline_drain(&writer->pipeline, err);
+    writer->rejected = writer->pipeline.failed_subject = NULL;
+    if (!send_begin(writer, err) || !send_changes(writer, batch, err))
+        return false;
+    notes_take_repeats(batch);
+    if (!(batch->ends_in_transaction || send_marker(writer, batch, err)) ||
+        !pipeline_drain(&writer->pipeline, err))
+        return false;
+    notes_take_repeats(batch);
+    /* A doubt that showed only after the marker was sent must hold it back. */
+    writer->has_miscounted |=
+        !batch->ends_in_transaction && writer->was_settled && !ledger_is_settled(writer->ledger);
+    return true;
 }
 
 static bool undo_attempt(struct writer *writer, struct error *err)
@@ -249,8 +319,8 @@ static bool undo_attempt(struct writer *writer, struct error *err)
 /* Decides about the change that failed in source order. True if the batch may be tried without it. */
 static bool set_aside(struct writer *writer, struct change *change, struct skips *skips, struct error *err)
 {
-    struct ledger_table *record = record_of(writer, change);
-    if (record->doubt != NULL && err->sqlstate[0] != '\0') {
+    struct ledger_table *record = record_of(change);
+    if (record->doubt != NULL && (record->traits & DOUBT_ROUTINE) == 0 && err->sqlstate[0] != '\0') {
         /* The table is known to differ, which may be the cause. Its reconcile has this change too. */
         ledger_doubt(record, record->doubt, DOUBT_SUSPENDS | record->traits);
         return true;
@@ -273,9 +343,17 @@ static bool set_aside(struct writer *writer, struct change *change, struct skips
 static bool write_changes(struct writer *writer, struct batch *batch, struct skips *skips, struct error *err)
 {
     writer->is_in_order = find_routes(writer, batch);
+    if (writer->is_in_order && !writer->target->is_replica)
+        order_truncates(writer, batch);
+    notes_take_event_times(batch);
     for (;;) {
         bool ok = attempt(writer, batch, err);
         struct change *failed = writer->pipeline.failed_subject;
+        if (writer->is_in_order && writer->rejected != NULL && (ok || err->kind == ERROR_BLOCKING)) {
+            skipped_reject(err);
+            failed = writer->rejected;
+            ok = false;
+        }
         if (ok && !writer->has_miscounted)
             return true;
         if (ok && writer->is_in_order)
@@ -311,44 +389,24 @@ static bool record_skips(struct writer *writer, const struct skips *skips, struc
     return ok;
 }
 
-/* Before the changes, so that one which fails because of what a doubt is about does not block. */
-static void note_doubts(struct ledger *ledger, const struct batch *batch)
-{
-    for (size_t i = 0; i < batch->notice_count; i++) {
-        const struct notice *notice = &batch->notices[i];
-        struct ledger_table *record = ledger_table(ledger, notice->label);
-        ledger->needs_tables |= notice->kind == NOTICE_ADDED;
-        if (record == NULL || notice->kind == NOTICE_GONE ||
-            (notice->kind == NOTICE_TRUNCATED && ledger->config->deletes == DELETES_IGNORE))
-            continue;
-        ledger_doubt(record, notice->reason, notice->kind == NOTICE_TRUNCATED ? DOUBT_UNGUARDED : 0);
-    }
-}
-
-static bool let_go(struct writer *writer, const struct batch *batch, struct error *err)
-{
-    for (size_t i = 0; i < batch->notice_count; i++) {
-        const struct notice *notice = &batch->notices[i];
-        struct ledger_table *record = ledger_table(writer->ledger, notice->label);
-        if (notice->kind != NOTICE_GONE || record == NULL)
-            continue;
-        if (!ledger_let_go(writer->target->pg, writer->ledger, record, err))
-            return false;
-    }
-    return true;
-}
-
-static bool commit(struct writer *writer, const struct batch *batch, bool is_settled, struct error *err)
+static bool commit(struct writer *writer, const struct batch *batch, struct error *err)
 {
     struct ledger *ledger = writer->ledger;
+    LEDGER_EACH (ledger, table)
+        writer->has_changed_tables |= table->is_dirty;
     if (!ledger_save_tables(writer->target->pg, ledger, err))
         return false;
     crash_point("apply_before_commit");
-    if (!pg_exec(writer->target->pg, err, "COMMIT"))
+    if (!pg_exec(writer->target->pg, err, "COMMIT")) {
+        if (error_is_sqlstate(err, "23"))
+            error_hint(
+                err,
+                "A deferred constraint of the target refuses a row. Relax it, or let the role set session_replication_role, then resume.");
         return false;
+    }
     crash_point("apply_committed");
     ledger->marker = batch->end;
-    if (writer->heard_us != 0 && is_settled)
+    if (writer->heard_us != 0 && writer->was_settled)
         ledger->complete_through_us = writer->heard_us;
     writer->in_transaction = false;
     return pipeline_prepared_count(&writer->pipeline) < MAX_PREPARED ||
@@ -364,16 +422,17 @@ bool writer_apply(struct writer *writer, struct batch *batch, struct error *err)
     writer->begin.sql = "BEGIN";
     writer->refused_lsn = 0;
     writer->heard_us = batch->heartbeat_us != 0 ? batch->heartbeat_us : writer->heard_us;
-    note_doubts(writer->ledger, batch);
+    notes_take_doubts(writer->ledger, batch);
     bool ok = write_changes(writer, batch, &skips, err) && record_skips(writer, &skips, err);
-    bool is_settled = ledger_is_settled(writer->ledger);
     free(skips.items);
-    if (!ok || !let_go(writer, batch, err))
+    if (!ok || !notes_let_go(writer->target->pg, writer->ledger, batch, err))
         return false;
+    if (batch->notice_count > 0)
+        writer_forget_routes(writer);
     writer->changes += batch->change_count;
-    writer->has_changed_tables |= batch->notice_count > 0 || writer->is_in_order;
+    writer->has_changed_tables |= batch->notice_count > 0 || skips.count > 0;
     if (!batch->ends_in_transaction)
-        return commit(writer, batch, is_settled, err);
+        return commit(writer, batch, err);
     bool has_savepoint = writer->in_transaction;
     writer->in_transaction = true;
     return !has_savepoint || pg_exec(writer->target->pg, err, "RELEASE batch");

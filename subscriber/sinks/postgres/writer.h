@@ -31,9 +31,11 @@ struct writer {
 
     struct pipeline pipeline;
     struct route *routes;
-    struct statement begin, move;
+    struct statement begin, move, save_times;
     bool is_in_order;
+    bool was_settled; /* when the marker was sent */
     bool has_miscounted;
+    struct change *rejected; /* the first insert that met its key under `reject` */
 };
 
 /* After a failure, call writer_roll_back() or close the connection. */

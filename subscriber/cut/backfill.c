@@ -1,0 +1,249 @@
+#include "subscriber/cut/backfill.h"
+
+#include "core/base/clock.h"
+#include "core/base/crash.h"
+#include "core/base/log.h"
+#include "subscriber/cut/copy.h"
+#include "subscriber/cut/reconcile.h"
+#include "subscriber/subscriber.h"
+
+#define RANGE_PAGES 2048
+#define TURN_MS 10000
+#define POLL_MS 50
+
+/* Its parameters name a backfill. */
+#define THE_BACKFILL " subscription = $1 AND table_name = $2 AND from_us = $3::int8 AND to_us = $4::int8"
+#define NAMING(subscription, table, scope)                                                                   \
+    subscription, table, pg_number((scope).from_us).text, pg_number((scope).to_us).text
+
+struct backfill {
+    struct subscriber *subscriber;
+    struct ledger *ledger;
+    struct ledger_table *table;
+    struct comparison comparison;
+    struct mapping mapping;
+    uint32_t leaf; /* the oid of the one that it has come to */
+    uint32_t next_page;
+};
+
+static struct reconcile new_work(struct backfill *backfill)
+{
+    return (struct reconcile){.comparison = &backfill->comparison,
+                              .mapping = &backfill->mapping,
+                              .ledger = backfill->ledger,
+                              .table = backfill->table,
+                              .repairs = true,
+                              .is_backfill = true,
+                              .answers = backfill->subscriber->answers};
+}
+
+static bool commit(struct backfill *backfill, const struct reconcile *work, bool is_done, struct error *err)
+{
+    struct pg *pg = backfill->comparison.target->pg;
+    struct ledger *ledger = backfill->ledger;
+    if (!pg_run(
+            pg,
+            "UPDATE runnel.backfills SET leaf = $5::int8, next_page = $6::int8, inserted = inserted + $7::int8,"
+            " updated = updated + $8::int8, is_done = $9::bool WHERE" THE_BACKFILL,
+            PARAMS(NAMING(ledger->config->name, backfill->table->label, backfill->mapping.scope),
+                   pg_number(backfill->leaf).text, pg_number(backfill->next_page).text,
+                   pg_number((int64_t)work->missing).text, pg_number((int64_t)work->changed).text,
+                   is_done ? "t" : "f"),
+            err) ||
+        !ledger_save_tables(pg, ledger, err) || !ledger_commit(pg, ledger, err))
+        return false;
+    crash_point("backfill_committed");
+    backfill->subscriber->fruitless_cuts = 0;
+    ledger->skipped += (int64_t)work->newly_skipped;
+    backfill->comparison.meter->rows += work->missing;
+    return true;
+}
+
+static bool fill_range(struct backfill *backfill, size_t leaf_number, struct error *err)
+{
+    const struct leaf_definition *leaf = &backfill->mapping.source->leaves[leaf_number];
+    uint32_t step = mapping_pages_per_range(leaf, test_size("RUNNEL_RANGE_PAGES", RANGE_PAGES));
+    struct feed_range range = mapping_range(&backfill->mapping, backfill->comparison.cut->id);
+    struct reconcile work = new_work(backfill);
+    range.leaf = leaf_number;
+    range.first_page = backfill->next_page;
+    range.end_page = backfill->next_page += LESSER(step, leaf->pages - range.first_page);
+    backfill->comparison.meter->bytes_done += mapping_range_bytes(leaf, range.first_page, range.end_page);
+    return pg_exec(backfill->comparison.target->pg, err, "BEGIN") && reconcile_pages(&work, &range, err) &&
+           commit(backfill, &work, false, err);
+}
+
+/* Leaves come in the order of their oids. Sets `is_through` unless its turn ends first. */
+static bool fill_ranges(struct backfill *backfill, bool *is_through, struct error *err)
+{
+    const struct table_definition *source = backfill->mapping.source;
+    int64_t deadline_ms = clock_steady_ms() + (int64_t)test_size("RUNNEL_BACKFILL_TURN_MS", TURN_MS);
+    /* With neither a key nor a time, each range would have to search the whole table. */
+    *is_through = !backfill->mapping.has_key && source->time[0] == '\0';
+    for (size_t i = 0; !*is_through && i < source->leaf_count; i++) {
+        const struct leaf_definition *leaf = &source->leaves[i];
+        if (leaf->oid > backfill->leaf) {
+            backfill->leaf = leaf->oid;
+            backfill->next_page = 0;
+        }
+        uint32_t done = leaf->oid < backfill->leaf ? leaf->pages : LESSER(backfill->next_page, leaf->pages);
+        backfill->comparison.meter->bytes_done += mapping_range_bytes(leaf, 0, done);
+        while (leaf->oid == backfill->leaf && backfill->next_page < leaf->pages) {
+            if (!fill_range(backfill, i, err))
+                return false;
+            if (clock_steady_ms() >= deadline_ms && backfill->next_page < leaf->pages)
+                return true;
+        }
+    }
+    *is_through = true;
+    return true;
+}
+
+static bool finish(struct backfill *backfill, struct error *err)
+{
+    struct pg *pg = backfill->comparison.target->pg;
+    struct ledger_table *table = backfill->table;
+    const struct scope *scope = &backfill->mapping.scope;
+    struct reconcile work = new_work(backfill);
+    meter_start(backfill->comparison.meter, "reconciling", mapping_table_bytes(backfill->mapping.source));
+    bool ok = pg_exec(pg, err, "BEGIN") && reconcile_table(&work, err) &&
+              copy_note_newest(pg, &backfill->mapping, table, err);
+    json_decref(work.samples);
+    if (scope->to_us == 0 || (table->history_from_us != 0 && scope->to_us >= table->history_from_us)) {
+        table->history_from_us = LESSER(table->history_from_us, scope->from_us);
+        table->lacks_history &= scope->from_us != 0;
+    }
+    table->is_dirty = true;
+    if (!ok)
+        return false;
+    /* Before the commit, which is what a waiting command looks for. */
+    status_show_table(&backfill->subscriber->status, backfill->ledger, table);
+    log_info("backfilled %s", table->label);
+    return commit(backfill, &work, true, err);
+}
+
+static bool take_turn(struct backfill *backfill, const struct target *target,
+                      const struct target_tables *tables, const PGresult *request, struct error *err)
+{
+    struct subscriber *subscriber = backfill->subscriber;
+    const char *label = PQgetvalue(request, 0, 0);
+    const struct table_definition *source = schema_table(subscriber->cut.schema, label);
+    struct scope scope = {pg_integer(request, 0, 1), pg_integer(request, 0, 2), NULL};
+    if (source == NULL || tables_find(tables, label) == NULL ||
+        (source->time[0] == '\0' && (scope.from_us != 0 || scope.to_us != 0))) {
+        log_warning("the backfill of %s is called off: the table, or its time, is no longer published",
+                    label);
+        return pg_run(target->pg, "DELETE FROM runnel.backfills WHERE" THE_BACKFILL,
+                      PARAMS(NAMING(subscriber->config->name, label, scope)), err);
+    }
+    struct arena arena = {0};
+    bool is_through;
+    backfill->table = ledger_table(backfill->ledger, label);
+    backfill->mapping =
+        mapping_make(&arena, &subscriber->cut, source, tables_find(tables, label), backfill->ledger, &scope);
+    backfill->leaf = (uint32_t)pg_integer(request, 0, 3);
+    backfill->next_page = (uint32_t)pg_integer(request, 0, 4);
+    meter_start(&subscriber->status.work, "backfilling", mapping_table_bytes(source));
+    subscriber->status.work.rows = (uint64_t)pg_integer(request, 0, 5);
+    bool ok = comparison_begin(&backfill->comparison, subscriber->feed, &subscriber->cut, target,
+                               &subscriber->status.work, err) &&
+              fill_ranges(backfill, &is_through, err) && (!is_through || finish(backfill, err));
+    arena_free(&arena);
+    return ok;
+}
+
+bool backfill_run(struct subscriber *subscriber, const struct target *target, struct ledger *ledger,
+                  const struct target_tables *tables, struct error *err)
+{
+    struct backfill backfill = {subscriber, .ledger = ledger};
+    PGresult *request =
+        pg_query(target->pg,
+                 "SELECT table_name, from_us, to_us, leaf, next_page, inserted FROM runnel.backfills"
+                 " WHERE subscription = $1 AND NOT is_done ORDER BY 1, 2, 3 LIMIT 1",
+                 PARAMS(ledger->config->name), err);
+    bool ok =
+        request != NULL && (PQntuples(request) == 0 || take_turn(&backfill, target, tables, request, err));
+    PQclear(request);
+    return ok && pg_query_bool(target->pg,
+                               "SELECT true FROM runnel.backfills WHERE subscription = $1 AND NOT is_done",
+                               PARAMS(ledger->config->name), &ledger->has_backfills, err);
+}
+
+/* Requesting one */
+
+static bool check_request(const struct ledger *ledger, const struct label *label, const struct scope *scope,
+                          struct error *err)
+{
+    const struct ledger_table *table = ledger_table(ledger, label->text);
+    if (table == NULL) {
+        error_set(err, ERROR_USAGE, "the subscription has no table %s", label->text);
+        error_hint(err, "\"runnel status %s\" lists its tables, by their names on the source.",
+                   ledger->config->name);
+        return false;
+    }
+    if (text_field(table->source, "time")[0] != '\0' || (scope->from_us == 0 && scope->to_us == 0))
+        return true;
+    error_set(err, ERROR_USAGE, "%s has no event time to bound a backfill by", label->text);
+    error_hint(err, "Set \"time\" for it under the publication's \"tables\", or leave out --from and --to.");
+    return false;
+}
+
+static bool put_on_record(struct subscriber *subscriber, struct pg *pg, const struct label *label,
+                          const struct scope *scope, struct error *err)
+{
+    struct ledger ledger = {.config = subscriber->config};
+    bool ok = ledger_load(pg, &ledger, err);
+    while (ok && (!ledger.exists || ledger.needs_tables))
+        ok = (stop_sleep(pg->stop, POLL_MS) || stop_check(pg->stop, err)) && ledger_load(pg, &ledger, err);
+    ok =
+        ok && check_request(&ledger, label, scope, err) &&
+        pg_run(
+            pg,
+            "INSERT INTO runnel.backfills AS b (subscription, table_name, from_us, to_us) VALUES ($1, $2, $3, $4)"
+            " ON CONFLICT ON CONSTRAINT backfills_pkey DO UPDATE"
+            " SET leaf = 0, next_page = 0, inserted = 0, updated = 0, is_done = false WHERE b.is_done",
+            PARAMS(NAMING(subscriber->config->name, label->text, *scope)), err);
+    ledger_free(&ledger);
+    subscriber->has_new_records = true;
+    bell_ring(&subscriber->wake);
+    return ok;
+}
+
+static json_t *wait_until_done(struct subscriber *subscriber, struct pg *pg, const struct label *label,
+                               const struct scope *scope, struct error *err)
+{
+    for (;;) {
+        json_t *row = pg_query_json(pg, "SELECT to_json(b) FROM runnel.backfills b WHERE" THE_BACKFILL,
+                                    PARAMS(NAMING(subscriber->config->name, label->text, *scope)), err);
+        if (row == NULL || flag_field(row, "is_done"))
+            return row;
+        bool is_called_off = json_is_null(row);
+        json_decref(row);
+        if (is_called_off)
+            error_set(err, ERROR_BLOCKING, "the backfill of %s was called off; the agent's log says why",
+                      label->text);
+        if (is_called_off || !(stop_sleep(pg->stop, POLL_MS) || stop_check(pg->stop, err)))
+            return NULL;
+    }
+}
+
+json_t *subscriber_backfill(struct subscriber *subscriber, const struct backfill_request *request,
+                            const struct stop *stop, struct error *err)
+{
+    struct label label = name_label(request->table.items[0].schema, request->table.items[0].table);
+    struct scope scope = {request->from_us, request->to_us, NULL};
+    struct target target;
+    int64_t started_ms = clock_steady_ms();
+    json_t *row = NULL;
+    if (target_open(&target, subscriber->config, stop, err) &&
+        put_on_record(subscriber, target.pg, &label, &scope, err))
+        row = wait_until_done(subscriber, target.pg, &label, &scope, err);
+    target_close(&target);
+    json_t *report =
+        row == NULL ? NULL
+                    : json_pack("{ss sO sO sf}", "table", label.text, "inserted",
+                                json_object_get(row, "inserted"), "updated", json_object_get(row, "updated"),
+                                "seconds", (double)(clock_steady_ms() - started_ms) / 1000);
+    json_decref(row);
+    return report;
+}

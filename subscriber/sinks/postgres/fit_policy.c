@@ -1,0 +1,137 @@
+/* Whether a table's placement, dedup rule and write mode can work. No I/O. */
+#include "core/pg/quote.h"
+#include "subscriber/sinks/postgres/fit.h"
+
+struct review {
+    const struct fit *fit;
+    const struct table_definition *source;
+    struct placement placement;
+    struct names key;
+    struct arena arena;
+};
+
+static void object(struct review *review, struct error *problem, const char *sql)
+{
+    error_table(problem, review->source->label);
+    findings_add_problem(review->fit->findings, "target", problem, sql);
+}
+
+static void check_alone(struct review *review)
+{
+    const struct schema *schema = review->fit->schema;
+    for (const struct table_definition *other = schema->tables; other < schema->tables + schema->table_count;
+         other++) {
+        struct placement placement = policy_for(review->fit->ledger->config, other->schema, other->name);
+        if (other == review->source || !text_equal(placement.name, review->placement.name) ||
+            !text_equal(placement.schema, review->placement.schema))
+            continue;
+        struct error problem;
+        error_set(&problem, ERROR_BLOCKING, "%s and %s would both go into %s", review->source->label,
+                  other->label, name_label(placement.schema, placement.name).text);
+        error_hint(&problem, "Give each a table of its own under \"into\".");
+        object(review, &problem, NULL);
+    }
+}
+
+static void check_source_columns(struct review *review)
+{
+    const struct table_definition *source = review->source;
+    const struct table_policy *policy = &review->placement.policy;
+    struct error problem;
+    const struct column_definition *newest = table_column(source, policy->dedup.column);
+    if (policy->dedup.rule == DEDUP_NEWEST && review->key.count > 0 && (newest == NULL || !newest->is_sent)) {
+        error_set(&problem, ERROR_BLOCKING,
+                  "the dedup rule of %s goes by the column %s, which is not published", source->label,
+                  quote_name(&review->arena, policy->dedup.column));
+        error_hint(&problem, "Name one of its columns, or give the table another rule under \"overrides\".");
+        object(review, &problem, NULL);
+    }
+    for (size_t i = 0; i < source->column_count; i++) {
+        if (!policy_is_own_column(policy->write, source->columns[i].name))
+            continue;
+        error_set(&problem, ERROR_BLOCKING,
+                  "%s has a column %s on the source, and the write mode needs that name", source->label,
+                  source->columns[i].name);
+        error_hint(&problem,
+                   "Leave it out with \"exclude_columns\", or use \"write: mirror\" for this table.");
+        object(review, &problem, NULL);
+    }
+}
+
+static void check_mode_columns(struct review *review, const struct target_table *table)
+{
+    static const char *const names[] = {DELETED_AT, VALID_FROM, VALID_TO};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (!policy_is_own_column(review->placement.policy.write, names[i]) ||
+            tables_column(table, names[i]) != NULL)
+            continue;
+        struct error problem;
+        error_set(&problem, ERROR_BLOCKING,
+                  "%s lacks the column %s on the target, which its write mode needs", table->label, names[i]);
+        object(review, &problem,
+               arena_format(&review->arena, "ALTER TABLE %s ADD COLUMN %s timestamptz;", table->label,
+                            names[i]));
+    }
+}
+
+static void check_unique_index(struct review *review, const struct target_table *table,
+                               const struct names *columns)
+{
+    const struct table_policy *policy = &review->placement.policy;
+    bool is_on_key = true;
+    bool is_on_source_columns = true;
+    for (size_t i = 0; i < columns->count; i++) {
+        is_on_key &= names_contain(&review->key, columns->items[i]);
+        is_on_source_columns &= table_column(review->source, columns->items[i]) != NULL;
+    }
+    bool keeps_versions = policy->write == WRITE_HISTORY && is_on_source_columns;
+    if (!keeps_versions && !(policy->dedup.rule == DEDUP_KEEP && is_on_key))
+        return;
+    struct error problem;
+    error_set(&problem, ERROR_BLOCKING,
+              "%s has a unique index on the target, and \"%s\" needs several rows for a key", table->label,
+              keeps_versions ? "write: history" : "dedup: keep");
+    error_hint(&problem, "Replace that index or primary key with an ordinary index%s.",
+               keeps_versions ? ", or with one that is limited by WHERE " VALID_TO " IS NULL" : "");
+    object(review, &problem, NULL);
+}
+
+static void suggest_index(struct review *review, const struct target_table *table)
+{
+    struct buffer list = {0};
+    bool has_index = review->key.count == 0;
+    for (size_t i = 0; i < review->key.count; i++) {
+        has_index |= names_contain(&table->leading_columns, review->key.items[i]);
+        buffer_format(&list, "%s%s", i > 0 ? ", " : "", quote_name(&review->arena, review->key.items[i]));
+    }
+    const struct ledger_table *record = ledger_table(review->fit->ledger, review->source->label);
+    if (!has_index && (record == NULL || !record->lacks_indexes)) {
+        struct error advice;
+        error_set(&advice, ERROR_BLOCKING, "%s has no index on the target to look its keys up by",
+                  table->label);
+        error_detail(&advice, "It works without one, but every look-up reads the whole table.");
+        error_table(&advice, review->source->label);
+        findings_add_warning(
+            review->fit->findings, "target", &advice,
+            arena_format(&review->arena, "CREATE INDEX ON %s (%s);", table->label, buffer_text(&list)));
+    }
+    buffer_free(&list);
+}
+
+void fit_policy(const struct fit *fit, const struct table_definition *source,
+                const struct target_table *table)
+{
+    struct review review = {fit, source,
+                            .placement = policy_for(fit->ledger->config, source->schema, source->name)};
+    review.key = policy_key(&review.arena, source).columns;
+    if (review.placement.schema != source->schema)
+        check_alone(&review);
+    check_source_columns(&review);
+    if (table != NULL && table->is_table) {
+        check_mode_columns(&review, table);
+        for (size_t i = 0; i < table->index_count; i++)
+            check_unique_index(&review, table, &table->indexes[i].columns);
+        suggest_index(&review, table);
+    }
+    arena_free(&review.arena);
+}

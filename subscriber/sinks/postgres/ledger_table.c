@@ -1,0 +1,215 @@
+/* One table's record in the ledger: what it says, and how doubts add up. No I/O. */
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/pg/bound.h"
+#include "subscriber/sinks/postgres/ledger.h"
+
+#include <stdlib.h>
+
+/* Beyond this many, the whole table is reconciled. */
+#define MAX_DOUBTED_SERIES 1000
+
+struct ledger_table *ledger_table(const struct ledger *ledger, const char *label)
+{
+    struct ledger_table *table;
+    HASH_FIND_STR(ledger->tables, label, table);
+    return table;
+}
+
+struct ledger_table *ledger_add_table(struct ledger *ledger, const char *schema, const char *name)
+{
+    struct ledger_table *table = memory_new(sizeof *table);
+    *table = (struct ledger_table){.label = memory_string(name_label(schema, name).text),
+                                   .schema = memory_string(schema),
+                                   .name = memory_string(name),
+                                   .series = json_array(),
+                                   .kept = json_object(),
+                                   .source = json_object()};
+    table->placement = policy_for(ledger->config, table->schema, table->name);
+    ledger_note_placement(table);
+    HASH_ADD_KEYPTR(hh, ledger->tables, table->label, strlen(table->label), table);
+    return table;
+}
+
+void ledger_free_table(struct ledger_table *table)
+{
+    json_decref(table->source);
+    json_decref(table->kept);
+    json_decref(table->series);
+    free(table->doubt);
+    free(table->written_as);
+    free(table->written_into);
+    free(table->name);
+    free(table->schema);
+    free(table->label);
+    free(table);
+}
+
+struct label ledger_into(const struct ledger_table *table)
+{
+    return name_label(table->placement.schema, table->placement.name);
+}
+
+bool ledger_note_placement(struct ledger_table *table)
+{
+    static const char *const rules[] = {"", "override", "merge", "discard", "newest:", "reject", "keep"};
+    static const char *const modes[] = {"", "mirror", "soft_delete", "history"};
+    const struct table_policy *policy = &table->placement.policy;
+    char *written_as = memory_format("%s %s%s", modes[policy->write], rules[policy->dedup.rule],
+                                     policy->dedup.rule == DEDUP_NEWEST ? policy->dedup.column : "");
+    bool was_another = table->written_as == NULL || !text_equal(table->written_as, written_as);
+    free(table->written_as);
+    free(table->written_into);
+    table->written_as = written_as;
+    table->written_into = memory_string(ledger_into(table).text);
+    table->is_dirty |= was_another;
+    return was_another;
+}
+
+bool ledger_note_oid(const struct ledger *ledger, struct ledger_table *table, uint32_t oid)
+{
+    bool is_same = table->target_oid == oid || table->ledger_oid != ledger->own_oid;
+    table->is_dirty |= table->target_oid != oid || table->ledger_oid != ledger->own_oid;
+    table->target_oid = oid;
+    table->ledger_oid = ledger->own_oid;
+    return is_same;
+}
+
+void ledger_note_retired(struct ledger_table *table, const struct retired_leaf *leaf)
+{
+    if (json_object_get(table->kept, pg_number(leaf->oid).text) != NULL)
+        return;
+    bool has_bound = !table->is_copying && bound_is_plain(leaf->bound);
+    json_object_set_new(table->kept, pg_number(leaf->oid).text,
+                        has_bound ? json_string(leaf->bound) : json_null());
+    table->has_foreign_rows |= !table->is_copying && !has_bound;
+    table->is_dirty = true;
+}
+
+void ledger_note_source(struct ledger_table *table, const struct table_definition *source)
+{
+    struct arena arena = {0};
+    struct dedup_key key = policy_key(&arena, source);
+    json_t *facts = json_pack("{ss s[] sb si s{}}", "time", source->time, "key", "may_repeat", key.may_repeat,
+                              "withheld", (int)(ALL_OPERATIONS & ~source->operations), "generated");
+    for (size_t i = 0; i < key.columns.count; i++)
+        json_array_append_new(json_object_get(facts, "key"), json_string(key.columns.items[i]));
+    for (size_t i = 0; i < source->column_count; i++)
+        if (source->columns[i].generated != 0)
+            json_object_set_new(json_object_get(facts, "generated"), source->columns[i].name,
+                                json_string(source->columns[i].expression));
+    if (table->doubt != NULL && key.may_repeat &&
+        !json_equal(json_object_get(facts, "key"), json_object_get(table->source, "key")))
+        table->traits |= DOUBT_REDOES;
+    table->is_dirty |= !json_equal(facts, table->source);
+    json_decref(table->source);
+    table->source = facts;
+    arena_free(&arena);
+    for (size_t i = 0; i < source->leaf_count; i++)
+        table->is_dirty |= json_object_del(table->kept, pg_number(source->leaves[i].oid).text) == 0;
+    for (size_t i = 0; i < source->retired_count; i++)
+        ledger_note_retired(table, &source->retired[i]);
+}
+
+static void merge_doubt(struct ledger_table *table, const char *reason, unsigned traits)
+{
+    bool gives_way = (table->traits & DOUBT_ROUTINE) != 0 && (traits & DOUBT_ROUTINE) == 0;
+    unsigned lasting = (table->traits | traits) & (DOUBT_SUSPENDS | DOUBT_FILLS | DOUBT_REDOES);
+    if (table->doubt == NULL || gives_way) {
+        log_write((traits & DOUBT_AGREED) != 0 ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s is in doubt: %s",
+                  table->label, reason);
+        char *copy = memory_string(reason);
+        free(table->doubt);
+        table->doubt = copy;
+        table->traits = traits;
+    }
+    /* What a person agreed to covers the further doubts that the same reconcile answers. */
+    bool has_consent = (table->traits & (DOUBT_AGREED | DOUBT_ROUTINE)) == DOUBT_AGREED;
+    if ((traits & DOUBT_UNGUARDED) == 0 && !has_consent)
+        table->traits &= ~(unsigned)DOUBT_UNGUARDED;
+    table->traits |= lasting;
+    table->is_dirty = true;
+}
+
+void ledger_doubt(struct ledger_table *table, const char *reason, unsigned traits)
+{
+    if (table->is_copying)
+        return;
+    merge_doubt(table, reason, traits);
+    json_array_clear(table->series);
+}
+
+void ledger_doubt_series(struct ledger_table *table, const char *series)
+{
+    if (table->is_copying)
+        return;
+    bool is_narrow = table->doubt == NULL || json_array_size(table->series) > 0;
+    json_t *tags = json_loads(series, 0, NULL);
+    merge_doubt(table, "the tags of a series have changed", DOUBT_AGREED | DOUBT_UNGUARDED | DOUBT_ROUTINE);
+    if (is_narrow && json_is_array(tags) && json_array_size(table->series) < MAX_DOUBTED_SERIES)
+        json_array_append(table->series, tags);
+    else
+        json_array_clear(table->series);
+    json_decref(tags);
+}
+
+void ledger_note_repeat(struct ledger_table *table)
+{
+    table->is_dirty |= !table->has_repeats && ledger_collapses(table);
+    table->has_repeats |= ledger_collapses(table);
+}
+
+void ledger_settle(struct ledger_table *table)
+{
+    free(table->doubt);
+    table->doubt = NULL;
+    table->traits = 0;
+    json_array_clear(table->series);
+    table->is_copying = table->lacks_indexes = false;
+}
+
+bool ledger_owns(const struct ledger *ledger, const struct ledger_table *table)
+{
+    enum ownership own = ledger->config->own;
+    return !table->has_foreign_rows && (own == OWN_ALWAYS || (own == OWN_IF_EMPTY && table->was_empty));
+}
+
+bool ledger_withholds(const struct ledger_table *table, unsigned operations)
+{
+    return ((unsigned)number_field(table->source, "withheld") & operations) != 0;
+}
+
+bool ledger_keeps_deleted(const struct ledger *ledger, const struct ledger_table *table)
+{
+    return ledger->config->deletes == DELETES_IGNORE ||
+           ledger_withholds(table, OPERATION_DELETE | OPERATION_TRUNCATE);
+}
+
+int64_t ledger_retention_ms(const struct ledger_table *table)
+{
+    return text_field(table->source, "time")[0] != '\0' ? table->placement.policy.source_retention_ms : 0;
+}
+
+bool ledger_is_exact(const struct ledger *ledger, const struct ledger_table *table)
+{
+    return ledger_owns(ledger, table) && !ledger_keeps_deleted(ledger, table) &&
+           ledger_retention_ms(table) == 0;
+}
+
+bool ledger_collapses(const struct ledger_table *table)
+{
+    return flag_field(table->source, "may_repeat") && table->placement.policy.dedup.rule != DEDUP_KEEP;
+}
+
+bool ledger_takes_changes(const struct ledger_table *table)
+{
+    return table != NULL && !table->is_copying && (table->traits & DOUBT_SUSPENDS) == 0;
+}
+
+bool ledger_is_settled(const struct ledger *ledger)
+{
+    LEDGER_EACH (ledger, table)
+        if (table->is_copying || table->doubt != NULL)
+            return false;
+    return !ledger->needs_tables;
+}
