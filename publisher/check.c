@@ -1,5 +1,6 @@
 #include "publisher/check.h"
 
+#include "core/base/log.h"
 #include "core/pg/quote.h"
 #include "publisher/catalog/describe.h"
 #include "publisher/catalog/publications.h"
@@ -34,6 +35,11 @@ static const char tables_query[] =
     "    format('GRANT SELECT ON %s TO %s;', c.oid::regclass, me)),"
     "  (3, c.relkind = 'r' AND row_security_active(c.oid), format('ALTER ROLE %s BYPASSRLS;', me))"
     " ) t(test, fails, fix) WHERE c.oid = ANY ($1::oid[]) AND t.fails ORDER BY 1, 2, 3";
+
+static const char locks_query[] =
+    "SELECT min(concat(relation::regclass, ', which ', coalesce('pid ' || pid, 'a prepared transaction'), ' has locked'))"
+    " FROM pg_locks WHERE mode = 'AccessExclusiveLock' AND relation IS NOT NULL"
+    " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
 static const char *const table_problems[] = {
     "does not own it, and only an owner may publish a table",
@@ -209,6 +215,23 @@ static bool find_names(struct pg *pg, const struct publication_config *config, c
     return ok;
 }
 
+/* Measuring a table waits for DDL on it, which may take hours. */
+static struct schema *describe_patiently(struct pg *pg, json_t *catalog, struct error *err)
+{
+    if (!pg_exec(pg, err, "SET lock_timeout = 1000"))
+        return NULL;
+    struct schema *schema = describe_tables(pg, catalog, err);
+    if (schema != NULL || !error_is_sqlstate(err, "55P03"))
+        return schema;
+    char *locked = pg_query_text(pg, locks_query, NO_PARAMS, err);
+    if (locked == NULL)
+        return NULL;
+    if (locked[0] != '\0')
+        log_info("waiting for a table on the source: %s", locked);
+    free(locked);
+    return pg_exec(pg, err, "SET lock_timeout = 0") ? describe_tables(pg, catalog, err) : NULL;
+}
+
 static bool survey_source(struct pg *pg, const struct publication_config *config, const char *folder,
                           struct findings *findings, struct publisher_survey *survey, struct error *err)
 {
@@ -228,7 +251,7 @@ static bool survey_source(struct pg *pg, const struct publication_config *config
         survey->slot_exists = slot.exists;
         find_setup_problems(server, catalog, slot.exists, findings);
         if (check_publications(pg, &names, findings, err) && check_tables(pg, catalog, findings, err))
-            survey->schema = describe_tables(pg, catalog, err);
+            survey->schema = describe_patiently(pg, catalog, err);
     }
     json_decref(catalog);
     json_decref(server);

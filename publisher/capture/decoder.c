@@ -155,16 +155,14 @@ static bool truncate_table(struct decoder *decoder, struct relation **leaves, si
 {
     const struct relation *first = leaves[0];
     size_t listed = 0;
-    size_t leaf_count = 0;
     bool all_have_bounds = true;
     for (size_t i = 0; i < count; i++) {
         if (leaves[i] != NULL && same_table(leaves[i], first)) {
             listed++;
-            leaf_count = GREATER(leaf_count, leaves[i]->leaf_count);
             all_have_bounds &= leaves[i]->bound[0] != '\0';
         }
     }
-    bool is_whole = listed >= leaf_count;
+    bool is_whole = listed >= relations_leaf_count(decoder->relations, first);
     bool ok = true;
     if (is_whole)
         ok = add_truncate(decoder, &first->shape, "", err);

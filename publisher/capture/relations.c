@@ -86,6 +86,19 @@ void relations_describe(struct relations *relations, uint32_t oid, struct bytes 
     entry->generation = 0;
 }
 
+size_t relations_leaf_count(const struct relations *relations, const struct relation *leaf)
+{
+    size_t counted = 0;
+    size_t seen = 0;
+    for (const struct entry *entry = relations->entries; entry != NULL; entry = entry->hh.next) {
+        if (entry->relation.root_oid == leaf->root_oid) {
+            counted = GREATER(counted, entry->relation.leaf_count);
+            seen++;
+        }
+    }
+    return GREATER(counted, seen);
+}
+
 struct label relations_latest(const struct relations *relations)
 {
     if (relations->latest == NULL)
@@ -226,10 +239,12 @@ static void place_under_root(struct entry *entry, const json_t *table, const jso
     struct relation *relation = &entry->relation;
     struct shape *shape = &relation->shape;
     bool is_root = table == NULL || number_field(table, "oid") == entry->oid;
-    if (!is_root) {
+    /* A root's too: when a schema is renamed, the source does not describe its tables again. */
+    if (table != NULL)
         shape->schema = arena_string(&entry->arena, text_field(table, "schema"));
+    if (!is_root)
         shape->table = arena_string(&entry->arena, text_field(table, "name"));
-    }
+    relation->root_oid = table != NULL ? (uint32_t)number_field(table, "oid") : entry->oid;
     relation->bound = arena_string(&entry->arena, text_field(member, "bound"));
     relation->leaf_count = GREATER(count_leaves(table), 1);
     project(entry, member);

@@ -2,7 +2,7 @@
  *
  * The stream is history and the catalog is the present, so a leaf is looked for first among those that the
  * watch remembers, dropped ones too, and then in the live catalog. A relation that is nobody's child goes
- * under the name that it had at the time. */
+ * under the name that it had at the time, in the schema that the catalog gives. */
 #ifndef RUNNEL_RELATIONS_H
 #define RUNNEL_RELATIONS_H
 
@@ -17,7 +17,8 @@ struct relation {
     struct shape shape;
     struct block_shape block_shape;
     const char *bound; /* of a leaf that is not its table's only one; "" if it has no usable one */
-    size_t leaf_count; /* of its table, retired ones included */
+    size_t leaf_count; /* of its table when it was looked up, retired ones included */
+    uint32_t root_oid;
 };
 
 struct relations;
@@ -35,6 +36,9 @@ void relations_forget_catalog(struct relations *relations);
 /* As of this transaction. It lasts until the next call of any of these functions for that oid. */
 struct relation *relations_find(struct relations *relations, uint32_t oid, const struct commit *transaction,
                                 struct error *err);
+
+/* How many leaves its table has, with those that have had changes but which the watch has yet to see. */
+size_t relations_leaf_count(const struct relations *relations, const struct relation *leaf);
 
 /* The label of the relation that was last described or found, or "". */
 struct label relations_latest(const struct relations *relations);

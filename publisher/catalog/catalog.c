@@ -22,10 +22,12 @@ static const char database_query[] =
     " 'statistics', concat(pg_stat_get_bgwriter_stat_reset_time(), ' ', CASE WHEN $3::int >= 150000 THEN"
     "   (SELECT pg_stat_get_db_stat_reset_time(oid) FROM pg_database WHERE datname = current_database()) END),"
     " 'types', (SELECT json_object_agg(id, md5(form)) FROM ("
-    "   SELECT 'e' || oid, enumlabel::text FROM pg_enum UNION ALL"
+    "   SELECT 'e' || oid, xmin || ' ' || enumlabel FROM pg_enum UNION ALL"
     "   SELECT 'c' || c.oid, string_agg(a.attnum::text, ' ' ORDER BY a.attnum) FROM pg_class c"
     "   JOIN pg_attribute a ON a.attrelid = c.oid AND " SQL_IS_COLUMN("a")
-    " WHERE c.relkind = 'c' GROUP BY c.oid"
+    "   WHERE c.relkind = 'c' OR c.reltype IN (SELECT unnest(ARRAY[y.oid, y.typelem]) FROM pg_depend d"
+    "    JOIN pg_type y ON y.oid = d.refobjid WHERE d.refclassid = 'pg_type'::regclass AND d.refobjid >= 16384"
+    "    AND d.deptype = 'n') GROUP BY c.oid"
     "  ) t(id, form)))";
 /* clang-format on */
 
@@ -55,6 +57,7 @@ static const char members_query[] =
     "    WHERE indexrelid = pg_partition_root(k.indexrelid) AND indisvalid), false),"
     "  'inserts', coalesce(pi.oid::int8, 0), 'updates', coalesce(pu.oid::int8, 0)),"
     " json_build_object('file', c.relfilenode::int8, 'columns', a.versions,"
+    "  'toast', c.reltoastrelid::int8, 'has_counted_rows', c.reltoastrelid = 0 AND c.relispartition AND c.reltuples > 0,"
     "  'writes', pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid)),"
     " CASE WHEN t.oid = t.root THEN json_build_object('oid', c.oid::int8, 'schema', n.nspname, 'name', c.relname,"
     "  'version', (SELECT xmin::text FROM pg_type WHERE oid = c.reltype), 'columns', a.forms,"

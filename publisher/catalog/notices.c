@@ -69,6 +69,16 @@ static bool was_born_here(const json_t *old_members, const json_t *members, cons
     return false;
 }
 
+/* A partition that is published through its root may be made unlogged, written, and logged again between two
+ * looks. That replaces its TOAST table, which neither TRUNCATE nor VACUUM FULL does. Where it has none, the
+ * rows that an index build counted tell it from TRUNCATE, but not from VACUUM FULL. */
+static bool may_have_been_unlogged(const json_t *leaf, const json_t *was, const json_t *is)
+{
+    return number_field(leaf, "inserts") == 0 && number_field(leaf, "updates") == 0 &&
+           !same_field(was, is, "file") &&
+           (!same_field(was, is, "toast") || flag_field(is, "has_counted_rows"));
+}
+
 struct comparison {
     json_t *before;
     json_t *now;
@@ -99,6 +109,8 @@ static const char *leaf_doubt(const struct comparison *both, const json_t *old_t
         return "is published differently now";
     if (!same_field(was, is, "file") && !same_field(was, is, "columns"))
         return "had a column rewritten";
+    if (may_have_been_unlogged(leaf, was, is))
+        return "was rewritten, and may have been unlogged for a while";
     if (!same_field(was, is, "writes"))
         return silent_writes;
     if (number_field(leaf, "updates_by") == 0 && !same_field(both->before, both->now, "statistics"))

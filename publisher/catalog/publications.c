@@ -5,8 +5,10 @@
 #define INSERTS_OPTIONS "publish = 'insert, truncate', publish_via_partition_root = false"
 #define UPDATES_OPTIONS "publish = 'update, delete', publish_via_partition_root = false"
 
+/* The last column is whether someone has given it a row filter or a column list, which 14 does not have. */
 static const char state_query[] =
-    "SELECT p.pubname, r.prrelid, n.nspname, c.relname FROM pg_publication p"
+    "SELECT p.pubname, r.prrelid, n.nspname, c.relname, jsonb_strip_nulls(to_jsonb(r)) ?| '{prqual,prattrs}'"
+    " FROM pg_publication p"
     " JOIN pg_publication_rel r ON r.prpubid = p.oid JOIN pg_class c ON c.oid = r.prrelid"
     " JOIN pg_namespace n ON n.oid = c.relnamespace WHERE p.pubname IN ($1, $2) ORDER BY p.pubname DESC";
 
@@ -143,7 +145,8 @@ bool publications_align(struct pg *pg, const struct source_names *names, json_t 
     bool ok = true;
     for (int row = 0; ok && row < PQntuples(state); row++) {
         const char *publication = PQgetvalue(state, row, 0);
-        if (json_object_del(text_equal(publication, names->inserts) ? inserts : updates,
+        if (pg_bool(state, row, 4) ||
+            json_object_del(text_equal(publication, names->inserts) ? inserts : updates,
                             PQgetvalue(state, row, 1)) != 0)
             ok = alter(&work, publication, false, PQgetvalue(state, row, 2), PQgetvalue(state, row, 3), err);
     }

@@ -158,3 +158,52 @@ def test_slot_fails_over_where_the_source_can(source, agent):
     source.sql(EVENTS)
     agent.once()
     assert source.value("select failover from pg_replication_slots where slot_name = %s", *source.slots())
+
+
+def heal(agent, *transactions):
+    """The agent first looks at the catalog after the last of them, and may reconcile."""
+    agent.source.sql(*transactions)
+    catch_up(agent)
+
+
+RENAMES = {
+    "schema": ("alter schema old rename to new", "alter schema new rename to old", "new.item"),
+    "table": ("alter table old.item rename to new", "alter table old.new rename to item", "old.new"),
+}
+
+
+@pytest.mark.parametrize(("rename", "undo", "new_name"), RENAMES.values(), ids=RENAMES)
+def test_changes_follow_a_rename_that_stays_or_is_undone_unseen(source, agent, rename, undo, new_name):
+    source.sql("create schema old; create table old.item (id int primary key)")
+    agent.configure({"heartbeat": "1h"})
+    start_and_catch_up(agent)
+    heal(agent, rename, f"insert into {new_name} values (1)", undo, "insert into old.item values (2)")
+    heal(agent, rename)
+    replicate(agent, f"insert into {new_name} values (3)")
+
+
+def test_enum_labels_that_are_swapped_and_put_back_unseen_heal(source, agent):
+    source.sql("create type hue as enum ('a', 'b'); create table item (id int primary key, h hue)")
+    swap = ";".join(f"alter type hue rename value '{old}' to '{new}'" for old, new in ["ac", "ba", "cb"])
+    agent.configure({"heartbeat": "1h"})
+    start_and_catch_up(agent)
+    heal(agent, swap, "insert into item values (1, 'a')", swap)
+
+
+@pytest.mark.parametrize(("kind", "value"), [("pair", "(1,2)"), ("pair[]", '{"(1,2)"}')])
+def test_change_of_a_table_that_serves_as_a_type_heals(source, agent, kind, value):
+    source.sql(f"create table pair (a int, b int); create table item (id int primary key, v {kind})")
+    source.sql(f"insert into item values (1, '{value}')")
+    start_and_catch_up(agent)
+    heal(agent, "alter table pair drop b; alter table pair add b int")
+
+
+@pytest.mark.parametrize("narrowing", ["where (id > 5)", "(id)"], ids=["row filter", "column list"])
+def test_filter_that_someone_puts_on_the_publications_is_taken_off(source, agent, narrowing):
+    if source.server.version < 15:
+        pytest.skip("row filters and column lists came with PostgreSQL 15")
+    source.sql("create table item (id int primary key, v int)")
+    start_and_catch_up(agent)
+    narrow = [f"alter publication {name} set table item {narrowing}" for name in source.publications()]
+    heal(agent, ";".join([*narrow, "insert into item values (1, 1)"]))
+    replicate(agent, "insert into item values (2, 2)", "update item set v = 3")

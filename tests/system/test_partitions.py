@@ -136,6 +136,28 @@ def test_truncating_a_leaf_removes_only_its_rows(source, target, agent, partitio
     assert target.count("ev") == 4
 
 
+@pytest.mark.parametrize("old_leaves", ["ev1, ev2", "ev1"])
+@pytest.mark.parametrize("between", [";", "; commit; begin;"], ids=["one transaction", "two"])
+def test_truncating_the_old_leaves_spares_one_that_was_just_created(source, agent, old_leaves, between):
+    source.sql(EVENTS, events(3))
+    agent.configure({"heartbeat": "1h"})
+    start_and_catch_up(agent)
+    replicate(agent, "update ev set v = 'known'")
+    new_leaf = "create table ev3 partition of ev for values in (3); insert into ev values (1, 3, 'new')"
+    replicate(agent, f"begin; {new_leaf} {between} truncate {old_leaves}; commit")
+
+
+@pytest.mark.parametrize("columns", ["v text", "v int, primary key (id)"], ids=["toast", "no toast"])
+def test_partition_that_was_unlogged_between_two_looks_is_reconciled(source, agent, columns):
+    source.sql(f"create table ev (id int, {columns}) partition by range (id)")
+    source.sql("create table ev1 partition of ev for values from (0) to (9)")
+    agent.configure({"heartbeat": "1h"})
+    start_and_catch_up(agent)
+    replicate(agent, "insert into ev values (1)", "truncate ev1", "insert into ev values (2)")
+    source.sql("alter table ev1 set unlogged", "insert into ev values (3)", "alter table ev1 set logged")
+    catch_up(agent)
+
+
 def test_truncating_the_root_removes_all_rows(source, agent):
     source.sql(EVENTS, events(3))
     start_and_catch_up(agent)

@@ -152,3 +152,13 @@ def test_type_from_an_extension_that_the_target_lacks_is_named(source, target, a
     target.sql("create extension citext")
     source.sql("insert into person values ('Ann')")
     start_and_catch_up(agent)
+
+
+def test_first_start_names_a_locked_table_that_it_waits_for(source, target, agent):
+    source.sql("create table busy (id int primary key); insert into busy values (1)")
+    with source.session() as migration:
+        pid = migration.value("begin; lock table busy; select pg_backend_pid()")
+        agent.start()
+        agent.wait_for_log(f"public.busy, which pid {pid} has locked")
+    agent.wait()
+    assert target.count("busy") == 1
