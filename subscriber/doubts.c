@@ -26,7 +26,7 @@ static bool change_source(struct subscriber *subscriber, struct pg *pg, struct l
         table->is_copying = false;
         ledger_doubt(table, "the source was replaced", DOUBT_AGREED);
         table->traits = DOUBT_SUSPENDS | DOUBT_AGREED | DOUBT_UNGUARDED | (table->traits & DOUBT_REDOES);
-        table->has_foreign_rows |= keeps_rows;
+        table->has_former_rows |= keeps_rows;
         json_object_clear(table->kept);
     }
     if (!pg_run(pg, "DELETE FROM runnel.ranges WHERE subscription = $1", PARAMS(subscriber->config->name),

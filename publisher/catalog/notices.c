@@ -107,6 +107,16 @@ static bool was_born_here(const json_t *old_members, const json_t *members, cons
     return false;
 }
 
+/* A partition that is published through its root may be made unlogged, written, and logged again between two
+ * looks. That replaces its TOAST table, which neither TRUNCATE nor VACUUM FULL does. Where it has none, the
+ * rows that an index build counted tell it from TRUNCATE, but not from VACUUM FULL. */
+static bool may_have_been_unlogged(const json_t *leaf, const json_t *was, const json_t *is)
+{
+    return number_field(leaf, "inserts") == 0 && number_field(leaf, "updates") == 0 &&
+           !same_field(was, is, "file") &&
+           (!same_field(was, is, "toast") || flag_field(is, "has_counted_rows"));
+}
+
 struct comparison {
     json_t *before;
     json_t *now;
@@ -137,6 +147,8 @@ static const char *leaf_doubt(const struct comparison *both, const json_t *old_t
         return "is published differently now";
     if (!same_field(was, is, "file") && !same_field(was, is, "columns"))
         return "had a column rewritten";
+    if (may_have_been_unlogged(leaf, was, is))
+        return "was rewritten, and may have been unlogged for a while";
     if (flag_field(table, "only_grows"))
         return NULL;
     if (!same_field(was, is, "writes"))
@@ -251,6 +263,20 @@ static void add_notice(struct buffer *records, enum notice_kind kind, const json
                                             .text = reason});
 }
 
+static void add_retirements(struct buffer *records, const json_t *old, const json_t *table)
+{
+    const char *oid;
+    json_t *leaf;
+    json_object_foreach (json_object_get(table, "retired"), oid, leaf) {
+        if (json_object_get(json_object_get(old, "retired"), oid) != NULL)
+            continue;
+        struct buffer text = {0};
+        buffer_format(&text, "%s %s", oid, text_field(leaf, "bound"));
+        add_notice(records, NOTICE_RETIRED, table, buffer_text(&text));
+        buffer_free(&text);
+    }
+}
+
 void notices_find(json_t *before, json_t *now, struct buffer *records)
 {
     struct comparison both = {
@@ -271,5 +297,7 @@ void notices_find(json_t *before, json_t *now, struct buffer *records)
         else if (find_rules_doubt(old, table, reason) || find_doubt(&both, old, table, reason) ||
                  find_tags_doubt(&both, table, reason))
             add_notice(records, NOTICE_DOUBT, table, reason);
+        if (is_shown(old))
+            add_retirements(records, old, table);
     }
 }

@@ -44,6 +44,11 @@ static bool lock_leaf(struct reading *reading, const struct feed_range *range,
            (is_same || void_for_table(range, err));
 }
 
+static bool limits_length(const struct feed_column *column)
+{
+    return column->as_type != NULL && column->as_modifier >= 0 && (text_equal(column->as_type, "varchar") || text_equal(column->as_type, "bpchar"));
+}
+
 /* The value as the target would print it after reading our text into that type. */
 static const char *convert(struct reading *reading, const char *name, const struct feed_column *column,
                            struct error *err)
@@ -54,12 +59,15 @@ static const char *convert(struct reading *reading, const char *name, const stru
                                PARAMS(column->as_type, pg_number(column->as_modifier).text), err);
     if (type == NULL)
         return NULL;
-    const char *term =
-        type[0] == '\0'
-            ? name
-            : arena_format(&reading->arena, "CASE WHEN num_nulls(%s) = 0 THEN format('%%s', %s)::%s END",
-                           name, name, type);
-    free(type);
+    struct arena *arena = &reading->arena;
+    const char *text = arena_format(arena, "format('%%s', %s)", name);
+    const char *value = arena_format(arena, "%s::%s", text, type);
+    /* An explicit cast cuts what an assignment would refuse. */
+    if (limits_length(column))
+        value = arena_format(arena, "CASE WHEN rtrim(%s) = rtrim(%s::text) COLLATE \"C\" THEN %s::%s ELSE %s::%s END", text, value, value,
+                             column->as_type, text, column->as_type);
+    const char *term = type[0] == '\0' ? name : arena_format(arena, "CASE WHEN num_nulls(%s) = 0 THEN %s END", name, value);
+free(type);
     return term;
 }
 
@@ -77,7 +85,7 @@ static bool list_columns(struct reading *reading, const struct feed_range *range
         ok = term != NULL && (table_column(table, column->name) != NULL || void_for_table(range, err));
         if (!ok)
             break;
-        buffer_format(&names, "%s%s", i > 0 ? ", " : "", name);
+        buffer_format(&names, "%s%s", i > 0 ? ", " : "", limits_length(column) ? term : name);
         buffer_format(&row, "%s%s", i > 0 ? ", " : "", term);
         if (column->is_key)
             buffer_format(&key, "%s%s", key.size > 0 ? ", " : "", term);

@@ -86,3 +86,7 @@ def assert_healed(agent: Agent) -> None:
 def wait_until_equal(agent: Agent) -> None:
     """Without `runnel wait`, which prods the agent."""
     wait_until(lambda: not differences(agent.source, agent.target), "the target equals the source")
+
+
+def skip(agent: Agent) -> None:
+    agent.command("skip", agent.name, agent.wait_until_blocked()["id"])

@@ -255,7 +255,7 @@ static bool send_begin(struct writer *writer, struct error *err)
         return pg_exec(pg, err, "SAVEPOINT batch");
     /* The source may have deferred a constraint that the target checks at once by default. */
     if (!writer->target->is_replica)
-        return pg_exec(pg, err, "BEGIN; SET CONSTRAINTS ALL DEFERRED");
+        return pg_exec(pg, err, "BEGIN; SET CONSTRAINTS ALL %s", writer->defers ? "DEFERRED" : "IMMEDIATE");
     return pipeline_send(&writer->pipeline, &writer->begin, NULL, (struct expectation){ANY_COUNT, NULL}, err);
 }
 
@@ -302,6 +302,10 @@ static bool attempt(struct writer *writer, struct batch *batch, struct error *er
     if (!(batch->ends_in_transaction || send_marker(writer, batch, err)) ||
         !pipeline_drain(&writer->pipeline, err))
         return false;
+    if (!writer->target->is_replica && !batch->ends_in_transaction && !writer->has_miscounted && !pg_exec(writer->target->pg, err, "SET CONSTRAINTS ALL IMMEDIATE")) {
+        error_hint(err, "A deferred constraint of the target refuses a row. Relax it, or let the role set session_replication_role, then resume.");
+        return false;
+    }
     notes_take_repeats(batch);
     /* A doubt that showed only after the marker was sent must hold it back. */
     writer->has_miscounted |=
@@ -345,6 +349,7 @@ static bool write_changes(struct writer *writer, struct batch *batch, struct ski
     writer->is_in_order = find_routes(writer, batch);
     if (writer->is_in_order && !writer->target->is_replica)
         order_truncates(writer, batch);
+    writer->defers = true;
     notes_take_event_times(batch);
     for (;;) {
         bool ok = attempt(writer, batch, err);
@@ -364,8 +369,12 @@ static bool write_changes(struct writer *writer, struct batch *batch, struct ski
             log_debug("applying a batch in source order: %s", ok ? "a set found too few rows" : err->message);
             writer->is_in_order = true;
             writer->fallbacks++;
+        } else if (failed == NULL && writer->defers && !writer->in_transaction && target_refuses_row(err)) {
+            writer->defers = false; /* so that the row shows */
         } else if (failed == NULL || !set_aside(writer, failed, skips, err)) {
             return false;
+        } else {
+            writer->defers = true;
         }
         if (!undo_attempt(writer, err))
             return false;
@@ -397,14 +406,9 @@ static bool commit(struct writer *writer, const struct batch *batch, struct erro
     if (!ledger_save_tables(writer->target->pg, ledger, err))
         return false;
     crash_point("apply_before_commit");
-    if (!pg_exec(writer->target->pg, err, "COMMIT")) {
-        if (error_is_sqlstate(err, "23"))
-            error_hint(
-                err,
-                "A deferred constraint of the target refuses a row. Relax it, or let the role set session_replication_role, then resume.");
-        return false;
-    }
-    crash_point("apply_committed");
+    if (!pg_exec(writer->target->pg, err, "COMMIT"))
+ return false;
+crash_point("apply_committed");
     ledger->marker = batch->end;
     if (writer->heard_us != 0 && writer->was_settled)
         ledger->complete_through_us = writer->heard_us;
