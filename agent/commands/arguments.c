@@ -22,6 +22,9 @@ const struct flag_row flag_rows[FLAG_COUNT] = {
     [FLAG_THROUGH] = {"committed-through", 0, "TIME",
                       "An ISO 8601 time with a zone, by the source's clock. Default: now."},
     [FLAG_TIMEOUT] = {"timeout", 0, "DURATION", "How long to wait. Default: 60s."},
+    [FLAG_FROM] = {"from", 0, "TIME",
+                   "Only rows with this event time or a later one. ISO 8601, with a zone."},
+    [FLAG_TO] = {"to", 0, "TIME", "Only rows with an earlier event time than this."},
     [FLAG_JSON] = {"json", 0, NULL, "Print JSON."},
     [FLAG_WATCH] = {"watch", 0, NULL, "Print it anew every second; with --json, one object a line."},
     [FLAG_YES] = {"yes", 'y', NULL, "Do not ask. Needed where there is no terminal."},
@@ -186,8 +189,9 @@ bool arguments_parse(struct arguments *arguments, const struct syntax *syntax, c
     for (size_t i = 0; i < syntax->required_operands && arguments->flags[FLAG_HELP] == NULL; i++) {
         if (arguments->operands[i] == NULL) {
             error_set(err, ERROR_USAGE, "%s is missing", syntax->operands[i]);
-            error_hint(err, "\"runnel status\" shows names and error ids. \"runnel sync\" names its tasks "
-                            "\"" DEFAULT_NAME "\".");
+            error_hint(err,
+                       "\"runnel status\" shows names, tables and error ids. \"runnel sync\" names its tasks "
+                       "\"" DEFAULT_NAME "\".");
             return false;
         }
     }

@@ -15,6 +15,8 @@ enum flag {
     FLAG_NEW_SOURCE,
     FLAG_THROUGH,
     FLAG_TIMEOUT,
+    FLAG_FROM,
+    FLAG_TO,
     FLAG_JSON,
     FLAG_WATCH,
     FLAG_YES,

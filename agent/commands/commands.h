@@ -48,6 +48,7 @@ enum exit_status command_resume(const struct arguments *arguments);
 enum exit_status command_skip(const struct arguments *arguments);
 enum exit_status command_wait(const struct arguments *arguments);
 enum exit_status command_verify(const struct arguments *arguments);
+enum exit_status command_backfill(const struct arguments *arguments);
 enum exit_status command_drop(const struct arguments *arguments);
 enum exit_status command_help(const struct arguments *arguments);
 

@@ -40,6 +40,14 @@ const struct command commands[] = {
      {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_TABLE) | TAKES(FLAG_REPAIR) | TAKES(FLAG_ACCEPT) | TAKES(FLAG_JSON) |
                TAKES(FLAG_DRY_RUN), .operands = {"NAME"}, .required_operands = 1}, command_verify},
 
+    {"backfill", "NAME TABLE [--from TIME] [--to TIME] [--json]",
+     "Copy a table's history, or a range of it",
+     "Writes the rows that the target lacks, applies the dedup rule to those that differ, and deletes nothing. "
+     "TABLE is the name on the source, and needs a time for --from and --to. Once begun, a backfill goes on "
+     "without the command, also after a restart. The same command again waits for it.",
+     {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_FROM) | TAKES(FLAG_TO) | TAKES(FLAG_JSON),
+      .operands = {"NAME", "TABLE"}, .required_operands = 2}, command_backfill},
+
     {"pause", "NAME",
      "Stop a task until it is resumed",
      "Returns once the task has stopped. A pause outlasts a restart. While a publication is paused, its "

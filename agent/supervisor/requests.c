@@ -1,11 +1,12 @@
 #include "agent/supervisor/requests.h"
 
+#include "agent/config/terms.h"
 #include "agent/config/value.h"
 #include "agent/control/folder.h"
 #include "agent/supervisor/catch_up.h"
+#include "agent/supervisor/errand.h"
 #include "agent/supervisor/record.h"
 #include "agent/supervisor/removal.h"
-#include "agent/supervisor/verification.h"
 #include "core/base/file.h"
 #include "core/base/log.h"
 
@@ -187,6 +188,17 @@ static bool audit_repair(const struct request *request, struct error *err)
                         err);
 }
 
+static struct task *find_subscription(const struct request *request, struct tasks *held, const char *verb,
+                                      struct error *err)
+{
+    struct task *task = tasks_find(held, TASK_SUBSCRIPTION, request->name);
+    if (task == NULL) {
+        error_set(err, ERROR_USAGE, "%s is a publication, which has no target to %s", request->name, verb);
+        error_hint(err, "Name one of its subscriptions.");
+    }
+    return task;
+}
+
 static json_t *respond_verify(const struct request *request, struct error *err)
 {
     struct verify_request verify = {.repair = is_set(request, "repair"),
@@ -195,16 +207,28 @@ static json_t *respond_verify(const struct request *request, struct error *err)
     if (!hold_named(request, REACH_NAMED, &held, err))
         return NULL;
     json_t *report = NULL;
-    struct task *task = tasks_find(&held, TASK_SUBSCRIPTION, request->name);
-    if (task == NULL) {
-        error_set(err, ERROR_USAGE, "%s is a publication, which has no target to compare", request->name);
-        error_hint(err, "Name one of its subscriptions.");
-    } else if (read_patterns(json_object_get(request->fields, "tables"), &verify.tables, err) &&
-               (!verify.repair || audit_repair(request, err))) {
-        report = verification_run(task, &verify, request->client, err);
-    }
+    struct task *task = find_subscription(request, &held, "compare", err);
+    if (task != NULL && read_patterns(json_object_get(request->fields, "tables"), &verify.tables, err) &&
+        (!verify.repair || audit_repair(request, err)))
+        report = errand_verify(task, &verify, request->client, err);
     tasks_release(&held);
     patterns_free(&verify.tables);
+    return report;
+}
+
+static json_t *respond_backfill(const struct request *request, struct error *err)
+{
+    struct backfill_request backfill = {.from_us = number_field(request->fields, "from_us"),
+                                        .to_us = number_field(request->fields, "to_us")};
+    struct tasks held;
+    if (!hold_named(request, REACH_NAMED, &held, err))
+        return NULL;
+    json_t *report = NULL;
+    struct task *task = find_subscription(request, &held, "fill", err);
+    if (task != NULL && term_add_table(text_field(request->fields, "table"), &backfill.table, err))
+        report = errand_backfill(task, &backfill, request->client, err);
+    tasks_release(&held);
+    patterns_free(&backfill.table);
     return report;
 }
 
@@ -251,7 +275,7 @@ static const struct handler {
     {"status", respond_status, NEEDS_NOTHING}, {"pause", respond_pause, NEEDS_LOCK},
     {"resume", respond_resume, NEEDS_LOCK},    {"drop", respond_drop, NEEDS_LOCK},
     {"answer", respond_answer, NEEDS_AGENT},   {"wait", respond_wait, NEEDS_AGENT},
-    {"verify", respond_verify, NEEDS_AGENT},
+    {"verify", respond_verify, NEEDS_AGENT},   {"backfill", respond_backfill, NEEDS_AGENT},
 };
 
 /* Also reads and checks the name, which may become a path. */

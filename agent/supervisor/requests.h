@@ -7,6 +7,7 @@
  *   answer    answer, id, dry_run                         the error that was answered
  *   wait      through_us, timeout_ms                      {"timed_out": error | null}
  *   verify    tables, repair, accept                      the report of subscriber_verify()
+ *   backfill  table, from_us, to_us                       the report of subscriber_backfill()
  *   drop      publication, subscription, dry_run          the phrases of removal.h
  *
  * "publication" and "subscription" are the settings to log in with, as texts by option key. */

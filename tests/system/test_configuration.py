@@ -12,6 +12,7 @@ from .tasks import ITEMS, fan_out, reload, states
 
 REFERENCE = Path(__file__).parents[2] / "docs/reference.md"
 ENDS = "--source", "dbname=a", "--target", "dbname=b"
+NOON = "2026-01-31T12:00:00Z"
 
 
 @pytest.fixture
@@ -58,6 +59,10 @@ def test_every_command_has_help(program):
         (["check", "-c", "file", *ENDS], "do not go together"),
         (["status", "--web"], "not supported"),
         (["pause"], "NAME is missing"),
+        (["backfill", "main"], "TABLE is missing"),
+        (["backfill", "main", "sales.*"], "has a wildcard"),
+        (["backfill", "main", "t", "--to", "today"], '--to: "today" is not a time'),
+        (["backfill", "main", "t", "--from", NOON, "--to", NOON], "not before --to"),
         (["skip", "main"], "ID is missing"),
         (["resume", "main", "--accept", "1", "--new-source"], "do not go together"),
         (["wait", "main", "--timeout", "soon"], "not a duration"),

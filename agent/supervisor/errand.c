@@ -1,0 +1,83 @@
+#include "agent/supervisor/errand.h"
+
+#include "core/base/log.h"
+#include "core/base/thread.h"
+
+#define REPORT_INTERVAL_MS 250
+
+struct errand {
+    struct task *task;
+    const char *noun;
+    const struct verify_request *verify; /* one of these two */
+    const struct backfill_request *backfill;
+    struct stop *stop;
+    struct bell done;
+    json_t *report;
+    struct error err;
+};
+
+static void carry_out(void *argument)
+{
+    struct errand *work = argument;
+    struct subscriber *subscriber = work->task->engine.subscriber;
+    log_set_task(work->task->label);
+    work->report = work->verify != NULL
+                       ? subscriber_verify(subscriber, work->verify, work->stop, &work->err)
+                       : subscriber_backfill(subscriber, work->backfill, work->stop, &work->err);
+    bell_ring(&work->done);
+}
+
+static bool check_active(struct task *task, struct error *err)
+{
+    return task_check_active(task, err) && task_check_active(task->upstream, err);
+}
+
+static bool send_progress(struct task *task, struct channel *client, struct error *err)
+{
+    json_t *status = task_status(task);
+    bool ok =
+        channel_send(client, json_pack("{sO?}", "progress", json_object_get(status, "progress")), task->life);
+    json_decref(status);
+    if (!ok)
+        error_set(err, ERROR_BLOCKING, "the command no longer waits");
+    return ok;
+}
+
+static json_t *run(struct errand work, struct channel *client, struct error *err)
+{
+    struct task *task = work.task;
+    if (!check_active(task, err))
+        return NULL;
+    work.stop = stop_new(task->life);
+    bell_open(&work.done);
+    pthread_t thread = thread_start("errand", carry_out, &work);
+    bool wanted = true;
+    while (wanted && bell_wait(&work.done, NULL, REPORT_INTERVAL_MS) != WAIT_READY)
+        wanted = check_active(task, err) && send_progress(task, client, err);
+    stop_request(work.stop);
+    thread_join(thread);
+    if (wanted && work.report == NULL) {
+        *err = work.err;
+        if (err->kind == ERROR_STOPPED)
+            error_set(err, ERROR_STOPPED, "%s stopped before the %s was done", task->label, work.noun);
+    }
+    bell_close(&work.done);
+    stop_free(work.stop);
+    return work.report;
+}
+
+json_t *errand_verify(struct task *task, const struct verify_request *request, struct channel *client,
+                      struct error *err)
+{
+    return run((struct errand){.task = task, .noun = "comparison", .verify = request}, client, err);
+}
+
+json_t *errand_backfill(struct task *task, const struct backfill_request *request, struct channel *client,
+                        struct error *err)
+{
+    json_t *report = run((struct errand){.task = task, .noun = "backfill", .backfill = request}, client, err);
+    if (report == NULL && err->kind == ERROR_STOPPED)
+        error_hint(
+            err, "A backfill that has begun goes on at the next start. The same command again waits for it.");
+    return report;
+}
