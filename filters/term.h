@@ -1,0 +1,45 @@
+/* A bound filter, for the files of this folder: the parsed tree's shape, with every type settled. */
+#ifndef RUNNEL_TERM_H
+#define RUNNEL_TERM_H
+
+#include "filters/datum.h"
+#include "filters/predicate.h"
+#include "filters/tree.h"
+
+struct bound_step {
+    struct bytes key; /* as jsonb prints it; empty for an array's element */
+    long index;
+};
+
+struct bound_operand {
+    enum form form;
+    bool is_column;
+    const char *sql; /* a literal's; for a column, what follows its name */
+
+    size_t column;
+    struct bound_step *steps;
+    size_t step_count;
+    bool ends_as_text;
+
+    bool is_null;
+    struct datum datum;
+};
+
+/* The literals of NODE_IN are in order, with any NULL last. */
+struct term {
+    enum node_kind kind;
+    unsigned wanted;
+    struct term *children;
+    size_t child_count;
+    struct bound_operand *operands;
+    size_t operand_count;
+    bool has_c_collation;
+};
+
+struct predicate {
+    struct arena arena;
+    struct term root;
+    struct buffer scratch[2]; /* for the strings that ->> gives, on either side */
+};
+
+#endif
