@@ -4,6 +4,7 @@
 #include "publisher/catalog/describe.h"
 #include "publisher/catalog/publications.h"
 #include "publisher/continuity.h"
+#include "publisher/filter/plan.h"
 #include "publisher/health.h"
 #include "publisher/publisher.h"
 
@@ -227,7 +228,8 @@ static bool survey_source(struct pg *pg, const struct publication_config *config
     if (catalog != NULL) {
         survey->slot_exists = slot.exists;
         find_setup_problems(server, catalog, slot.exists, findings);
-        if (check_publications(pg, &names, findings, err) && check_tables(pg, catalog, findings, err))
+        if (check_publications(pg, &names, findings, err) && check_tables(pg, catalog, findings, err) &&
+            plan_check_all(pg, config, catalog, NULL, findings, err))
             survey->schema = describe_tables(pg, config, catalog, err);
     }
     json_decref(catalog);

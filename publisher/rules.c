@@ -48,9 +48,31 @@ bool rules_need_tags_of(const struct publication_config *config, const char *sch
     return false;
 }
 
+bool rules_list_columns_of(const struct publication_config *config, const char *schema, const char *table)
+{
+    for (size_t i = 0; i < config->rules.count; i++) {
+        const struct table_rule *entry = &config->rules.items[i];
+        if (entry->columns.count + entry->exclude_columns.count > 0 && !entry->name.items[0].has_wildcard &&
+            patterns_match(&entry->name, schema, table))
+            return true;
+    }
+    return false;
+}
+
+bool rules_filter_rows(const struct table_rule *rule)
+{
+    return rule->where != NULL || rule->tag_table.count > 0;
+}
+
+struct names rules_names(const struct name_list *list)
+{
+    return (struct names){(const char **)list->items, list->count};
+}
+
 static bool list_has(const struct name_list *list, const char *name)
 {
-    return names_contain(&(struct names){(const char **)list->items, list->count}, name);
+    struct names names = rules_names(list);
+    return names_contain(&names, name);
 }
 
 bool rules_publish_column(const struct table_rule *rule, const char *column)

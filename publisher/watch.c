@@ -6,6 +6,7 @@
 #include "core/base/thread.h"
 #include "publisher/catalog/notices.h"
 #include "publisher/catalog/publications.h"
+#include "publisher/filter/plan.h"
 #include "publisher/health.h"
 
 #include <stdlib.h>
@@ -21,6 +22,7 @@ struct watch {
     struct pg *pg;
     struct source_names names;
     json_t *known;
+    bool has_checked_rules; /* against `known` */
     bool has_unsaved_activity;
     int64_t remembered_ms;
     struct stop *stop;
@@ -92,6 +94,18 @@ static bool inspect_new_partitions(struct pg *pg, json_t *catalog, struct error 
     return true;
 }
 
+/* A rule that no longer fits its table stops the publication, which would otherwise publish wrongly. */
+static bool check_rules(struct watch *watch, json_t *catalog, struct error *err)
+{
+    struct findings problems = {0};
+    watch->has_checked_rules =
+        plan_check_all(watch->pg, watch->publisher->config, catalog,
+                       watch->has_checked_rules ? watch->known : NULL, &problems, err) &&
+        findings_pass(&problems, err);
+    findings_free(&problems);
+    return watch->has_checked_rules;
+}
+
 static void forget_emptiness(json_t *catalog)
 {
     const char *label;
@@ -105,7 +119,7 @@ static void forget_emptiness(json_t *catalog)
 
 static bool should_remember(struct watch *watch, json_t *catalog)
 {
-    bool changed = false;
+    bool changed = plan_any_outdated(catalog, watch->known);
     const char *key;
     json_t *value;
     json_object_foreach (catalog, key, value) {
@@ -208,7 +222,8 @@ bool watch_look(struct watch *watch, struct error *err)
     struct error problem;
     json_t *catalog = read_aligned_catalog(watch, &findings, err);
     notices_carry_over(watch->known, catalog, lsn);
-    bool ok = catalog != NULL && inspect_new_partitions(watch->pg, catalog, err);
+    bool ok = catalog != NULL && inspect_new_partitions(watch->pg, catalog, err) &&
+              check_rules(watch, catalog, err);
     if (!ok && error_is_sqlstate(err, "55P03")) {
         error_context(err, "cannot look at a new partition yet");
         findings_add_problem(&findings, "source", err, NULL);

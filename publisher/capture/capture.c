@@ -137,7 +137,8 @@ void capture_run(struct publisher *publisher, struct pg *control, const struct s
     capture.decoder = decoder_new(builder_new(publisher->journal, timeline),
                                   relations_new(control, publisher->config, names), names->slot, &head.commit,
                                   slot->confirmed_lsn);
-    bool ok = capture_flush(&capture, err);
+    bool ok =
+        capture_flush(&capture, err) && relations_load_tags(capture.decoder->relations, &head.commit, err);
     while (ok)
         ok = run_a_gear(&capture, err);
     publisher->gear = NULL;

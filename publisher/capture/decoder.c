@@ -2,7 +2,6 @@
 
 #include "core/base/memory.h"
 #include "core/base/text.h"
-#include "publisher/filter/outcome.h"
 #include "publisher/watch.h"
 
 #include <stdlib.h>
@@ -126,6 +125,15 @@ static struct bytes encode_key(struct buffer *out, const struct relation *relati
     return buffer_bytes(out);
 }
 
+/* Once in a transaction. */
+static bool doubt_filter(struct decoder *decoder, struct relation *relation, const char *reason,
+                         struct error *err)
+{
+    bool is_first = relation->doubted_lsn != decoder->transaction.lsn;
+    relation->doubted_lsn = decoder->transaction.lsn;
+    return !is_first || add_notice(decoder, NOTICE_DOUBT, &relation->shape, reason, err);
+}
+
 static bool add_outcome(struct decoder *decoder, struct relation *relation, struct outcome outcome,
                         struct error *err)
 {
@@ -135,8 +143,7 @@ static bool add_outcome(struct decoder *decoder, struct relation *relation, stru
     case OUTCOME_NOTHING:
         return true;
     case OUTCOME_DOUBT:
-        return add_notice(decoder, NOTICE_DOUBT, &relation->shape,
-                          "a change lacked a value that its filter reads", err);
+        return doubt_filter(decoder, relation, "a change lacked a value that its filter reads", err);
     case OUTCOME_INSERT:
         record.kind = RECORD_INSERT;
         record.new_tuple = encode_row(&decoder->new_tuple, relation, &message->new_row);
@@ -156,11 +163,62 @@ static bool add_outcome(struct decoder *decoder, struct relation *relation, stru
     return builder_add(decoder->builder, &relation->block_shapes[outcome.presence], &record, err);
 }
 
+static bool is_partial(const struct relation *relation, const struct row_image *row)
+{
+    for (size_t i = 0; i < relation->shape.column_count; i++)
+        if (row->values[relation->positions[i]].state == VALUE_UNCHANGED)
+            return true;
+    return false;
+}
+
+static bool publish_change(struct decoder *decoder, struct relation *relation, struct error *err)
+{
+    struct message *message = &decoder->message;
+    struct passage passage = {operation_of(message), VERDICT_IN, VERDICT_IN, false, false};
+    if ((relation->operations & passage.operation) == 0)
+        return true;
+    if (message->kind != MESSAGE_INSERT &&
+        (relation->shape.identity == IDENTITY_NONE ||
+         (message->kind == MESSAGE_UPDATE && !complete_update(message, relation))))
+        return add_notice(decoder, NOTICE_DOUBT, &relation->shape,
+                          "a change did not say which row it was for", err);
+    if (relation->is_filtered) {
+        if (relation->filter.sieve == NULL)
+            return doubt_filter(decoder, relation,
+                                "it was dropped or renamed before its changes could be filtered", err);
+        if (!relations_ready_filter(decoder->relations, relation, err))
+            return false;
+        sieve_judge(relation->filter.sieve, &relation->filter.layout, message, &passage);
+        passage.is_partial = passage.before == VERDICT_OUT && passage.after == VERDICT_IN &&
+                             is_partial(relation, &message->new_row);
+    }
+    return add_outcome(decoder, relation, outcome_decide(&passage, relation->operations), err);
+}
+
+/* Tells the tables whose tags the relation holds of its change, or with no message of its truncation. */
+static bool follow_tags(struct decoder *decoder, const struct relation *relation,
+                        const struct message *message, struct error *err)
+{
+    bool ok = true;
+    for (size_t n = 0; ok && n < relation->follower_count; n++) {
+        const struct sieve_use *follower = &relation->followers[n];
+        const json_t *table = follower->sieve->plan->table;
+        struct series_doubts doubts =
+            sieve_follow(follower->sieve, &follower->layout, message, &decoder->transaction);
+        for (size_t i = 0; i < doubts.count; i++) {
+            struct shape name = {.schema = text_field(table, "schema"), .table = text_field(table, "name")};
+            ok = ok && add_notice(decoder, NOTICE_SERIES, &name, doubts.texts[i], err);
+            free(doubts.texts[i]);
+        }
+    }
+    return ok;
+}
+
 static bool take_change(struct decoder *decoder, size_t size, struct error *err)
 {
     struct message *message = &decoder->message;
     struct relation *relation = relations_find(decoder->relations, message->oid, &decoder->transaction, err);
-    if (relation == NULL || !relation->is_selected || (relation->operations & operation_of(message)) == 0)
+    if (relation == NULL || (!relation->is_selected && relation->follower_count == 0))
         return relation != NULL;
     if ((message->old_row.is_present && message->old_row.count != relation->sent_count) ||
         (message->new_row.is_present && message->new_row.count != relation->sent_count))
@@ -170,13 +228,8 @@ static bool take_change(struct decoder *decoder, size_t size, struct error *err)
         error_table(err, relations_latest(decoder->relations).text);
         return false;
     }
-    if (message->kind != MESSAGE_INSERT &&
-        (relation->shape.identity == IDENTITY_NONE ||
-         (message->kind == MESSAGE_UPDATE && !complete_update(message, relation))))
-        return add_notice(decoder, NOTICE_DOUBT, &relation->shape,
-                          "a change did not say which row it was for", err);
-    struct passage passage = {operation_of(message), VERDICT_IN, VERDICT_IN, false, false};
-    return add_outcome(decoder, relation, outcome_decide(&passage, relation->operations), err);
+    return follow_tags(decoder, relation, message, err) &&
+           (!relation->is_selected || publish_change(decoder, relation, err));
 }
 
 static bool same_table(const struct relation *a, const struct relation *b)
@@ -231,7 +284,7 @@ static bool take_truncate(struct decoder *decoder, struct error *err)
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
         leaves[i] = relations_find(decoder->relations, reader_u32(&oids), &decoder->transaction, err);
-        ok = leaves[i] != NULL;
+        ok = leaves[i] != NULL && follow_tags(decoder, leaves[i], NULL, err);
     }
     for (size_t i = 0; ok && i < count; i++)
         if (leaves[i] != NULL && leaves[i]->is_selected && (leaves[i]->operations & OPERATION_TRUNCATE) != 0)
@@ -258,7 +311,7 @@ static bool take_watch_message(struct decoder *decoder, struct error *err)
         if (!builder_add(decoder->builder, NULL, &record, err))
             return false;
     }
-    return true;
+    return relations_load_tags(decoder->relations, &decoder->transaction, err);
 }
 
 bool decoder_take(struct decoder *decoder, struct bytes bytes, struct error *err)

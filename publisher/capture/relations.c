@@ -3,6 +3,9 @@
 #include "core/base/memory.h"
 #include "publisher/capture/pgoutput.h"
 #include "publisher/catalog/catalog.h"
+#include "publisher/filter/sieves.h"
+#include "publisher/filter/tag_load.h"
+#include "publisher/filter/validate.h"
 #include "publisher/rules.h"
 
 #include <stdlib.h>
@@ -22,6 +25,7 @@ struct relations {
     struct pg *pg;
     const struct publication_config *config;
     struct source_names names;
+    struct sieves *sieves;
     struct entry *entries;
     struct entry *latest;
     uint64_t generation;
@@ -35,6 +39,7 @@ struct relations *relations_new(struct pg *pg, const struct publication_config *
 {
     struct relations *relations = memory_new(sizeof *relations);
     *relations = (struct relations){.pg = pg, .config = config, .names = *names, .generation = 1};
+    relations->sieves = sieves_new(pg, config);
     return relations;
 }
 
@@ -60,6 +65,7 @@ void relations_free(struct relations *relations)
         entry = next;
     }
     relations_forget_catalog(relations);
+    sieves_free(relations->sieves);
     free(relations);
 }
 
@@ -147,13 +153,26 @@ static bool read_live(struct relations *relations, const struct commit *transact
     return relations->live != NULL;
 }
 
+/* It reads only in a new generation, so no current relation has a sieve that is freed here. */
+static bool recall(struct relations *relations, const struct commit *transaction, struct error *err)
+{
+    if (relations->remembered != NULL)
+        return true;
+    json_t *catalog = wait_until_visible(relations->pg, transaction->xid, err)
+                          ? catalog_recall(relations->pg, &relations->names, err)
+                          : NULL;
+    if (catalog == NULL)
+        return false;
+    sieves_renew(relations->sieves, catalog);
+    relations->remembered = index_by_oid(catalog);
+    return true;
+}
+
 /* Sets `found` to [table, member], or to NULL if no catalog knows the relation. */
 static bool look_up(struct relations *relations, struct entry *entry, const struct commit *transaction,
                     json_t **found, struct error *err)
 {
-    if (relations->remembered == NULL && wait_until_visible(relations->pg, transaction->xid, err))
-        relations->remembered = index_by_oid(catalog_recall(relations->pg, &relations->names, err));
-    if (relations->remembered == NULL)
+    if (!recall(relations, transaction, err))
         return false;
     char key[32];
     text_format(key, sizeof key, "retired %u", entry->oid);
@@ -184,15 +203,38 @@ static bool array_has(const json_t *array, const char *text)
     return false;
 }
 
+static bool shape_has(const struct shape *shape, const char *name)
+{
+    for (size_t i = 0; i < shape->column_count; i++)
+        if (text_equal(shape->columns[i].name, name))
+            return true;
+    return false;
+}
+
+/* Whether the plan's table has an excluded column that was not sent: it may have come under another name. */
+static bool misses_excluded(const struct shape *sent, const struct plan *plan)
+{
+    for (size_t i = 0; plan != NULL && i < plan->rule.exclude_columns.count; i++) {
+        const char *name = plan->rule.exclude_columns.items[i];
+        if (flag_field(facts_column(plan->table, name), "is_sent") && !shape_has(sent, name))
+            return true;
+    }
+    return false;
+}
+
 /* Drops the columns that only this child has, and those that the rule withholds. */
 static void project(struct entry *entry, const json_t *member, const struct table_rule *rule)
 {
     struct shape *shape = &entry->relation.shape;
     size_t *positions = arena_take(&entry->arena, shape->column_count * sizeof *positions);
+    const struct plan *plan =
+        entry->relation.filter.sieve != NULL ? entry->relation.filter.sieve->plan : NULL;
+    bool drops_unknown = misses_excluded(shape, plan);
     size_t kept = 0;
     for (size_t i = 0; i < shape->column_count; i++) {
-        if (!array_has(json_object_get(member, "own_columns"), shape->columns[i].name) &&
-            rules_publish_column(rule, shape->columns[i].name)) {
+        const char *name = shape->columns[i].name;
+        if (!array_has(json_object_get(member, "own_columns"), name) && rules_publish_column(rule, name) &&
+            !(drops_unknown && facts_column(plan->table, name) == NULL)) {
             positions[kept] = i;
             shape->columns[kept++] = shape->columns[i];
         } else if (shape->columns[i].is_key) {
@@ -223,26 +265,65 @@ static size_t count_leaves(const json_t *table)
     return count;
 }
 
-static void place_under_root(struct entry *entry, const struct publication_config *config,
-                             const json_t *table, const json_t *member)
+/* The shape must still have all the columns that are sent. */
+static bool find_followers(struct relations *relations, struct entry *entry, struct error *err)
+{
+    struct relation *relation = &entry->relation;
+    struct sieve_list list;
+    if (!sieves_with_tags(relations->sieves, &list, err))
+        return false;
+    relation->followers = arena_take(&entry->arena, list.count * sizeof *relation->followers);
+    for (size_t i = 0; i < list.count; i++) {
+        const struct plan *plan = list.items[i]->plan;
+        if (number_field(plan->tag_table, "oid") == entry->oid)
+            relation->followers[relation->follower_count++] =
+                (struct sieve_use){list.items[i], layout_find(plan, &relation->shape, true, &entry->arena)};
+    }
+    return true;
+}
+
+/* Likewise. */
+static bool find_sieve(struct relations *relations, struct entry *entry, uint32_t root,
+                       const struct table_rule *rule, struct error *err)
+{
+    struct relation *relation = &entry->relation;
+    struct sieve_use *filter = &relation->filter;
+    relation->is_filtered = rules_filter_rows(rule);
+    if (!relation->is_selected || (!relation->is_filtered && rule->exclude_columns.count == 0))
+        return true;
+    if (!sieves_find(relations->sieves, root, relation->shape.schema, relation->shape.table, &filter->sieve,
+                     err))
+        return false;
+    if (filter->sieve != NULL)
+        filter->layout = layout_find(filter->sieve->plan, &relation->shape, false, &entry->arena);
+    return true;
+}
+
+static bool place_under_root(struct relations *relations, struct entry *entry, const json_t *table,
+                             const json_t *member, struct error *err)
 {
     struct relation *relation = &entry->relation;
     struct shape *shape = &relation->shape;
-    bool is_root = table == NULL || number_field(table, "oid") == entry->oid;
+    uint32_t root = table != NULL ? (uint32_t)number_field(table, "oid") : entry->oid;
+    bool is_root = root == entry->oid;
     if (!is_root) {
         shape->schema = arena_string(&entry->arena, text_field(table, "schema"));
         shape->table = arena_string(&entry->arena, text_field(table, "name"));
     }
+    struct table_rule rule = rules_for(relations->config, shape->schema, shape->table);
+    relation->is_selected = catalog_selects(relations->config, shape->schema, shape->table);
+    relation->operations = rule.operations;
     relation->bound = arena_string(&entry->arena, text_field(member, "bound"));
     relation->leaf_count = GREATER(count_leaves(table), 1);
-    struct table_rule rule = rules_for(config, shape->schema, shape->table);
-    relation->operations = rule.operations;
+    if (!find_followers(relations, entry, err) || !find_sieve(relations, entry, root, &rule, err))
+        return false;
     project(entry, member, &rule);
     if (shape->identity == IDENTITY_KEY &&
         (is_root ? relation->leaf_count > 1 : !key_spans_root(shape, member))) {
         shape->identity = IDENTITY_LEAF_KEY;
         shape->bound = relation->bound;
     }
+    return true;
 }
 
 static void encode_shapes(struct entry *entry)
@@ -271,8 +352,8 @@ static bool resolve(struct relations *relations, struct entry *entry, const stru
         error_set(err, ERROR_BLOCKING, "the source sent a malformed description of relation %u", entry->oid);
         return false;
     }
-    place_under_root(entry, relations->config, json_array_get(found, 0), json_array_get(found, 1));
-    relation->is_selected = catalog_selects(relations->config, relation->shape.schema, relation->shape.table);
+    if (!place_under_root(relations, entry, json_array_get(found, 0), json_array_get(found, 1), err))
+        return false;
     encode_shapes(entry);
     entry->generation = relations->generation;
     return true;
@@ -288,4 +369,27 @@ struct relation *relations_find(struct relations *relations, uint32_t oid, const
     }
     bool is_current = entry->generation == relations->generation && transaction->lsn < entry->valid_until_lsn;
     return is_current || resolve(relations, entry, transaction, err) ? &entry->relation : NULL;
+}
+
+static bool has_tag_tables(const struct publication_config *config)
+{
+    for (size_t i = 0; i < config->rules.count; i++)
+        if (config->rules.items[i].tag_table.count > 0)
+            return true;
+    return false;
+}
+
+bool relations_load_tags(struct relations *relations, const struct commit *transaction, struct error *err)
+{
+    struct sieve_list list = {0};
+    bool ok = !has_tag_tables(relations->config) ||
+              (recall(relations, transaction, err) && sieves_with_tags(relations->sieves, &list, err));
+    for (size_t i = 0; ok && i < list.count; i++)
+        ok = tag_load(relations->pg, list.items[i], err);
+    return ok;
+}
+
+bool relations_ready_filter(struct relations *relations, const struct relation *relation, struct error *err)
+{
+    return !sieve_needs_map(relation->filter.sieve) || tag_load(relations->pg, relation->filter.sieve, err);
 }

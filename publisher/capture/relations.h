@@ -9,9 +9,16 @@
 #include "checkpoint/builder.h"
 #include "core/change/shape.h"
 #include "publisher/binding.h"
+#include "publisher/filter/sieve.h"
+
+/* A sieve, and where it finds its columns in a relation's messages. */
+struct sieve_use {
+    struct sieve *sieve;
+    struct layout layout;
+};
 
 struct relation {
-    bool is_selected;        /* if not, nothing below is set */
+    bool is_selected;        /* if not, it may still be a tag table */
     size_t sent_count;       /* columns in the source's messages */
     const size_t *positions; /* there, of each column of the shape */
     struct shape shape;
@@ -19,6 +26,12 @@ struct relation {
     unsigned operations;
     const char *bound; /* of a leaf that is not its table's only one; "" if it has no usable one */
     size_t leaf_count; /* of its table, retired ones included */
+    bool is_filtered;
+    struct sieve_use
+        filter;           /* with no sieve if the table has gone since, so that its rows cannot be judged */
+    uint64_t doubted_lsn; /* the last transaction in which its filter raised a doubt */
+    struct sieve_use *followers; /* of the tables whose tag table it is */
+    size_t follower_count;
 };
 
 struct relations;
@@ -36,6 +49,13 @@ void relations_forget_catalog(struct relations *relations);
 /* As of this transaction. It lasts until the next call of any of these functions for that oid. */
 struct relation *relations_find(struct relations *relations, uint32_t oid, const struct commit *transaction,
                                 struct error *err);
+
+/* Loads the maps of tags that are not loaded, so that a change of tags finds them there. */
+MUST_USE bool relations_load_tags(struct relations *relations, const struct commit *transaction,
+                                  struct error *err);
+/* Loads the one that a relation's filter needs, if any. */
+MUST_USE bool relations_ready_filter(struct relations *relations, const struct relation *relation,
+                                     struct error *err);
 
 /* The label of the relation that was last described or found, or "". */
 struct label relations_latest(const struct relations *relations);

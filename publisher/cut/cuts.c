@@ -6,6 +6,7 @@
 #include "core/pg/lsn.h"
 #include "publisher/catalog/catalog.h"
 #include "publisher/catalog/describe.h"
+#include "publisher/rules.h"
 
 #include <stdlib.h>
 
@@ -20,6 +21,7 @@ struct held_cut {
     char *snapshot;    /* its name */
     char *fingerprint; /* its contents: a restarted server may give the name to another */
     struct schema *schema;
+    struct plan **plans; /* one for each of its tables; NULL for one without a filter */
     struct pg *idle[MAX_IDLE_CONNECTIONS];
     size_t idle_count;
 };
@@ -50,6 +52,9 @@ static void release(struct held_cut *held)
     for (size_t i = 0; i < held->idle_count; i++)
         pg_close(held->idle[i]);
     pg_close(held->holder);
+    for (size_t i = 0; held->plans != NULL && i < held->schema->table_count; i++)
+        plan_free(held->plans[i]);
+    free((void *)held->plans);
     schema_free(held->schema);
     free(held->fingerprint);
     free(held->snapshot);
@@ -106,6 +111,29 @@ static bool take_snapshot(struct publisher *publisher, struct held_cut *held, ui
     return ok;
 }
 
+static bool bind_filters(const struct publication_config *config, struct held_cut *held,
+                         const json_t *catalog, struct error *err)
+{
+    held->plans = (struct plan **)memory_new((held->schema->table_count + 1) * sizeof(struct plan *));
+    for (size_t i = 0; i < held->schema->table_count; i++) {
+        const struct table_definition *table = &held->schema->tables[i];
+        const json_t *entry = json_object_get(json_object_get(catalog, "tables"), table->label);
+        struct table_rule rule = rules_for(config, table->schema, table->name);
+        if (!rules_filter_rows(&rule))
+            continue;
+        if (plan_bind(held->holder, config, (uint32_t)number_field(entry, "oid"), table->schema, table->name,
+                      &held->plans[i], err) &&
+            held->plans[i] == NULL)
+            error_set(err, ERROR_RETRY, "%s was dropped while a cut was being taken", table->label);
+        if (held->plans[i] != NULL)
+            continue;
+        /* A wrong rule blocks the publication, once the watch sees it, and not the subscriber. */
+        err->kind = err->kind == ERROR_BLOCKING ? ERROR_RETRY : err->kind;
+        return false;
+    }
+    return true;
+}
+
 /* The tables are those that the watch had announced at the cut, so they agree with the notices around it. */
 static bool describe(struct publisher *publisher, struct held_cut *held, struct cut *cut, struct error *err)
 {
@@ -117,6 +145,7 @@ static bool describe(struct publisher *publisher, struct held_cut *held, struct 
         error_set(err, ERROR_RETRY, "a publication of Runnel's was dropped on the source");
     bool ok = json_is_object(catalog) &&
               (held->schema = describe_tables(held->holder, publisher->config, catalog, err)) != NULL &&
+              bind_filters(publisher->config, held, catalog, err) &&
               buckets_native_signature(held->holder, &cut->hash_signature, err);
     json_decref(catalog);
     return ok;
@@ -194,6 +223,11 @@ bool cuts_enter(struct publisher *publisher, uint64_t id, const struct stop *sto
     return pg_query_bool(view->pg, "SELECT pg_current_snapshot()::text = $1", PARAMS(held->fingerprint),
                          &is_same, err) &&
            (is_same || lost(err));
+}
+
+const struct plan *cuts_plan(const struct cut_view *view, const struct table_definition *table)
+{
+    return view->cut->plans[table - view->schema->tables];
 }
 
 void cuts_leave(struct cuts *cuts, struct cut_view *view, bool is_sound)

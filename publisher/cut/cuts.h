@@ -6,6 +6,7 @@
 #define RUNNEL_CUTS_H
 
 #include "feed/feed.h"
+#include "publisher/filter/plan.h"
 #include "publisher/shared.h"
 
 struct cuts *cuts_new(void);
@@ -29,6 +30,8 @@ struct cut_view {
 /* Fails with ERROR_STALE if the cut is gone. Call cuts_leave() either way. */
 MUST_USE bool cuts_enter(struct publisher *publisher, uint64_t id, const struct stop *stop,
                          struct cut_view *view, struct error *err);
+/* NULL for a table of the cut that has no filter. It lasts until cuts_leave(). */
+const struct plan *cuts_plan(const struct cut_view *view, const struct table_definition *table);
 /* The connection serves the next reader if `is_sound`. */
 void cuts_leave(struct cuts *cuts, struct cut_view *view, bool is_sound);
 

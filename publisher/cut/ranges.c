@@ -29,9 +29,6 @@ static bool lock_leaf(struct reading *reading, const struct feed_range *range,
     struct pg *pg = reading->view.pg;
     const char *name = quote_qualified(&reading->arena, leaf->schema, leaf->name);
     bool is_same;
-    reading->from_where =
-        arena_format(&reading->arena, "FROM ONLY %s " READ_TAG " WHERE ctid >= '(%u,0)' AND ctid < '(%u,0)'",
-                     name, range->first_page, range->end_page);
     /* A scan that starts in mid-table, or in parallel, would cost more and keep no physical order. */
     return pg_exec(
                pg, err,
@@ -42,6 +39,18 @@ static bool lock_leaf(struct reading *reading, const struct feed_range *range,
                          PARAMS(name, pg_number(leaf->oid).text, pg_number(leaf->filenode).text), &is_same,
                          err) &&
            (is_same || void_for_table(range, err));
+}
+
+static bool lock_tag_table(struct reading *reading, const struct feed_range *range, const struct plan *plan,
+                           struct error *err)
+{
+    if (plan == NULL || plan->tag_table == NULL)
+        return true;
+    struct leaf_definition leaf = {.oid = (uint32_t)number_field(plan->tag_table, "oid"),
+                                   .filenode = (uint32_t)number_field(plan->tag_table, "filenode"),
+                                   .schema = text_field(plan->tag_table, "schema"),
+                                   .name = text_field(plan->tag_table, "name")};
+    return lock_leaf(reading, range, &leaf, err);
 }
 
 /* The value as the target would print it after reading our text into that type. */
@@ -100,11 +109,16 @@ static bool begin_reading(struct publisher *publisher, const struct feed_range *
     const struct table_definition *table = schema_table(reading->view.schema, range->table);
     if (table == NULL || range->leaf >= table->leaf_count)
         return void_for_table(range, err);
-    if (!lock_leaf(reading, range, &table->leaves[range->leaf], err))
-        return false;
-    reading->from_where = arena_format(&reading->arena, "%s AND %s", reading->from_where,
-                                       scope_condition(&reading->arena, table, &range->scope));
-    return list_columns(reading, range, table, err);
+    const struct leaf_definition *leaf = &table->leaves[range->leaf];
+    const struct plan *plan = cuts_plan(&reading->view, table);
+    struct arena *arena = &reading->arena;
+    reading->from_where = arena_format(
+        arena,
+        "FROM ONLY %s " PLAN_ROW " " READ_TAG " WHERE ctid >= '(%u,0)' AND ctid < '(%u,0)' AND %s AND %s",
+        quote_qualified(arena, leaf->schema, leaf->name), range->first_page, range->end_page,
+        scope_condition(arena, table, &range->scope), plan != NULL ? plan_condition(plan, arena) : "true");
+    return lock_leaf(reading, range, leaf, err) && lock_tag_table(reading, range, plan, err) &&
+           list_columns(reading, range, table, err);
 }
 
 static bool end_reading(struct publisher *publisher, struct reading *reading, bool ok)

@@ -1,0 +1,10 @@
+/* Loads a sieve's map from the live tag table. */
+#ifndef RUNNEL_TAG_LOAD_H
+#define RUNNEL_TAG_LOAD_H
+
+#include "publisher/filter/sieve.h"
+
+/* Does nothing unless the sieve needs its map. After a failure, close the connection. */
+MUST_USE bool tag_load(struct pg *pg, struct sieve *sieve, struct error *err);
+
+#endif
