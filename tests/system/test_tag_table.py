@@ -143,7 +143,8 @@ def test_telegraf_tag_table_of_jsonb_is_replicated_too(source, agent):
 
 def test_two_tables_share_a_tag_table_with_a_key_of_two_columns(source, agent):
     source.sql(
-        "create table hosts (site text, n int2, role text, unique (n, site)); alter table hosts replica identity full",
+        "create table hosts (site text, n int2, role text, unique (n, site))",
+        "alter table hosts replica identity full",
         r"insert into hosts values (E'a\t\'\\', 1, 'db'), ('b', 1, 'web'), (null, 1, 'db')",
         "create table cpu (site varchar, n int8, v int); create table mem (like cpu)",
     )
