@@ -214,7 +214,7 @@ static bool shape_has(const struct shape *shape, const char *name)
 /* Whether the plan's table has an excluded column that was not sent: it may have come under another name. */
 static bool misses_excluded(const struct shape *sent, const struct plan *plan)
 {
-    for (size_t i = 0; plan != NULL && i < plan->rule.exclude_columns.count; i++) {
+    for (size_t i = 0; i < plan->rule.exclude_columns.count; i++) {
         const char *name = plan->rule.exclude_columns.items[i];
         if (flag_field(facts_column(plan->table, name), "is_sent") && !shape_has(sent, name))
             return true;
@@ -229,7 +229,7 @@ static void project(struct entry *entry, const json_t *member, const struct tabl
     size_t *positions = arena_take(&entry->arena, shape->column_count * sizeof *positions);
     const struct plan *plan =
         entry->relation.filter.sieve != NULL ? entry->relation.filter.sieve->plan : NULL;
-    bool drops_unknown = misses_excluded(shape, plan);
+    bool drops_unknown = plan != NULL && misses_excluded(shape, plan);
     size_t kept = 0;
     for (size_t i = 0; i < shape->column_count; i++) {
         const char *name = shape->columns[i].name;
