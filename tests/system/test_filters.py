@@ -142,7 +142,7 @@ def test_changed_filter_reconciles(source, agent, is_running, identity):
 )
 def test_withheld_column_never_reaches_the_journal(source, target, agent, rule):
     source.sql(IDENTITIES["full with key"], probes(1, 9))
-    publish(agent, rule, retain="1h")
+    publish(agent, rule, journal={"retain": "1h"})
     agent.start()
     agent.wait()
     apply(
@@ -162,14 +162,14 @@ def test_withheld_column_never_reaches_the_journal(source, target, agent, rule):
 
 def test_renaming_an_excluded_column_blocks_and_leaks_nothing(source, agent):
     source.sql(PROBES, probes(1, 9))
-    publish(agent, {"name": "probe", "exclude_columns": ["secret"]}, retain="1h")
+    publish(agent, {"name": "probe", "exclude_columns": ["secret"]}, journal={"retain": "1h"})
     agent.start()
     apply(agent, probes(10, 11))
     source.sql(f"alter table probe rename secret to private; {probes(12, 13)}")
     assert '"secret"' in words_of(agent.wait_until_blocked())
     agent.stop()
     source.sql("alter table probe rename private to hidden", probes(14, 15))
-    publish(agent, {"name": "probe", "exclude_columns": ["hidden"]}, retain="1h")
+    publish(agent, {"name": "probe", "exclude_columns": ["hidden"]}, journal={"retain": "1h"})
     agent.start()
     assert_selected(agent, "probe")
     agent.stop()

@@ -42,7 +42,7 @@ def assert_follows(agent, where):
 
 
 def start(agent, where, *others):
-    publish(agent, RULE | {"where": where}, *others, retain="1h")
+    publish(agent, RULE | {"where": where}, *others, journal={"retain": "1h"})
     agent.start()
     assert_follows(agent, where)
 
