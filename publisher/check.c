@@ -5,6 +5,7 @@
 #include "publisher/catalog/describe.h"
 #include "publisher/catalog/publications.h"
 #include "publisher/continuity.h"
+#include "publisher/filter/plan.h"
 #include "publisher/health.h"
 #include "publisher/publisher.h"
 
@@ -216,7 +217,8 @@ static bool find_names(struct pg *pg, const struct publication_config *config, c
 }
 
 /* Measuring a table waits for DDL on it, which may take hours. */
-static struct schema *describe_patiently(struct pg *pg, const struct publication_config *config, json_t *catalog, struct error *err)
+static struct schema *describe_patiently(struct pg *pg, const struct publication_config *config,
+                                         json_t *catalog, struct error *err)
 {
     if (!pg_exec(pg, err, "SET lock_timeout = 1000"))
         return NULL;
@@ -250,7 +252,8 @@ static bool survey_source(struct pg *pg, const struct publication_config *config
     if (catalog != NULL) {
         survey->slot_exists = slot.exists;
         find_setup_problems(server, catalog, slot.exists, findings);
-        if (check_publications(pg, &names, findings, err) && check_tables(pg, catalog, findings, err))
+        if (check_publications(pg, &names, findings, err) && check_tables(pg, catalog, findings, err) &&
+            plan_check_all(pg, config, catalog, NULL, findings, err))
             survey->schema = describe_patiently(pg, config, catalog, err);
     }
     json_decref(catalog);

@@ -4,6 +4,7 @@
 #include "core/base/thread.h"
 
 #define REPORT_INTERVAL_MS 250
+#define RETRY_PATIENCE_MS 2000
 
 struct errand {
     struct task *task;
@@ -32,6 +33,21 @@ static bool check_active(struct task *task, struct error *err)
     return task_check_active(task, err) && task_check_active(task->upstream, err);
 }
 
+/* A comparison cannot go on without the applying thread, and a server may be away for long. */
+static bool check_reachable(const struct errand *work, struct error *err)
+{
+    struct task *tasks[] = {work->task, work->task->upstream};
+    for (size_t i = 0; work->verify != NULL && i < COUNT_OF(tasks); i++) {
+        struct task_condition condition = task_condition(tasks[i]);
+        if (condition.retrying) {
+            *err = condition.error;
+            error_context(err, "%s is retrying", tasks[i]->label);
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool send_progress(struct task *task, struct channel *client, struct error *err)
 {
     json_t *status = task_status(task);
@@ -52,8 +68,10 @@ static json_t *run(struct errand work, struct channel *client, struct error *err
     bell_open(&work.done);
     pthread_t thread = thread_start("errand", carry_out, &work);
     bool wanted = true;
-    while (wanted && bell_wait(&work.done, NULL, REPORT_INTERVAL_MS) != WAIT_READY)
-        wanted = check_active(task, err) && send_progress(task, client, err);
+    for (int64_t waited_ms = 0; wanted && bell_wait(&work.done, NULL, REPORT_INTERVAL_MS) != WAIT_READY;
+         waited_ms += REPORT_INTERVAL_MS)
+        wanted = check_active(task, err) && send_progress(task, client, err) &&
+                 (waited_ms < RETRY_PATIENCE_MS || check_reachable(&work, err));
     stop_request(work.stop);
     thread_join(thread);
     if (wanted && work.report == NULL) {

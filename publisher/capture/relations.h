@@ -9,9 +9,16 @@
 #include "checkpoint/builder.h"
 #include "core/change/shape.h"
 #include "publisher/binding.h"
+#include "publisher/filter/sieve.h"
+
+/* A sieve, and where it finds its columns in a relation's messages. */
+struct sieve_use {
+    struct sieve *sieve;
+    struct layout layout;
+};
 
 struct relation {
-    bool is_selected;        /* if not, nothing below is set */
+    bool is_selected;        /* if not, it may still be a tag table */
     size_t sent_count;       /* columns in the source's messages */
     const size_t *positions; /* there, of each column of the shape */
     struct shape shape;
@@ -20,6 +27,11 @@ struct relation {
     const char *bound; /* of a leaf that is not its table's only one; "" if it has no usable one */
     size_t leaf_count; /* of its table when it was looked up, retired ones included */
     uint32_t root_oid;
+    bool is_filtered;
+    struct sieve_use filter;     /* has no sieve if the table has gone since */
+    uint64_t doubted_lsn;        /* the last transaction in which its filter raised a doubt */
+    struct sieve_use *followers; /* of the tables whose tag table it is */
+    size_t follower_count;
 };
 
 struct relations;
@@ -40,6 +52,13 @@ struct relation *relations_find(struct relations *relations, uint32_t oid, const
 
 /* How many leaves its table has, with those that have had changes but which the watch has yet to see. */
 size_t relations_leaf_count(const struct relations *relations, const struct relation *leaf);
+
+/* Loads the maps of tags that are not loaded, so that a change of tags finds them there. */
+MUST_USE bool relations_load_tags(struct relations *relations, const struct commit *transaction,
+                                  struct error *err);
+/* Loads the one that a relation's filter needs, if any. */
+MUST_USE bool relations_ready_filter(struct relations *relations, const struct relation *relation,
+                                     struct error *err);
 
 /* The label of the relation that was last described or found, or "". */
 struct label relations_latest(const struct relations *relations);
