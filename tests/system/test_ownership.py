@@ -140,7 +140,7 @@ def test_verify_warns_of_kept_rows_where_a_partition_was_made_anew(source, targe
     catch_up(agent)
     miss(agent, "delete from item where id = 1")
     agent.wait()
-    assert "overlaps" in verify(agent)["tables"][0]["note"]
+    assert "overlaps" in verify(agent)["tables"]["public.item"]["note"]
 
 
 def test_answer_to_the_guard_covers_no_more_than_it_was_asked_about(source, target, agent):

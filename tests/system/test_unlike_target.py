@@ -133,7 +133,7 @@ def test_verify_fails_while_the_target_is_down(source, private_target, new_agent
     assert "target" in agent.command("verify", "main", expect=1, timeout=20).stderr
 
 
-def test_reconcile_that_outlasts_every_cut_ends_or_says_so(source, target, agent):
+def test_reconcile_that_outlasts_every_cut_says_so(source, target, agent):
     source.sql(items(200000))
     target.sql(items(1))
     configure(agent, {"max_cut_age": "200ms"})

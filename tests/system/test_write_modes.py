@@ -10,7 +10,7 @@ from tests.harness import wait_until
 
 from .metric_tables import PAST, TELEGRAF, Reading, Table, now, publish, start
 from .repairs import configure, findings, ids, items, miss, reconciles, row_versions, verify
-from .steps import apply, assert_refused, words_of
+from .steps import apply, assert_refused
 
 COLUMNS = "id, n, md5(body)"
 TABLES = """
@@ -239,8 +239,7 @@ def test_into_renames_the_table_on_the_target_only(source, target, agent):
 def test_two_tables_cannot_go_into_one(source, agent):
     source.sql(items(1), "create table other (like item including all)")
     configure(agent, overrides=[{"name": "other", "into": "public.item"}])
-    agent.start()
-    assert "public.item" in words_of(agent.wait_until_blocked())
+    assert_refused(agent, "public.other", "public.item", "into")
 
 
 def test_targets_extra_columns_get_their_defaults_and_keep_their_values(source, target, agent, rows):
