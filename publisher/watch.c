@@ -168,8 +168,9 @@ static void report(struct watch *watch, struct findings *findings)
     const char *label;
     json_t *table;
     json_object_foreach (json_object_get(watch->known, "tables"), label, table)
-        json_array_append_new(tables, json_pack("{ss sb}", "name", label, "insert_only",
-                                                publications_warn_insert_only(table, findings)));
+        if (!flag_field(table, "is_hidden"))
+            json_array_append_new(tables, json_pack("{ss sb}", "name", label, "insert_only",
+                                                    publications_warn_insert_only(table, findings)));
     pthread_mutex_lock(&publisher->lock);
     for (size_t i = 0; i < findings->count; i++)
         if (!was_reported(&publisher->warnings, &findings->items[i]))

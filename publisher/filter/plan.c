@@ -75,6 +75,8 @@ static bool bind_filter(struct pg *pg, struct plan *plan, struct error *err)
     }
     plan->predicate = predicate_bind(plan->filter, pg, relations, err);
     free(relations);
+    if (plan->predicate == NULL && err->kind == ERROR_BLOCKING && err->hint[0] == '\0')
+        error_hint(err, "Correct where in the configuration.");
     return plan->predicate != NULL;
 }
 

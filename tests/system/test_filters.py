@@ -208,6 +208,7 @@ def test_backlog_from_before_a_column_or_of_a_dropped_table_raises_a_doubt(sourc
         "alter table probe add level int default 1",
         "update probe set level = 0 where id % 2 = 0",
     )
+    target.sql("alter table probe add level int")
     publish(agent, {"name": "probe", "where": "level = 1"}, {"name": "pas*", "where": "id > 0"})
     agent.start()
     assert_selected(agent, "probe", "level = 1")
