@@ -6,11 +6,10 @@
 
 #define TRUTH_ANY (TRUTH_FALSE | TRUTH_NULL | TRUTH_TRUE)
 
-/* What is known of an operand, as a set too. */
 enum sight {
-    SIGHT_NULL = 1,
-    SIGHT_SEEN = 2,
-    SIGHT_UNSEEN = 4, /* but not NULL: only large values go unsent */
+    SIGHT_NULL,
+    SIGHT_SEEN,
+    SIGHT_UNSEEN, /* may be anything, NULL too: callers pass what they do not know as unchanged */
 };
 
 static unsigned truth_of(bool holds)
@@ -31,8 +30,8 @@ static enum lookup follow_steps(const struct bound_operand *operand, struct byte
     return operand->ends_as_text ? jsonb_to_text(text, scratch) : LOOKUP_FOUND;
 }
 
-static inline unsigned look(const struct bound_operand *operand, const struct value *values,
-                            struct buffer *scratch, struct datum *datum)
+static inline enum sight look(const struct bound_operand *operand, const struct value *values,
+                              struct buffer *scratch, struct datum *datum)
 {
     if (!operand->is_column) {
         *datum = operand->datum;
@@ -42,31 +41,31 @@ static inline unsigned look(const struct bound_operand *operand, const struct va
     if (value->state == VALUE_NULL)
         return SIGHT_NULL;
     if (value->state == VALUE_UNCHANGED)
-        return operand->step_count > 0 ? SIGHT_UNSEEN | SIGHT_NULL : SIGHT_UNSEEN;
+        return SIGHT_UNSEEN;
     struct bytes text = value->text;
     enum lookup found = operand->step_count > 0 ? follow_steps(operand, &text, scratch) : LOOKUP_FOUND;
     if (found != LOOKUP_FOUND)
-        return found == LOOKUP_NULL ? SIGHT_NULL : SIGHT_UNSEEN | SIGHT_NULL;
+        return found == LOOKUP_NULL ? SIGHT_NULL : SIGHT_UNSEEN;
     return datum_read(operand->form, text, datum) ? SIGHT_SEEN : SIGHT_UNSEEN;
 }
 
 static unsigned test_single(struct predicate *predicate, const struct term *term, const struct value *values)
 {
     struct datum datum;
-    unsigned sight = look(&term->operands[0], values, &predicate->scratch[0], &datum);
+    enum sight sight = look(&term->operands[0], values, &predicate->scratch[0], &datum);
     if (term->kind == NODE_IS_NULL)
-        return (sight & SIGHT_NULL ? TRUTH_TRUE : 0U) | (sight != SIGHT_NULL ? TRUTH_FALSE : 0U);
+        return sight == SIGHT_UNSEEN ? TRUTH_TRUE | TRUTH_FALSE : truth_of(sight == SIGHT_NULL);
     if (sight == SIGHT_SEEN)
         return truth_of(datum.text.data[0] == 't');
-    return sight == SIGHT_NULL ? TRUTH_NULL : TRUTH_TRUE | TRUTH_FALSE;
+    return sight == SIGHT_NULL ? TRUTH_NULL : TRUTH_ANY;
 }
 
 static unsigned test_pair(struct predicate *predicate, const struct term *term, const struct value *values)
 {
     struct datum a;
     struct datum b;
-    unsigned left = look(&term->operands[0], values, &predicate->scratch[0], &a);
-    unsigned right = look(&term->operands[1], values, &predicate->scratch[1], &b);
+    enum sight left = look(&term->operands[0], values, &predicate->scratch[0], &a);
+    enum sight right = look(&term->operands[1], values, &predicate->scratch[1], &b);
     if (left == SIGHT_SEEN && right == SIGHT_SEEN) {
         if (term->kind == NODE_LIKE)
             return truth_of(like_matches(a.text, b.text));
@@ -75,18 +74,15 @@ static unsigned test_pair(struct predicate *predicate, const struct term *term, 
             return truth_of(order != 0);
         return truth_of(term->wanted & (order < 0 ? ORDER_LESS : order > 0 ? ORDER_GREATER : ORDER_EQUAL));
     }
-    bool may_both_be_values = left != SIGHT_NULL && right != SIGHT_NULL;
-    unsigned results = may_both_be_values ? TRUTH_TRUE | TRUTH_FALSE : 0U;
     if (term->kind != NODE_DISTINCT)
-        return results | ((left | right) & SIGHT_NULL ? TRUTH_NULL : 0U);
-    return results | (left & right & SIGHT_NULL ? TRUTH_FALSE : 0U) |
-           ((left | right) != SIGHT_NULL ? TRUTH_TRUE : 0U);
+        return left == SIGHT_NULL || right == SIGHT_NULL ? TRUTH_NULL : TRUTH_ANY;
+    return left == SIGHT_UNSEEN || right == SIGHT_UNSEEN ? TRUTH_TRUE | TRUTH_FALSE : truth_of(left != right);
 }
 
 static unsigned test_list(struct predicate *predicate, const struct term *term, const struct value *values)
 {
     struct datum datum;
-    unsigned sight = look(&term->operands[0], values, &predicate->scratch[0], &datum);
+    enum sight sight = look(&term->operands[0], values, &predicate->scratch[0], &datum);
     if (sight != SIGHT_SEEN)
         return sight == SIGHT_NULL ? TRUTH_NULL : TRUTH_ANY;
     size_t low = 1;
