@@ -40,6 +40,8 @@ OBJECTS := $(SOURCES:%.c=$(OUT)/obj/%.o)
 UNIT_SOURCES := $(sort $(wildcard tests/unit/*.c))
 UNIT_PROGRAMS := $(patsubst tests/unit/%.c,$(OUT)/unit/%,$(filter tests/unit/test_%,$(UNIT_SOURCES)))
 UNIT_SUPPORT := $(patsubst %.c,$(OUT)/obj/%.o,$(filter-out tests/unit/test_%,$(UNIT_SOURCES)))
+DRIVER_SOURCES := $(sort $(wildcard tests/drivers/*.c))
+DRIVERS := $(DRIVER_SOURCES:tests/drivers/%.c=$(OUT)/%)
 C_FILES = $(sort $(shell find $(LAYERS) tests -name '*.[ch]'))
 
 # Debian's python3-* packages are for this interpreter, whichever one is first on the PATH.
@@ -57,7 +59,7 @@ Q = $(if $(V),,@)
 # Building. V=1 shows the commands.
 
 .PHONY: all clean toolchain
-all: $(OUT)/runnel
+all: $(OUT)/runnel $(if $(filter-out release,$(VARIANT)),$(DRIVERS))
 
 $(OUT)/runnel: $(OBJECTS)
 	$(PRINT) link $@
@@ -73,6 +75,11 @@ $(UNIT_PROGRAMS): $(OUT)/unit/%: $(OUT)/obj/tests/unit/%.o $(UNIT_SUPPORT) $(fil
 	@mkdir -p $(@D)
 	$(Q)$(LINK) -o $@ $^ $(LIBS) $(shell pkg-config --libs check)
 
+# Programs through which system tests reach one layer.
+$(DRIVERS): $(OUT)/%: $(OUT)/obj/tests/drivers/%.o $(filter $(OUT)/obj/core/% $(OUT)/obj/filters/%,$(OBJECTS))
+	$(PRINT) link $@
+	$(Q)$(LINK) -o $@ $^ $(LIBS)
+
 toolchain:
 	@missing=; \
 	for tool in $(firstword $(CC)) pkg-config; do command -v $$tool >/dev/null || missing="$$missing $$tool"; done; \
@@ -87,7 +94,7 @@ toolchain:
 clean:
 	rm -rf build
 
--include $(OBJECTS:.o=.d) $(UNIT_SOURCES:%.c=$(OUT)/obj/%.d)
+-include $(OBJECTS:.o=.d) $(patsubst %.c,$(OUT)/obj/%.d,$(UNIT_SOURCES) $(DRIVER_SOURCES))
 
 # Showing and measuring.
 
@@ -143,7 +150,7 @@ test-full: test
 unit: $(UNIT_PROGRAMS)
 	@status=0; for program in $^; do $$program || status=1; done; exit $$status
 
-system: $(OUT)/runnel
+system: $(OUT)/runnel $(DRIVERS)
 	$(PYTEST) $(if $(MARKERS),-m '$(MARKERS)') $(PYTEST_ARGS)
 
 run-chaos: $(OUT)/runnel
@@ -151,7 +158,7 @@ run-chaos: $(OUT)/runnel
 
 # Linting.
 
-TIDY_TARGETS := $(addprefix tidy/,$(SOURCES) $(UNIT_SOURCES) $(wildcard tests/chaos/*.c))
+TIDY_TARGETS := $(addprefix tidy/,$(SOURCES) $(UNIT_SOURCES) $(DRIVER_SOURCES) $(wildcard tests/chaos/*.c))
 
 .PHONY: lint format lint-format lint-python lint-shell lint-layers lint-compiler $(TIDY_TARGETS)
 lint:
