@@ -2,7 +2,7 @@
 
 from tests.harness import wait_until
 
-from .repairs import configure, ids, items, miss, reconciles, skip, verify
+from .repairs import configure, ids, items, miss, skip, verify
 from .steps import apply, assert_refused, catch_up, start_and_catch_up
 
 
@@ -139,10 +139,4 @@ def test_reconcile_that_outlasts_every_cut_says_so(source, target, agent):
     configure(agent, {"max_cut_age": "200ms"})
     agent.shrink(range_pages=1)
     agent.start()
-    wait_until(
-        lambda: (
-            reconciles(agent) or agent.subscription()["error"] or agent.log.count("taking a new cut") > 10
-        ),
-        "it ends, complains, or goes round in circles",
-    )
-    assert reconciles(agent) or agent.subscription()["error"]
+    agent.wait_for_log("Raise the publication's max_cut_age")
