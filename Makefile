@@ -4,7 +4,8 @@
 # make demo        shows Runnel at work between two throw-away servers
 # make test        unit and system tests; PYTEST_ARGS='-k journal' narrows the latter
 # make test-asan   the same under AddressSanitizer and UBSan
-# make test-full   make test, then PostgreSQL 14 to 18 and 18 to 14 (make test-versions)
+# make test-full   make test, then PostgreSQL 14 to 18 and 18 to 14 (make test-versions), then test-timescale
+# make test-timescale   hypertables, on Debian 13's PostgreSQL and TimescaleDB
 # make lint        formatting, static analysis, compiler warnings, layers; `make format` mends the first
 # make bench       compares with native logical replication; takes BENCH_ARGS
 # make chaos       random faults under a random workload; takes CHAOS_ARGS
@@ -123,7 +124,7 @@ chaos-mutants:
 
 # Testing. `unit`, `system` and `run-chaos` use the build that VARIANT names, and install nothing.
 
-.PHONY: test test-asan test-versions test-full unit system run-chaos
+.PHONY: test test-asan test-versions test-timescale test-full unit system run-chaos
 test:
 	@scripts/install-packages test
 	@$(MAKE) $(IN_PARALLEL) VARIANT=test all unit
@@ -144,14 +145,21 @@ test-versions:
 	echo "From PostgreSQL 18 to 14"; \
 	RUNNEL_SOURCE_BIN=$$new RUNNEL_TARGET_BIN=$$old $(MAKE) VARIANT=test system MARKERS='not heavy'
 
+test-timescale:
+	@scripts/install-packages test
+	@$(MAKE) $(IN_PARALLEL) VARIANT=test all
+	@set -e; bin=$$(scripts/get-timescale); \
+	RUNNEL_TIMESCALE_BIN=$$bin $(MAKE) VARIANT=test system TEST_FILES=tests/system/test_timescale.py
+
 test-full: test
 	@$(MAKE) test-versions
+	@$(MAKE) test-timescale
 
 unit: $(UNIT_PROGRAMS)
 	@status=0; for program in $^; do $$program || status=1; done; exit $$status
 
 system: $(OUT)/runnel $(DRIVERS)
-	$(PYTEST) $(if $(MARKERS),-m '$(MARKERS)') $(PYTEST_ARGS)
+	$(PYTEST) $(if $(MARKERS),-m '$(MARKERS)') $(PYTEST_ARGS) $(TEST_FILES)
 
 run-chaos: $(OUT)/runnel
 	RUNNEL=$(abspath $(OUT))/runnel $(PYTHON) -m tests.chaos $(CHAOS_ARGS)
