@@ -268,7 +268,8 @@ static void add_retirements(struct buffer *records, const json_t *old, const jso
     const char *oid;
     json_t *leaf;
     json_object_foreach (json_object_get(table, "retired"), oid, leaf) {
-        if (json_object_get(json_object_get(old, "retired"), oid) != NULL)
+        if (json_object_get(json_object_get(old, "retired"), oid) != NULL ||
+            flag_field(leaf, "was_truncated"))
             continue;
         struct buffer text = {0};
         buffer_format(&text, "%s %s", oid, text_field(leaf, "bound"));

@@ -107,6 +107,28 @@ def test_hypertable_that_only_grows_is_not_published_for_updates(source, target,
     assert source.count("pg_publication_rel r join pg_publication p on p.oid = prpubid and pubupdate") == 0
 
 
+def test_tag_table_filters_a_hypertable(source, target, agent):
+    source.sql(TSBS, day(1, TSBS))
+    rule = {
+        "name": "cpu",
+        "time": "time",
+        "primary_tags": ["tags_id"],
+        "tag_table": {"name": "tags", "key": ["id"]},
+        "where": "region = 'eu-west-1'",
+    }
+    agent.configure(publication={"tables": [rule]})
+    agent.start()
+    agent.wait()
+    source.sql(day(2, TSBS))
+    agent.wait()
+    series = "select tags_id, count(*) from cpu group by 1 order by 1"
+    assert target.rows(series) == [(1, 48)]
+    source.sql("update tags set region = 'eu-west-1' where id = 2", day(3, TSBS))
+    agent.wait()
+    assert target.rows(series) == [(1, 72), (2, 72)]
+    assert user_tables(target) == ["public.cpu"]
+
+
 def test_chunks_may_have_a_schema_of_their_own(source, agent):
     source.sql(
         TELEGRAF.replace("chunk_time_interval", "associated_schema_name => 'Mine', chunk_time_interval")
