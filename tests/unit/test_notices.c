@@ -57,7 +57,8 @@ static json_t *without(json_t *catalog, const char *key, const char *entry)
     return catalog;
 }
 
-/* The notices, as "kind schema.table reason;", must contain `wanted`; "" means none. Frees both catalogs. */
+/* The notices, as "kind schema.table reason;", must contain `wanted`; "" means none, and a retirement must
+ * come alone. Frees both catalogs. */
 static void assert_notices(json_t *before, json_t *now, const char *wanted)
 {
     struct buffer records = {0};
@@ -70,6 +71,7 @@ static void assert_notices(json_t *before, json_t *now, const char *wanted)
         buffer_format(&text, "%c %s.%s %s;", record.notice, record.schema, record.table, record.text);
     }
     const char *found = buffer_text(&text);
+    ck_assert_msg(wanted[0] != 'r' || text_equal(found, wanted), "a retirement came with \"%s\"", found);
     ck_assert_msg(wanted[0] != '\0' ? strstr(found, wanted) != NULL : text.size == 0,
                   "wanted \"%s\", found \"%s\"", wanted, found);
     buffer_free(&text);
@@ -91,7 +93,7 @@ START_TEST(test_changes_that_hide_nothing_give_no_notice)
     assert_change(LEAF("'name': 'renamed'"), "");
     assert_change("{'statistics': 'now', 'types': {'e1': 'b'}}", "");
     assert_notices(catalog("{}"), without(catalog("{}"), "columns", "2"), "");
-    assert_notices(catalog("{}"), without(catalog("{}"), "members", "11"), "");
+    assert_notices(catalog("{}"), without(catalog("{}"), "members", "11"), "r s.t 11 ;");
 }
 END_TEST
 
@@ -266,8 +268,8 @@ START_TEST(test_silent_change_of_a_hypertable_is_a_doubt)
     const char *sibling = NEW_LEAF("'is_born': true, 'time_range': '(a < 5)'");
     assert_notices(hypertable("{}"), hypertable(sibling), "");
     assert_notices(hypertable("{}"), hypertable(NEW_ROOT_FILE), "");
-    assert_notices(hypertable("{}"), without(hypertable("{}"), "members", "11"), "");
-    assert_notices(hypertable("{}"), without(hypertable(sibling), "members", "11"), "");
+    assert_notices(hypertable("{}"), without(hypertable("{}"), "members", "11"), "r s.t 11 (a < 5);");
+    assert_notices(hypertable("{}"), without(hypertable(sibling), "members", "11"), "r s.t 11 (a < 5);");
     assert_notices(hypertable(sibling), without(hypertable(sibling), "members", "11"), "without the others");
     assert_notices(hypertable("{}"), without(hypertable(NEW_ROOT_FILE), "members", "11"), "was truncated");
     assert_notices(hypertable("{}"), hypertable(TABLE("'chunks_by': 8")), "published differently");
