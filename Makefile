@@ -49,7 +49,7 @@ C_FILES = $(sort $(shell find $(LAYERS) tests -name '*.[ch]'))
 PYTHON ?= /usr/bin/python3
 RUFF_VERSION := 0.17.8
 RUFF ?= build/ruff-$(RUFF_VERSION)/bin/ruff
-PYTEST = RUNNEL=$(abspath $(OUT))/runnel $(PYTHON) -m pytest --numprocesses=2 --quiet
+PYTEST = RUNNEL=$(abspath $(OUT))/runnel $(PYTHON) -m pytest --numprocesses=3 --quiet
 
 # A target that installs packages does its work in a second make, which finds them there.
 MAKEFLAGS += --no-print-directory
@@ -136,14 +136,15 @@ test-asan:
 	@$(MAKE) VARIANT=asan system MARKERS='not heavy'
 
 # Two runs put the oldest and the newest version in both roles.
+VERSION_MARKERS := not heavy and not any_version
 test-versions:
 	@scripts/install-packages test
 	@$(MAKE) $(IN_PARALLEL) VARIANT=test all
 	@set -e; old=$$(scripts/get-postgres 14); new=$$(scripts/get-postgres 18); \
 	echo "From PostgreSQL 14 to 18"; \
-	RUNNEL_SOURCE_BIN=$$old RUNNEL_TARGET_BIN=$$new $(MAKE) VARIANT=test system MARKERS='not heavy'; \
+	RUNNEL_SOURCE_BIN=$$old RUNNEL_TARGET_BIN=$$new $(MAKE) VARIANT=test system MARKERS='$(VERSION_MARKERS)'; \
 	echo "From PostgreSQL 18 to 14"; \
-	RUNNEL_SOURCE_BIN=$$new RUNNEL_TARGET_BIN=$$old $(MAKE) VARIANT=test system MARKERS='not heavy'
+	RUNNEL_SOURCE_BIN=$$new RUNNEL_TARGET_BIN=$$old $(MAKE) VARIANT=test system MARKERS='$(VERSION_MARKERS)'
 
 test-timescale:
 	@scripts/install-packages test
@@ -195,8 +196,10 @@ lint-layers:
 lint-compiler:
 	@$(MAKE) --silent VARIANT=release OUT=build/lint WERROR=1 PRINT=@: all
 
+# With its default budget the analyzer spends minutes in the hash tables' macros.
+ANALYZER_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=20000
 $(TIDY_TARGETS): tidy/%:
-	@report=$$(clang-tidy --quiet $* -- $(INCLUDES) $(FLAGS_test) 2>&1) || { printf '%s\n' "$$report"; exit 1; }
+	@report=$$(clang-tidy --quiet $* -- $(INCLUDES) $(FLAGS_test) $(ANALYZER_BUDGET) 2>&1) || { printf '%s\n' "$$report"; exit 1; }
 
 build/ruff-%/bin/ruff:
 	@echo "Installing ruff $* from PyPI in build/ruff-$*"

@@ -134,8 +134,8 @@ static bool check_tables(struct pg *pg, json_t *catalog, struct findings *findin
             if (member_is_leaf(member) || number_field(member, "parent") == 0)
                 buffer_format(&oids, ",%s", oid);
             if (number_field(member, "inserts_by") == 0 ||
-                (member_is_leaf(member) && flag_field(member, "has_identity") &&
-                 number_field(member, "updates_by") == 0))
+                (!flag_field(table, "only_grows") && member_is_leaf(member) &&
+                 flag_field(member, "has_identity") && number_field(member, "updates_by") == 0))
                 buffer_format(&unpublished, ",%s", oid);
         }
     }

@@ -30,7 +30,7 @@ static const char tables_query[] =
     "   'pages', coalesce(nullif(pg_relation_size(c.oid), 0) / current_setting('block_size')::int,"
     "     (pg_relation_filenode(c.oid) IS DISTINCT FROM c.relfilenode)::int),"
     "   'bytes', pg_relation_size(c.oid) + coalesce(pg_relation_size(nullif(c.reltoastrelid, 0)), 0)) ORDER BY c.oid) list,"
-    "   bool_or(c.oid <> t.root) has_children, min(i.indexrelid) leaf_key"
+    "   bool_or(c.oid <> t.root AND NOT " SQL_IS_CHUNK("c") ") has_children, min(i.indexrelid) leaf_key"
     "  FROM tree t JOIN pg_class c ON c.oid = t.oid AND c.relkind = 'r' AND c.relpersistence = 'p'"
     "  JOIN pg_namespace n ON n.oid = c.relnamespace LEFT JOIN pg_index i ON i.indrelid = c.oid"
     "   AND CASE c.relreplident WHEN 'i' THEN i.indisreplident ELSE i.indisprimary END GROUP BY t.root)"
@@ -118,8 +118,9 @@ static void add_table(struct schema *schema, json_t *table, const struct publica
     const char *oid;
     json_t *leaf;
     json_object_foreach (json_object_get(known, "retired"), oid, leaf)
-        json_array_append_new(
-            retired, json_pack("{sI ss}", "oid", strtoll(oid, NULL, 10), "bound", text_field(leaf, "bound")));
+        if (!flag_field(leaf, "was_truncated"))
+            json_array_append_new(retired, json_pack("{sI ss}", "oid", strtoll(oid, NULL, 10), "bound",
+                                                     text_field(leaf, "bound")));
     json_object_set_new(table, "retired", retired);
     schema_add_table(schema, table);
 }

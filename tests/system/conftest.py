@@ -13,6 +13,20 @@ from tests.harness import Agent, Database, Proxy, Server, seeded_random, source_
 SMALL_SERVER = {"wal_segment_mb": 1, "shared_buffers": "32MB"}
 
 
+ANY_VERSION = {
+    "backfill", "commands", "completeness", "configuration", "crashes", "demo", "drop", "inferred_deletes",
+    "journal", "ownership", "progress", "resume", "retention", "sidecar", "signals", "skip", "stalls",
+    "state_folder", "table_list", "tag_table", "write_modes",
+}  # fmt: skip
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if item.path.stem.removeprefix("test_") in ANY_VERSION:
+            item.add_marker(pytest.mark.any_version)
+
+
 @pytest.fixture(scope="session")
 def source_server() -> Iterator[Server]:
     with Server(source_bin(), **SMALL_SERVER) as server:

@@ -248,7 +248,6 @@ def test_truncating_a_chunk_or_the_table_removes_just_those_rows(source, agent, 
     catch_up(agent, "cpu")
 
 
-@pytest.mark.xfail(reason="a cut lists truncated chunks among the dropped ones")
 @shapes("telegraf", "tsbs")
 def test_truncated_chunks_are_not_kept(source, target, agent, shape):
     source.sql(shape, day(1, shape), day(2, shape))
@@ -314,7 +313,6 @@ def test_hypertable_as_target(source, hyper_agent, shape):
     catch_up(agent, "cpu")
 
 
-@pytest.mark.xfail(reason="TimescaleDB refuses such an UPDATE, and the subscription blocks", strict=True)
 def test_update_may_move_a_row_to_another_chunk_of_the_target(source, hyper_agent):
     source.sql(KEYED.split(";")[0], day(1))
     hyper_agent.target.sql(KEYED)

@@ -63,7 +63,8 @@ static bool send_update(const struct sending *sending, const struct value *old_r
     bool has_new_key = changes_key(route, old_row, new_row);
     bool leaves_a_mark = has_new_key && route->write == WRITE_SOFT_DELETE;
     bool needs_move = (has_new_key && route->newest_column != NO_COLUMN) ||
-                      changes_identity_column(route, old_row, new_row);
+                      changes_identity_column(route, old_row, new_row) ||
+                      (old_row != new_row && route->table->is_hypertable);
     bool moves = leaves_a_mark || (needs_move && route->may_delete_freely);
     bool purges = leaves_a_mark ||
                   (has_new_key && route->may_meet_key && route->may_upsert && route->may_delete_freely);

@@ -45,13 +45,16 @@
     "  ORDER BY i.indisprimary DESC, i.indexrelid)" \
     " FROM pg_index i WHERE i.indrelid = c.oid AND i.indisunique AND i.indimmediate AND i.indisvalid" \
     "  AND NOT i.indisexclusion AND i.indpred IS NULL AND i.indexprs IS NULL" \
-    "  AND (c.relkind = 'p' OR cardinality(tree.oids) = 1))"
+    "  AND (c.relkind = 'p' OR NOT EXISTS (SELECT FROM pg_class k" \
+    "   WHERE k.oid = ANY (tree.oids) AND k.oid <> c.oid AND NOT " SQL_IS_CHUNK("k") ")))"
 
 static const char tables_query[] =
     "SELECT json_build_object('schema', n.nspname, 'name', c.relname, 'oid', c.oid::int8, 'stamp', " STAMP ","
     " 'source', wanted ->> 2, 'leading_columns', (SELECT json_agg(attname) FROM pg_index JOIN pg_attribute"
     "   ON attrelid = indrelid AND attnum = indkey[0] WHERE indrelid = c.oid AND indisvalid),"
     " 'unlogged', (SELECT min(oid)::regclass::text FROM pg_class WHERE oid = ANY (tree.oids) AND relpersistence = 'u'),"
+    " 'is_hypertable', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'ts_insert_blocker')"
+    "   OR EXISTS (SELECT FROM pg_class k WHERE k.oid = ANY (tree.oids) AND " SQL_IS_CHUNK("k") "),"
     " 'is_table', c.relkind IN ('r', 'p'), 'columns', " COLUMNS ", 'indexes', " INDEXES ","
     " 'has_triggers', EXISTS (SELECT FROM pg_trigger"
     "   WHERE tgrelid = ANY (tree.oids) AND tgenabled = 'O' AND NOT tgisinternal),"
@@ -112,6 +115,7 @@ static void add_table(struct target_tables *tables, const json_t *row)
         .unlogged = text_of(arena, row, "unlogged"),
         .leading_columns = names_from_json(arena, json_object_get(row, "leading_columns")),
         .oid = (uint32_t)number_field(row, "oid"),
+        .is_hypertable = flag_field(row, "is_hypertable"),
         .is_table = flag_field(row, "is_table"),
         .columns = arena_take(arena, json_array_size(columns) * sizeof(struct target_column)),
         .column_count = json_array_size(columns),

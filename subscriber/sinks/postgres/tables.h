@@ -38,6 +38,7 @@ struct target_table {
     const char *quoted;
     uint32_t oid;
     bool is_table;
+    bool is_hypertable; /* where an update cannot move a row to another chunk */
     struct target_column *columns;
     size_t column_count;
     struct unique_index *indexes; /* the primary key first */
