@@ -108,7 +108,8 @@ static bool shape_is_taken(int identity, size_t column_count)
     struct shape read;
     for (size_t i = 0; i < column_count; i++)
         columns[i].name = "c";
-    shape_encode(&out, &(struct shape){"s", "t", (enum identity)identity, "", columns, column_count, PRESENCE_CERTAIN});
+    shape_encode(&out, &(struct shape){"s", "t", (enum identity)identity, "", columns, column_count,
+                                       PRESENCE_CERTAIN});
     bool taken = shape_decode(buffer_bytes(&out), &arena, &read);
     arena_free(&arena);
     buffer_free(&out);

@@ -54,8 +54,9 @@ void ledger_free(struct ledger *ledger)
 static const struct field {
     const char *column;
     size_t offset;
-} flags[] = {{FIELD(is_copying)},       {FIELD(lacks_indexes)}, {FIELD(was_empty)},
-             {FIELD(has_foreign_rows)}, {FIELD(has_former_rows)}, {FIELD(has_repeats)},   {FIELD(lacks_history)}},
+} flags[] = {{FIELD(is_copying)},       {FIELD(lacks_indexes)},   {FIELD(was_empty)},
+             {FIELD(has_foreign_rows)}, {FIELD(has_former_rows)}, {FIELD(has_repeats)},
+             {FIELD(lacks_history)}},
   numbers[] = {{FIELD(rows_copied)}, {FIELD(late_rows)}, {FIELD(target_oid)}, {FIELD(ledger_oid)}},
   texts[] = {{FIELD(written_into)}, {FIELD(written_as)}, {FIELD(doubt)}},
   documents[] = {{FIELD(series)}, {FIELD(kept)}, {FIELD(source)}},

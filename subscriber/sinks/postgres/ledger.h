@@ -39,7 +39,7 @@ struct ledger_table {
     bool lacks_indexes; /* Runnel created it, and builds those after the rows */
     bool was_empty;
     bool has_foreign_rows; /* of a former partition, which nothing tells from the current ones */
-    bool has_former_rows; /* of a former source, which a person chose to keep */
+    bool has_former_rows;  /* of a former source, which a person chose to keep */
     bool has_repeats;      /* some rows of the source have become one here */
     bool lacks_history;
     int64_t history_from_us; /* the event time from which it has all rows despite that, or zero */

@@ -24,7 +24,7 @@ static const char definitions[] =
     " target_oid int8 NOT NULL, ledger_oid int8 NOT NULL, is_gone bool NOT NULL, is_owned bool NOT NULL,"
     " is_copying bool NOT NULL, lacks_indexes bool NOT NULL, was_empty bool NOT NULL,"
     " has_foreign_rows bool NOT NULL, has_former_rows bool NOT NULL,"
-" has_repeats bool NOT NULL, lacks_history bool NOT NULL,"
+    " has_repeats bool NOT NULL, lacks_history bool NOT NULL,"
     " history_from timestamptz, rows_copied int8 NOT NULL, newest_time timestamptz, late_rows int8 NOT NULL,"
     " doubt text, is_suspended bool NOT NULL, is_agreed bool NOT NULL, is_unguarded bool NOT NULL,"
     " is_routine bool NOT NULL, is_filling bool NOT NULL, is_redoing bool NOT NULL, series jsonb NOT NULL,"

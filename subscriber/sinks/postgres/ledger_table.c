@@ -171,7 +171,8 @@ void ledger_settle(struct ledger_table *table)
 bool ledger_owns(const struct ledger *ledger, const struct ledger_table *table)
 {
     enum ownership own = ledger->config->own;
-    return !table->has_former_rows && (own == OWN_ALWAYS || (own == OWN_IF_EMPTY && table->was_empty && !table->has_foreign_rows));
+    return !table->has_former_rows &&
+           (own == OWN_ALWAYS || (own == OWN_IF_EMPTY && table->was_empty && !table->has_foreign_rows));
 }
 
 bool ledger_withholds(const struct ledger_table *table, unsigned operations)

@@ -262,8 +262,8 @@ static bool write_span(struct repair *repair, const struct repair_statements *st
     /* Halving may have parted two rows that swap a unique value. Such rows get new numbers, for a second go.
      */
     if (span.first == span.last && span.last <= diff->pair_count && error_is_sqlstate(err, "23505"))
-        return pg_exec(diff->pg, err, "UPDATE %s SET id = %llu WHERE id = %llu", diff->pairs,
-                       (unsigned long long)(diff->pair_count + ++repair->put_off),
+        return pg_exec(diff->pg, err, "UPDATE %s SET id = %s WHERE id = %llu", diff->pairs,
+                       pg_number((int64_t)(diff->pair_count + ++repair->put_off)).text,
                        (unsigned long long)span.first);
     if (span.first == span.last)
         return leave_out(repair, span.first, err);

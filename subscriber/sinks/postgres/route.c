@@ -73,8 +73,8 @@ static bool choose_dedup_key(struct route *route, const struct ledger *ledger)
     }
     if (!has_key || route->rule == DEDUP_KEEP)
         return false;
-    route->may_meet_key =
-        ledger_collapses(record) || !ledger_is_exact(ledger, record) || route->write == WRITE_SOFT_DELETE || route->rule != DEDUP_OVERRIDE;
+    route->may_meet_key = ledger_collapses(record) || !ledger_is_exact(ledger, record) ||
+                          route->write == WRITE_SOFT_DELETE || route->rule != DEDUP_OVERRIDE;
     /* Two keys of the source that the target rounds to one are no repeat, but a row that it refuses. */
     route->may_upsert = route->rule == DEDUP_OVERRIDE && route->write == WRITE_MIRROR &&
                         !ledger_collapses(record) && (route->may_meet_key || !rounds) &&

@@ -302,8 +302,10 @@ static bool attempt(struct writer *writer, struct batch *batch, struct error *er
     if (!(batch->ends_in_transaction || send_marker(writer, batch, err)) ||
         !pipeline_drain(&writer->pipeline, err))
         return false;
-    if (!writer->target->is_replica && !batch->ends_in_transaction && !writer->has_miscounted && !pg_exec(writer->target->pg, err, "SET CONSTRAINTS ALL IMMEDIATE")) {
-        error_hint(err, "A deferred constraint of the target refuses a row. Relax it, or let the role set session_replication_role, then resume.");
+    if (!writer->target->is_replica && !batch->ends_in_transaction && !writer->has_miscounted &&
+        !pg_exec(writer->target->pg, err, "SET CONSTRAINTS ALL IMMEDIATE")) {
+        error_hint(err, "A deferred constraint of the target refuses a row. Relax it, or let the role set "
+                        "session_replication_role, then resume.");
         return false;
     }
     notes_take_repeats(batch);
@@ -407,8 +409,8 @@ static bool commit(struct writer *writer, const struct batch *batch, struct erro
         return false;
     crash_point("apply_before_commit");
     if (!pg_exec(writer->target->pg, err, "COMMIT"))
- return false;
-crash_point("apply_committed");
+        return false;
+    crash_point("apply_committed");
     ledger->marker = batch->end;
     if (writer->heard_us != 0 && writer->was_settled)
         ledger->complete_through_us = writer->heard_us;

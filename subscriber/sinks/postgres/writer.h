@@ -33,7 +33,7 @@ struct writer {
     struct route *routes;
     struct statement begin, move, save_times;
     bool is_in_order;
-    bool defers; /* the constraints that can be, outside replica mode */
+    bool defers;      /* the constraints that can be, outside replica mode */
     bool was_settled; /* when the marker was sent */
     bool has_miscounted;
     struct change *rejected; /* the first insert that met its key under `reject` */
