@@ -4,10 +4,14 @@
 
 #include <stdlib.h>
 
+#define LEAST_ROWS_PER_SERIES 3
+
 /* Its key starts with its mask, so that rows with the same NULLs sort together. */
 struct keyed_row {
     struct folded_row row; /* first, for fold_compare_rows() */
     size_t turn;           /* how many rows with its key come before it, on the target too */
+    size_t series_size;    /* of the part of its key before the time */
+    bool is_surely_new;
 };
 
 bool dedup_overwrites(enum dedup_rule rule)
@@ -16,7 +20,8 @@ bool dedup_overwrites(enum dedup_rule rule)
 }
 
 /* Tags before the time, as in the index. */
-static struct bytes key_of(const struct route *route, struct bytes tuple, struct buffer *key)
+static struct bytes key_of(const struct route *route, struct bytes tuple, struct buffer *key,
+                           size_t *series_size)
 {
     struct value values[MAX_COLUMNS];
     size_t time = route->time_column;
@@ -29,6 +34,7 @@ static struct bytes key_of(const struct route *route, struct bytes tuple, struct
     for (size_t i = 0; i < route->shape.column_count; i++)
         if (route->dedup_key[i] && i != time)
             fold_add_to_key(key, values[i].text);
+    *series_size = key->size;
     if (time != NO_COLUMN && route->dedup_key[time])
         fold_add_to_key(key, values[time].text);
     return buffer_bytes(key);
@@ -42,31 +48,73 @@ static size_t sort_inserts(const struct route *route, const struct row_set *set,
     for (size_t i = 0; i < set->count; i++) {
         if ((set->rows[i]->actions & ROW_INSERT) == 0)
             continue;
-        rows[count] = arena_take(arena, sizeof **rows);
-        rows[count]->row = *set->rows[i];
-        rows[count++]->row.key = arena_copy(arena, key_of(route, set->rows[i]->tuple, &key));
+        struct keyed_row *row = rows[count++] = arena_take(arena, sizeof **rows);
+        *row = (struct keyed_row){.row = *set->rows[i]};
+        row->row.key = arena_copy(arena, key_of(route, row->row.tuple, &key, &row->series_size));
     }
     buffer_free(&key);
     qsort((void *)rows, count, sizeof *rows, fold_compare_rows);
     return count;
 }
 
+static bool starts_series(struct keyed_row *const *rows, size_t i)
+{
+    return i == 0 || !bytes_equal((struct bytes){rows[i]->row.key.data, rows[i]->series_size},
+                                  (struct bytes){rows[i - 1]->row.key.data, rows[i - 1]->series_size});
+}
+
+/* Most rows are later than all of their series on the target, and one look-up a series shows which. */
+static bool find_new_rows(const struct sending *sending, struct keyed_row **rows, size_t count,
+                          struct tuples room, struct arena *arena, struct error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (starts_series(rows, i))
+            room.items[room.count++] = rows[i]->row.tuple;
+    if (room.count * LEAST_ROWS_PER_SERIES > count)
+        return true;
+    PGresult *result = sending_ask(sending, FOR_LATEST, room, err);
+    if (result == NULL)
+        return false;
+    int64_t *latest_us = arena_take(arena, room.count * sizeof *latest_us);
+    for (size_t i = 0; i < room.count; i++)
+        latest_us[i] = INT64_MAX;
+    for (int row = 0; row < PQntuples(result); row++) {
+        int64_t time_us = INT64_MIN;
+        if (PQgetisnull(result, row, 1) || binary_parse_time(bytes_of(PQgetvalue(result, row, 1)), &time_us))
+            latest_us[(size_t)pg_integer(result, row, 0) % room.count] = time_us;
+    }
+    PQclear(result);
+    for (size_t i = 0, series = 0; i < count; i++) {
+        int64_t time_us;
+        series += starts_series(rows, i);
+        rows[i]->is_surely_new =
+            binary_parse_time(bytes_of(rows[i]->row.key.data + rows[i]->series_size + 1), &time_us) &&
+            time_us > latest_us[series - 1];
+    }
+    return true;
+}
+
 static bool find_turns(const struct sending *sending, struct keyed_row **rows, size_t count,
                        struct tuples room, struct arena *arena, struct error *err)
 {
-    for (size_t i = 0; i < count; i++) {
-        rows[i]->turn =
-            i > 0 && bytes_equal(rows[i]->row.key, rows[i - 1]->row.key) ? rows[i - 1]->turn + 1 : 0;
-        if (rows[i]->turn == 0)
-            room.items[room.count++] = rows[i]->row.tuple;
-    }
-    bool *is_there = arena_take(arena, room.count);
-    if (!sending_probe(sending, room, is_there, err))
+    if (sending->route->series_key != NULL && !find_new_rows(sending, rows, count, room, arena, err))
         return false;
-    for (size_t i = 0, keys = 0; i < count; i++) {
-        keys += rows[i]->turn == 0;
-        rows[i]->turn += is_there[keys - 1];
+    struct keyed_row **asked = (struct keyed_row **)arena_take(arena, count * sizeof *asked);
+    for (size_t i = 0; i < count; i++) {
+        if (!rows[i]->is_surely_new && (i == 0 || !bytes_equal(rows[i]->row.key, rows[i - 1]->row.key))) {
+            asked[room.count] = rows[i];
+            room.items[room.count++] = rows[i]->row.tuple;
+        }
     }
+    PGresult *found = room.count > 0 ? sending_ask(sending, FOR_PROBE, room, err) : NULL;
+    if (room.count > 0 && found == NULL)
+        return false;
+    for (int row = 0; room.count > 0 && row < PQntuples(found); row++)
+        asked[(size_t)pg_integer(found, row, 0) % room.count]->turn = 1;
+    PQclear(found);
+    for (size_t i = 1; i < count; i++)
+        if (bytes_equal(rows[i]->row.key, rows[i - 1]->row.key))
+            rows[i]->turn = rows[i - 1]->turn + 1;
     return true;
 }
 

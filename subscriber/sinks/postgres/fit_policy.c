@@ -101,7 +101,8 @@ static void suggest_index(struct review *review, const struct target_table *tabl
     struct buffer list = {0};
     bool has_index = review->key.count == 0;
     for (size_t i = 0; i < review->key.count; i++) {
-        has_index |= names_contain(&table->leading_columns, review->key.items[i]);
+        for (size_t n = 0; n < table->order_count; n++)
+            has_index |= text_equal(table->orders[n].items[0], review->key.items[i]);
         buffer_format(&list, "%s%s", i > 0 ? ", " : "", quote_name(&review->arena, review->key.items[i]));
     }
     const struct ledger_table *record = ledger_table(review->fit->ledger, review->source->label);

@@ -51,6 +51,25 @@ static bool prints_one_way(const struct target_column *column)
     return !may_round(column) && names_contain(&(struct names){types, COUNT_OF(types)}, column->builtin);
 }
 
+static void choose_series_key(struct route *route)
+{
+    size_t time = route->time_column;
+    if (time == NO_COLUMN || !route->dedup_key[time] ||
+        !text_starts_with(route->columns[time]->builtin, "timestamp"))
+        return;
+    bool *indexed = arena_take(&route->arena, route->shape.column_count);
+    for (size_t n = 0; n < route->table->order_count; n++) {
+        const struct names *order = &route->table->orders[n];
+        if (order->count > 1 && text_equal(order->items[order->count - 1], route->columns[time]->name) &&
+            mark(route, order, indexed) == order->count &&
+            memcmp(indexed, route->dedup_key, route->shape.column_count) == 0) {
+            indexed[time] = false;
+            route->series_key = indexed;
+            return;
+        }
+    }
+}
+
 /* Returns whether it has one. */
 static bool choose_dedup_key(struct route *route, const struct ledger *ledger)
 {
@@ -73,6 +92,7 @@ static bool choose_dedup_key(struct route *route, const struct ledger *ledger)
     }
     if (!has_key || route->rule == DEDUP_KEEP)
         return false;
+    choose_series_key(route);
     route->may_meet_key = ledger_collapses(record) || !ledger_is_exact(ledger, record) ||
                           route->write == WRITE_SOFT_DELETE || route->rule != DEDUP_OVERRIDE;
     /* Two keys of the source that the target rounds to one are no repeat, but a row that it refuses. */

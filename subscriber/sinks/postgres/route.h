@@ -17,6 +17,7 @@ enum purpose {
     FOR_ADD = 'A',       /* inserts it unless its dedup key is there */
     FOR_OVERWRITE = 'O', /* applies the dedup rule to the row with its dedup key */
     FOR_PROBE = 'Q',     /* selects the numbers of the rows whose dedup key is there */
+    FOR_LATEST = 'L',    /* selects each row's number, and the latest time of its series */
     FOR_UPDATE = 'U',
     FOR_BRING = 'B', /* inserts the new row of an update unless it is there */
     FOR_MOVE = 'M',  /* an update that removes the old row and inserts the new one */
@@ -63,6 +64,7 @@ struct route {
     bool may_meet_key;  /* an insert may find its dedup key there */
     bool may_upsert;    /* FOR_UPSERT does what the rule says */
     bool has_plain_key; /* whose values are equal only if their texts are */
+    bool *series_key;   /* the dedup key without the time, if an index has those columns and then the time */
     enum dedup_rule rule;
     enum write_mode write;
     size_t newest_column; /* this and the next may be NO_COLUMN */

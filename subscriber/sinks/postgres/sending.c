@@ -34,7 +34,8 @@ static void mask_for(const struct route *route, enum purpose purpose, const stru
                      const struct value *new_row, char *mask)
 {
     bool is_update = purpose == FOR_UPDATE || purpose == FOR_MOVE;
-    bool by_dedup_key = purpose == FOR_ADD || purpose == FOR_OVERWRITE || purpose == FOR_PROBE;
+    bool by_dedup_key =
+        purpose == FOR_ADD || purpose == FOR_OVERWRITE || purpose == FOR_PROBE || purpose == FOR_LATEST;
     const bool *key = by_dedup_key                                     ? route->dedup_key
                       : purpose == FOR_INSERT || purpose == FOR_UPSERT ? NULL
                                                                        : route->finds_row;
@@ -156,17 +157,15 @@ bool sending_many(const struct sending *sending, enum purpose purpose, struct tu
     return true;
 }
 
-bool sending_probe(const struct sending *sending, struct tuples tuples, bool *is_there, struct error *err)
+PGresult *sending_ask(const struct sending *sending, enum purpose purpose, struct tuples tuples,
+                      struct error *err)
 {
     struct pipeline *pipeline = sending->pipeline;
-    if (!send_arrays(sending, FOR_PROBE, tuples, KEEP_RESULT, err) || !pipeline_drain(pipeline, err))
-        return false;
-    memset(is_there, 0, tuples.count);
-    for (int row = 0; row < PQntuples(pipeline->result); row++)
-        is_there[(size_t)pg_integer(pipeline->result, row, 0) % tuples.count] = true;
-    PQclear(pipeline->result);
+    if (!send_arrays(sending, purpose, tuples, KEEP_RESULT, err) || !pipeline_drain(pipeline, err))
+        return NULL;
+    PGresult *result = pipeline->result;
     pipeline->result = NULL;
-    return true;
+    return result;
 }
 
 /* COPY */

@@ -33,8 +33,9 @@ MUST_USE bool sending_many(const struct sending *sending, enum purpose purpose, 
                            bool is_counted, struct error *err);
 /* Inserts them. */
 MUST_USE bool sending_copy(const struct sending *sending, struct tuples tuples, struct error *err);
-/* Sets is_there[i] for each whose dedup key the target has. Their keys must have the same NULLs. */
-MUST_USE bool sending_probe(const struct sending *sending, struct tuples tuples, bool *is_there,
-                            struct error *err);
+/* FOR_PROBE or FOR_LATEST, about at least one row. Their keys must have the same NULLs. The caller clears the
+ * result. */
+MUST_USE PGresult *sending_ask(const struct sending *sending, enum purpose purpose, struct tuples tuples,
+                               struct error *err);
 
 #endif

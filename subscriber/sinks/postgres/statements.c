@@ -288,6 +288,11 @@ static const char *render(struct draft *draft)
         parameter(draft, FROM_MASK, 0); /* so that there is an array, even if the whole key is NULL */
         return SQL("SELECT v.n FROM " ROWS_PLACE " WHERE EXISTS (SELECT FROM %s t WHERE %s)",
                    route->table->quoted, match_key(draft, route->dedup_key, FROM_NEW_ROW));
+    case FOR_LATEST:
+        parameter(draft, FROM_MASK, 0);
+        return SQL("SELECT v.n, (SELECT max(t.%s) FROM %s t WHERE %s) FROM " ROWS_PLACE,
+                   route->columns[route->time_column]->quoted, route->table->quoted,
+                   match_key(draft, route->series_key, FROM_NEW_ROW));
     case FOR_UPDATE:
         return render_update(draft, route->finds_row, unless_older(draft, match_old_row(draft)));
     case FOR_BRING:
@@ -314,7 +319,7 @@ static const char *with_rows(struct draft *draft, const char *sql)
     struct buffer list = {0};
     for (size_t i = 1; i <= draft->parameter_count; i++)
         add_item(&list, ", ", SQL("unnest($%zu) p%zu", i, i));
-    if (draft->purpose == FOR_PROBE)
+    if (draft->purpose == FOR_PROBE || draft->purpose == FOR_LATEST)
         add_item(&list, ", ", "generate_series(0, cardinality($1) - 1) n");
     return SQL("%.*s(SELECT %s) v%s", (int)(place - sql), sql, finish(&draft->arena, &list), place + 1);
 }

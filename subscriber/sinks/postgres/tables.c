@@ -50,8 +50,9 @@
 
 static const char tables_query[] =
     "SELECT json_build_object('schema', n.nspname, 'name', c.relname, 'oid', c.oid::int8, 'stamp', " STAMP ","
-    " 'source', wanted ->> 2, 'leading_columns', (SELECT json_agg(attname) FROM pg_index JOIN pg_attribute"
-    "   ON attrelid = indrelid AND attnum = indkey[0] WHERE indrelid = c.oid AND indisvalid),"
+    " 'source', wanted ->> 2, 'orders', (SELECT json_agg(" SQL_INDEX_COLUMNS("i") ") FROM pg_index i"
+    "   JOIN pg_class x ON x.oid = i.indexrelid JOIN pg_am m ON m.oid = x.relam AND m.amname = 'btree'"
+    "   WHERE i.indrelid = c.oid AND i.indisvalid AND i.indexprs IS NULL),"
     " 'unlogged', (SELECT min(oid)::regclass::text FROM pg_class WHERE oid = ANY (tree.oids) AND relpersistence = 'u'),"
     " 'is_hypertable', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'ts_insert_blocker')"
     "   OR EXISTS (SELECT FROM pg_class k WHERE k.oid = ANY (tree.oids) AND " SQL_IS_CHUNK("k") "),"
@@ -107,13 +108,15 @@ static void add_table(struct target_tables *tables, const json_t *row)
     struct arena *arena = &tables->arena;
     const json_t *columns = json_object_get(row, "columns");
     const json_t *indexes = json_object_get(row, "indexes");
+    const json_t *orders = json_object_get(row, "orders");
     struct target_table *table = arena_take(arena, sizeof *table);
     *table = (struct target_table){
         .label = arena_string(arena, name_label(text_field(row, "schema"), text_field(row, "name")).text),
         .quoted = quote_qualified(arena, text_field(row, "schema"), text_field(row, "name")),
         .source_label = text_of(arena, row, "source"),
         .unlogged = text_of(arena, row, "unlogged"),
-        .leading_columns = names_from_json(arena, json_object_get(row, "leading_columns")),
+        .orders = arena_take(arena, json_array_size(orders) * sizeof(struct names)),
+        .order_count = json_array_size(orders),
         .oid = (uint32_t)number_field(row, "oid"),
         .is_hypertable = flag_field(row, "is_hypertable"),
         .is_table = flag_field(row, "is_table"),
@@ -138,6 +141,8 @@ static void add_table(struct target_tables *tables, const json_t *row)
         table->indexes[i] = (struct unique_index){names_from_json(arena, json_object_get(index, "columns")),
                                                   flag_field(index, "excludes_nulls")};
     }
+    for (size_t i = 0; i < table->order_count; i++)
+        table->orders[i] = names_from_json(arena, json_array_get(orders, i));
     table->is_unaltered =
         arena_format(arena, "SELECT FROM pg_class c WHERE c.oid = %s::text::regclass AND " STAMP " = %lld",
                      quote_literal(arena, table->quoted), (long long)number_field(row, "stamp"));

@@ -43,12 +43,13 @@ struct target_table {
     size_t column_count;
     struct unique_index *indexes; /* the primary key first */
     size_t index_count;
-    struct names leading_columns; /* of all its indexes */
-    const char *unlogged;         /* SQL: itself or a partition that is, or "" */
-    const char *is_unaltered;     /* SQL: a query that has one row as long as it is as it was loaded */
-    bool has_triggers;            /* that replica mode silences */
-    bool has_replica_triggers;    /* that it does not */
-    struct names references;      /* the oids of the tables that its foreign keys point at */
+    struct names *orders; /* the columns of each of its B-trees, unique or not */
+    size_t order_count;
+    const char *unlogged;      /* SQL: itself or a partition that is, or "" */
+    const char *is_unaltered;  /* SQL: a query that has one row as long as it is as it was loaded */
+    bool has_triggers;         /* that replica mode silences */
+    bool has_replica_triggers; /* that it does not */
+    struct names references;   /* the oids of the tables that its foreign keys point at */
     bool is_referenced;
     bool has_cascades; /* a delete elsewhere may delete its rows */
     const char *lacking_privileges;
