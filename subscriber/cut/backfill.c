@@ -99,22 +99,37 @@ static bool fill_ranges(struct backfill *backfill, bool *is_through, struct erro
     return true;
 }
 
+/* Its history reaches back as far as finished backfills, this one included, join up. */
+static bool extend_history(struct backfill *backfill, struct error *err)
+{
+    struct ledger_table *table = backfill->table;
+    PGresult *result = pg_query(
+        backfill->comparison.target->pg,
+        "WITH RECURSIVE reach(us) AS (SELECT $5::int8 UNION SELECT from_us FROM reach, runnel.backfills"
+        " WHERE subscription = $1 AND table_name = $2 AND (is_done OR from_us = $3::int8 AND to_us = $4::int8)"
+        " AND from_us < us AND (to_us = 0 OR to_us >= us)) SELECT min(us) FROM reach",
+        PARAMS(NAMING(backfill->ledger->config->name, table->label, backfill->mapping.scope),
+               pg_number(table->history_from_us != 0 ? table->history_from_us : INT64_MAX).text),
+        err);
+    if (result == NULL)
+        return false;
+    table->history_from_us = LESSER(table->history_from_us, pg_integer(result, 0, 0));
+    table->lacks_history &= pg_integer(result, 0, 0) != 0;
+    table->is_dirty = true;
+    PQclear(result);
+    return true;
+}
+
 static bool finish(struct backfill *backfill, struct error *err)
 {
     struct pg *pg = backfill->comparison.target->pg;
     struct ledger_table *table = backfill->table;
-    const struct scope *scope = &backfill->mapping.scope;
     struct reconcile work = new_work(backfill);
     meter_start(backfill->comparison.meter, "reconciling", mapping_table_bytes(backfill->mapping.source));
     bool ok = pg_exec(pg, err, "BEGIN") && reconcile_table(&work, err) &&
               copy_note_newest(pg, &backfill->mapping, table, err);
     json_decref(work.samples);
-    if (scope->to_us == 0 || (table->history_from_us != 0 && scope->to_us >= table->history_from_us)) {
-        table->history_from_us = LESSER(table->history_from_us, scope->from_us);
-        table->lacks_history &= scope->from_us != 0;
-    }
-    table->is_dirty = true;
-    if (!ok)
+    if (!ok || !extend_history(backfill, err))
         return false;
     /* Before the commit, which is what a waiting command looks for. */
     status_show_table(&backfill->subscriber->status, backfill->ledger, table);

@@ -90,6 +90,26 @@ static enum sparing choose_sparing(const struct reconcile *work)
     return rule == DEDUP_DISCARD || rule == DEDUP_REJECT ? SPARE_REPEATED : SPARE_NONE;
 }
 
+static bool spare_missing(const struct reconcile *work, const struct diff *diff, struct error *err)
+{
+    const struct ledger_table *table = work->table;
+    if (ledger_withholds(table, OPERATION_INSERT))
+        return collapse_spare_missing(diff, 0, err);
+    return table->history_from_us == 0 || (table->traits & DOUBT_REACHES_BACK) != 0 ||
+           collapse_spare_missing(diff, table->history_from_us, err);
+}
+
+/* A series that has left the filter goes as by a delete, whatever becomes of truncates. */
+static bool keeps_extra(const struct reconcile *work)
+{
+    const struct ledger_table *table = work->table;
+    if (work->is_backfill || table->is_copying)
+        return work->is_backfill;
+    if (json_array_size(table->series) > 0)
+        return work->ledger->config->deletes == DELETES_IGNORE || ledger_withholds(table, OPERATION_DELETE);
+    return ledger_keeps_deleted(work->ledger, table);
+}
+
 /* With the wanted rows in the COPY. */
 static bool look_at_rows(struct reconcile *work, struct diff *diff, const struct bucket_set *buckets,
                          uint64_t target_rows, struct error *err)
@@ -98,16 +118,17 @@ static bool look_at_rows(struct reconcile *work, struct diff *diff, const struct
     struct repair repair = {diff, work->ledger->config->name, work->comparison->target->is_replica,
                             .answers = work->answers};
     bool is_first = work->table->is_copying || work->is_backfill || (work->table->traits & DOUBT_FILLS) != 0;
+    /* Some pages may hold any of a key's repeats, not the one that wins. */
+    bool is_partial_view = buckets == NULL && work->mapping->collapses;
     bool has_repeats = false;
     if (!diff_end_rows(diff, err) ||
         (work->mapping->collapses && !collapse_wanted(diff, dedup, &has_repeats, err)) ||
         !diff_pair(diff, work->comparison->method, buckets, err) ||
         (has_repeats && dedup->rule == DEDUP_REJECT && work->answers != NULL &&
          !collapse_reject_repeats(&repair, err)) ||
-        !collapse_spare(&repair, dedup, choose_sparing(work), err) ||
-        (!is_first && ledger_withholds(work->table, OPERATION_INSERT) &&
-         !collapse_spare_missing(diff, err)) ||
-        !diff_count(diff, err) || (buckets != NULL && (work->samples = diff_samples(diff, err)) == NULL))
+        !collapse_spare(&repair, dedup, is_partial_view ? SPARE_ALL : choose_sparing(work), err) ||
+        (!is_first && !spare_missing(work, diff, err)) || !diff_count(diff, err) ||
+        (buckets != NULL && (work->samples = diff_samples(diff, err)) == NULL))
         return false;
     if (has_repeats)
         ledger_note_repeat(work->table);
@@ -115,7 +136,7 @@ static bool look_at_rows(struct reconcile *work, struct diff *diff, const struct
     work->changed = diff->changed;
     work->kept -= LESSER(diff->matched_kept, work->kept);
     work->is_kept_unsure = diff->matched_kept > 0 && work->kept > 0;
-    if (work->is_backfill || (ledger_keeps_deleted(work->ledger, work->table) && !work->table->is_copying)) {
+    if (keeps_extra(work)) {
         work->kept += diff->extra;
         json_object_set_new(work->samples, "extra", json_array());
     } else {

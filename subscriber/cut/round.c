@@ -169,7 +169,10 @@ static bool settle(struct round *round, const struct comparison *comparison, con
     if (!ok)
         return false;
     table->rows_copied = is_first ? (int64_t)work.source_rows : table->rows_copied;
-    table->lacks_history &= mapping->scope.from_us != 0 || mapping->scope.series != NULL;
+    if (mapping->scope.from_us == 0 && mapping->scope.series == NULL) {
+        table->lacks_history = false;
+        table->history_from_us = 0;
+    }
     if (!copy_finish(pg, round->ledger, mapping, table, err))
         return false;
     crash_point("repair_before_commit");
@@ -215,6 +218,26 @@ static bool reconcile_tables(struct round *round, const struct mapping *mappings
     return ok;
 }
 
+/* Late rows and backfilled ones are older than the start of a table without history, and need mending too. */
+static bool look_at_target(struct round *round, const struct target_table *there, struct ledger_table *table,
+                           struct error *err)
+{
+    struct pg *pg = round->target->pg;
+    const struct target_column *time = tables_column(there, text_field(table->source, "time"));
+    if (table->history_from_us != 0 && time != NULL) {
+        PGresult *result =
+            pg_command(pg, err,
+                       "SELECT (extract(epoch FROM min(greatest(%s::timestamptz, '1970-01-02'))) * 1e6)::int8"
+                       " FROM %s WHERE %s::timestamptz < now()",
+                       time->quoted, there->quoted, time->quoted);
+        if (result == NULL)
+            return false;
+        table->oldest_time_us = pg_integer(result, 0, 0);
+        PQclear(result);
+    }
+    return mapping_check_bounds(pg, there, table, err);
+}
+
 /* Outside replica mode, a table must be filled after those that its foreign keys point at. Sets `has_more`
  * if there is work at a greater depth. */
 static bool work_at_depth(struct round *round, int depth, bool *has_more, struct error *err)
@@ -234,7 +257,7 @@ static bool work_at_depth(struct round *round, int depth, bool *has_more, struct
         else if (needs_work(table) && !round->target->is_replica &&
                  tables_depth(&round->tables, there) > depth)
             *has_more = true;
-        else if (needs_work(table) && (ok = mapping_check_bounds(round->target->pg, there, table, err)))
+        else if (needs_work(table) && (ok = look_at_target(round, there, table, err)))
             *ARRAY_PUSH(mappings, count) =
                 mapping_make(&arena, &round->subscriber->cut, source, there, round->ledger, NULL);
         if (ok && table->target_oid == 0)

@@ -153,6 +153,7 @@ static bool verify_table(struct verification *verification, const struct table_d
         return false;
     ledger_note_source(table, source);
     json_array_clear(table->series);
+    table->traits &= ~(unsigned)DOUBT_REACHES_BACK;
     if (!mapping_check_bounds(pg, there, table, err))
         return false;
     struct mapping mapping =

@@ -167,7 +167,14 @@ bool collapse_spare(struct repair *repair, const struct dedup *dedup, enum spari
     return spare_where(diff, sparing == SPARE_ALL ? "true" : "w." DIFF_IS_REPEATED, err);
 }
 
-bool collapse_spare_missing(const struct diff *diff, struct error *err)
+bool collapse_spare_missing(const struct diff *diff, int64_t before_us, struct error *err)
 {
-    return pg_exec(diff->pg, err, "DELETE FROM %s p WHERE " DIFF_IS_MISSING, diff->pairs);
+    struct arena arena = {0};
+    const char *is_old = scope_condition(&arena, diff->mapping->source, &(struct scope){.to_us = before_us});
+    bool ok = pg_exec(diff->pg, err,
+                      "DELETE FROM %s p WHERE " DIFF_IS_MISSING " AND p.wanted IN (SELECT " DIFF_NUMBER
+                      " FROM %s WHERE %s)",
+                      diff->pairs, diff->wanted, is_old);
+    arena_free(&arena);
+    return ok;
 }

@@ -29,7 +29,7 @@ enum sparing {
 
 MUST_USE bool collapse_spare(struct repair *repair, const struct dedup *dedup, enum sparing sparing,
                              struct error *err);
-/* Makes missing rows count as no difference. */
-MUST_USE bool collapse_spare_missing(const struct diff *diff, struct error *err);
+/* Makes missing rows count as no difference: those from before this event time or, given zero, all. */
+MUST_USE bool collapse_spare_missing(const struct diff *diff, int64_t before_us, struct error *err);
 
 #endif

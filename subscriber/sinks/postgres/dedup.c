@@ -131,7 +131,7 @@ static bool send_repeats(const struct sending *sending, struct keyed_row **rows,
 {
     struct route *route = sending->route;
     if (route->rule == DEDUP_REJECT)
-        sending->pipeline->on_miscount(sending->pipeline->context, NULL, 0);
+        sending->pipeline->on_miscount(sending->pipeline->context, &(struct expectation){1, NULL}, 0);
     else
         ledger_note_repeat(route->record);
     qsort((void *)rows, count, sizeof *rows, compare_turns);

@@ -79,7 +79,7 @@ static const char *rows_with_wanted_keys(struct arena *arena, const struct diff 
     const struct mapping *mapping = diff->mapping;
     const char *key = mapping->key_list;
     const char *select = arena_format(arena, "SELECT tableoid, ctid, * FROM %s WHERE %s",
-                                      mapping->table->quoted, mapping->rows);
+                                      mapping->table->quoted, mapping->pairable);
     const char *by_text = arena_format(arena, "%s AND ROW(%s)::text IN (SELECT ROW(%s)::text FROM %s)",
                                        select, key, key, diff->wanted);
     if (mapping->source->time[0] != '\0') {
@@ -107,9 +107,12 @@ bool diff_pair(struct diff *diff, enum hash_method method, const struct bucket_s
     const char *present = buckets == NULL
                               ? rows_with_wanted_keys(&arena, diff)
                               : arena_format(&arena, "FROM %s WHERE %s AND %s", mapping->table->quoted,
-                                             mapping->rows, buckets_condition(&arena, &terms, buckets));
-    bool ok = pg_exec(diff->pg, err, PAIRS_STATEMENT, diff->pairs, wanted,
-                      numbered_rows(&arena, mapping, "ctid", mapping->kept, present), diff->pairs);
+                                             mapping->pairable, buckets_condition(&arena, &terms, buckets));
+    bool ok = pg_exec(
+        diff->pg, err, PAIRS_STATEMENT, diff->pairs, wanted,
+        numbered_rows(&arena, mapping, "ctid",
+                      arena_format(&arena, "(%s OR %s IS NOT TRUE)", mapping->kept, mapping->rows), present),
+        diff->pairs);
     arena_free(&arena);
     return ok;
 }

@@ -58,6 +58,19 @@ static void check_source_columns(struct review *review)
     }
 }
 
+static void check_retention(struct review *review)
+{
+    const struct ledger_table *record = ledger_table(review->fit->ledger, review->source->label);
+    if (record == NULL || ledger_retention_ms(record) == 0 || review->source->time[0] != '\0')
+        return;
+    struct error problem;
+    error_set(&problem, ERROR_BLOCKING,
+              "%s no longer has a time, so a reconcile would delete the rows that source_retention has kept",
+              record->label);
+    error_hint(&problem, "Set \"time\" for it again, or take \"source_retention\" away from it.");
+    object(review, &problem, NULL);
+}
+
 static void check_mode_columns(struct review *review, const struct target_table *table)
 {
     static const char *const names[] = {DELETED_AT, VALID_FROM, VALID_TO};
@@ -128,6 +141,7 @@ void fit_policy(const struct fit *fit, const struct table_definition *source,
     if (review.placement.schema != source->schema)
         check_alone(&review);
     check_source_columns(&review);
+    check_retention(&review);
     if (table != NULL && table->is_table) {
         check_mode_columns(&review, table);
         for (size_t i = 0; i < table->index_count; i++)

@@ -33,9 +33,10 @@ static const char move_statement[] =
 static const struct {
     const char *column;
     unsigned trait;
-} trait_columns[] = {{"is_suspended", DOUBT_SUSPENDS},  {"is_agreed", DOUBT_AGREED},
-                     {"is_unguarded", DOUBT_UNGUARDED}, {"is_routine", DOUBT_ROUTINE},
-                     {"is_filling", DOUBT_FILLS},       {"is_redoing", DOUBT_REDOES}};
+} trait_columns[] = {{"is_suspended", DOUBT_SUSPENDS},    {"is_agreed", DOUBT_AGREED},
+                     {"is_unguarded", DOUBT_UNGUARDED},   {"is_routine", DOUBT_ROUTINE},
+                     {"is_filling", DOUBT_FILLS},         {"is_redoing", DOUBT_REDOES},
+                     {"reaches_back", DOUBT_REACHES_BACK}};
 
 void ledger_free(struct ledger *ledger)
 {
@@ -230,10 +231,12 @@ bool ledger_save(struct pg *pg, struct ledger *ledger, const struct marker *to, 
 
 bool ledger_remove_table(struct pg *pg, struct ledger *ledger, struct ledger_table *table, struct error *err)
 {
-    bool ok = pg_run(pg,
-                     "WITH r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name = $2)"
-                     " DELETE FROM runnel.tables WHERE subscription = $1 AND name = $2",
-                     PARAMS(ledger->config->name, table->label), err);
+    bool ok =
+        pg_run(pg,
+               "WITH r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name = $2),"
+               " b AS (DELETE FROM runnel.backfills WHERE subscription = $1 AND table_name = $2 AND is_done)"
+               " DELETE FROM runnel.tables WHERE subscription = $1 AND name = $2",
+               PARAMS(ledger->config->name, table->label), err);
     HASH_DEL(ledger->tables, table);
     ledger_free_table(table);
     return ok;

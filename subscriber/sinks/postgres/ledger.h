@@ -17,12 +17,13 @@
 #define LEDGER_VERSION 1
 
 enum doubt_trait {
-    DOUBT_SUSPENDS = 1,  /* the table takes no changes until it is reconciled */
-    DOUBT_AGREED = 2,    /* `on_gap: stop` need not ask */
-    DOUBT_UNGUARDED = 4, /* any number of rows may be deleted */
-    DOUBT_ROUTINE = 8,   /* no change was missed, so it gives way to any doubt that says one was */
-    DOUBT_FILLS = 16,    /* the rows that the target has were there first */
-    DOUBT_REDOES = 32,   /* its rows were written under another rule */
+    DOUBT_SUSPENDS = 1,      /* the table takes no changes until it is reconciled */
+    DOUBT_AGREED = 2,        /* `on_gap: stop` need not ask */
+    DOUBT_UNGUARDED = 4,     /* any number of rows may be deleted */
+    DOUBT_ROUTINE = 8,       /* no change was missed, so it gives way to any doubt that says one was */
+    DOUBT_FILLS = 16,        /* the rows that the target has were there first */
+    DOUBT_REDOES = 32,       /* its rows were written under another rule, or have twins */
+    DOUBT_REACHES_BACK = 64, /* to rows of any age, which comparisons otherwise leave out */
 };
 
 struct ledger_table {
@@ -52,9 +53,10 @@ struct ledger_table {
     json_t *series; /* that the doubt is about, as in struct scope; empty for the whole table */
 
     json_t *kept; /* by a retired partition's oid, the bound of its rows; null if none of them came */
-    /* As of the last cut: "time", "key" and "may_repeat" (see policy_key()), "withheld" operations, and by
-     * name the "generated" columns, which the target may lack. */
+    /* As of the last cut: "time", "tags", "key" and "may_repeat" (see policy_key()), "withheld" operations,
+     * and by name the "generated" columns, which the target may lack. */
     json_t *source;
+    int64_t oldest_time_us; /* on the target, where a reconcile has looked; not stored */
     bool is_dirty;
     bool has_new_times;
     UT_hash_handle hh;
@@ -143,8 +145,9 @@ void ledger_note_source(struct ledger_table *table, const struct table_definitio
 
 /* Logs a new doubt, and merges a further one. A table that is still being copied has none. */
 void ledger_doubt(struct ledger_table *table, const char *reason, unsigned traits);
-/* `series` is the text of a NOTICE_SERIES. */
-void ledger_doubt_series(struct ledger_table *table, const char *series);
+/* A routine doubt, with further traits. It takes over `tags`: an array with the text of each primary tag, or
+ * NULL for any series. */
+void ledger_doubt_series(struct ledger_table *table, json_t *tags, const char *reason, unsigned traits);
 void ledger_note_repeat(struct ledger_table *table);
 void ledger_settle(struct ledger_table *table);
 

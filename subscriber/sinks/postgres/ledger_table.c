@@ -90,8 +90,11 @@ void ledger_note_source(struct ledger_table *table, const struct table_definitio
 {
     struct arena arena = {0};
     struct dedup_key key = policy_key(&arena, source);
-    json_t *facts = json_pack("{ss s[] sb si s{}}", "time", source->time, "key", "may_repeat", key.may_repeat,
-                              "withheld", (int)(ALL_OPERATIONS & ~source->operations), "generated");
+    json_t *facts =
+        json_pack("{ss s[] s[] sb si s{}}", "time", source->time, "tags", "key", "may_repeat", key.may_repeat,
+                  "withheld", (int)(ALL_OPERATIONS & ~source->operations), "generated");
+    for (size_t i = 0; i < source->primary_tags.count; i++)
+        json_array_append_new(json_object_get(facts, "tags"), json_string(source->primary_tags.items[i]));
     for (size_t i = 0; i < key.columns.count; i++)
         json_array_append_new(json_object_get(facts, "key"), json_string(key.columns.items[i]));
     for (size_t i = 0; i < source->column_count; i++)
@@ -114,7 +117,8 @@ void ledger_note_source(struct ledger_table *table, const struct table_definitio
 static void merge_doubt(struct ledger_table *table, const char *reason, unsigned traits)
 {
     bool gives_way = (table->traits & DOUBT_ROUTINE) != 0 && (traits & DOUBT_ROUTINE) == 0;
-    unsigned lasting = (table->traits | traits) & (DOUBT_SUSPENDS | DOUBT_FILLS | DOUBT_REDOES);
+    unsigned lasting =
+        (table->traits | traits) & (DOUBT_SUSPENDS | DOUBT_FILLS | DOUBT_REDOES | DOUBT_REACHES_BACK);
     if (table->doubt == NULL || gives_way) {
         log_write((traits & DOUBT_AGREED) != 0 ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s is in doubt: %s",
                   table->label, reason);
@@ -139,17 +143,24 @@ void ledger_doubt(struct ledger_table *table, const char *reason, unsigned trait
     json_array_clear(table->series);
 }
 
-void ledger_doubt_series(struct ledger_table *table, const char *series)
+static bool has_item(const json_t *array, const json_t *item)
 {
-    if (table->is_copying)
-        return;
-    bool is_narrow = table->doubt == NULL || json_array_size(table->series) > 0;
-    json_t *tags = json_loads(series, 0, NULL);
-    merge_doubt(table, "the tags of a series have changed", DOUBT_AGREED | DOUBT_UNGUARDED | DOUBT_ROUTINE);
-    if (is_narrow && json_is_array(tags) && json_array_size(table->series) < MAX_DOUBTED_SERIES)
-        json_array_append(table->series, tags);
-    else
-        json_array_clear(table->series);
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_equal(json_array_get(array, i), item))
+            return true;
+    return false;
+}
+
+void ledger_doubt_series(struct ledger_table *table, json_t *tags, const char *reason, unsigned traits)
+{
+    bool is_narrow = (table->doubt == NULL || json_array_size(table->series) > 0) && json_is_array(tags);
+    if (!table->is_copying) {
+        merge_doubt(table, reason, traits | DOUBT_AGREED | DOUBT_ROUTINE | DOUBT_REACHES_BACK);
+        if (is_narrow && !has_item(table->series, tags))
+            json_array_append(table->series, tags);
+        if (!is_narrow || json_array_size(table->series) > MAX_DOUBTED_SERIES)
+            json_array_clear(table->series);
+    }
     json_decref(tags);
 }
 

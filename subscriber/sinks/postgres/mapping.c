@@ -95,7 +95,10 @@ static struct scope implied_scope(struct arena *arena, const struct cut *cut,
     if (record->is_copying || (record->traits & DOUBT_FILLS) != 0)
         return scope;
     int64_t retention_us = ledger_retention_ms(record) * 1000;
-    scope.from_us = GREATER(record->history_from_us, retention_us != 0 ? cut->time_us - retention_us : 0);
+    int64_t history_us = record->oldest_time_us != 0 ? LESSER(record->history_from_us, record->oldest_time_us)
+                                                     : record->history_from_us;
+    if ((record->traits & DOUBT_REACHES_BACK) == 0)
+        scope.from_us = GREATER(history_us, retention_us != 0 ? cut->time_us - retention_us : 0);
     if (json_array_size(record->series) > 0) {
         char *series = json_dumps(record->series, JSON_COMPACT);
         scope.series = arena_string(arena, series);
@@ -124,12 +127,22 @@ struct mapping mapping_make(struct arena *arena, const struct cut *cut, const st
     mapping.rows =
         arena_format(arena, "(%s%s%s%s)", scope_condition(arena, source, &mapping.scope),
                      end != NULL ? " AND " : "", end != NULL ? end : "", end != NULL ? " IS NULL" : "");
+    struct names key = source->primary_tags.count > 0 && source->time[0] != '\0'
+                           ? policy_key(arena, source).columns
+                           : table_key(source);
     if (policy->dedup.rule == DEDUP_KEEP)
-        match_columns(&mapping, ledger_is_exact(ledger, record) ? table_key(source) : (struct names){0});
-    else
-        match_columns(&mapping, source->primary_tags.count > 0 && source->time[0] != '\0'
-                                    ? policy_key(arena, source).columns
-                                    : table_key(source));
+        key = ledger_is_exact(ledger, record) ? table_key(source) : (struct names){0};
+    match_columns(&mapping, key);
+    /* A row's time may have crossed a bound of the scope, unless it is part of the key. */
+    bool may_cross = mapping.has_key && source->time[0] != '\0' && !names_contain(&key, source->time);
+    mapping.pairable = !may_cross    ? mapping.rows
+                       : end != NULL ? arena_format(arena, "%s IS NULL", end)
+                                     : "true";
+    if (ledger_retention_ms(record) != 0 && !record->is_copying) {
+        struct scope expired = {.to_us = cut->time_us - ledger_retention_ms(record) * 1000};
+        mapping.kept = arena_format(arena, "(%s OR (%s) IS TRUE)", mapping.kept,
+                                    scope_condition(arena, source, &expired));
+    }
     mapping.collapses = mapping.has_key && ledger_collapses(record);
     mapping.list = join_columns(arena, &mapping, false, true);
     mapping.key_list = join_columns(arena, &mapping, true, true);

@@ -15,12 +15,13 @@ struct mapping {
     const char *list;      /* SQL: all of them */
     const char *key_list;  /* SQL: those that name a row, or all */
     const char *key_names; /* the same for people */
-    const char *kept;      /* SQL: true for the rows of retired partitions, else false */
+    const char *kept; /* SQL: true for the rows of retired partitions, and those past `source_retention` */
     bool has_key;
     bool collapses; /* the source may repeat the key, and the target has it once */
 
     struct scope scope;
-    const char *rows; /* SQL: true for the target's current rows within the scope */
+    const char *rows;     /* SQL: true for the target's current rows within the scope */
+    const char *pairable; /* SQL: true for those, and for any that a row within it may pair with */
     /* A row that is not yet published to readers leaves no trace, so during a copy this is WRITE_MIRROR. */
     enum write_mode write;
     bool has_valid_from;

@@ -20,7 +20,8 @@ void notes_take_doubts(struct ledger *ledger, const struct batch *batch)
             uint32_t oid = (uint32_t)strtoul(notice->reason, &bound, 10);
             ledger_note_retired(record, &(struct retired_leaf){oid, bound + (*bound == ' ')});
         } else if (notice->kind == NOTICE_SERIES)
-            ledger_doubt_series(record, notice->reason);
+            ledger_doubt_series(record, json_loads(notice->reason, 0, NULL),
+                                "the tags of a series have changed", DOUBT_UNGUARDED);
         else
             ledger_doubt(record, notice->reason, notice->kind == NOTICE_TRUNCATED ? DOUBT_UNGUARDED : 0);
     }
@@ -45,14 +46,41 @@ void notes_take_event_times(const struct batch *batch)
     }
 }
 
+/* NULL if the tuple does not say. */
+static json_t *series_of(const struct route *route, struct bytes tuple)
+{
+    struct value values[MAX_COLUMNS];
+    const json_t *names = json_object_get(route->record->source, "tags");
+    json_t *tags = json_array();
+    bool is_whole = tuple_decode(tuple, values, route->shape.column_count);
+    for (size_t n = 0; is_whole && n < json_array_size(names); n++)
+        for (size_t i = 0; i < route->shape.column_count; i++)
+            if (values[i].state == VALUE_TEXT &&
+                text_equal(route->shape.columns[i].name, json_string_value(json_array_get(names, n))))
+                json_array_append_new(tags, json_stringn(values[i].text.data, values[i].text.size));
+    if (json_array_size(tags) > 0 && json_array_size(tags) == json_array_size(names))
+        return tags;
+    json_decref(tags);
+    return NULL;
+}
+
+void notes_doubt_row(const struct change *change, const char *reason, unsigned traits)
+{
+    const struct route *route = change->shape->route;
+    if (change->kind == RECORD_DELETE || change->old_tuple.size > 0)
+        ledger_doubt_series(route->record, series_of(route, change->old_tuple), reason, traits);
+    if (change->kind != RECORD_DELETE)
+        ledger_doubt_series(route->record, series_of(route, change->new_tuple), reason, traits);
+}
+
 void notes_take_repeats(const struct batch *batch)
 {
-    for (const struct batch_shape *shape = batch->shapes; shape != NULL; shape = shape->hh.next) {
-        const struct route *route = shape->route;
-        if (route != NULL && route->record->has_repeats && ledger_collapses(route->record) &&
-            (shape->table->operations & (OPERATION_UPDATE | OPERATION_DELETE)) != 0)
-            ledger_doubt(route->record, "it has repeated keys, and was updated or deleted from",
-                         DOUBT_AGREED | DOUBT_ROUTINE);
+    for (size_t i = 0; i < batch->change_count; i++) {
+        const struct change *change = &batch->changes[i];
+        const struct route *route = change->shape->route;
+        if ((change->kind == RECORD_UPDATE || change->kind == RECORD_DELETE) && route != NULL &&
+            route->record->has_repeats && ledger_collapses(route->record))
+            notes_doubt_row(change, "it has repeated keys, and was updated or deleted from", 0);
     }
 }
 

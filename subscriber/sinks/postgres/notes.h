@@ -9,6 +9,8 @@
 void notes_take_doubts(struct ledger *ledger, const struct batch *batch);
 /* Once its shapes have their routes. */
 void notes_take_event_times(const struct batch *batch);
+/* A routine doubt about the series of a change's rows, or about its table if it does not name them. */
+void notes_doubt_row(const struct change *change, const char *reason, unsigned traits);
 /* After the changes. An update or a delete of one of several rows that have become one may leave another. */
 void notes_take_repeats(const struct batch *batch);
 /* After the changes. Routes must be forgotten afterwards. */

@@ -90,7 +90,7 @@ static bool read_result(struct pipeline *pipeline, const struct expectation *exp
         pipeline->result = result;
         result = NULL;
     } else if (!*has_failed && expected->rows != ANY_COUNT && pg_rows_affected(result) != expected->rows) {
-        pipeline->on_miscount(pipeline->context, expected->subject, pg_rows_affected(result));
+        pipeline->on_miscount(pipeline->context, expected, pg_rows_affected(result));
     }
     PQclear(result);
     result = NULL;

@@ -24,7 +24,7 @@ struct expectation {
 
 struct pipeline {
     struct pg *pg;
-    void (*on_miscount)(void *context, void *subject, uint64_t rows);
+    void (*on_miscount)(void *context, const struct expectation *expected, uint64_t rows);
     void *context;
     void *failed_subject; /* of the statement that failed, or NULL */
     PGresult *result;     /* of the last statement that expected KEEP_RESULT; the caller takes it */

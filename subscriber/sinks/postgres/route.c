@@ -107,10 +107,16 @@ static void choose_row_key(struct route *route, bool has_dedup_key)
 {
     const struct shape *shape = &route->shape;
     bool is_full = shape->identity == IDENTITY_FULL;
+    /* The row may never have come, while another with its key has. */
+    if (ledger_collapses(route->record) &&
+        (shape->presence != PRESENCE_CERTAIN || route->record->lacks_history))
+        has_dedup_key = false;
     for (size_t i = 0; i < shape->column_count; i++)
         route->finds_row[i] = is_full ? has_dedup_key && route->dedup_key[i] : shape->columns[i].is_key;
     route->has_key = has_marks(route, route->finds_row);
-    for (size_t n = 0; is_full && !route->has_key && n < route->table->index_count; n++) {
+    for (size_t n = 0;
+         is_full && !route->has_key && !ledger_collapses(route->record) && n < route->table->index_count;
+         n++) {
         const struct unique_index *index = &route->table->indexes[n];
         route->has_key =
             index->excludes_nulls && mark(route, &index->columns, route->finds_row) == index->columns.count;
@@ -197,7 +203,8 @@ struct route_statement *route_statement(struct route *route, enum purpose purpos
 bool route_may_fold(const struct route *route, unsigned operations)
 {
     bool is_of_one_kind = (operations & (operations - 1)) == 0;
-    if (route->write != WRITE_MIRROR || (route->rule == DEDUP_NEWEST && (operations & OPERATION_UPDATE) != 0))
+    if (route->write != WRITE_MIRROR || ((route->rule == DEDUP_NEWEST || ledger_collapses(route->record)) &&
+                                         (operations & OPERATION_UPDATE) != 0))
         return false;
     if (route->may_meet_key && !route->has_plain_key && (operations & OPERATION_INSERT) != 0)
         return false;

@@ -18,6 +18,7 @@ enum purpose {
     FOR_OVERWRITE = 'O', /* applies the dedup rule to the row with its dedup key */
     FOR_PROBE = 'Q',     /* selects the numbers of the rows whose dedup key is there */
     FOR_LATEST = 'L',    /* selects each row's number, and the latest time of its series */
+    FOR_TWIN = 'T',      /* selects a second row with its dedup key */
     FOR_UPDATE = 'U',
     FOR_BRING = 'B', /* inserts the new row of an update unless it is there */
     FOR_MOVE = 'M',  /* an update that removes the old row and inserts the new one */

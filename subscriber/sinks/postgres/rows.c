@@ -61,6 +61,9 @@ static bool send_update(const struct sending *sending, const struct value *old_r
     struct expectation any = {ANY_COUNT, change};
     bool brings = brings_row(route) && !sending_mask(route, NULL, NULL, new_row, mask);
     bool has_new_key = changes_key(route, old_row, new_row);
+    bool may_make_twin =
+        route->may_meet_key && ledger_collapses(route->record) &&
+        (has_new_key || memcmp(route->finds_row, route->dedup_key, route->shape.column_count) != 0);
     bool leaves_a_mark = has_new_key && route->write == WRITE_SOFT_DELETE;
     bool needs_move = (has_new_key && route->newest_column != NO_COLUMN) ||
                       changes_identity_column(route, old_row, new_row) ||
@@ -71,7 +74,9 @@ static bool send_update(const struct sending *sending, const struct value *old_r
     return (!purges || sending_one(sending, FOR_PURGE, old_row, new_row, any, err)) &&
            sending_one(sending, moves ? FOR_MOVE : FOR_UPDATE, old_row, new_row,
                        !brings && counts_updates(route) ? (struct expectation){1, change} : any, err) &&
-           (!brings || sending_one(sending, FOR_BRING, old_row, new_row, any, err));
+           (!brings || sending_one(sending, FOR_BRING, old_row, new_row, any, err)) &&
+           (!may_make_twin ||
+            sending_one(sending, FOR_TWIN, new_row, new_row, (struct expectation){0, change}, err));
 }
 
 bool rows_send_change(struct pipeline *pipeline, struct route *route, struct change *change,

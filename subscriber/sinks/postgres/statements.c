@@ -293,6 +293,9 @@ static const char *render(struct draft *draft)
         return SQL("SELECT v.n, (SELECT max(t.%s) FROM %s t WHERE %s) FROM " ROWS_PLACE,
                    route->columns[route->time_column]->quoted, route->table->quoted,
                    match_key(draft, route->series_key, FROM_NEW_ROW));
+    case FOR_TWIN:
+        return SQL("SELECT FROM %s t WHERE %s OFFSET 1 LIMIT 1", route->table->quoted,
+                   if_current(draft, match_key(draft, route->dedup_key, FROM_NEW_ROW)));
     case FOR_UPDATE:
         return render_update(draft, route->finds_row, unless_older(draft, match_old_row(draft)));
     case FOR_BRING:

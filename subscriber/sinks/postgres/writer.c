@@ -98,10 +98,10 @@ static struct skipped_row describe(const struct change *change, struct arena *ar
         .new_row = route_describe_row(route, change->new_tuple, arena)};
 }
 
-static void note_miscount(void *context, void *subject, uint64_t rows)
+static void note_miscount(void *context, const struct expectation *expected, uint64_t rows)
 {
     struct writer *writer = context;
-    struct change *change = subject;
+    struct change *change = expected->subject;
     if (writer->has_miscounted || change == NULL) {
         writer->has_miscounted = true;
         return;
@@ -116,6 +116,11 @@ static void note_miscount(void *context, void *subject, uint64_t rows)
         ledger_note_repeat(route->record);
         return;
     }
+    if (expected->rows == 0) {
+        ledger_note_repeat(route->record);
+        notes_doubt_row(change, "an update has given two rows one key", DOUBT_REDOES);
+        return;
+    }
     /* The row may be one of several that became one earlier in this batch. */
     if (route->record->has_repeats)
         return;
@@ -124,11 +129,13 @@ static void note_miscount(void *context, void *subject, uint64_t rows)
         return;
     struct arena arena = {0};
     struct skipped_row row = describe(change, &arena);
-    ledger_doubt(record_of(change),
-                 arena_format(&arena, "the %s of %.200s found %llu rows on the target", row.operation,
-                              row.key, (unsigned long long)rows),
-                 /* A row that moves in lacks its large values, and the rest of the table is sound. */
-                 route->is_partial ? DOUBT_AGREED | DOUBT_ROUTINE : DOUBT_SUSPENDS);
+    const char *reason = arena_format(&arena, "the %s of %.200s found %llu rows on the target", row.operation,
+                                      row.key, (unsigned long long)rows);
+    /* A row that moves in lacks its large values, and the rest of the table is sound. */
+    if (route->is_partial)
+        notes_doubt_row(change, reason, 0);
+    else
+        ledger_doubt(route->record, reason, DOUBT_SUSPENDS);
     arena_free(&arena);
 }
 
@@ -339,6 +346,8 @@ static bool set_aside(struct writer *writer, struct change *change, struct skips
         arena_free(&arena);
     }
     change->is_skipped = answers_has(writer->answers, err->id, ANSWER_SKIP);
+    if (change->is_skipped && change == writer->rejected)
+        ledger_note_repeat(record);
     if (change->is_skipped)
         *ARRAY_PUSH(skips->items, skips->count) = (struct skip){change, *err};
     else
