@@ -284,5 +284,5 @@ bool round_run(struct subscriber *subscriber, const struct target *target, struc
     tables_free(&round.tables);
     if (ok && heard_us != 0)
         ledger->complete_through_us = heard_us;
-    return ok && ledger_save(target->pg, ledger, &ledger->marker, err);
+    return ok && pg_exec(target->pg, err, "BEGIN") && commit_list(&round, err);
 }

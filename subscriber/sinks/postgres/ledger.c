@@ -6,6 +6,7 @@
 #include "core/change/name.h"
 #include "core/pg/lsn.h"
 
+#include <assert.h>
 #include <stddef.h>
 #include <stdlib.h>
 
@@ -197,6 +198,7 @@ bool ledger_commit(struct pg *pg, const struct ledger *ledger, struct error *err
 bool ledger_save_table(struct pg *pg, const struct ledger *ledger, const struct ledger_table *table,
                        struct error *err)
 {
+    assert(PQtransactionStatus(pg->conn) != PQTRANS_IDLE); /* or a crash could lose the record */
     json_t *row = write_table(ledger, table);
     char *text = json_dumps(row, JSON_COMPACT);
     bool ok =
