@@ -70,7 +70,7 @@ static bool find_new_rows(const struct sending *sending, struct keyed_row **rows
     for (size_t i = 0; i < count; i++)
         if (starts_series(rows, i))
             room.items[room.count++] = rows[i]->row.tuple;
-    if (room.count * LEAST_ROWS_PER_SERIES > count)
+    if (room.count == 0 || room.count * LEAST_ROWS_PER_SERIES > count)
         return true;
     PGresult *result = sending_ask(sending, FOR_LATEST, room, err);
     if (result == NULL)
