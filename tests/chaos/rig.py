@@ -21,7 +21,7 @@ SIZES = {
     "gulp_bytes": [4096, 65536, 2**40],
     "segment_bytes": [8192, 65536, 2**20],
     "batch_bytes": [4096, 65536, 2**23],
-    "range_pages": [1, 8],
+    "range_pages": [1, 8, 8, 64],
     "reconcile_pace_ms": [50],
 }
 STALL_TIMEOUT = "1s"
@@ -115,7 +115,8 @@ class Rig:
                 self.agent.command("wait", self.agent.name, "--timeout", "10s", expect=None).returncode == 0
             )
 
-        wait_until(has_caught_up, "the agent has caught up")
+        # In ranges of one page, a reconcile of a bloated table takes tens of thousands of round trips.
+        wait_until(has_caught_up, "the agent has caught up", timeout=240)
 
     def _assert_agent_runs(self) -> None:
         assert self.agent.running, f"the agent exited by itself, with {self.agent.process.returncode}"
