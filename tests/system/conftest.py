@@ -14,9 +14,10 @@ SMALL_SERVER = {"wal_segment_mb": 1, "shared_buffers": "32MB"}
 
 
 ANY_VERSION = {
-    "backfill", "commands", "completeness", "configuration", "crashes", "demo", "drop", "inferred_deletes",
-    "journal", "ownership", "progress", "resume", "retention", "sidecar", "signals", "skip", "stalls",
-    "state_folder", "table_list", "tag_table", "write_modes",
+    "backfill", "commands", "completeness", "configuration", "crashes", "dedup", "demo", "drop",
+    "inferred_deletes", "journal", "ownership", "plain_role", "progress", "restarts", "resume", "retention",
+    "series_combined", "sidecar", "signals", "skip", "stalls", "state_folder", "table_list", "tag_table",
+    "unlike_target", "write_modes",
 }  # fmt: skip
 
 
