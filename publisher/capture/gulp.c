@@ -76,8 +76,9 @@ static bool take_one(struct gulp *gulp, struct error *err)
     uint64_t size = GREATER(gulp->share, distance(gulp->slot.restart_lsn, from) / GULPS_PER_BACKLOG);
     size /= gulp->taken++ == 0 ? 3 : 1;
     size = LESSER(GREATER(size, SMALLEST_GULP), LARGEST_GULP);
-    if (distance(from, gulp->slot.readable_lsn) < size + size / 2)
-        size += size / 2;
+    /* A small rest would not be worth a gulp, and would be left to the slower gear. */
+    if (distance(from, gulp->slot.readable_lsn) < 2 * size)
+        size *= 2;
     char *sql = memory_format(
         "COPY (SELECT data FROM pg_logical_slot_get_binary_changes('%s', '%s', NULL, 'proto_version', '1',"
         " 'publication_names', '\"%s\",\"%s\"', 'messages', 'true')) TO STDOUT (FORMAT binary)",
