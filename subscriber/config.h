@@ -82,6 +82,10 @@ struct subscription_config {
     enum gap_policy on_gap;
     enum delete_policy deletes;
     enum ownership own;
+    char *origin_column;     /* NULL unless its tables are shared with other origins */
+    char *origin;            /* what that column holds: the peer's name, or else the subscription's */
+    bool is_remote;          /* its feed comes from another process, and is not trusted */
+    bool is_of_fleet;        /* one of several peers, which share `max_connections` */
     int64_t max_connections; /* at least 2 */
     int64_t stall_timeout_ms;
     struct table_policy policy;

@@ -28,7 +28,7 @@ static void start_empty(struct task_config *task, enum task_kind kind, const cha
     if (kind == TASK_PUBLICATION)
         task->section.publication.name = task->name;
     else
-        task->section.subscription.name = task->name;
+        task->section.subscription.name = task->section.subscription.origin = task->name;
 }
 
 void task_config_init(struct task_config *task, enum task_kind kind, const char *name)

@@ -13,7 +13,7 @@
 static const char *const unsupported_keys[][9] = {
     [SCOPE_FILE] = {"listen", "metrics_listen", "tls", "peers", "alerts"},
     [SCOPE_PUBLICATION] = {"offer_to", "max_rate"},
-    [SCOPE_SUBSCRIPTION] = {"token", "token_file", "ca", "cert", "key", "origin_column", "format", "kafka"},
+    [SCOPE_SUBSCRIPTION] = {"token", "token_file", "ca", "cert", "key", "format", "kafka"},
     [SCOPE_TABLE] = {NULL},
     [SCOPE_OVERRIDE] = {NULL},
 };

@@ -128,6 +128,9 @@ const struct option options[] = {
      .preset = "if_empty",
      .help = "Where a repair may delete rows that the source lacks: in tables that were empty at the start, "
              "in all, or in none."},
+    {OF_SUBSCRIPTION(origin_column), .key = "origin_column", .type = OPTION_COLUMN, .unset = "none",
+     .help = "A column of each target table that says where a row came from, and joins its key. It holds the "
+             "peer's name, or else the subscription's."},
     {OF_SUBSCRIPTION(max_connections), .key = "max_connections", .flag = "max-connections",
      .type = OPTION_COUNT, .preset = "8", .least = 2, .most = 256,
      .help = "The most connections to the target."},
