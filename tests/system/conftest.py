@@ -20,6 +20,7 @@ from tests.harness import (
     source_bin,
     target_bin,
 )
+from tests.releases import RELEASES, stage
 
 from .topics import Relay
 
@@ -32,6 +33,7 @@ ANY_VERSION = {
     "dial_out", "distrust", "drop", "feed_limits", "fleet", "formats", "guides", "inferred_deletes",
     "journal", "loops", "manual", "monitoring", "origin", "ownership", "packaging", "page", "plain_role",
     "pool", "progress", "pull", "restarts", "resume", "retention", "security", "series_combined", "sidecar",
+    "releases",
     "signals", "skip", "stalls", "state_folder", "table_list", "tag_table", "unlike_target", "write_modes",
 }  # fmt: skip
 
@@ -134,6 +136,14 @@ def new_agent(cleanup: contextlib.ExitStack) -> Callable[..., Agent]:
 def agent(source: Database, target: Database, new_agent: Callable[..., Agent]) -> Agent:
     """The agent from `source` to `target`, not yet started."""
     return new_agent(source, target)
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def released(
+    request: pytest.FixtureRequest, cleanup: contextlib.ExitStack, new_agent: Callable[..., Agent]
+) -> Callable[..., list[Agent]]:
+    """released(scene) are the stopped agents of tests/releases/scenes.py, on a server of the test's own."""
+    return lambda scene, broker=None: stage.restore(request.param / scene, cleanup, new_agent, broker)
 
 
 @pytest.fixture(scope="session")
