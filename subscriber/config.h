@@ -102,8 +102,9 @@ struct subscription_config {
     uint64_t max_block_size; /* of a feed from elsewhere, uncompressed */
 
     enum kafka_format format;
-    int64_t partitions; /* of the topics that it writes; zero if it is not set */
-    int partition;      /* that it reads. See member.h. */
+    int64_t partitions;         /* of the topics that it writes; zero if it is not set */
+    int64_t replication_factor; /* likewise */
+    int partition;              /* that it reads. See member.h. */
     struct properties kafka;
     struct properties debezium;
 };

@@ -64,7 +64,7 @@ const char *policy_topic(const struct subscription_config *config)
 struct kafka_settings policy_kafka(const struct subscription_config *config)
 {
     return (struct kafka_settings){kafka_is_url(config->target) ? config->target : config->from,
-                                   &config->kafka, config->stall_timeout_ms};
+                                   &config->kafka, config->stall_timeout_ms, (int)config->replication_factor};
 }
 
 const char *policy_end_column(enum write_mode write)

@@ -28,11 +28,14 @@ bool kafka_keys_check(const struct subscription_config *config, const char *key,
     if (writes && text_equal(key, "from") && (reads || config->is_of_fleet))
         return refuse("a Kafka target takes one publication, and no topic or fleet",
                       "Give each peer a subscription and a topic of its own.", err);
-    if (writes && (is_about_tables(key) || (text_equal(key, "copy") && config->policy.copy == COPY_NOTHING &&
-                                            config->format == FORMAT_RUNNEL)))
+    /* Debezium's events have no reader of Runnel's on which to set these. */
+    bool is_for_events =
+        text_equal(key, "own") || (text_equal(key, "copy") && config->policy.copy == COPY_NOTHING);
+    if (writes && (is_for_events ? config->format == FORMAT_RUNNEL : is_about_tables(key)))
         return refuse("it is about a PostgreSQL target, and this one is Kafka",
                       "Set it where the topic is read, or filter in the publication.", err);
-    if (!writes && (text_equal(key, "format") || text_equal(key, "partitions")))
+    if (!writes &&
+        (text_equal(key, "format") || text_equal(key, "partitions") || text_equal(key, "replication_factor")))
         return refuse("it is for a subscription whose target is Kafka",
                       "Leave it out. A reader of a topic finds it out by itself.", err);
     if (!writes && !reads && text_equal(key, "kafka"))

@@ -176,12 +176,20 @@ static const rd_kafka_metadata_t *ask(struct kafka *kafka, rd_kafka_topic_t *top
     return NULL;
 }
 
-bool kafka_probe(struct kafka *kafka, struct error *err)
+bool kafka_count_brokers(struct kafka *kafka, int *count, struct error *err)
 {
     const rd_kafka_metadata_t *metadata = ask(kafka, NULL, err);
-    if (metadata != NULL)
-        rd_kafka_metadata_destroy(metadata);
-    return metadata != NULL;
+    if (metadata == NULL)
+        return false;
+    *count = metadata->broker_cnt;
+    rd_kafka_metadata_destroy(metadata);
+    return true;
+}
+
+bool kafka_probe(struct kafka *kafka, struct error *err)
+{
+    int count;
+    return kafka_count_brokers(kafka, &count, err);
 }
 
 bool kafka_count_partitions(struct kafka *kafka, const char *topic, int *count, struct error *err)

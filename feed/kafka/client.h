@@ -37,6 +37,8 @@ void kafka_close(struct kafka *kafka);
 
 /* How many partitions the topic has; zero if there is no such topic. */
 MUST_USE bool kafka_count_partitions(struct kafka *kafka, const char *topic, int *count, struct error *err);
+/* Those that are up. */
+MUST_USE bool kafka_count_brokers(struct kafka *kafka, int *count, struct error *err);
 /* Fails unless a broker answers. */
 MUST_USE bool kafka_probe(struct kafka *kafka, struct error *err);
 

@@ -1,6 +1,7 @@
 #include "feed/kafka/topics.h"
 
 #include "core/base/clock.h"
+#include "core/base/log.h"
 #include "core/base/text.h"
 
 #include <stdlib.h>
@@ -9,6 +10,7 @@
 #define USUAL_MAX_MESSAGE_BYTES 1048588
 /* Only a closed segment is compacted, and every start reads the whole topic. */
 #define COMPACTED_SEGMENT_BYTES "4194304"
+#define USUAL_REPLICAS 3
 #define APPEARANCE_POLL_MS 10
 
 /* Frees the queue. The caller destroys the event. */
@@ -87,8 +89,14 @@ static bool judge(struct kafka *kafka, const rd_kafka_topic_result_t *result, rd
 static bool create(struct kafka *kafka, const char *topic, const struct topic_plan *plan, struct error *err)
 {
     char reason[256];
-    rd_kafka_NewTopic_t *wanted =
-        rd_kafka_NewTopic_new(topic, plan->partitions > 0 ? plan->partitions : -1, -1, reason, sizeof reason);
+    /* The brokers' own default is one replica, however many they are. */
+    int brokers = 0;
+    if (!kafka_count_brokers(kafka, &brokers, err))
+        return false;
+    int replicas =
+        kafka->settings.replicas > 0 ? kafka->settings.replicas : LESSER(GREATER(brokers, 1), USUAL_REPLICAS);
+    rd_kafka_NewTopic_t *wanted = rd_kafka_NewTopic_new(topic, plan->partitions > 0 ? plan->partitions : -1,
+                                                        replicas, reason, sizeof reason);
     if (wanted == NULL)
         return kafka_error(kafka, RD_KAFKA_RESP_ERR_INVALID_CONFIG, "create", topic, err);
     if (plan->is_compacted) {
@@ -105,6 +113,11 @@ static bool create(struct kafka *kafka, const char *topic, const struct topic_pl
                     rd_kafka_CreateTopics_result_topics(rd_kafka_event_CreateTopics_result(event), &count)[0],
                     RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS, "create", err);
     rd_kafka_event_destroy(event);
+    if (ok)
+        log_info("created the topic %s, with %d replica%s", topic, replicas, text_plural(replicas));
+    else if (replicas > brokers)
+        error_hint(err, "Set \"replication_factor\" to at most %d, the number of brokers that are up.",
+                   brokers);
     return ok;
 }
 

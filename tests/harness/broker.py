@@ -123,6 +123,38 @@ class Broker:
             self.process.kill()
             self.process.wait()
 
+    @contextlib.contextmanager
+    def joined_by(self, count: int) -> Iterator[dict[int, subprocess.Popen]]:
+        """More brokers for a while, by their ids. The transactions' own topic stays on the first."""
+        producer = kafka.Producer(self._client() | {"transactional.id": "tests"})
+        producer.init_transactions(PATIENCE_SECONDS)
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.wait_for_brokers, 1)
+            others = {node: self._start_other(node, stack) for node in range(2, count + 2)}
+            self.wait_for_brokers(count + 1)
+            yield others
+
+    def _start_other(self, node: int, stack: contextlib.ExitStack) -> subprocess.Popen:
+        folder = self.folder / f"node{node}"
+        folder.mkdir()
+        (folder / "meta.properties").write_text(f"version=1\ncluster.id={CLUSTER_ID}\nnode.id={node}\n")
+        listener = f"PLAIN://127.0.0.1:{stack.enter_context(reserve_port()).getsockname()[1]}"
+        own = {"process.roles": "broker", "node.id": node, "log.dirs": folder}
+        own |= {"listeners": listener, "advertised.listeners": listener}
+        file = folder.with_suffix(".properties")
+        file.write_text(self._file.read_text() + "".join(f"{k}={v}\n" for k, v in own.items()))
+        with folder.with_suffix(".log").open("ab") as log:
+            process = spawn([*self._java, "kafka.Kafka", file], stdout=log, stderr=log)
+        stack.callback(process.wait)
+        stack.callback(process.kill)
+        return process
+
+    def wait_for_brokers(self, count: int) -> None:
+        def are_up() -> bool:
+            return len(self.admin.list_topics(timeout=PATIENCE_SECONDS).brokers) == count
+
+        wait_until(are_up, f"{count} brokers are up", 3 * PATIENCE_SECONDS)
+
     def _is_listening(self) -> bool:
         assert self.process.poll() is None, (self.folder / "log").read_text()[-4000:]
         with socket.socket() as probe:
@@ -143,6 +175,10 @@ class Broker:
         """The number of partitions of each."""
         listed = self.admin.list_topics(timeout=PATIENCE_SECONDS).topics
         return {name: len(topic.partitions) for name, topic in listed.items()}
+
+    def first_partition(self, topic: str) -> Any:
+        """With the brokers' ids as `leader`, `replicas` and `isrs`."""
+        return self.admin.list_topics(timeout=PATIENCE_SECONDS).topics[topic].partitions[0]
 
     def create(self, topic: str, partitions: int = 1, settings: dict[str, str] | None = None) -> None:
         self.admin.create_topics([NewTopic(topic, partitions, 1, config=settings or {})])[topic].result()

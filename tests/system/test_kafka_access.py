@@ -85,6 +85,30 @@ def test_topic_that_would_lose_changes_or_is_anothers_is_refused(source, relay, 
     assert "__runnel" not in namesake.command("drop", "main", "--yes").stdout
 
 
+def test_topics_get_a_replica_on_each_of_three_brokers_and_outlive_one(source, broker, relay, new_agent):
+    prefix, told = broker.new_name(), broker.new_name()
+    events = new_agent(source, broker.url(prefix), name="events")
+    events.configure({}, {"format": "debezium"})
+    other = new_agent(source, broker.url(told), name="told")
+    with broker.joined_by(2) as others:
+        other.configure({}, {"replication_factor": 4})
+        assert "at most 3" in other.once(expect=1).stderr
+        other.configure({}, {"replication_factor": 2})
+        for agent in relay.sender, events, other:
+            agent.once()
+        wanted = {relay.topic: 3, f"__runnel.{relay.topic}": 3, f"{prefix}.public.item": 3}
+        wanted |= {told: 2, f"__runnel.{told}": 2}
+        assert {topic: len(broker.first_partition(topic).replicas) for topic in wanted} == wanted
+        # The first broker is the controller too, so it must stay.
+        others.get(broker.first_partition(relay.topic).leader, others[2]).kill()
+        broker.wait_for_brokers(2)
+        source.sql("delete from item where id = 1")
+        relay.start()
+        for agent in relay.sender, relay.reader:
+            agent.stop()
+        broker.delete(*wanted, f"__runnel.{prefix}")
+
+
 def test_guide(source, target, broker, new_agent, authority):
     guide = Guide("kafka.md", authority)
     sender, reader = new_agent(source, "", name="topic"), new_agent("", target, name="replica")
