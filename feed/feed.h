@@ -47,6 +47,13 @@ struct feed_range {
     bool is_binary; /* not from a one-way feed */
 };
 
+/* Whether new changes of the source can arrive. */
+enum feed_flow {
+    FEED_FLOWING,
+    FEED_DRY,     /* the publisher captures nothing, or has not been heard to */
+    FEED_OFFLINE, /* there is no link to the publisher */
+};
+
 struct feed;
 
 /* A request under a cut fails with ERROR_STALE once that is lost, too old, or void for the table. */
@@ -84,8 +91,8 @@ struct feed_operations {
                        struct bucket *children, uint64_t *bytes_moved, const struct stop *stop,
                        struct error *err);
 
-    /* What the publisher is waiting for, in words; "" for nothing. */
-    void (*waiting_for)(struct feed *feed, char *text, size_t size);
+    /* Also says in words what the publisher or the carrier is waiting for; "" for nothing. */
+    enum feed_flow (*waiting_for)(struct feed *feed, char *text, size_t size);
     void (*close)(struct feed *feed);
 };
 

@@ -86,6 +86,7 @@ static bool read_reply(struct link *link, const struct wire_request *request, st
         return wire_malformed("a reply", err);
     link->is_capturing = reply->is_capturing;
     pthread_mutex_lock(&link->lock);
+    link->is_flowing = reply->is_capturing && !reply->is_dry;
     text_copy(link->waiting_for, sizeof link->waiting_for, reply->waiting_for);
     pthread_mutex_unlock(&link->lock);
     if (reply->kind != REPLY_ERROR)
@@ -108,11 +109,14 @@ enum exchange_result link_ask(struct link *link, const struct wire_request *requ
     return result;
 }
 
-void link_waiting_for(struct link *link, char *text, size_t size)
+enum feed_flow link_waiting_for(struct link *link, char *text, size_t size)
 {
     link->carrier->ask->waiting_for(link->carrier, text, size);
+    if (text[0] != '\0')
+        return FEED_OFFLINE;
     pthread_mutex_lock(&link->lock);
-    if (text[0] == '\0')
-        text_copy(text, size, link->waiting_for);
+    text_copy(text, size, link->waiting_for);
+    bool is_flowing = link->is_flowing;
     pthread_mutex_unlock(&link->lock);
+    return is_flowing ? FEED_FLOWING : FEED_DRY;
 }

@@ -4,6 +4,7 @@
 #define RUNNEL_LINK_H
 
 #include "feed/carrier.h"
+#include "feed/feed.h"
 #include "feed/wire.h"
 
 #include <pthread.h>
@@ -19,6 +20,7 @@ struct link {
     char *subscription;
     struct wire_request common;
     uint64_t last_job;
+    bool is_flowing; /* by the last reply */
     char waiting_for[512];
 };
 
@@ -37,6 +39,6 @@ void link_tell(struct link *link);
 /* Reads the fields of `request` from `job` on. `reply` borrows from `message`, and is no REPLY_ERROR. */
 enum exchange_result link_ask(struct link *link, const struct wire_request *request, const struct stop *stop,
                               struct buffer *message, struct wire_reply *reply, struct error *err);
-void link_waiting_for(struct link *link, char *text, size_t size);
+enum feed_flow link_waiting_for(struct link *link, char *text, size_t size);
 
 #endif

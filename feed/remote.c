@@ -279,9 +279,9 @@ static void acknowledge(struct feed *feed, const struct marker *marker)
     link_acknowledge(&remote_of(feed)->link, marker);
 }
 
-static void waiting_for(struct feed *feed, char *text, size_t size)
+static enum feed_flow waiting_for(struct feed *feed, char *text, size_t size)
 {
-    link_waiting_for(&remote_of(feed)->link, text, size);
+    return link_waiting_for(&remote_of(feed)->link, text, size);
 }
 
 static void close_feed(struct feed *feed)

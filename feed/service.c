@@ -262,7 +262,8 @@ bool service_answer(struct service *service, const char *peer, struct bytes requ
     if (is_well_formed) {
         struct session *session = hold_session(service, peer, &decoded);
         ok = answer(service, session, &decoded, stop, &reply, &content, &err);
-        session->feed->ask->waiting_for(session->feed, waiting_for, sizeof waiting_for);
+        reply.is_dry =
+            session->feed->ask->waiting_for(session->feed, waiting_for, sizeof waiting_for) != FEED_FLOWING;
         release(session);
     } else {
         wire_malformed("a request", &err);

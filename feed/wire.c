@@ -4,6 +4,7 @@
 
 #define FLAG_MORE 1
 #define FLAG_CAPTURING 2
+#define FLAG_DRY 4
 #define MAX_NAME_BYTES 127
 #define MAX_ERROR_BYTES (64 * KIB)
 
@@ -60,7 +61,8 @@ bool wire_decode_request(struct bytes bytes, struct wire_request *request)
 void wire_encode_reply(struct buffer *out, const struct wire_reply *reply)
 {
     buffer_add_byte(out, (int)reply->kind);
-    buffer_add_byte(out, (reply->has_more ? FLAG_MORE : 0) | (reply->is_capturing ? FLAG_CAPTURING : 0));
+    buffer_add_byte(out, (reply->has_more ? FLAG_MORE : 0) | (reply->is_capturing ? FLAG_CAPTURING : 0) |
+                             (reply->is_dry ? FLAG_DRY : 0));
     buffer_add_integer(out, reply->maker, 4);
     buffer_add_string(out, reply->waiting_for);
     buffer_add(out, reply->content);
@@ -73,6 +75,7 @@ bool wire_decode_reply(struct bytes bytes, struct wire_reply *reply)
     uint8_t flags = reader_u8(&in);
     reply->has_more = (flags & FLAG_MORE) != 0;
     reply->is_capturing = (flags & FLAG_CAPTURING) != 0;
+    reply->is_dry = (flags & FLAG_DRY) != 0;
     reply->maker = reader_u32(&in);
     reply->waiting_for = reader_string(&in);
     reply->content = reader_bytes(&in, in.left);

@@ -42,6 +42,7 @@ struct wire_reply {
     enum reply_kind kind;
     bool has_more;     /* output is waiting behind this part */
     bool is_capturing; /* the publisher has its source */
+    bool is_dry;       /* no new changes come, be it for lack of the source or of room */
     uint32_t maker;    /* random for each job, so that parts from two publishers are never joined */
     const char *waiting_for;
     struct bytes content;

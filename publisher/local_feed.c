@@ -230,16 +230,18 @@ static bool hash_range(struct feed *feed, const struct feed_range *range, unsign
     return ranges_hash(local(feed)->publisher, range, more_bits, children, bytes_moved, stop, err);
 }
 
-static void waiting_for(struct feed *feed, char *text, size_t size)
+static enum feed_flow waiting_for(struct feed *feed, char *text, size_t size)
 {
     struct publisher *publisher = local(feed)->publisher;
     struct error full;
     bool is_held_up = retention_is_held_up(publisher, &full);
+    bool is_capturing = publisher_is_capturing(publisher);
     pthread_mutex_lock(&publisher->lock);
     if (publisher->waiting_backend != 0 && publisher->waiting_for[0] != '\0')
         text_copy(text, size, publisher->waiting_for);
-    else if (publisher->gear == NULL)
-        text_format(text, size, "the publication %s to reach its source", publisher->config->name);
+    else if (!is_capturing)
+        text_format(text, size, "the publication %s, which is paused, blocked or without its source",
+                    publisher->config->name);
     else if (is_held_up)
         text_format(text, size, "room at the publisher, where %s", full.message);
     else if (publisher->has_unpublished)
@@ -247,6 +249,7 @@ static void waiting_for(struct feed *feed, char *text, size_t size)
     else
         text[0] = '\0';
     pthread_mutex_unlock(&publisher->lock);
+    return is_capturing && !is_held_up ? FEED_FLOWING : FEED_DRY;
 }
 
 static void close_feed(struct feed *feed)

@@ -353,7 +353,7 @@ static json_t *status(struct subscription *subscription)
         json_object_update_new(sum, json_pack("{ss? s[]}", "waiting_for",
                                               waiting_for[0] != '\0' ? waiting_for : NULL, "partitions"));
     json_object_set_new(sum, "target", text_to_json(target));
-    json_object_set_new(sum, "complete_through", clock_to_json(member->complete_through_us));
+    member_status_finish(sum, member->complete_through_us);
     free(target);
     return sum;
 }

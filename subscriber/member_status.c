@@ -1,6 +1,6 @@
 #include "subscriber/member_status.h"
 
-#include "core/base/text.h"
+#include "core/base/clock.h"
 
 static const char *const counts[] = {"skipped", "changes", "bytes", "conflicts", "fallbacks", "reconciles"};
 
@@ -47,4 +47,15 @@ void member_status_add(json_t *sum, int partition, json_t *status)
         add_doubts(json_object_get(sum, "tables"), json_object_get(status, "tables"));
     json_array_append_new(json_object_get(sum, "partitions"), json_integer(partition));
     json_decref(status);
+}
+
+void member_status_finish(json_t *sum, int64_t complete_through_us)
+{
+    const json_t *tables = json_object_get(sum, "tables");
+    json_object_set_new(sum, "complete_through", clock_to_json(complete_through_us));
+    for (size_t i = 0; i < json_array_size(tables); i++) {
+        json_t *table = json_array_get(tables, i);
+        if (!json_is_null(json_object_get(table, "complete_through")))
+            json_object_set_new(table, "complete_through", clock_to_json(complete_through_us));
+    }
 }

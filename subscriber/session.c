@@ -76,6 +76,7 @@ static bool load_tables(struct session *session, struct error *err)
 
 static bool reload(struct session *session, uint64_t owner, struct error *err)
 {
+    session->subscriber->status.heard_us = 0; /* the target may have been restored */
     return lease_take(&session->lease, LEASE_BRIEF, err) &&
            ledger_load_own(session->lease.target.pg, &session->ledger, owner, err) &&
            load_tables(session, err);
@@ -126,13 +127,6 @@ static bool sync_if_due(struct session *session, struct error *err)
         return false;
     session->subscriber->feed->ask->acknowledge(session->subscriber->feed, &session->ledger.marker);
     return true;
-}
-
-static void fall_behind(struct session *session)
-{
-    struct status *status = &session->subscriber->status;
-    if (status->behind_since_us == 0)
-        status->behind_since_us = session->ledger.marker.commit.time_us;
 }
 
 static bool is_cut_due(const struct session *session)
@@ -189,7 +183,6 @@ static bool seek_cut(struct session *session, struct error *err)
         gate_move(&subscriber->gate, GATE_WANTED, GATE_HALTED);
     } else if (is_current && (session->ledger.has_backfills || !ledger_is_settled(&session->ledger))) {
         close_stream(session);
-        fall_behind(session);
         subscriber->status.state = round_state(&session->ledger);
         return open_cut(session, err);
     }
@@ -406,6 +399,8 @@ static bool apply(struct session *session, struct batch *batch, struct error *er
         table->has_new_times = false;
     }
     status->complete_through_us = ledger->complete_through_us;
+    if (writer->lazy_since_ms == 0 && !ledger->needs_tables)
+        status->heard_us = writer->heard_us;
     return true;
 }
 
@@ -502,7 +497,6 @@ static void run_session(struct subscriber *subscriber, const struct stop *stop, 
     for (bool ok = take_over(&session, err); ok;)
         ok = step(&session, err);
     gate_abandon(&subscriber->gate);
-    fall_behind(&session);
     close_stream(&session);
     writer_free(&session.writer);
     refusal_free(&session.refusal);

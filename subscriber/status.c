@@ -69,22 +69,53 @@ static json_t *lag_to_json(const struct status *status)
     return lag_us >= 0 ? json_real((double)lag_us / 1e6) : json_null();
 }
 
-json_t *status_to_json(struct status *status)
+static int64_t table_complete_through_us(const json_t *table, int64_t subscription_us, int64_t heard_us)
+{
+    const char *state = text_field(table, "state");
+    if (text_equal(state, "copying"))
+        return 0;
+    bool is_current = text_equal(state, "streaming");
+    return is_current ? GREATER(subscription_us, heard_us) : subscription_us;
+}
+
+static json_t *tables_to_json(struct status *status, int64_t complete_through_us)
 {
     json_t *tables = json_array();
     const char *label;
     json_t *table;
-    int64_t complete_through_us = status->complete_through_us;
+    int64_t heard_us = status->heard_us; /* before the tables, which are then at least as new */
     pthread_mutex_lock(&status->lock);
-    json_object_foreach (status->tables, label, table)
-        json_array_append_new(tables, json_deep_copy(table));
+    json_object_foreach (status->tables, label, table) {
+        json_t *copy = json_deep_copy(table);
+        json_object_set_new(copy, "complete_through",
+                            clock_to_json(table_complete_through_us(table, complete_through_us, heard_us)));
+        json_array_append_new(tables, copy);
+    }
     pthread_mutex_unlock(&status->lock);
+    return tables;
+}
+
+/* Work under a cut that is open needs the link, but no new changes. */
+static const char *shown_state(const struct status *status, enum feed_flow flow)
+{
     const char *state = status->state;
-    return json_pack("{ss so so sI sI sI sI sI sI so so}", "state", state, "lag_seconds", lag_to_json(status),
-                     "complete_through", clock_to_json(complete_through_us), "skipped",
-                     (json_int_t)status->skipped, "changes", (json_int_t)status->changes, "bytes",
-                     (json_int_t)status->bytes, "conflicts", (json_int_t)status->conflicts, "fallbacks",
-                     (json_int_t)status->fallbacks, "reconciles", (json_int_t)status->reconciles, "progress",
+    bool gets_on = flow == FEED_FLOWING || (flow == FEED_DRY && status->work.activity != NULL);
+    return gets_on || text_equal(state, "starting") ? state : "waiting";
+}
+
+json_t *status_to_json(struct status *status, struct feed *feed)
+{
+    char waiting_for[512];
+    enum feed_flow flow = feed->ask->waiting_for(feed, waiting_for, sizeof waiting_for);
+    int64_t complete_through_us = status->complete_through_us;
+    json_t *tables = tables_to_json(status, complete_through_us);
+    return json_pack("{ss so so so sI sI sI sI sI sI so so}", "state", shown_state(status, flow),
+                     "waiting_for", waiting_for[0] != '\0' ? text_to_json(waiting_for) : json_null(),
+                     "lag_seconds", lag_to_json(status), "complete_through",
+                     clock_to_json(complete_through_us), "skipped", (json_int_t)status->skipped, "changes",
+                     (json_int_t)status->changes, "bytes", (json_int_t)status->bytes, "conflicts",
+                     (json_int_t)status->conflicts, "fallbacks", (json_int_t)status->fallbacks, "reconciles",
+                     (json_int_t)status->reconciles, "progress",
                      meter_to_json(status->work.activity != NULL ? &status->work : &status->verification),
                      "tables", tables);
 }

@@ -2,6 +2,7 @@
 #ifndef RUNNEL_SUBSCRIBER_STATUS_H
 #define RUNNEL_SUBSCRIBER_STATUS_H
 
+#include "feed/feed.h"
 #include "subscriber/sinks/postgres/ledger.h"
 
 #include <pthread.h>
@@ -17,6 +18,9 @@ struct meter {
 struct status {
     _Atomic(const char *) state; /* a literal */
     _Atomic int64_t complete_through_us;
+    /* The last heartbeat that is durable on the target, or zero. A table that is streaming is complete
+     * through it, whatever holds back the others. Set it after showing the doubts that came with it. */
+    _Atomic int64_t heard_us;
     _Atomic int64_t behind_since_us; /* the commit time of the oldest change in hand, or zero */
     _Atomic int64_t last_lag_us;     /* -1 until a change was applied */
     _Atomic bool is_settled;
@@ -40,8 +44,8 @@ void status_show_ledger(struct status *status, const struct ledger *ledger);
 void status_show_table(struct status *status, const struct ledger *ledger, const struct ledger_table *table);
 /* Takes over the object. NULL removes the table. */
 void status_show_json(struct status *status, const char *label, json_t *table);
-/* All of subscriber_status() but "target" and "waiting_for". */
-json_t *status_to_json(struct status *status);
+/* All of subscriber_status() but "target". */
+json_t *status_to_json(struct status *status, struct feed *feed);
 
 void meter_start(struct meter *meter, const char *activity, uint64_t bytes_total);
 

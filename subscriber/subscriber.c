@@ -62,21 +62,18 @@ bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const 
 
 json_t *subscriber_status(struct subscriber *subscriber)
 {
-    char waiting_for[512];
-    char *target = url_label(subscriber->config->target);
-    subscriber->feed->ask->waiting_for(subscriber->feed, waiting_for, sizeof waiting_for);
+    json_t *status = status_to_json(&subscriber->status, subscriber->feed);
+    const char *awaited = NULL;
     if (subscriber->is_queued)
-        text_copy(waiting_for, sizeof waiting_for,
-                  "a connection to the target, which other peers are using (see max_connections)");
-    if (waiting_for[0] == '\0' && feed_is_one_way(subscriber->feed) && !subscriber->status.is_settled &&
-        text_equal(subscriber->status.state, "streaming"))
-        text_copy(
-            waiting_for, sizeof waiting_for,
-            "tables to be sent; if this lasts, run \"runnel backfill NAME TABLE\" for the subscription that writes the topic");
-    json_t *status = status_to_json(&subscriber->status);
+        awaited = "a connection to the target, which other peers are using (see max_connections)";
+    else if (text_field(status, "waiting_for")[0] == '\0' && feed_is_one_way(subscriber->feed) &&
+             !subscriber->status.is_settled && text_equal(subscriber->status.state, "streaming"))
+        awaited =
+            "tables to be sent; if this lasts, run \"runnel backfill NAME TABLE\" for the subscription that writes the topic";
+    if (awaited != NULL)
+        json_object_set_new(status, "waiting_for", json_string(awaited));
+    char *target = url_label(subscriber->config->target);
     json_object_set_new(status, "target", text_to_json(target));
-    json_object_set_new(status, "waiting_for",
-                        waiting_for[0] != '\0' ? text_to_json(waiting_for) : json_null());
     free(target);
     return status;
 }

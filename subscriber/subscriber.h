@@ -40,14 +40,14 @@ int64_t subscriber_complete_through(struct subscriber *subscriber);
  * returns false, because the publisher asks about a replaced source first, under the same id. */
 bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const char *id, bool dry_run);
 
-/* {"state": "starting" | "copying" | "reconciling" | "streaming", "target", "waiting_for": text | null,
- *  "lag_seconds": number | null, "complete_through", "skipped", "changes", "bytes", "conflicts",
- *  "fallbacks", "reconciles",
- *  "progress": null | {"activity": "copying" | "indexing" | "reconciling" | "backfilling" | "verifying",
- *                      "bytes_done", "bytes_total", "rows"},
- *  "tables": [{"name", "state": "copying" | "reconciling" | "streaming", "rows_copied", "owned",
- *              "doubt": text | null, "into": text, "newest_event_time": time | null, "late_rows"}]}
- * Any state but "starting" means that this run has reached the target and the publisher. */
+/* {"state": "starting" | "copying" | "reconciling" | "streaming" | "waiting", "target",
+ *  "waiting_for": text | null, "lag_seconds": number | null, "complete_through", "skipped", "changes",
+ * "bytes", "conflicts", "fallbacks", "reconciles", "progress": null | {"activity": "copying" | "indexing" |
+ * "reconciling" | "backfilling" | "verifying", "bytes_done", "bytes_total", "rows"}, "tables": [{"name",
+ * "state": "copying" | "reconciling" | "streaming", "rows_copied", "owned", "doubt": text | null, "into":
+ * text, "newest_event_time": time | null, "late_rows", "complete_through"}]} Any state but "starting" means
+ * that this run has reached the target. "lag_seconds" is the age of the oldest change in hand, or else the
+ * delay of the last one. */
 json_t *subscriber_status(struct subscriber *subscriber);
 
 struct verify_request {

@@ -25,6 +25,8 @@ static const char behaviour[] =
     "| `copying` | Making the first copy of some tables |\n"
     "| `reconciling` | Comparing and mending tables that are in doubt |\n"
     "| `streaming` | Passing on changes |\n"
+    "| `waiting` | No new changes reach a subscription: its publication is paused, blocked, out of room, out of reach or without its source, or its topic has been silent for `stall_timeout`. `waiting_for` says more. |\n"
+    "| `offline` | The peer that dials in with this subscription's changes is not connected |\n"
     "| `paused` | Stopped by `pause` |\n"
     "| `retrying` | Failed in a way that may pass. It tries again without end, at most %d s apart. |\n"
     "| `blocked` | Needs a person. It tries again on `resume`, on `skip`, and when the agent restarts. |\n"
@@ -47,7 +49,8 @@ static const char behaviour[] =
     "| `partitions` | Of a subscription that reads a topic: those that this agent works on |\n"
     "| `peer` | Of a subscription whose publisher dials in; else null |\n"
     "| `from`, `target`, `lag_seconds`, `complete_through`, `skipped`, `progress` | Of a subscription. All "
-    "that the source committed before `complete_through` is on the target. |\n"
+    "that the source committed before `complete_through` is on the target. [Lag](monitoring.md#lag) grows while that stands still. |\n"
+    "| `state`, `complete_through`, `error` | Of a subscription's table: its own. It has the subscription's state unless that is `copying`, `reconciling` or `streaming`, and the subscription's error if that names the table |\n"
     "| `into`, `newest_event_time`, `late_rows` | Of a subscription's table: its name on the target and, if it has a `time`, the newest one seen and how many rows came after a newer one |\n";
 
 static const char example[] = "\n## Configuration\n\n"

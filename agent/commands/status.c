@@ -102,11 +102,19 @@ static void print_table(const json_t *table, int width)
         buffer_format(&facts, "; newest event %s, %lld late row%s", newest, late, text_plural(late));
     if (text_field(table, "doubt")[0] != '\0')
         buffer_format(&facts, "; in doubt: %s", text_field(table, "doubt"));
+    if (json_is_object(json_object_get(table, "error")))
+        buffer_format(&facts, "; has the error %s", text_field(json_object_get(table, "error"), "id"));
     output_line("    %-*s  %-11s  %s", width, name, text_field(table, "state"), buffer_text(&facts));
     buffer_free(&facts);
 }
 
-/* Of many tables, only those that are not simply streaming are worth a line. */
+/* Of many tables, only those that have something of their own to tell are worth a line. */
+static bool is_remarkable(const json_t *table)
+{
+    return text_field(table, "doubt")[0] != '\0' || json_is_object(json_object_get(table, "error")) ||
+           text_equal(text_field(table, "state"), "copying");
+}
+
 static void print_tables(const json_t *tables)
 {
     size_t count = json_array_size(tables);
@@ -115,8 +123,7 @@ static void print_tables(const json_t *tables)
     output_line("  %-17s %zu", "tables", count);
     for (size_t i = 0; i < count && listed < LISTED_TABLES; i++) {
         const json_t *table = json_array_get(tables, i);
-        const char *doubt = text_field(table, "doubt");
-        if (count > LISTED_TABLES && doubt[0] == '\0' && text_equal(text_field(table, "state"), "streaming"))
+        if (count > LISTED_TABLES && !is_remarkable(table))
             continue;
         print_table(table, width);
         listed++;

@@ -82,8 +82,8 @@ static enum verdict judge_block(struct hearing *hearing)
     return is_new ? VERDICT_BAD_ANEW : VERDICT_BAD;
 }
 
-/* "lag_seconds" stands still while nothing arrives, so the age of completeness counts too. A subscription
- * that has not reached its target knows neither, and is behind by at least as long as that has lasted. */
+/* While completeness is unknown, the lag includes the time of a first copy. So then only the time since the
+ * subscription last copied counts. */
 static enum verdict judge_lag(struct hearing *hearing)
 {
     struct watched_task *task = hearing->task;
@@ -96,9 +96,10 @@ static enum verdict judge_lag(struct hearing *hearing)
         task->unmeasured_since_us = hearing->now_us;
     if (is_excused || !text_equal(text_field(sample, "kind"), "subscription"))
         return VERDICT_UNDECIDED;
-    double known_s = complete != NULL ? json_number_value(complete) : (double)task->unmeasured_since_us / 1e6;
-    double behind_s = GREATER((double)hearing->now_us / 1e6 - known_s,
-                              json_number_value(json_object_get(sample, "lag_seconds")));
+    double now_s = (double)hearing->now_us / 1e6;
+    double lag_s = json_number_value(json_object_get(sample, "lag_seconds"));
+    double behind_s = complete != NULL ? GREATER(lag_s, now_s - json_number_value(complete))
+                                       : now_s - (double)task->unmeasured_since_us / 1e6;
     double limit_s = (double)hearing->lag_ms / 1000;
     text_format(hearing->text, sizeof hearing->text, "is %.0f s behind its source, and is %s", behind_s,
                 text_field(sample, "state"));

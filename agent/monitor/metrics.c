@@ -13,7 +13,7 @@ static const struct family {
     const char *help;
 } families[] = {
     {"runnel_lag_seconds", "lag_seconds",
-     "Age of the oldest change in hand, or else the delay of the last one."},
+     "Delay of the changes, or the age of completeness while that stands still."},
     {"runnel_complete_through_timestamp_seconds", "complete_through",
      "All that the source committed before this time is on the target."},
     {"runnel_changes_total", "changes", "Row changes and truncates captured or applied."},
@@ -38,8 +38,8 @@ static const struct family {
     {"runnel_offer_connected", "offer_is_connected", "Whether the agent of offer_to is reached."},
 };
 
-static const char *const states[] = {"starting", "copying",  "reconciling", "streaming",
-                                     "paused",   "retrying", "blocked"};
+static const char *const states[] = {"starting", "copying", "reconciling", "streaming", "waiting",
+                                     "offline",  "paused",  "retrying",    "blocked"};
 
 static void add_heading(struct buffer *out, const char *name, const char *help)
 {

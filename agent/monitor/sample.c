@@ -1,9 +1,6 @@
 #include "agent/monitor/sample.h"
 
-#include "core/base/text.h"
-
-#include <stdlib.h>
-#include <time.h>
+#include "core/base/clock.h"
 
 static void copy_text(json_t *into, const json_t *from, const char *key)
 {
@@ -13,10 +10,9 @@ static void copy_text(json_t *into, const json_t *from, const char *key)
 
 static void copy_time(json_t *into, const json_t *from, const char *key)
 {
-    struct tm parts = {0};
-    const char *fraction = strptime(text_field(from, key), "%Y-%m-%dT%H:%M:%S", &parts);
-    if (fraction != NULL)
-        json_object_set_new(into, key, json_real((double)timegm(&parts) + strtod(fraction, NULL)));
+    int64_t time_us = clock_from_json(json_object_get(from, key));
+    if (time_us != 0)
+        json_object_set_new(into, key, json_real((double)time_us / 1e6));
 }
 
 static void sum_tables(json_t *sample, const json_t *tables)

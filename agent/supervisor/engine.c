@@ -86,6 +86,13 @@ json_t *engine_status(const struct engine *engine)
     return status;
 }
 
+bool engine_is_offline(const struct engine *engine)
+{
+    char words[512];
+    return engine->feed != NULL &&
+           engine->feed->ask->waiting_for(engine->feed, words, sizeof words) == FEED_OFFLINE;
+}
+
 bool engine_answer(const struct engine *engine, enum answer answer, const char *id, bool dry_run)
 {
     return engine->publisher != NULL

@@ -26,6 +26,8 @@ void engine_close(struct engine *engine);
 
 void engine_run(const struct engine *engine, const struct stop *stop, struct error *err);
 json_t *engine_status(const struct engine *engine);
+/* Of a subscription: whether its carrier has no link to the publisher. */
+bool engine_is_offline(const struct engine *engine);
 bool engine_answer(const struct engine *engine, enum answer answer, const char *id, bool dry_run);
 
 #endif

@@ -1,6 +1,7 @@
 #include "agent/supervisor/record.h"
 
 #include "agent/control/folder.h"
+#include "agent/supervisor/freshness.h"
 #include "checkpoint/state.h"
 #include "core/base/file.h"
 #include "core/base/log.h"
@@ -89,6 +90,8 @@ static json_t *load_frozen(const char *state, enum task_kind kind, const char *n
     if (record != NULL) {
         json_object_set_new(record, "name", json_string(name));
         freeze(record);
+        if (kind == TASK_SUBSCRIPTION)
+            freshness_show_tables(record);
     }
     record_free_binding(&binding);
     free(folder);

@@ -43,13 +43,21 @@ static void observe(struct task *task, const json_t *status)
     task->backoff = (struct backoff){0};
 }
 
-/* NULL where the engine's own state holds. */
-static const char *overriding_state(const struct task *task, bool is_running)
+static struct instant now(void)
+{
+    return (struct instant){clock_wall_us(), clock_steady_ms()};
+}
+
+/* NULL where the engine's own state holds. Runs start and fail in turn while a peer is away, which is no
+ * news of the peer. */
+static const char *overriding_state(const struct task *task, bool is_running, bool lacks_peer)
 {
     if (task->condition.paused)
         return "paused";
     if (task->condition.blocked)
         return "blocked";
+    if (lacks_peer)
+        return "offline";
     if (task->condition.retrying)
         return "retrying";
     return is_running ? NULL : "starting";
@@ -67,19 +75,24 @@ json_t *task_status(struct task *task)
         json_object_update_new(status, json_pack("{so ss?}", "from",
                                                  text_to_json(task->config.section.subscription.from), "peer",
                                                  peer[0] != '\0' ? peer : NULL));
+    bool lacks_peer = task->config.feed.kind == FEED_DIAL_IN && engine_is_offline(&task->engine);
 
     pthread_mutex_lock(&task->lock);
     bool is_running = run == task->run && run % 2 == 1;
     if (is_running)
         observe(task, status);
-    const char *state = overriding_state(task, is_running);
+    const char *state = overriding_state(task, is_running, lacks_peer);
     if (state != NULL)
         json_object_set_new(status, "state", json_string(state));
     bool failing = task->condition.blocked || task->condition.retrying;
     json_object_set_new(status, "error", failing ? error_to_json(&task->condition.error) : json_null());
     json_object_set_new(status, "reconnects", json_integer(task->reconnects));
     json_object_update_new(status, json_deep_copy(task->history));
+    if (task->config.kind == TASK_SUBSCRIPTION)
+        freshness_show_lag(&task->freshness, status, now());
     pthread_mutex_unlock(&task->lock);
+    if (task->config.kind == TASK_SUBSCRIPTION)
+        freshness_show_tables(status);
     return status;
 }
 
@@ -217,6 +230,7 @@ static bool load_record(struct task *task, const char *state, struct error *err)
                               clock_to_json(clock_wall_us()), "last_start", "last_stop", "last_failure");
     if (record != NULL)
         json_object_update_existing(task->history, record);
+    task->freshness = freshness_start(record, now());
     task->condition.paused = record != NULL ? text_equal(text_field(record, "state"), "paused")
                                             : task_name_split(task->config.name).peer != NULL &&
                                                   record_is_fleet_paused(state, task->config.name);

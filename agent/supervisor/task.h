@@ -6,6 +6,7 @@
 #define RUNNEL_TASK_H
 
 #include "agent/supervisor/engine.h"
+#include "agent/supervisor/freshness.h"
 #include "core/base/backoff.h"
 
 #include <pthread.h>
@@ -43,6 +44,7 @@ struct task {
     int64_t working_since_ms;
     int64_t reconnects; /* failures after which it tried again by itself */
     struct backoff backoff;
+    struct freshness freshness;
     json_t *history;
     char saved_state[16];
     int64_t saved_ms;

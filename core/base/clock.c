@@ -1,5 +1,6 @@
 #include "core/base/clock.h"
 
+#include <stdlib.h>
 #include <time.h>
 
 static int64_t read_us(clockid_t clock)
@@ -39,4 +40,12 @@ struct short_text clock_format(int64_t wall_us)
 json_t *clock_to_json(int64_t wall_us)
 {
     return wall_us != 0 ? json_string(clock_format(wall_us).text) : json_null();
+}
+
+int64_t clock_from_json(const json_t *time)
+{
+    struct tm utc = {0};
+    const char *fraction =
+        json_is_string(time) ? strptime(json_string_value(time), "%Y-%m-%dT%H:%M:%S.", &utc) : NULL;
+    return fraction != NULL ? (int64_t)timegm(&utc) * 1000000 + strtoll(fraction, NULL, 10) : 0;
 }

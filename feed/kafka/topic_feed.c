@@ -25,6 +25,7 @@ struct topic_feed {
     uint64_t next_number;
     _Atomic uint64_t awaited; /* the position that others must reach first, or zero */
     int64_t poll_ms;
+    _Atomic int64_t silent_since_ms; /* reads have found no message since; or zero */
 
     bool has_head; /* where to go on after the gap that it reported last */
     struct marker head;
@@ -276,6 +277,10 @@ static bool read_block(struct feed *feed, int64_t timeout_ms, const struct stop 
             return false;
         enum partition_result result =
             self->awaited != 0 ? PARTITION_NOTHING_YET : next_unit(self, deadline_ms, stop, err);
+        if (result == PARTITION_MESSAGE)
+            self->silent_since_ms = 0;
+        else if (self->silent_since_ms == 0)
+            self->silent_since_ms = clock_steady_ms();
         if (result == PARTITION_OUT_OF_RANGE)
             return lost(self, OFFSET_EARLIEST, stop, err);
         if (result != PARTITION_MESSAGE)
@@ -327,13 +332,20 @@ static bool read_range(struct feed *feed, const struct feed_range *range, struct
                        stop, err);
 }
 
-static void waiting_for(struct feed *feed, char *text, size_t size)
+/* A sender passes on every heartbeat, so silence is the only sign that it, its source or the broker is away.
+ */
+static enum feed_flow waiting_for(struct feed *feed, char *text, size_t size)
 {
     const struct topic_feed *self = self_of(feed);
-    text_copy(text, size,
-              self->awaited == 0             ? ""
-              : self->options.partition == 0 ? "the other partitions to catch up"
-                                             : "partition 0 to catch up");
+    int64_t since_ms = self->silent_since_ms;
+    bool is_silent = since_ms != 0 && clock_steady_ms() - since_ms > self->options.settings.stall_timeout_ms;
+    if (self->awaited != 0)
+        text_copy(text, size,
+                  self->options.partition == 0 ? "the other partitions to catch up"
+                                               : "partition 0 to catch up");
+    else
+        text_copy(text, size, is_silent ? "a heartbeat from the subscription that writes the topic" : "");
+    return is_silent ? FEED_DRY : FEED_FLOWING;
 }
 
 static void close_feed(struct feed *feed)

@@ -16,9 +16,9 @@ groups:
         annotations:
           summary: "{{ $labels.name }}{{ with $labels.peer }}/{{ . }}{{ end }} is blocked. `runnel status` shows the cause and the fix."
 
-      # The sum keeps one alert going while a task alternates between the two states.
+      # The sum keeps one alert going while a task alternates between these states.
       - alert: RunnelNotConnected
-        expr: sum without (state) (runnel_task_state{state=~"starting|retrying"}) == 1
+        expr: sum without (state) (runnel_task_state{state=~"starting|retrying|offline"}) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -31,11 +31,14 @@ groups:
         annotations:
           summary: "{{ $labels.name }} is paused, so its source keeps all new WAL. Resume it."
 
-      # runnel_lag_seconds would stand still while nothing arrives.
+      # A first copy has no completeness yet, and takes as long as it takes.
       - alert: RunnelBehind
         expr: >-
-          time() - runnel_complete_through_timestamp_seconds > 300
+          runnel_lag_seconds > 300
           unless ignoring (state) runnel_task_state{state="paused"} == 1
+          unless ignoring (state) (
+            runnel_task_state{state="copying"} == 1 unless ignoring (state) runnel_complete_through_timestamp_seconds
+          )
         for: 1m
         labels: {severity: warning}
         annotations:

@@ -32,11 +32,12 @@ tests:
             exp_annotations:
               summary: "a is blocked. `runnel status` shows the cause and the fix."
 
-  - name: a task that alternates between starting and retrying
+  - name: a task that alternates between starting, retrying and offline
     interval: 1m
     input_series:
       - {series: 'runnel_task_state{kind="subscription",name="a",state="starting"}', values: 1 0 1 0 1 0}
-      - {series: 'runnel_task_state{kind="subscription",name="a",state="retrying"}', values: 0 1 0 1 0 1}
+      - {series: 'runnel_task_state{kind="subscription",name="a",state="retrying"}', values: 0 1 0 0 0 1}
+      - {series: 'runnel_task_state{kind="subscription",name="a",state="offline"}', values: 0 0 0 1 0 0}
       - {series: 'runnel_task_state{kind="subscription",name="b",state="retrying"}', values: 1 1 0 1 1 1}
     alert_rule_test:
       - {alertname: RunnelNotConnected, eval_time: 4m}
@@ -61,14 +62,19 @@ tests:
             exp_annotations:
               summary: "a is paused, so its source keeps all new WAL. Resume it."
 
-  - name: completeness that stands still, unless it is paused
+  - name: lag that grows, unless it is paused or makes its first copy
     interval: 1m
     input_series:
+      - {series: 'runnel_lag_seconds{kind="subscription",name="a"}', values: 0+60x9}
       - {series: 'runnel_complete_through_timestamp_seconds{kind="subscription",name="a"}', values: 0x9}
       - {series: 'runnel_task_state{kind="subscription",name="a",state="paused"}', values: 0x9}
-      - {series: 'runnel_complete_through_timestamp_seconds{kind="subscription",name="paused"}', values: 0x9}
+      - {series: 'runnel_task_state{kind="subscription",name="a",state="copying"}', values: 1x9}
+      - {series: 'runnel_lag_seconds{kind="subscription",name="all",peer="unseen"}', values: 0+60x9}
+      - {series: 'runnel_lag_seconds{kind="subscription",name="paused"}', values: 0+60x9}
       - {series: 'runnel_task_state{kind="subscription",name="paused",state="paused"}', values: 1x9}
-      - {series: 'runnel_complete_through_timestamp_seconds{kind="subscription",name="current"}', values: 0+60x9}
+      - {series: 'runnel_lag_seconds{kind="subscription",name="new"}', values: 0+60x9}
+      - {series: 'runnel_task_state{kind="subscription",name="new",state="copying"}', values: 1x9}
+      - {series: 'runnel_lag_seconds{kind="subscription",name="current"}', values: 0.1x9}
     alert_rule_test:
       - {alertname: RunnelBehind, eval_time: 6m}
       - alertname: RunnelBehind
@@ -77,6 +83,9 @@ tests:
           - exp_labels: {severity: warning, kind: subscription, name: a}
             exp_annotations:
               summary: "a is 7m 0s behind its source."
+          - exp_labels: {severity: warning, kind: subscription, name: all, peer: unseen}
+            exp_annotations:
+              summary: "all/unseen is 7m 0s behind its source."
 
   - name: a doubt that is not mended
     interval: 1m

@@ -76,7 +76,7 @@ START_TEST(test_first_copy_is_no_lag_but_a_target_never_reached_is)
 {
     expect(TASK_SUBSCRIPTION, 1, "'state': 'copying'", "");
     expect(TASK_SUBSCRIPTION, 500, "'state': 'copying'", "");
-    expect(TASK_SUBSCRIPTION, 501, "'state': 'retrying'", "");
+    expect(TASK_SUBSCRIPTION, 501, "'state': 'retrying', 'lag_seconds': 500", "");
     expect(TASK_SUBSCRIPTION, 602, "'state': 'retrying'", "lag firing");
     alerts_free(&alerts);
 }

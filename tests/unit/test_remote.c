@@ -53,10 +53,11 @@ static void close_cut(struct feed *feed, uint64_t cut)
     open_cuts--;
 }
 
-static void waiting_for(struct feed *feed, char *text, size_t size)
+static enum feed_flow waiting_for(struct feed *feed, char *text, size_t size)
 {
     (void)feed;
     text_copy(text, size, "");
+    return FEED_FLOWING;
 }
 
 static void close_feed(struct feed *feed)

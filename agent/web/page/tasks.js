@@ -53,14 +53,16 @@ function grid(headings, rows) {
 
 function tablesOf(task) {
   const all = task.tables ?? [];
-  const listed = [...all].sort(byUrgency).slice(0, LISTED_TABLES);
+  const listed = [...all].sort((a, b) => !a.error - !b.error || !a.doubt - !b.doubt || byUrgency(a, b)).slice(0, LISTED_TABLES);
   return all.length > 0 && [
     task.kind === "publication"
       ? facts([["Tables", listed.map((table) => table.name).join(", ")]])
-      : grid(["Table", "State", "Rows copied", "Newest event", "Late rows", "In doubt"], listed.map((table) => [
-        table.into && table.into !== table.name ? `${table.name} → ${table.into}` : table.name,
-        badge(table.state), count(table.rows_copied), time(table.newest_event_time), count(table.late_rows), table.doubt,
-      ])),
+      : grid(["Table", "State", "Rows copied", "Newest event", "Late rows", "Complete through", "In doubt", "Error"],
+        listed.map((table) => [
+          table.into && table.into !== table.name ? `${table.name} → ${table.into}` : table.name,
+          badge(table.state), count(table.rows_copied), time(table.newest_event_time), count(table.late_rows),
+          ago(table.complete_through, now()), table.doubt, table.error?.id,
+        ])),
     listed.length < all.length && el("p.muted", `${count(all.length - listed.length)} more are in "runnel status --json".`),
   ];
 }

@@ -62,12 +62,8 @@ static bool answer(struct subscription *subscription, enum answer given, const c
 static json_t *status(struct subscription *subscription)
 {
     struct sender *sender = sender_of(subscription);
-    char waiting_for[512];
-    sender->feed->ask->waiting_for(sender->feed, waiting_for, sizeof waiting_for);
-    json_t *shown = status_to_json(&sender->status);
+    json_t *shown = status_to_json(&sender->status, sender->feed);
     json_object_set_new(shown, "target", text_to_json(sender->config->target));
-    json_object_set_new(shown, "waiting_for",
-                        waiting_for[0] != '\0' ? text_to_json(waiting_for) : json_null());
     return shown;
 }
 

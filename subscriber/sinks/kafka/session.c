@@ -13,12 +13,11 @@
 /* While more is waiting. A commit empties the pipeline, and readers see nothing before it. */
 #define COMMIT_INTERVAL_MS 500
 
-static void show(struct sender_run *run, bool all)
+/* Only what is committed may be shown, because a table that is streaming counts as complete. */
+static void show(struct sender_run *run)
 {
     MANIFEST_EACH(&run->manifest, table)
     {
-        if (!all && !table->is_dirty)
-            continue;
         const char *state = !table->is_sent ? "copying" : table->doubt != NULL ? "reconciling" : "streaming";
         status_show_json(&run->sender->status, table->label,
                          !table->is_listed
@@ -35,7 +34,9 @@ bool sender_commit(struct sender_run *run, struct error *err)
     struct status *status = &run->sender->status;
     if (run->heard_us != 0 && manifest_is_settled(manifest))
         manifest->complete_through_us = run->heard_us;
-    show(run, false);
+    bool has_changed_tables = false;
+    MANIFEST_EACH(manifest, table)
+    has_changed_tables |= table->is_dirty;
     if (!run->encoding->ask->flush(run->encoding, err) ||
         !manifest_save(manifest, run->producer, run->logbook, err) || !producer_flush(run->producer, err))
         return false;
@@ -51,6 +52,10 @@ bool sender_commit(struct sender_run *run, struct error *err)
     status->bytes += run->bytes;
     status->skipped = manifest->skipped;
     status->complete_through_us = manifest->complete_through_us;
+    if (has_changed_tables)
+        show(run);
+    if (!manifest->needs_tables)
+        status->heard_us = run->heard_us;
     run->changes = run->bytes = 0;
     run->unsaved_ms = 0;
     if (run->bound_id == manifest->marker.source_id)
@@ -259,7 +264,7 @@ static bool open_run(struct sender_run *run, struct error *err)
         config->format == FORMAT_DEBEZIUM ? debezium_open(&run->context) : relay_open(&run->context, err);
     if (run->encoding == NULL)
         return false;
-    show(run, true);
+    show(run);
     sender->status.skipped = run->manifest.skipped;
     sender->status.complete_through_us = run->manifest.complete_through_us;
     if (run->manifest.marker.epoch != 0 && sender->gap.kind != ERROR_GAP)
