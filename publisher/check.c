@@ -48,7 +48,8 @@ static const char *const table_problems[] = {
     "is subject to its row-level security, which would hide rows from the copy",
 };
 
-static void find_capture_problems(const json_t *server, struct findings *findings)
+/* What a running publication waits out is refused at a first start, while someone is looking. */
+static void find_capture_problems(const json_t *server, bool is_running, struct findings *findings)
 {
     struct arena arena = {0};
     struct error err;
@@ -71,8 +72,10 @@ static void find_capture_problems(const json_t *server, struct findings *finding
                              arena_format(&arena, "GRANT EXECUTE ON FUNCTION %s TO %s;",
                                           text_field(server, "denied_function"), role));
     }
-    if (!health_check_standby_names(text_field(server, "standby_names"), &err))
+    if (!health_check_standby_names(text_field(server, "standby_names"), &err)) {
+        err.kind = is_running ? err.kind : ERROR_BLOCKING;
         findings_add_problem(findings, SIDE, &err, NULL);
+    }
     arena_free(&arena);
 }
 
@@ -82,7 +85,7 @@ bool check_server(struct pg *pg, struct error *err)
     if (server == NULL)
         return false;
     struct findings findings = {0};
-    find_capture_problems(server, &findings);
+    find_capture_problems(server, true, &findings);
     bool ok = findings_pass(&findings, err);
     findings_free(&findings);
     json_decref(server);
@@ -189,17 +192,27 @@ static void check_replication_connection(struct pg *pg, struct findings *finding
     pg_close(replication);
 }
 
+bool check_minor_is_recommended(int version)
+{
+    static const int first_minor[] = {19, 14, 10, 6}; /* of 14 to 17 */
+    int major = version / 10000;
+    return major > 17 || (major >= 14 && version % 10000 >= first_minor[major - 14]);
+}
+
 static void warn_of_old_minor(const struct pg *pg, struct findings *findings)
 {
-    if (publications_server_is_fixed(pg->version))
+    if (check_minor_is_recommended(pg->version))
         return;
+    bool is_fixed = publications_server_is_fixed(pg->version);
     struct error err;
     error_set(&err, ERROR_BLOCKING,
               "the source runs PostgreSQL %d.%d, which has known faults in logical decoding",
               pg->version / 10000, pg->version % 10000);
-    error_detail(&err,
-                 "Runnel avoids them: it catches up more slowly, and locks a table briefly to publish it.");
-    error_hint(&err, "Update to 14.18, 15.13, 16.9, 17.5 or later.");
+    error_detail(
+        &err, "%s",
+        is_fixed ? "Decoding can take a great deal of memory, or fail, where there is much DDL."
+                 : "Runnel avoids them: it catches up more slowly, and locks a table briefly to publish it.");
+    error_hint(&err, "Update to 14.19, 15.14, 16.10, 17.6 or later.");
     findings_add_warning(findings, SIDE, &err, NULL);
 }
 
@@ -242,7 +255,7 @@ static bool survey_source(struct pg *pg, const struct publication_config *config
     json_t *server = pg_query_json(pg, server_query, NO_PARAMS, err);
     if (server == NULL)
         return false;
-    find_capture_problems(server, findings);
+    find_capture_problems(server, false, findings);
     if (flag_field(server, "may_replicate") && !text_equal(text_field(server, "wal_level"), "minimal"))
         check_replication_connection(pg, findings);
     warn_of_old_minor(pg, findings);
@@ -264,7 +277,7 @@ void publisher_check(const struct publication_config *config, const char *folder
                      struct findings *findings, struct publisher_survey *survey)
 {
     struct error err;
-    struct pg_address address = {config->source, SIDE, config->stall_timeout_ms};
+    struct pg_address address = pg_source_address(config->source, config->stall_timeout_ms);
     *survey = (struct publisher_survey){0};
     struct pg *pg = pg_open(&address, PG_SQL, stop, &err);
     if (pg == NULL || !survey_source(pg, config, folder, findings, survey, &err))

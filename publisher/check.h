@@ -7,4 +7,7 @@
 /* Fails with the first setting or privilege that rules capture out. */
 MUST_USE bool check_server(struct pg *pg, struct error *err);
 
+/* Whether this server_version_num has every known fix to logical decoding. */
+bool check_minor_is_recommended(int version);
+
 #endif

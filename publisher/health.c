@@ -2,21 +2,22 @@
 
 #include "core/base/log.h"
 #include "core/pg/query.h"
+#include "publisher/cut/cuts.h"
 
 #include <stdlib.h>
 #include <strings.h>
 
+/* A cut's slot is named for the session that will hold its snapshot. Without that session it is of no use. */
+/* clang-format off */
 static const char health_query[] =
     "SELECT current_setting('synchronous_standby_names'), pg_current_wal_lsn() - s.restart_lsn,"
-    " pg_current_wal_lsn() - s.confirmed_flush_lsn"
+    " pg_current_wal_lsn() - s.confirmed_flush_lsn,"
+    " (SELECT count(pg_terminate_backend(active_pid)) FROM (SELECT active_pid,"
+    "    substring(slot_name FROM '^" CUT_SLOT_PREFIX "([0-9]{1,9})_')::int holder FROM pg_replication_slots WHERE temporary) cut"
+    "   WHERE CASE WHEN holder IS NOT NULL THEN NOT EXISTS (SELECT FROM pg_stat_get_activity(holder))"
+    "    AND EXISTS (SELECT FROM pg_stat_activity WHERE pid = active_pid AND usename = current_user) END)"
     " FROM (SELECT) one LEFT JOIN pg_replication_slots s ON s.slot_name = $1";
-
-static const char yield_query[] =
-    "SELECT count(pg_terminate_backend(a.pid)) > 0 FROM pg_stat_activity a WHERE a.usename = current_user"
-    "   AND a.application_name = '" PG_APPLICATION_NAME
-    "' AND strpos(a.query, $1) > 0 AND a.pid <> pg_backend_pid()"
-    "   AND CASE WHEN a.xact_start < clock_timestamp() - interval '2 s' THEN EXISTS (SELECT FROM pg_locks l"
-    "    WHERE NOT l.granted AND l.locktype = 'relation' AND a.pid = ANY (pg_blocking_pids(l.pid))) END";
+/* clang-format on */
 
 static const char writers_query[] =
     "SELECT string_agg(CASE WHEN b = 0 THEN 'a prepared transaction' ELSE concat('pid ', b, ' (user ', a.usename,"
@@ -30,7 +31,7 @@ bool health_check_standby_names(const char *names, struct error *err)
         size_t length = strcspn(at, separators);
         if ((length == 1 && *at == '*') ||
             (length == strlen(PG_APPLICATION_NAME) && strncasecmp(at, PG_APPLICATION_NAME, length) == 0)) {
-            error_set(err, ERROR_BLOCKING,
+            error_set(err, ERROR_RETRY,
                       "the source's synchronous_standby_names would make Runnel a synchronous standby");
             error_detail(err, "It is '%s'. The application's commits would wait for this agent.", names);
             error_hint(
@@ -73,14 +74,4 @@ bool health_check(struct publisher *publisher, struct pg *pg, const char *slot, 
     bool ok = health_check_standby_names(PQgetvalue(result, 0, 0), err);
     PQclear(result);
     return ok && name_open_writers(publisher, pg, err);
-}
-
-bool health_yield_locks(struct pg *pg, struct error *err)
-{
-    bool has_ended;
-    if (!pg_query_bool(pg, yield_query, PARAMS(READ_TAG), &has_ended, err))
-        return false;
-    if (has_ended)
-        log_info("ended a read of a table, to let a statement that needs its lock go first");
-    return true;
 }

@@ -4,16 +4,12 @@
 
 #include "publisher/shared.h"
 
-/* Starts each statement that reads a table under a cut. */
-#define READ_TAG "/* runnel read */"
-
-/* Measures the WAL that the slot holds, and names the writers that a new slot is waiting for. */
+/* Measures the WAL that the slot holds, ends the walsenders of abandoned cuts, and names the writers that a
+ * new slot is waiting for. */
 MUST_USE bool health_check(struct publisher *publisher, struct pg *pg, const char *slot, struct error *err);
 
-/* Ends a slow read that another statement is queued behind. */
-MUST_USE bool health_yield_locks(struct pg *pg, struct error *err);
-
-/* Fails if this value of synchronous_standby_names would make the source's commits wait for the agent. */
+/* Fails if this value of synchronous_standby_names would make the source's commits wait for the agent. A
+ * retry can help, for a cluster manager sets '*' while it has no standby. */
 MUST_USE bool health_check_standby_names(const char *names, struct error *err);
 
 #endif

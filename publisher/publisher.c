@@ -14,7 +14,7 @@ struct publisher *publisher_open(const struct publication_config *config, const 
     struct publisher *publisher = memory_new(sizeof *publisher);
     publisher->config = config;
     publisher->folder = memory_string(folder);
-    publisher->address = (struct pg_address){config->source, "source", config->stall_timeout_ms};
+    publisher->address = pg_source_address(config->source, config->stall_timeout_ms);
     publisher->cuts = cuts_new();
     publisher->tables = json_array();
     bell_open(&publisher->heartbeat_wanted);

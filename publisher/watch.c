@@ -6,15 +6,12 @@
 #include "core/base/thread.h"
 #include "publisher/catalog/notices.h"
 #include "publisher/catalog/publications.h"
-#include "publisher/cut/cuts.h"
 #include "publisher/filter/plan.h"
 #include "publisher/health.h"
 
 #include <stdlib.h>
 
 #define HEALTH_INTERVAL_MS 1000
-/* A read can outlive its cut, or its agent. Looking for one is dear on a server with many sessions. */
-#define CHECKS_PER_STRAY_READS 30
 /* A large catalog whose counters alone have changed is not written more often than this. A stale counter can
  * cost a needless reconcile after a restart, but cannot hide a change. */
 #define LARGE_CATALOG_MEMBERS 50
@@ -277,7 +274,6 @@ static void keep_watch(void *argument)
     struct error err;
     int64_t look_ms = clock_steady_ms() + publisher->config->heartbeat_ms;
     int64_t health_ms = 0;
-    unsigned checks = 0;
     bool ok = true;
     while (ok) {
         enum wait_result woken = bell_wait(&publisher->heartbeat_wanted, watch->stop,
@@ -289,9 +285,7 @@ static void keep_watch(void *argument)
         }
         if (ok && clock_steady_ms() >= health_ms) {
             health_ms = clock_steady_ms() + HEALTH_INTERVAL_MS;
-            bool may_hold_locks = checks++ % CHECKS_PER_STRAY_READS == 0 || cuts_are_open(publisher->cuts);
-            ok = health_check(publisher, watch->pg, watch->names.slot, &err) &&
-                 (!may_hold_locks || health_yield_locks(watch->pg, &err));
+            ok = health_check(publisher, watch->pg, watch->names.slot, &err);
         }
     }
     publisher->wal_is_measured = false;

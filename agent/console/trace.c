@@ -297,7 +297,8 @@ json_t *trace_fates(const struct console_scope *scope, const json_t *story, cons
     struct standing standing = {.ignores_deletes = config->deletes == DELETES_IGNORE};
     struct patterns name = {0};
     struct pg *pg =
-        pg_open(&(struct pg_address){config->target, "target", config->stall_timeout_ms}, PG_SQL, stop, err);
+        pg_open(&(struct pg_address){config->target, "target", config->stall_timeout_ms, .gives_way = false},
+                PG_SQL, stop, err);
     /* The marker first, so that what it has passed shows in the rest. */
     bool ok = pg != NULL && target_find_end(pg, config->name, &standing.end_lsn, err) &&
               patterns_add(&name, tracing.table, err);

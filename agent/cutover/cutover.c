@@ -189,7 +189,8 @@ static json_t *lift_alone(const char *state, const char *name, uid_t user, struc
         ok = false;
     }
     if (ok) {
-        struct pg_address address = {migration_url(&migration, migration.active), "source", STALL_TIMEOUT_MS};
+        struct pg_address address = {migration_url(&migration, migration.active), "source", STALL_TIMEOUT_MS,
+                                     .gives_way = false};
         ok = fence_lift(&address, migration_fence(&migration, migration.active), err);
         json_array_set_new(migration.fences, migration.active, json_null());
         migration.step = STEP_PREPARING;

@@ -2,6 +2,7 @@
 
 #include "core/base/clock.h"
 #include "core/base/log.h"
+#include "core/pg/give_way.h"
 #include "core/pg/inspect.h"
 
 #include <stdlib.h>
@@ -23,7 +24,7 @@
     "pg_stat_activity a WHERE a.datname = current_database() AND a.usesysid IS NOT NULL" \
     " AND coalesce(a.backend_type, 'client backend') = 'client backend'" \
     " AND a.pid NOT IN (SELECT pid FROM pg_stat_replication)" \
-    " AND NOT (a.application_name = '" PG_APPLICATION_NAME "' AND a.usename = session_user)"
+    " AND NOT (a.application_name IN ('" PG_APPLICATION_NAME "', '" GIVE_WAY_DUMP_NAME "') AND a.usename = session_user)"
 #define IS_SUPERUSERS "(SELECT rolsuper FROM pg_roles WHERE oid = a.usesysid)"
 #define MAY_END \
     "(current_setting('is_superuser')::bool OR NOT " IS_SUPERUSERS \
@@ -290,7 +291,7 @@ void fence_check_first_start(const struct publication_config *config, const stru
 {
     struct error err;
     bool is_up = false;
-    struct pg_address source = {config->source, "source", config->stall_timeout_ms};
+    struct pg_address source = {config->source, "source", config->stall_timeout_ms, .gives_way = false};
     struct pg *pg = pg_open(&source, PG_SQL, stop, &err);
     if (pg != NULL && fence_is_up(pg, &is_up, &err) && is_up) {
         error_set(&err, ERROR_BLOCKING, "the source is fenced: a cutover has left it behind");

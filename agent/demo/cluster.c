@@ -72,7 +72,7 @@ bool cluster_create(struct cluster *cluster, const struct postgres *postgres, co
 static bool connect_when_ready(struct cluster *cluster, const char *side, const struct stop *stop,
                                struct error *err)
 {
-    struct pg_address address = {cluster->url, side, STALL_TIMEOUT_MS};
+    struct pg_address address = {cluster->url, side, STALL_TIMEOUT_MS, .gives_way = false};
     int64_t deadline_ms = clock_steady_ms() + START_PATIENCE_MS;
     do {
         stop_sleep(stop, POLL_MS);

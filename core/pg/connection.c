@@ -4,6 +4,7 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/pg/connect.h"
+#include "core/pg/give_way.h"
 #include "core/pg/query.h"
 #include "core/pg/url.h"
 
@@ -21,6 +22,11 @@ static const char pinned_settings[] =
     /* Those are the roles behind a cutover's fence. */
     "SELECT set_config('role', 'none', false) WHERE current_user IN ('pg_read_all_data', 'pg_database_owner')"
     " OR pg_catalog.starts_with(current_user, '" PG_READER_PREFIX "');";
+
+struct pg_address pg_source_address(const char *url, int64_t stall_timeout_ms)
+{
+    return (struct pg_address){url, "source", stall_timeout_ms, .gives_way = true};
+}
 
 /* libpq's messages span lines and end in a newline. */
 static void flatten(char *text)
@@ -158,9 +164,11 @@ static bool pin_settings(struct pg *pg, struct error *err)
             error_is_sqlstate(err, "22023"));
 }
 
-static struct pg *set_up(struct pg *pg, struct error *err)
+/* A walsender keeps no lock on a relation, and so has no way to give. */
+static struct pg *set_up(struct pg *pg, enum pg_protocol protocol, struct error *err)
 {
-    if (pg == NULL || (check_version(pg, err) && check_direct(pg, err) && pin_settings(pg, err)))
+    if (pg == NULL || (check_version(pg, err) && check_direct(pg, err) && pin_settings(pg, err) &&
+                       (protocol == PG_REPLICATION || give_way_join(pg, err))))
         return pg;
     pg_close(pg);
     return NULL;
@@ -169,18 +177,20 @@ static struct pg *set_up(struct pg *pg, struct error *err)
 struct pg *pg_open(const struct pg_address *address, enum pg_protocol protocol, const struct stop *stop,
                    struct error *err)
 {
-    return set_up(connect_to(address, NULL, protocol, stop, err), err);
+    return set_up(connect_to(address, NULL, protocol, stop, err), protocol, err);
 }
 
 struct pg *pg_open_beside(const struct pg *first, enum pg_protocol protocol, struct error *err)
 {
-    return set_up(connect_to(&first->address, first->conn, protocol, first->stop, err), err);
+    return set_up(connect_to(&first->address, first->conn, protocol, first->stop, err), protocol, err);
 }
 
 void pg_close(struct pg *pg)
 {
-    if (pg != NULL)
-        PQfinish(pg->conn);
+    if (pg == NULL)
+        return;
+    PQfinish(pg->conn);
+    give_way_leave(pg);
     free(pg);
 }
 
@@ -199,6 +209,11 @@ static enum error_kind kind_of(const PGresult *result, const char *sqlstate)
 void pg_error(const struct pg *pg, const PGresult *result, struct error *err)
 {
     const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+    if ((sqlstate == NULL || text_starts_with(sqlstate, "57")) && give_way_was_interrupted(pg)) {
+        error_set(err, ERROR_RETRY, "gave way to a statement on the %s that needed a lock", pg->address.side);
+        text_copy(err->sqlstate, sizeof err->sqlstate, "55P03");
+        return;
+    }
     if (sqlstate == NULL) {
         error_set(err, ERROR_RETRY, "lost the connection to the %s: %s", pg->address.side,
                   PQerrorMessage(pg->conn));
@@ -282,9 +297,11 @@ bool pg_wait(struct pg *pg, int64_t timeout_ms, struct error *err)
         pg_error(pg, NULL, err);
         return false;
     }
+    /* An older libpq can hold bytes that TLS has decrypted while its socket is quiet, so it reads either way.
+     */
     if (stop_poll(pg->stop, PQsocket(pg->conn), pending == 1 ? POLLIN | POLLOUT : POLLIN, timeout_ms) !=
         WAIT_READY)
-        return stop_check(pg->stop, err) && check_silence(pg, err);
+        return stop_check(pg->stop, err) && check_silence(pg, err) && pg_is_alive(pg, err);
     pg->heard_ms = clock_steady_ms();
     return pg_is_alive(pg, err);
 }

@@ -19,7 +19,11 @@ struct pg_address {
     const char *url;
     const char *side;         /* "source" or "target" */
     int64_t stall_timeout_ms; /* after this much silence, a second connection asks if the server is at work */
+    bool gives_way;           /* see give_way.h */
 };
+
+/* For all work on a source, except a cutover's. */
+struct pg_address pg_source_address(const char *url, int64_t stall_timeout_ms);
 
 enum pg_protocol {
     PG_SQL,
@@ -34,7 +38,8 @@ struct pg {
     int pid;
     int64_t heard_ms; /* when the server last showed life */
     bool is_probe;
-    uint64_t statements_id; /* for whoever prepares statements on it, to know them again */
+    struct guarded_session *guarded; /* give_way.c's */
+    uint64_t statements_id;          /* for whoever prepares statements on it, to know them again */
 };
 
 /* Of several hosts it takes the primary. It refuses a pooler, behind which the settings would not hold. */

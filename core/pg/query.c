@@ -2,11 +2,13 @@
 
 #include "core/base/clock.h"
 #include "core/base/memory.h"
+#include "core/pg/give_way.h"
 
 #include <stdlib.h>
 
 bool pg_next_result(struct pg *pg, PGresult **result, struct error *err)
 {
+    give_way_set_busy(pg, true);
     if (PQisBusy(pg->conn)) {
         pg->heard_ms = clock_steady_ms();
         do {
@@ -15,6 +17,7 @@ bool pg_next_result(struct pg *pg, PGresult **result, struct error *err)
         } while (PQisBusy(pg->conn));
     }
     *result = PQgetResult(pg->conn);
+    give_way_set_busy(pg, PQtransactionStatus(pg->conn) != PQTRANS_IDLE);
     return true;
 }
 
@@ -170,6 +173,7 @@ bool pg_copy_out(struct pg *pg, const char *sql, struct receiver receiver, struc
 
 bool pg_copy_ask(struct pg *pg, const char *sql, struct error *err)
 {
+    give_way_set_busy(pg, true);
     if (PQsendQuery(pg->conn, sql) == 1 && PQflush(pg->conn) >= 0)
         return true;
     pg_error(pg, NULL, err);

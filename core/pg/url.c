@@ -155,7 +155,7 @@ char *url_without_password(const char *url)
 }
 
 /* Of two values for a keyword, the later counts. */
-char *url_for_program(const char *url, PGconn *conn, const char *settings)
+char *url_for_program(const char *url, PGconn *conn, const char *application_name, const char *settings)
 {
     char *own = url_without_password(url);
     char *options = memory_format("%s %s", PQoptions(conn), settings);
@@ -164,7 +164,7 @@ char *url_for_program(const char *url, PGconn *conn, const char *settings)
     add_option(&out, "host", PQhost(conn));
     add_option(&out, "hostaddr", PQhostaddr(conn));
     add_option(&out, "port", PQport(conn));
-    add_option(&out, "application_name", PQparameterStatus(conn, "application_name"));
+    add_option(&out, "application_name", application_name);
     add_option(&out, "options", options);
     char *whole = memory_string(buffer_text(&out));
     buffer_free(&out);

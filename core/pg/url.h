@@ -16,7 +16,7 @@ char *url_label(const char *url);
 /* A connection string with the same options but no password, fit to be stored. */
 char *url_without_password(const char *url);
 /* The same for a program that is to reach the very server of `conn`, with these further "-c name=value". */
-char *url_for_program(const char *url, PGconn *conn, const char *settings);
+char *url_for_program(const char *url, PGconn *conn, const char *application_name, const char *settings);
 bool url_has_password(const char *url);
 
 #endif

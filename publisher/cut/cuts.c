@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #define MAX_IDLE_CONNECTIONS 8
+#define TURN_POLL_MS 5
 
 struct held_cut {
     struct held_cut *next;
@@ -29,6 +30,7 @@ struct held_cut {
 struct cuts {
     pthread_mutex_t lock;
     struct held_cut *list;
+    atomic_bool is_taking_one;
 };
 
 struct cuts *cuts_new(void)
@@ -81,14 +83,6 @@ void cuts_void_all(struct cuts *cuts)
     cuts_close(cuts, NULL, 0);
 }
 
-bool cuts_are_open(struct cuts *cuts)
-{
-    pthread_mutex_lock(&cuts->lock);
-    bool are_open = cuts->list != NULL;
-    pthread_mutex_unlock(&cuts->lock);
-    return are_open;
-}
-
 static bool import_snapshot(struct pg *pg, const char *snapshot, struct error *err)
 {
     return pg_exec(pg, err, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '%s'",
@@ -102,10 +96,14 @@ static bool take_snapshot(struct publisher *publisher, struct held_cut *held, ui
     if (replication == NULL)
         return false;
     publisher->waiting_backend = replication->pid;
-    PGresult *slot =
-        pg_command(replication, err,
-                   "CREATE_REPLICATION_SLOT runnel_cut_%016llx TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT",
-                   (unsigned long long)held->id);
+    /* Only an SQL statement starts the timer of client_connection_check_interval. Without it the walsender
+     * would keep its slot, after Runnel has gone, for as long as it waits for open transactions. */
+    PGresult *slot = pg_exec(replication, err, "SELECT")
+                         ? pg_command(replication, err,
+                                      "CREATE_REPLICATION_SLOT " CUT_SLOT_PREFIX
+                                      "%d_%016llx TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT",
+                                      held->holder->pid, (unsigned long long)held->id)
+                         : NULL;
     publisher->waiting_backend = 0;
     bool ok = slot != NULL && import_snapshot(held->holder, PQgetvalue(slot, 0, 2), err) &&
               (held->snapshot = pg_query_text(held->holder, "SELECT pg_export_snapshot()", NO_PARAMS, err)) !=
@@ -116,6 +114,18 @@ static bool take_snapshot(struct publisher *publisher, struct held_cut *held, ui
     PQclear(slot);
     pg_close(replication);
     crash_point("cut_taken");
+    return ok;
+}
+
+static bool take_snapshot_in_turn(struct publisher *publisher, struct held_cut *held, const struct stop *stop,
+                                  uint64_t *lsn, struct error *err)
+{
+    while (atomic_exchange(&publisher->cuts->is_taking_one, true))
+        if (!stop_sleep(stop, TURN_POLL_MS))
+            return stop_check(stop, err);
+    held->holder = pg_open(&publisher->address, PG_SQL, stop, err);
+    bool ok = held->holder != NULL && take_snapshot(publisher, held, lsn, err);
+    publisher->cuts->is_taking_one = false;
     return ok;
 }
 
@@ -197,11 +207,13 @@ bool cuts_open(struct publisher *publisher, const void *owner, const struct stop
     struct held_cut *held = memory_new(sizeof *held);
     *held = (struct held_cut){.id = random_id(), .owner = owner, .users = 1};
     *cut = (struct cut){.id = held->id, .epoch = journal_head(publisher->journal).epoch};
-    held->holder = pg_open(&publisher->address, PG_SQL, stop, err);
-    bool ok = held->holder != NULL && take_snapshot(publisher, held, &cut->lsn, err) &&
-              describe(publisher, held, cut, err) &&
-              pg_exec(held->holder, err, "SET idle_in_transaction_session_timeout = %lld",
-                      (long long)LESSER(publisher->config->max_cut_age_ms, INT32_MAX));
+    /* Rolling back gives up the locks on the catalogs that were read, and keeps the snapshot. */
+    bool ok =
+        take_snapshot_in_turn(publisher, held, stop, &cut->lsn, err) &&
+        pg_exec(held->holder, err, "SAVEPOINT unlocked") && describe(publisher, held, cut, err) &&
+        pg_exec(held->holder, err,
+                "ROLLBACK TO unlocked; RELEASE unlocked; SET idle_in_transaction_session_timeout = %lld",
+                (long long)LESSER(publisher->config->max_cut_age_ms, INT32_MAX));
     if (ok) {
         held->holder->stop = NULL;
         text_copy(cut->snapshot, sizeof cut->snapshot, held->snapshot);

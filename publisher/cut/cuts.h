@@ -1,13 +1,17 @@
 /* The cuts that a publisher holds. Any thread may call.
  *
  * A temporary slot exports a snapshot that is exact as of one LSN. An ordinary connection takes it over, so
- * that the slot can go and pins no WAL. The server ends that connection at the cut's maximum age. */
+ * that the slot can go and pins no WAL. It keeps no lock, and the server ends it at the cut's maximum age.
+ * Cuts are taken one at a time, so that they use one slot and one walsender however many are waiting. */
 #ifndef RUNNEL_CUTS_H
 #define RUNNEL_CUTS_H
 
 #include "feed/feed.h"
 #include "publisher/filter/plan.h"
 #include "publisher/shared.h"
+
+/* The process id of the connection that will hold the snapshot follows, and then "_". */
+#define CUT_SLOT_PREFIX "runnel_cut_"
 
 struct cuts *cuts_new(void);
 /* No cut may be in use. */
@@ -19,7 +23,6 @@ MUST_USE bool cuts_open(struct publisher *publisher, const void *owner, const st
 /* With an id of zero, all that the owner has. Reads that are under way finish. */
 void cuts_close(struct cuts *cuts, const void *owner, uint64_t id);
 void cuts_void_all(struct cuts *cuts);
-bool cuts_are_open(struct cuts *cuts);
 
 /* A transaction that sees the source as of a cut. */
 struct cut_view {

@@ -2,7 +2,6 @@
 
 #include "core/pg/quote.h"
 #include "publisher/cut/cuts.h"
-#include "publisher/health.h"
 
 #include <stdlib.h>
 
@@ -63,9 +62,9 @@ static bool limits_length(const struct feed_column *column)
 static const char *convert(struct reading *reading, const char *name, const struct feed_column *column,
                            struct error *err)
 {
+    /* Reading pg_type would keep it locked for as long as the range takes. */
     char *type = pg_query_text(reading->view.pg,
-                               "SELECT format_type(oid, $2::int) FROM pg_type"
-                               " WHERE typname = $1 AND typnamespace = 'pg_catalog'::regnamespace",
+                               "SELECT format_type(to_regtype('pg_catalog.' || quote_ident($1)), $2::int)",
                                PARAMS(column->as_type, pg_number(column->as_modifier).text), err);
     if (type == NULL)
         return NULL;
@@ -139,8 +138,7 @@ static bool begin_reading(struct publisher *publisher, const struct feed_range *
     const struct plan *plan = cuts_plan(&reading->view, table);
     struct arena *arena = &reading->arena;
     reading->from_where = arena_format(
-        arena,
-        "FROM ONLY %s " PLAN_ROW " " READ_TAG " WHERE ctid >= '(%u,0)' AND ctid < '(%u,0)' AND %s AND %s",
+        arena, "FROM ONLY %s " PLAN_ROW " WHERE ctid >= '(%u,0)' AND ctid < '(%u,0)' AND %s AND %s",
         quote_qualified(arena, leaf->schema, leaf->name), range->first_page, range->end_page,
         scope_condition(arena, table, &range->scope), plan != NULL ? plan_condition(plan, arena) : "true");
     return lock_leaf(reading, range, leaf, err) && lock_tag_table(reading, range, plan, err) &&

@@ -257,6 +257,8 @@ json_t *subscriber_verify(struct subscriber *subscriber, const struct verify_req
     for (int stale_cuts = 0; stale_cuts < MAX_STALE_CUTS;) {
         size_t done = json_object_size(verification.reports);
         ok = verify_under_one_cut(&verification, err);
+        if (!ok && error_is_sqlstate(err, "55P03")) /* it gave way to DDL, or waited too long for it */
+            err->kind = ERROR_STALE;
         if (ok || err->kind != ERROR_STALE)
             break;
         stale_cuts = json_object_size(verification.reports) > done ? 0 : stale_cuts + 1;
@@ -265,7 +267,9 @@ json_t *subscriber_verify(struct subscriber *subscriber, const struct verify_req
     if (!ok && err->kind == ERROR_STALE) {
         err->kind = ERROR_BLOCKING;
         error_context(err, "gave up after %d cuts", MAX_STALE_CUTS);
-        error_hint(err, "Try again when the source's tables are not being rewritten, or raise max_cut_age.");
+        error_hint(
+            err,
+            "Try again when the source's tables are not being locked or rewritten, or raise max_cut_age.");
     }
     json_t *report = ok ? sum_up(&verification, clock_steady_ms() - started_ms) : NULL;
     json_decref(verification.reports);

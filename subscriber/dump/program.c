@@ -1,6 +1,7 @@
 #include "subscriber/dump/program.h"
 
 #include "core/base/child.h"
+#include "core/pg/give_way.h"
 #include "core/pg/url.h"
 
 #include <signal.h>
@@ -61,7 +62,9 @@ static const char *const *words_for(const struct pg *pg, const char *role, const
     const char **words =
         (const char **)arena_zeroed(arena, (count + json_object_size(left_out) + 4) * sizeof *words);
     memcpy((void *)words, (const void *)always, sizeof always);
-    char *url = url_for_program(pg->address.url, pg->conn, SETTINGS);
+    const char *name =
+        pg->address.gives_way ? GIVE_WAY_DUMP_NAME : PQparameterStatus(pg->conn, "application_name");
+    char *url = url_for_program(pg->address.url, pg->conn, name, SETTINGS);
     words[count++] = arena_format(arena, "--dbname=%s", url);
     words[count++] = arena_format(arena, "--role=%s", role);
     free(url);
@@ -111,8 +114,10 @@ bool program_dump(struct pg *pg, const char *snapshot, json_t *left_out, struct 
         return false;
     struct arena arena = {0};
     struct buffer output = {0};
+    give_way_set_busy(pg, true);
     bool ok = run(words_for(pg, role, snapshot, left_out, &arena), environment_for(pg, &arena), pg->stop,
                   &output, err);
+    give_way_set_busy(pg, false);
     free(role);
     if (!ok && err->kind == ERROR_BLOCKING)
         explain(pg, err);

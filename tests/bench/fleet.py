@@ -74,7 +74,7 @@ def _open_fleet(rig: Rig, count: int) -> Iterator[tuple[Database, Agent]]:
     room = {
         "max_replication_slots": 3 * count,
         "max_wal_senders": 3 * count,
-        "max_connections": 6 * count + 20,
+        "max_connections": 8 * count + 20,
     }
     with contextlib.ExitStack() as cleanup:
         authority = cleanup.enter_context(Authority())

@@ -127,7 +127,7 @@ int main(int argc, char **argv)
         return 2;
     }
     struct error err;
-    struct pg_address address = {argv[1], "source", 60000};
+    struct pg_address address = {argv[1], "source", 60000, .gives_way = false};
     struct rig rig = {.repeats = argc > 3 ? strtol(argv[3], NULL, 10) : 1};
     struct stop *stop = stop_new(NULL);
     rig.pg = pg_open(&address, PG_SQL, stop, &err);

@@ -182,27 +182,6 @@ def test_copy_gives_way_to_a_lock_and_goes_on(source, agent):
 
 
 @pytest.mark.heavy
-def test_read_that_a_stuck_target_holds_open_gives_way_to_ddl(source, target, new_agent):
-    """The one range is more than the sockets on its way can hold."""
-    table = (
-        "create table wide (id int primary key, pad text); alter table wide alter pad set storage external"
-    )
-    source.sql(table, "insert into wide select g, repeat('x', 100000) from generate_series(1, 400) g")
-    target.sql(
-        "create function admitted() returns bool return pg_advisory_xact_lock_shared(1) is not null",
-        "create table wide (id int primary key check (public.admitted()), pad text)",
-    )
-    agent = new_agent(source, target)
-    with target.session() as user:
-        user.sql("select pg_advisory_lock(1)")
-        agent.start()
-        wait_until(lambda: target.count("pg_locks where not granted"), "the target is stuck")
-        source.sql("set lock_timeout = '60s'", "alter table wide alter pad set default ''")
-        agent.wait_for_log("ended a read of a table")
-    catch_up(agent)
-
-
-@pytest.mark.heavy
 def test_read_that_waits_for_a_lock_leaves_the_queue_and_is_tried_again(source, agent):
     source.sql(HEAP)
     hold_in_mid_copy(agent, "tables_loaded_for_copy")

@@ -18,7 +18,6 @@ from .steps import (
     stop_on_gaps,
     wait_until_journaled,
     wal_position,
-    words_of,
 )
 
 ITEMS = "create table item (id int primary key, v text); insert into item values (1, 'a')"
@@ -120,8 +119,13 @@ def test_agent_never_becomes_the_synchronous_standby(private_source, target, new
     start_and_catch_up(agent)
 
     source.server.configure(synchronous_standby_names="*")
-    assert "synchronous_standby_names" in words_of(agent.wait_until_blocked())
+    agent.wait_for_log("would make Runnel a synchronous standby")
     wait_until(lambda: source.count("pg_stat_replication") == 0, "it has stopped streaming")
+    assert agent.publication()["state"] == "retrying"
+
+    source.sql("update item set v = 'b'")
+    source.server.configure(synchronous_standby_names="")
+    catch_up(agent)
 
 
 @pytest.mark.parametrize(
