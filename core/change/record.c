@@ -83,6 +83,8 @@ static bool is_notice_kind(enum notice_kind kind)
     case NOTICE_ALTERED:
     case NOTICE_RETIRED:
     case NOTICE_TRUNCATED:
+    case NOTICE_UNPROVEN:
+    case NOTICE_WRITTEN:
         return true;
     }
     return false;

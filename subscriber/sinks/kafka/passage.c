@@ -66,6 +66,8 @@ static void take_notice(struct sender_run *run, const struct record *notice)
     else if (notice->notice == NOTICE_DOUBT && run->encoding->is_events &&
              text_equal(notice->text, DOUBT_OF_COLUMNS))
         manifest->needs_tables = true;
+    else if (notice->notice == NOTICE_WRITTEN)
+        manifest_doubt(table, "it was updated or deleted from, and is published for inserts only", false);
     else if (notice->notice == NOTICE_SERIES)
         manifest_doubt(table, "the tags of a series have changed", true);
     else if (notice->notice == NOTICE_DOUBT || notice->notice == NOTICE_TRUNCATED)
@@ -100,6 +102,8 @@ static bool pass_on(struct passage *passage, const struct block_shapes *shapes, 
         break;
     case RECORD_NOTICE:
         if (record->notice == NOTICE_ALTERED) /* a reader would wait for a cut, and none comes */
+            return true;
+        if (record->notice == NOTICE_UNPROVEN)
             return true;
         take_notice(run, record);
         break;
