@@ -1,6 +1,7 @@
 #include "publisher/check.h"
 
 #include "core/base/log.h"
+#include "core/pg/inspect.h"
 #include "publisher/catalog/describe.h"
 #include "publisher/catalog/publications.h"
 #include "publisher/continuity.h"
@@ -22,10 +23,12 @@ static const char server_query[] =
     "   AND proargtypes[2] = 'bytea'::regtype AND NOT has_function_privilege(oid, 'EXECUTE')),"
     " 'slots', current_setting('max_replication_slots')::int, 'used_slots', (SELECT count(*) FROM pg_replication_slots))";
 
-/* For each relation of $1 that fails a test: its name, which test, and the fix. $2 are yet to be published.
- */
+/* For each relation of $1 that fails a test: its name, which test, the fix, and whether that lifts row-level
+ * security, as an owner's rights do too. $2 are yet to be published. */
 static const char tables_query[] =
-    "SELECT n.nspname, c.relname, t.test, t.fix FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,"
+    "SELECT n.nspname, c.relname, t.test, t.fix, CASE t.test WHEN 0 THEN EXISTS (SELECT FROM pg_class o"
+    "  WHERE o.relowner = c.relowner AND o.relrowsecurity AND row_security_active(o.oid)) ELSE t.test = 3 END"
+    " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,"
     " quote_ident(current_user) me, LATERAL (VALUES"
     "  (0, NOT pg_has_role(c.relowner, 'USAGE') AND c.oid = ANY ($2::oid[]), CASE WHEN (SELECT rolsuper FROM pg_roles WHERE oid = c.relowner)"
     "    THEN format('ALTER TABLE %s OWNER TO %s;', c.oid::regclass, me)"
@@ -154,7 +157,11 @@ static bool check_tables(struct pg *pg, json_t *catalog, struct findings *findin
         error_set(&problem, ERROR_BLOCKING, "cannot replicate %s: the role %s %s", name.text,
                   PQuser(pg->conn), table_problems[pg_integer(result, row, 2)]);
         error_table(&problem, name.text);
-        findings_add_problem(findings, SIDE, &problem, PQgetvalue(result, row, 3));
+        const char *fix = PQgetvalue(result, row, 3);
+        bool lifts_security = pg_bool(result, row, 4);
+        if (lifts_security)
+            inspect_hint_own_role(pg, fix, &problem);
+        findings_add_problem(findings, SIDE, &problem, lifts_security ? NULL : fix);
     }
     PQclear(result);
     return true;

@@ -17,3 +17,12 @@ bool inspect_by_query(struct pg *pg, const char *sql, struct params params, stru
     PQclear(result);
     return true;
 }
+
+void inspect_hint_own_role(const struct pg *pg, const char *sql, struct error *err)
+{
+    error_hint(
+        err,
+        "If only Runnel logs in as %s, run on the %s: %s That lifts row-level security for every session of "
+        "the role, so otherwise give Runnel a role of its own first.",
+        PQuser(pg->conn), pg->address.side, sql);
+}

@@ -165,7 +165,7 @@ static void explain(const struct feed_range *range, struct error *err)
             error_hint(
                 err,
                 "Let the role read every row of it: GRANT SELECT, and ALTER ROLE ... BYPASSRLS where it has "
-                "row-level security. \"runnel check\" prints the statements.");
+                "row-level security. \"runnel check\" says how.");
         else if (error_is_sqlstate(err, "22"))
             error_hint(
                 err,

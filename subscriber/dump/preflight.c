@@ -1,6 +1,7 @@
 #include "subscriber/dump/preflight.h"
 
 #include "core/pg/inspect.h"
+#include "subscriber/sinks/postgres/replica_mode.h"
 
 #include <stdlib.h>
 
@@ -13,12 +14,14 @@ static const char source_query[] =
     "  'Leave it out of the publication, or use \"schema: tables\", which makes one table of them.', NULL"
     "  FROM rel WHERE relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = rel.oid)"
     " UNION ALL SELECT true, format('the %s %I of %s is enabled for replicas, so it would act again on the target', lower(kind), what, name),"
-    "  NULL, format('ALTER TABLE %s ENABLE %s %I;', name, kind, what) FROM rel JOIN ("
+    "  format('Drop it on the source, or make it an ordinary one, which fires for the application and not for replicas:"
+    " ALTER TABLE %s ENABLE %s %I;', name, kind, what), NULL FROM rel JOIN ("
     "   SELECT tgrelid, 'TRIGGER', tgname FROM pg_trigger WHERE tgenabled IN ('A', 'R') AND tgparentid = 0"
     "   UNION ALL SELECT ev_class, 'RULE', rulename FROM pg_rewrite WHERE ev_enabled IN ('A', 'R')) t(oid, kind, what) USING (oid)"
     " UNION ALL SELECT false, format('the source has %s large objects, which are not carried over', count(*)),"
     "  'Copy them with pg_dump --large-objects once writes have stopped.', NULL FROM pg_largeobject_metadata HAVING count(*) > 0"
-    " UNION ALL SELECT false, format('%s is unlogged, so it arrives empty', name), NULL, format('ALTER TABLE %s SET LOGGED;', name)"
+    " UNION ALL SELECT false, format('%s is unlogged, so it arrives empty', name),"
+    "  format('If its rows matter, run this on the source, which locks the table while it rewrites it: ALTER TABLE %s SET LOGGED;', name), NULL"
     "  FROM rel WHERE relkind = 'r' AND relpersistence = 'u'"
     " UNION ALL SELECT false, format('the contents of the materialised view %s are not carried over', name),"
     "  'Runnel refreshes it on the target after the copy, and again in a cutover.', NULL FROM rel WHERE relkind = 'm' AND relispopulated"
@@ -31,14 +34,16 @@ static const char grantees_query[] =
     " WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND deptype IN ('a', 'r')"
     " AND classid <> 'pg_largeobject'::regclass AND NOT (classid = 'pg_class'::regclass AND $1::jsonb ? objid::regclass::text)";
 
-/* $1 has the roles, each with whether it owns something; $2 the extensions; $3 whether anything would fire. */
+/* $1 has the roles, each with whether it owns something; $2 the extensions; $3 the fix if anything would fire. */
 static const char target_query[] =
     "SELECT true, format('the target lacks the role %I', key),"
     "  format('Create it as \"pg_dumpall --roles-only\" prints it. If nobody logs in as it, CREATE ROLE %I; will do.', key),"
     "  format('CREATE ROLE %I;', key)"
     "  FROM json_each_text($1) WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = key)"
-    " UNION ALL SELECT true, format('the role %I may not give objects to their owner %I on the target', current_user, key), NULL,"
-    "  format('GRANT %I TO %I;', key, current_user) FROM json_each_text($1) JOIN pg_roles r ON rolname = key"
+    " UNION ALL SELECT true, format('the role %I may not give objects to their owner %I on the target', current_user, key),"
+    "  CASE WHEN rolsuper THEN format('Let Runnel connect as a superuser, or give the objects another owner on the source."
+    " GRANT %I TO %I; would let every session of the role, and of its members, become a superuser.', key, current_user) END,"
+    "  CASE WHEN NOT rolsuper THEN format('GRANT %I TO %I;', key, current_user) END FROM json_each_text($1) JOIN pg_roles r ON rolname = key"
     "  WHERE value::bool AND NOT pg_has_role(r.oid, 'USAGE')"
     " UNION ALL SELECT true, format('the extension %I is not installed on the target''s server', wanted),"
     "  'Install its package there, or drop it on the source.', NULL FROM json_object_keys($2) wanted"
@@ -48,9 +53,7 @@ static const char target_query[] =
     "  WHERE $2::jsonb ? name AND version = default_version AND installed_version IS NULL AND superuser AND NOT trusted"
     "  AND NOT current_setting('is_superuser')::bool"
     " UNION ALL SELECT true, format('triggers and foreign keys would fire again on the target, where the role %I may not set"
-    " session_replication_role', current_user), NULL, format(CASE WHEN current_setting('server_version_num')::int >= 150000"
-    "  THEN 'GRANT SET ON PARAMETER session_replication_role TO %I;' ELSE 'ALTER ROLE %I SET session_replication_role = replica;' END,"
-    "  current_user) WHERE $3::bool";
+    " session_replication_role', current_user), NULL, $3::text WHERE $3 <> ''";
 /* clang-format on */
 
 static bool check_target(const struct survey *survey, json_t *roles, const struct target *target,
@@ -68,8 +71,11 @@ static bool check_target(const struct survey *survey, json_t *roles, const struc
     }
     char *role_list = json_dumps(roles, JSON_COMPACT);
     char *extension_list = json_dumps(extensions, JSON_COMPACT);
-    bool ok = inspect_by_query(target->pg, target_query,
-                               PARAMS(role_list, extension_list, would_fire ? "t" : "f"), findings, err);
+    char *grant = replica_mode_grant(target->pg, err);
+    bool ok = grant != NULL &&
+              inspect_by_query(target->pg, target_query,
+                               PARAMS(role_list, extension_list, would_fire ? grant : ""), findings, err);
+    free(grant);
     free(extension_list);
     free(role_list);
     json_decref(extensions);

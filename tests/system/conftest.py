@@ -41,7 +41,7 @@ ANY_VERSION = {
 # These take another way through PostgreSQL, or are skipped, by the version on one side.
 BOTH_WAYS = {
     "capture", "failover", "filters", "first_copy", "generated_columns", "preflight", "privileges",
-    "migration", "predicates", "source_safety", "upgrades",
+    "fixes", "migration", "predicates", "source_safety", "upgrades",
 }  # fmt: skip
 
 

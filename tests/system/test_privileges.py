@@ -99,29 +99,6 @@ def test_statements_that_check_prints_mend_the_source(source, agent):
     start_and_catch_up(agent)
 
 
-@pytest.mark.parametrize(
-    "grant",
-    [
-        "alter role {} set session_replication_role = replica",
-        "grant set on parameter session_replication_role to {}",
-    ],
-    ids=["as a default", "granted"],
-)
-def test_target_role_can_be_given_replica_mode(source, target, agent, writer, grant):
-    if "parameter" in grant and target.server.version < 15:
-        pytest.skip("GRANT SET came with PostgreSQL 15")
-    source.sql(ITEMS)
-    agent.target.sql("""
-        create table item (id int primary key, v text);
-        create function refuse() returns trigger language plpgsql as $$ begin raise 'fired'; end $$;
-        create trigger refuse before insert or update or delete on item
-            for each row execute function refuse()""")
-    assert_refused(agent, "item", "session_replication_role")
-    target.sql(grant.format(writer))
-    start_and_catch_up(agent)
-    replicate_all_kinds(agent)
-
-
 def test_target_role_needs_no_replica_mode_and_no_temporary_tables(source, target, agent, writer):
     source.sql(ITEMS)
     target.sql(f"revoke temporary on database {target.name} from public")

@@ -1,8 +1,10 @@
 #include "subscriber/sinks/postgres/fit.h"
 
 #include "core/change/name.h"
+#include "core/pg/inspect.h"
 #include "core/pg/quote.h"
 #include "subscriber/sinks/postgres/create.h"
+#include "subscriber/sinks/postgres/replica_mode.h"
 #include "subscriber/sinks/postgres/topic_ledger.h"
 
 #include <stdlib.h>
@@ -104,7 +106,8 @@ bool fit_database(const struct fit *fit, struct error *err)
     bool has_schema;
     bool ok = begin(&inspection, fit, NULL, err) && check_not_source(&inspection, err) &&
               ledger_find_schema(inspection.pg, &has_schema, err) &&
-              check_may_create(&inspection, "runnel", "its records, in the schema runnel,", err);
+              check_may_create(&inspection, "runnel", "its records, in the schema runnel,", err) &&
+              (!fit->is_before_round || replica_mode_check_default(inspection.pg, fit->findings, err));
     arena_free(&inspection.arena);
     return ok;
 }
@@ -270,19 +273,30 @@ static void check_rights(struct inspection *inspection, const struct target_tabl
     if (table->unlogged[0] != '\0')
         complain(inspection, arena_format(arena, "ALTER TABLE %s SET LOGGED;", table->unlogged), NULL,
                  "%s is unlogged on the target, so a crash would empty it", table->unlogged);
-    if (table->has_row_security)
-        complain(inspection, arena_format(arena, "ALTER ROLE %s BYPASSRLS;", role), NULL,
-                 "the role %s is subject to the row-level security of %s on the target", role, table->label);
+    if (!table->has_row_security)
+        return;
+    struct error problem;
+    error_set(&problem, ERROR_BLOCKING,
+              "the role %s is subject to the row-level security of %s on the target", role, table->label);
+    inspect_hint_own_role(inspection->pg, arena_format(arena, "ALTER ROLE %s BYPASSRLS;", role), &problem);
+    report(inspection, &problem, NULL);
+}
+
+static bool check_replica_mode(struct inspection *inspection, const struct target_table *table,
+                               struct error *err)
+{
     if (inspection->fit->target->is_replica ||
         (!table->has_triggers && tables_depth(inspection->fit->tables, table) >= 0))
-        return;
-    complain(
-        inspection,
-        inspection->pg->version >= 150000
-            ? arena_format(arena, "GRANT SET ON PARAMETER session_replication_role TO %s;", role)
-            : arena_format(arena, "ALTER ROLE %s SET session_replication_role = replica;", role),
-        NULL, "%s has %s on the target, and the role %s may not set session_replication_role", table->label,
-        table->has_triggers ? "triggers that would fire again" : "foreign keys that run in a circle", role);
+        return true;
+    char *grant = replica_mode_grant(inspection->pg, err);
+    if (grant == NULL)
+        return false;
+    complain(inspection, grant, NULL,
+             "%s has %s on the target, and the role %s may not set session_replication_role", table->label,
+             table->has_triggers ? "triggers that would fire again" : "foreign keys that run in a circle",
+             inspection->role);
+    free(grant);
+    return true;
 }
 
 static void check_partitions(struct inspection *inspection, const struct target_table *table)
@@ -313,7 +327,8 @@ static bool check_table(struct inspection *inspection, struct error *err)
     }
     check_rights(inspection, table);
     check_partitions(inspection, table);
-    return fit_owner(inspection->fit, inspection->source, err) && fit_share(inspection->fit, table, err) &&
+    return check_replica_mode(inspection, table, err) &&
+           fit_owner(inspection->fit, inspection->source, err) && fit_share(inspection->fit, table, err) &&
            check_columns(inspection, table, err) &&
            fit_types(inspection->fit, inspection->source, table, err);
 }

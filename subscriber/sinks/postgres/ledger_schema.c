@@ -2,6 +2,7 @@
 #include "core/base/memory.h"
 #include "core/base/random.h"
 #include "subscriber/sinks/postgres/ledger.h"
+#include "subscriber/sinks/postgres/replica_mode.h"
 
 #include <stdlib.h>
 
@@ -146,13 +147,21 @@ bool ledger_take_over(struct pg *pg, const char *name, const char *topic, uint64
            pg_exec(pg, err, "COMMIT");
 }
 
-/* Whatever of the user's depends on the schema keeps it there. */
+/* Whatever of the user's depends on the schema keeps it there. A function for replica mode is a grant, and
+ * stays as other grants do, in the emptied schema. */
 static bool drop_schema(struct pg *pg, struct error *err)
 {
+    bool has_grant;
+    if (!pg_query_bool(pg,
+                       "SELECT true FROM pg_proc WHERE pronamespace = 'runnel'::regnamespace"
+                       " AND starts_with(proname, '" REPLICA_MODE_FUNCTION "') LIMIT 1",
+                       NO_PARAMS, &has_grant, err))
+        return false;
     if (pg_exec(pg, err,
                 "SAVEPOINT records; DROP VIEW runnel.completeness, runnel.lineage;"
                 " DROP TABLE runnel.objects, runnel.backfills, runnel.skipped, runnel.ranges, runnel.tables,"
-                " runnel.subscriptions, runnel.format; DROP SCHEMA runnel"))
+                " runnel.subscriptions, runnel.format;%s",
+                has_grant ? "" : " DROP SCHEMA runnel"))
         return true;
     return err->kind == ERROR_BLOCKING && pg_exec(pg, err, "ROLLBACK TO records");
 }

@@ -1,13 +1,34 @@
 #include "subscriber/sinks/postgres/review.h"
 
 #include "core/base/log.h"
+#include "subscriber/sinks/postgres/replica_mode.h"
 #include "subscriber/sinks/postgres/topic_ledger.h"
+
+#include <stdlib.h>
 
 static bool forget_table(struct pg *pg, struct ledger *ledger, struct ledger_table *table, struct error *err)
 {
     ledger->needs_tables = true;
     return pg_exec(pg, err, "BEGIN") && ledger_remove_table(pg, ledger, table, err) &&
            ledger_save_and_commit(pg, ledger, err);
+}
+
+/* The table may have gained a trigger since the last round, or the role may have lost replica mode. */
+static bool check_triggers(const struct target *target, const struct target_table *table, struct error *err)
+{
+    if (target->is_replica || !table->has_triggers)
+        return true;
+    char *grant = replica_mode_grant(target->pg, err);
+    if (grant == NULL)
+        return false;
+    error_set(
+        err, ERROR_BLOCKING,
+        "%s has triggers that would fire again on the target, and the role %s may not set session_replication_role",
+        table->label, PQuser(target->pg->conn));
+    error_table(err, table->source_label);
+    error_hint(err, "Run on the target, then resume: %s", grant);
+    free(grant);
+    return false;
 }
 
 static bool review_table(const struct target *target, struct ledger *ledger,
@@ -37,7 +58,8 @@ static bool review_table(const struct target *target, struct ledger *ledger,
     if (ledger_note_placement(table))
         ledger_doubt(table, "its dedup rule or write mode has changed",
                      DOUBT_SUSPENDS | DOUBT_AGREED | DOUBT_REDOES);
-    return share_check(there, err) && topic_ledger_check_table(target, config, there, err);
+    return share_check(there, err) && check_triggers(target, there, err) &&
+           topic_ledger_check_table(target, config, there, err);
 }
 
 bool review_tables(const struct target *target, struct ledger *ledger, const struct target_tables *tables,

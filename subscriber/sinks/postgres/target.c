@@ -1,5 +1,7 @@
 #include "subscriber/sinks/postgres/target.h"
 
+#include "subscriber/sinks/postgres/replica_mode.h"
+
 /* What is acknowledged to the publisher must be on the disk. */
 static const char durable_commits[] =
     "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
@@ -8,12 +10,7 @@ static bool set_up(struct target *target, struct error *err)
 {
     struct pg *pg = target->pg;
     bool ok = pg != NULL && pg_run(pg, durable_commits, NO_PARAMS, err) &&
-              pg_query_bool(pg, "SELECT current_setting('session_replication_role') = 'replica'", NO_PARAMS,
-                            &target->is_replica, err);
-    if (ok && !target->is_replica) {
-        target->is_replica = pg_exec(pg, err, "SET session_replication_role = replica");
-        ok = target->is_replica || error_is_sqlstate(err, "42501");
-    }
+              replica_mode_enter(pg, &target->is_replica, err);
     if (!ok)
         target_close(target);
     return ok;
