@@ -14,6 +14,11 @@ enum publication_mode {
     MODE_BATCH,
 };
 
+enum identity_policy {
+    IDENTITY_POLICY_KEEP,
+    IDENTITY_POLICY_FULL,
+};
+
 /* An entry of `tables` that has more than a name. What it does not set is zero. */
 struct table_rule {
     struct patterns name; /* one */
@@ -38,6 +43,7 @@ struct publication_config {
     char *source;
     char *slot; /* NULL: derived from the database and the name */
     enum publication_mode mode;
+    enum identity_policy replica_identity;
     int64_t interval_ms;
     int64_t heartbeat_ms;
     int64_t stall_timeout_ms;

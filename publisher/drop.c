@@ -1,6 +1,7 @@
 /* Removing a publication. */
 #include "checkpoint/readers.h"
 #include "core/base/file.h"
+#include "publisher/catalog/identities.h"
 #include "publisher/catalog/publications.h"
 #include "publisher/publisher.h"
 #include "publisher/slot.h"
@@ -42,8 +43,9 @@ static bool drop_from_source(struct pg *pg, const struct publication_config *con
     }
     if (slot.exists)
         json_array_append_new(removed, json_sprintf("the slot \"%s\" on the source", names.slot));
-    return list_publications(pg, &names, removed, err) &&
-           (dry_run || (slot_drop(pg, names.slot, err) && publications_drop(pg, &names, err)));
+    return list_publications(pg, &names, removed, err) && (dry_run || slot_drop(pg, names.slot, err)) &&
+           identities_restore(pg, &names, dry_run, removed, err) &&
+           (dry_run || publications_drop(pg, &names, err));
 }
 
 /* Nothing else tells a person that other agents read it. A damaged file must not keep a slot alive. */

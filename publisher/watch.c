@@ -4,6 +4,7 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/base/thread.h"
+#include "publisher/catalog/identities.h"
 #include "publisher/catalog/notices.h"
 #include "publisher/catalog/publications.h"
 #include "publisher/filter/plan.h"
@@ -55,6 +56,18 @@ static json_t *read_catalog(struct watch *watch, struct findings *findings, stru
     return NULL;
 }
 
+/* Takes over the catalog, and returns it as it is afterwards. */
+static json_t *set_identities(struct watch *watch, json_t *catalog, struct findings *findings,
+                              struct error *err)
+{
+    bool altered = false;
+    bool ok = identities_set(watch->pg, &watch->names, catalog, &altered, findings, err);
+    if (ok && !altered)
+        return catalog;
+    json_decref(catalog);
+    return ok ? read_catalog(watch, NULL, err) : NULL;
+}
+
 /* Leaves out what could not be published, so that it counts as added when it can. */
 static json_t *read_aligned_catalog(struct watch *watch, struct findings *findings, struct error *err)
 {
@@ -62,6 +75,8 @@ static json_t *read_aligned_catalog(struct watch *watch, struct findings *findin
     json_t *catalog = read_catalog(watch, findings, err);
     for (size_t i = 0; i < findings->count; i++)
         findings->items[i].is_warning = true; /* a table that is missing may yet be created */
+    if (catalog != NULL)
+        catalog = set_identities(watch, catalog, findings, err);
     bool ok =
         catalog != NULL && publications_align(watch->pg, &watch->names, catalog, &altered, findings, err);
     if (!ok || altered) {

@@ -67,12 +67,29 @@ static void print_offer(const json_t *offer)
         output_error("  ", "warning", json_object_get(offer, "error"));
 }
 
+static void print_insert_only(const json_t *tables)
+{
+    struct buffer names = {0};
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(tables); i++) {
+        if (!flag_field(json_array_get(tables, i), "insert_only") || ++count > LISTED_TABLES)
+            continue;
+        buffer_separate(&names, ", ");
+        buffer_add_text(&names, text_field(json_array_get(tables, i), "name"));
+    }
+    if (count > LISTED_TABLES)
+        buffer_format(&names, " and %zu more", count - LISTED_TABLES);
+    print_field("paying in scans", buffer_text(&names));
+    buffer_free(&names);
+}
+
 static void print_publication(const json_t *task)
 {
     print_field("source", text_field(task, "source"));
     print_field("slot", text_field(task, "slot"));
     print_field("gear", text_field(task, "gear"));
     output_line("  %-17s %zu", "tables", json_array_size(json_object_get(task, "tables")));
+    print_insert_only(json_object_get(task, "tables"));
     print_count("changes", task, "changes");
     print_bytes("journal", task, "journal_bytes");
     if (flag_field(task, "wal_is_measured"))

@@ -105,6 +105,10 @@ const struct option options[] = {
     {OF_PUBLICATION(operations), .key = "operations", .type = OPTION_OPERATIONS,
      .preset = "insert, update, delete, truncate",
      .help = "The kinds of change to publish."},
+    {OF_PUBLICATION(replica_identity), .key = "replica_identity", .flag = "replica-identity", .type = OPTION_CHOICE,
+     .choices = {[IDENTITY_POLICY_KEEP] = "keep", [IDENTITY_POLICY_FULL] = "full"}, .preset = "keep",
+     .help = "With full, tables with no key get REPLICA IDENTITY FULL until the publication is dropped. Their "
+             "updates then cost WAL, and not scans."},
     {OF_PUBLICATION(mode), .key = "mode", .flag = "mode", .type = OPTION_CHOICE,
      .choices = {[MODE_STREAM] = "stream", [MODE_BATCH] = "batch"}, .preset = "stream",
      .help = "Whether changes are passed on at once, or gathered for an interval."},

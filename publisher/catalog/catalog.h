@@ -13,6 +13,7 @@
  *     upstream    changes when the lineage of the rows that it is given does
  *     is_hidden   it is not selected, and is here only as a tag table
  *     only_grows  nobody needs its updates and deletes
+ *     wants_identity  its leaves are to get one if they have none; see identities.h
  *     members     by oid: the root and all that descends from it
  *     retired     by oid: leaves that were dropped or detached, and the LSN `until` which they were members.
  *                 One that `was_truncated` went with its rows, so the target has none to keep

@@ -228,7 +228,10 @@ bool publications_align(struct pg *pg, const struct source_names *names, json_t 
 
 bool publications_warn_insert_only(json_t *table, struct findings *findings)
 {
-    if (flag_field(table, "only_grows"))
+    bool wants_identity = flag_field(table, "wants_identity");
+    /* It gets one just before it is first published. */
+    if (flag_field(table, "only_grows") ||
+        (wants_identity && number_field(table_root(table), "inserts") == 0))
         return false;
     bool any = false;
     const char *oid;
@@ -245,15 +248,26 @@ bool publications_warn_insert_only(json_t *table, struct findings *findings)
         struct error err;
         error_set(&err, ERROR_BLOCKING,
                   "%s has no usable replica identity, so it is published for inserts only", label.text);
-        error_detail(&err,
-                     "Its updates and deletes keep working on the source, but reach the target only by a "
-                     "reconcile of the whole table. A deferrable key, or an identity with a generated column "
-                     "that this server cannot publish, does not count.");
+        error_detail(
+            &err,
+            "Its updates and deletes keep working on the source, but send no event. So the table pays in "
+            "scans: it is compared whole from time to time, and for each wait. A deferrable key, or an "
+            "identity with a generated column that this server cannot publish, does not count.");
         error_table(&err, label.text);
-        findings_add_warning(
-            findings, "source", &err,
+        const char *fix =
             arena_format(&arena, "ALTER TABLE %s REPLICA IDENTITY FULL;",
-                         quote_qualified(&arena, text_field(member, "schema"), text_field(member, "name"))));
+                         quote_qualified(&arena, text_field(member, "schema"), text_field(member, "name")));
+        if (wants_identity)
+            error_hint(&err,
+                       "Runnel sets REPLICA IDENTITY FULL on it once no long transaction is "
+                       "using the table. Or run on the source: %s",
+                       fix);
+        else
+            error_hint(&err,
+                       "Set \"replica_identity: full\" to pay in WAL instead, or \"operations: [insert]\" "
+                       "if the table only grows. Or run on the source: %s",
+                       fix);
+        findings_add_warning(findings, "source", &err, fix);
         arena_free(&arena);
     }
     return any;
