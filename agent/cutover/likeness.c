@@ -10,7 +10,8 @@
     " WHERE " SQL_IS_USERS_SCHEMA " AND " SQL_IS_OF_NO_EXTENSION("pg_class", "c.oid") ")"
 
 /* An object is known by its kind, schema, name and part, and has a form that should be equal. The names of
- * indexes and constraints do not matter. An identity has no fix here: that comes with its sequence. */
+ * indexes and constraints do not matter. An identity has no fix here: that comes with its sequence. Row-level
+ * security is vital, because without it the applications would see each other's rows. */
 static const char objects_query[] =
     WITH_RELATIONS ","
     " a AS (SELECT r.nspname, r.relname, r.relpersistence = 'p' is_logged, a.*, format_type(atttypid, atttypmod) type"
@@ -42,7 +43,10 @@ static const char objects_query[] =
     "   WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype IN ('e', 'i'))"
     " UNION ALL SELECT 7, 'trigger', nspname, relname, tgname, '', false, pg_get_triggerdef(t.oid) || ';'"
     "  FROM r JOIN pg_trigger t ON tgrelid = r.oid WHERE is_root AND NOT tgisinternal"
-    " UNION ALL SELECT 8, 'policy', nspname, relname, polname, '', false, NULL FROM r JOIN pg_policy ON polrelid = r.oid WHERE is_root)"
+    " UNION ALL SELECT 8, 'policy', nspname, relname, polname, '', true, NULL FROM r JOIN pg_policy ON polrelid = r.oid WHERE is_root"
+    " UNION ALL SELECT 9, 'setting', nspname, relname, setting, '', true, format('ALTER TABLE %s %s;', r.oid::regclass, setting)"
+    "  FROM r, LATERAL (VALUES ('ENABLE ROW LEVEL SECURITY', relrowsecurity), ('FORCE ROW LEVEL SECURITY', relforcerowsecurity)) s(setting, is_on)"
+    "  WHERE is_root AND is_on)"
     " SELECT coalesce(json_agg(o ORDER BY rank, schema, name, part), '[]') FROM o";
 
 static const char contents_query[] =

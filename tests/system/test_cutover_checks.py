@@ -36,6 +36,17 @@ def test_dry_run_and_a_command_without_yes_change_nothing(source, target, agent)
     assert not (agent.state / "audit.log").exists()
 
 
+def test_row_level_security_that_the_target_lacks_is_refused(source, target, agent):
+    start_mirror(agent)
+    policy = "create policy own on orders using (note = current_user)"
+    source.sql("alter table orders enable row level security, force row level security", policy)
+
+    problems = refusal(agent)["problems"]
+    assert_mentions(problems, "the policy own of public.orders", "ENABLE ROW LEVEL", "FORCE ROW LEVEL")
+    target.sql(policy, *(problem["sql"] for problem in problems if problem.get("sql")))
+    move(agent, "cutover", "--dry-run")
+
+
 def test_settings_that_make_no_plain_mirror_are_all_listed(source, target, agent):
     names = ["filtered", "narrow", "grows", "moved", "merged", "soft", "fresh"]
     source.sql(*(f"create table {name} (id int primary key, v int)" for name in names))
