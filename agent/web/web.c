@@ -72,7 +72,8 @@ void web_end_query(struct web *web)
 
 /* The token */
 
-/* Sets `token` to NULL if there is none. It is read for each request, so removing the file revokes it. */
+/* Sets `token` to NULL if there is none. It is read for each request and each piece of an answer, so removing
+ * the file revokes it. */
 static bool load_token(const struct web *web, char **token, struct error *err)
 {
     json_t *file = NULL;
@@ -108,8 +109,9 @@ char *web_token(struct web *web, struct error *err)
     return token;
 }
 
-static bool is_admin(const struct web *web, const struct page_request *request)
+static bool is_admin(void *context, const struct page_request *request)
 {
+    const struct web *web = context;
     struct error ignored; /* `status --web` reports it */
     char *token = NULL;
     bool is = load_token(web, &token, &ignored) && token != NULL && page_request_has_token(request, token);
@@ -147,6 +149,7 @@ static void ask_agent(const struct web *web, json_t *request, struct page *page)
     if (!channel_send(&channel, request, NULL))
         log_debug("the agent did not take the page's whole request");
     page->source = channel.fd;
+    page->still_admits = is_admin;
 }
 
 static void show_status(struct web *web, const struct page_request *request, struct page *page)

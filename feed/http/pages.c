@@ -42,6 +42,7 @@ struct relay {
     const struct pages *pages;
     struct MHD_Connection *connection;
     int source;
+    bool (*still_admits)(void *context, const struct page_request *request);
 };
 
 /* Waits for the next piece. Zero at the end, on the stop, and once `client` has hung up. */
@@ -69,7 +70,10 @@ static ssize_t read_relay(void *context, uint64_t position, char *into, size_t s
     const struct relay *relay = context;
     warden_promote(relay->pages->warden, mhd_guest(relay->connection), GUEST_ASKING);
     size_t got = read_source(relay->source, mhd_socket(relay->connection), relay->pages->stop, into, size);
-    return got > 0 ? (ssize_t)got : MHD_CONTENT_READER_END_OF_STREAM;
+    struct page_request request = {.token = mhd_token(relay->connection)};
+    return got > 0 && relay->still_admits(relay->pages->routes.context, &request)
+               ? (ssize_t)got
+               : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
 static void close_relay(void *context)
@@ -80,10 +84,10 @@ static void close_relay(void *context)
 }
 
 static struct MHD_Response *new_relay(const struct pages *pages, struct MHD_Connection *connection,
-                                      int source)
+                                      const struct page *page)
 {
     struct relay *relay = memory_new(sizeof *relay);
-    *relay = (struct relay){pages, connection, source};
+    *relay = (struct relay){pages, connection, page->source, page->still_admits};
     struct MHD_Response *response = MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, CONNECTION_MEMORY,
                                                                       read_relay, relay, close_relay);
     if (response == NULL)
@@ -99,7 +103,7 @@ static enum MHD_Result send_page(const struct pages *pages, struct MHD_Connectio
                                  struct page *page)
 {
     struct MHD_Response *response =
-        page->source >= 0 ? new_relay(pages, connection, page->source) : mhd_new_response(&page->body);
+        page->source >= 0 ? new_relay(pages, connection, page) : mhd_new_response(&page->body);
     MHD_add_response_header(response, "Content-Security-Policy", PAGE_POLICY);
     MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
     MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, page->type);

@@ -22,6 +22,8 @@ struct page {
     /* Starts as -1. Else the body is what comes from this socket, as fast as the client takes it. The
      * listener closes the socket at its end, when the client leaves, and when the port closes. */
     int source;
+    /* With a source. It gets the routes' context before each piece is sent, and ends the body by refusing. */
+    bool (*still_admits)(void *context, const struct page_request *request);
 };
 
 struct routes {

@@ -138,6 +138,16 @@ def test_tails_are_bounded_end_with_their_client_and_hold_up_nothing(source, age
     agent.stop()
 
 
+def test_tail_gets_no_row_after_its_token_is_revoked(running, cleanup):
+    port, token = port_and_token(running)
+    [tail] = start_tails(cleanup, port, token, 1)
+    running.source.sql("insert into item values (4471, 1)")
+    assert any(b"4471" in line for line in tail)
+    (running.state / "admin.json").unlink()
+    running.source.sql("insert into item values (4472, 1)")
+    assert not any(b"4472" in line for line in tail)
+
+
 def test_a_query_that_sends_nothing_ends_with_its_client(running):
     port, token = port_and_token(running)
     sql = "select * from target.item"
