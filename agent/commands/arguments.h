@@ -23,6 +23,8 @@ enum flag {
     FLAG_EXPLAIN,
     FLAG_FOLLOW,
     FLAG_FORMAT,
+    FLAG_RAW,
+    FLAG_ALLOW_GAPS,
     FLAG_MAX_COST,
     FLAG_JSON,
     FLAG_WATCH,

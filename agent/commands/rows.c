@@ -64,18 +64,20 @@ static void add_json_row(struct rows_printer *printer, const json_t *row)
     buffer_add_byte(out, '}');
 }
 
-/* A spreadsheet would run what starts like a formula, so that gets an apostrophe first. */
-static void add_csv_field(struct buffer *out, const char *text)
+static bool starts_like_formula(const char *text)
 {
     const char *start = text + strspn(text, " \t\r\n");
+    return (start[0] != '\0' && strchr("=+-@", start[0]) != NULL) || text[0] == '\t' || text[0] == '\r';
+}
+
+/* A spreadsheet would run a formula, so that gets an apostrophe first. */
+static void add_csv_field(struct buffer *out, const char *text, bool is_raw)
+{
     if (is_number(text)) {
         buffer_add_text(out, text);
         return;
     }
-    buffer_add_text(out, (start[0] != '\0' && strchr("=+-@", start[0]) != NULL) || text[0] == '\t' ||
-                                 text[0] == '\r'
-                             ? "\"'"
-                             : "\"");
+    buffer_add_text(out, !is_raw && starts_like_formula(text) ? "\"'" : "\"");
     for (const char *at = text; *at != '\0'; at++)
         buffer_add(out, *at == '"' ? bytes_of("\"\"") : (struct bytes){at, 1});
     buffer_add_byte(out, '"');
@@ -107,8 +109,10 @@ static void print_row(struct rows_printer *printer, const json_t *row)
             buffer_add_byte(out, ',');
         if (printer->format == ROWS_TABLE)
             width = add_cell(out, value);
+        else if (json_is_false(value) && printer->is_raw)
+            buffer_add_text(out, UNCHANGED); /* with no quotes, unlike any text */
         else if (!json_is_null(value))
-            add_csv_field(out, json_is_string(value) ? json_string_value(value) : UNCHANGED);
+            add_csv_field(out, json_is_string(value) ? json_string_value(value) : UNCHANGED, printer->is_raw);
     }
     puts(buffer_text(out));
 }

@@ -10,9 +10,10 @@ enum rows_format {
     ROWS_CSV,
 };
 
-/* Zeroed but for the format. */
+/* Zeroed but for the first two. */
 struct rows_printer {
     enum rows_format format;
+    bool is_raw;     /* CSV has the values as they are, though a spreadsheet may run one as a formula */
     json_t *columns; /* as the console gives them, like the rows */
     size_t *widths;  /* NULL until the header is printed */
     struct buffer line;

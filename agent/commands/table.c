@@ -6,7 +6,7 @@ const char *const exit_meanings[] = {
     [EXIT_FAILED] = "Failed; also `--once` that was interrupted, or met a paused or blocked task",
     [EXIT_USAGE] = "Bad usage or configuration",
     [EXIT_ANSWER_NO] =
-        "The answer is no: `verify` or `demo` found differences, `wait` timed out, or `check`, `cutover` or `rollback` found problems",
+        "The answer is no: `verify` or `demo` found differences, `wait` timed out, `query` or `trace` met a gap, or `check`, `cutover` or `rollback` found problems",
 };
 
 /* clang-format off */
@@ -77,9 +77,11 @@ const struct command commands[] = {
     {"query", "SQL [--explain] [--follow] [--format table|json|csv]",
      "Ask the journal, the source or the target, in SQL",
      "Takes one SELECT, as in SELECT * FROM journal.\"public.orders\" WHERE id = 4471. It works whether or not the "
-     "agent runs, and changes nothing. Exits with 2 if the query is wrong or too dear.",
+     "agent runs, and changes nothing. Exits with 2 if the query is wrong or too dear, and with 3 if the answer "
+     "is not complete.",
      {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_ON) | TAKES(FLAG_EXPLAIN) | TAKES(FLAG_FOLLOW) | TAKES(FLAG_FORMAT) |
-               TAKES(FLAG_MAX_COST) | TAKES(FLAG_TIMEOUT), .operands = {"SQL"}, .required_operands = 1}, command_query},
+               TAKES(FLAG_RAW) | TAKES(FLAG_ALLOW_GAPS) | TAKES(FLAG_MAX_COST) | TAKES(FLAG_TIMEOUT),
+      .operands = {"SQL"}, .required_operands = 1}, command_query},
 
     {"trace", "NAME TABLE COLUMN=VALUE... [--json]",
      "Tell what became of one row",

@@ -54,13 +54,22 @@ static void print_story(const json_t *story)
     }
     for (size_t i = 0; i < json_array_size(notes); i++)
         output_line("%s", json_string_value(json_array_get(notes, i)));
+    const json_t *gaps = json_object_get(story, "gaps");
+    for (size_t i = 0; i < json_array_size(gaps); i++)
+        output_line("The story is not complete: %s.", text_field(json_array_get(gaps, i), "message"));
 }
+
+struct audience {
+    bool wants_json;
+    bool has_gaps;
+};
 
 static bool take(void *context, json_t *story, const struct stop *stop)
 {
     (void)stop;
-    const struct arguments *arguments = context;
-    if (arguments->flags[FLAG_JSON] != NULL)
+    struct audience *audience = context;
+    audience->has_gaps = json_array_size(json_object_get(story, "gaps")) > 0;
+    if (audience->wants_json)
         output_json(story, false);
     else
         print_story(story);
@@ -85,12 +94,12 @@ static bool read_key(const json_t *words, json_t *key, struct error *err)
 
 enum exit_status command_trace(const struct arguments *arguments)
 {
+    struct audience audience = {.wants_json = arguments->flags[FLAG_JSON] != NULL};
     struct error err;
     json_t *request = json_pack("{ss ss so s{}}", "command", "query", "on", arguments->operands[0], "table",
                                 text_to_json(arguments->operands[1]), "key");
-    bool ok =
-        read_key(arguments->rest, json_object_get(request, "key"), &err) &&
-        question_ask(arguments, request, (struct console_listener){take, (void *)arguments, NULL}, &err);
+    bool ok = read_key(arguments->rest, json_object_get(request, "key"), &err) &&
+              question_ask(arguments, request, (struct console_listener){take, &audience, NULL}, &err);
     json_decref(request);
-    return ok ? EXIT_DONE : command_fail(&err);
+    return !ok ? command_fail(&err) : audience.has_gaps ? EXIT_ANSWER_NO : EXIT_DONE;
 }

@@ -32,6 +32,29 @@ static struct query_shape *find_shape(struct changes *changes, struct bytes enco
     return known;
 }
 
+static const char *name_in_query(struct query *query, const char *name)
+{
+    return query_find_column(query, name) < CHANGE_COLUMNS
+               ? arena_format(&query->arena, OWN_COLUMN_PREFIX "%s", name)
+               : name;
+}
+
+size_t changes_find_column(struct query *query, const char *name)
+{
+    return query_find_column(query, name_in_query(query, name));
+}
+
+/* It has come since the answer's columns were named. */
+static void tell_of_new_column(struct query *query, const char *table, const char *column)
+{
+    struct error what;
+    error_set(&what, ERROR_GAP, "%s has the new column %s, which this answer lacks", table, column);
+    error_hint(&what, "Run the query again, from the last _lsn that it printed.");
+    for (size_t i = 0; i < query->select->item_count; i++)
+        if (query->select->items[i].kind == ITEM_STAR)
+            query_gap(query, &what);
+}
+
 struct query_shape *changes_shape(struct changes *changes, struct bytes encoded)
 {
     struct query *query = changes->query;
@@ -40,11 +63,9 @@ struct query_shape *changes_shape(struct changes *changes, struct bytes encoded)
         return known->is_wanted ? known : NULL;
     known->places = arena_take(&query->arena, (known->shape.column_count + 1) * sizeof *known->places);
     for (size_t i = 0; i < known->shape.column_count; i++) {
-        size_t place = query_find_column(query, known->shape.columns[i].name);
-        known->places[i] = place >= CHANGE_COLUMNS ? place : NO_PLACE;
-        if (place == NO_PLACE)
-            query_note(query, "%s has the new column %s, which shows when the query is run again.",
-                       known->label, known->shape.columns[i].name);
+        known->places[i] = changes_find_column(query, known->shape.columns[i].name);
+        if (known->places[i] == NO_PLACE)
+            tell_of_new_column(query, known->label, known->shape.columns[i].name);
     }
     return known;
 }
@@ -55,6 +76,7 @@ static void meet_shapes(struct changes *changes, struct bytes summary)
     for (struct reader in = reader_of(summary); summary_next(&in, &part);) {
         struct query_shape *known = find_shape(changes, part.shape);
         known->last_lsn = GREATER(known->last_lsn, part.last_lsn);
+        known->last_us = GREATER(known->last_us, part.last_us);
     }
 }
 
@@ -74,14 +96,18 @@ static bool survey_segment(struct changes *changes, size_t segment, struct error
     while (!is_done && index_has_more(&index) &&
            (ok = query_check_time(changes->query, err) && index_next(&index, &entry, err)))
         meet_shapes(changes, entry.summary);
+    const struct segment *own = &changes->shelf.segments[segment];
+    struct block_header last;
+    bool has_blocks =
+        own->size > SEGMENT_HEADER_SIZE && shelf_peek(&changes->shelf, own, index.last_block_at, &last);
+    changes->ends[segment] = has_blocks ? last.end : own->start;
     index_close(&index);
     return ok;
 }
 
 static void add_column(struct query *query, const char *name, uint32_t type_oid)
 {
-    if (query_find_column(query, name) >= CHANGE_COLUMNS)
-        query_add_column(query, name, type_oid, false);
+    query_add_column(query, name_in_query(query, name), type_oid, false);
 }
 
 /* For tables of which the journal has no change. */
@@ -113,7 +139,7 @@ static bool find_columns(struct changes *changes, struct error *err)
     for (const struct query_shape *known = changes->shapes; known != NULL; known = known->hh.next) {
         for (size_t i = 0; known->is_wanted && i < known->shape.column_count; i++)
             add_column(query, known->shape.columns[i].name, known->shape.columns[i].type_oid);
-        if (known->is_wanted)
+        if (known->is_wanted && !shelf_is_notice(&known->shape))
             json_object_set_new(labels, known->label, json_null());
     }
     bool ok = (query->column_count > CHANGE_COLUMNS && !query->request->follows) ||
@@ -132,6 +158,7 @@ bool changes_open(struct changes *changes, struct query *query, struct error *er
     *changes =
         (struct changes){query, .tuple = arena_take(&query->arena, MAX_COLUMNS * sizeof(struct value))};
     bool ok = shelf_open(&changes->shelf, query->scope->folder, query->scope->journal, err);
+    changes->ends = arena_take(&query->arena, (changes->shelf.count + 1) * sizeof *changes->ends);
     for (size_t i = 0; ok && i < changes->shelf.count; i++)
         ok = survey_segment(changes, i, err);
     HASH_SORT(changes->shapes, compare_ages);
@@ -159,6 +186,11 @@ struct short_text changes_time(int64_t time_us)
     struct short_text iso = clock_format(time_us), own;
     text_format(own.text, sizeof own.text, "%.10s %.15s+00", iso.text, iso.text + strlen("2026-01-01T"));
     return own;
+}
+
+struct zone changes_span(enum form form, const char *least, const char *most)
+{
+    return (struct zone){true, false, true, form, bytes_of(least), .most = bytes_of(most)};
 }
 
 static bool decode(struct changes *changes, const struct query_shape *shape, struct bytes tuple,
@@ -224,51 +256,4 @@ bool changes_fill(struct changes *changes, const struct query_shape *shape, cons
         if (shape->places[i] != NO_PLACE)
             row[shape->places[i]] = changes->tuple[i];
     return true;
-}
-
-/* Whether a change that was committed before that time could match. */
-static bool asks_before(struct query *query, int64_t time_us)
-{
-    if (query->predicate == NULL || query->backend == BACKEND_LATEST)
-        return true;
-    struct short_text time = changes_time(time_us - 1);
-    struct zone *zones = arena_zeroed(&query->arena, query->tested_count * sizeof *zones);
-    for (size_t i = 0; i < query->tested_count; i++)
-        if (query->tested[i] == COLUMN_COMMIT_TIME)
-            zones[i] = (struct zone){
-                true, false, true, FORM_TIME, bytes_of("-infinity"), .most = bytes_of(time.text)};
-    return predicate_judge(query->predicate, zones) != VERDICT_OUT;
-}
-
-static int64_t first_time_us(const struct shelf *shelf, const struct segment *segment)
-{
-    struct segment_reader reader = {0};
-    struct block_header header;
-    struct error ignored;
-    bool ok = segment_reader_open(&reader, shelf->journal_folder, segment->number, &ignored) &&
-              segment_reader_peek(&reader, segment->size, &header, &ignored);
-    segment_reader_close(&reader);
-    return ok ? header.first_time_us : segment->written_us;
-}
-
-void changes_note_reach(struct changes *changes)
-{
-    const struct shelf *shelf = &changes->shelf;
-    if (shelf->count == 0)
-        query_note(changes->query, "The journal is empty.");
-    for (size_t i = 0; i < shelf->count; i++) {
-        const struct segment *segment = &shelf->segments[i];
-        bool is_new = i > 0 && segment->start.epoch != segment[-1].start.epoch;
-        int64_t time_us =
-            i == 0 || is_new || segment->number != segment[-1].number + 1 ? first_time_us(shelf, segment) : 0;
-        if (time_us == 0 || !asks_before(changes->query, time_us))
-            continue;
-        if (i == 0)
-            query_note(changes->query,
-                       "The journal reaches back to %s. It has no earlier change, and no copied row.",
-                       clock_format(time_us).text);
-        else
-            query_note(changes->query, "The journal lacks changes from before %s: %s.",
-                       clock_format(time_us).text, is_new ? segment->reason : "a segment is gone");
-    }
 }

@@ -7,7 +7,7 @@
 
 #include <uthash.h>
 
-/* These come first in a row. A table's own column of such a name cannot be reached. */
+/* These come first in a row. */
 enum change_column {
     COLUMN_OP,
     COLUMN_TABLE,
@@ -24,14 +24,16 @@ struct query_shape {
     struct shape shape;
     const char *label;
     bool is_wanted;
-    uint64_t last_lsn; /* of its last commit */
-    size_t *places;    /* of its columns in a row; NULL until they are known */
+    uint64_t last_lsn; /* of its last commit, like the next */
+    int64_t last_us;
+    size_t *places; /* of its columns in a row; NULL until they are known */
     UT_hash_handle hh;
 };
 
 struct changes {
     struct query *query;
     struct shelf shelf;
+    struct marker *ends; /* of each segment's last block */
     struct shelf_reader reader;
     struct query_shape *shapes; /* by the age of their last change, the newest last */
     struct value *row;
@@ -46,6 +48,8 @@ struct changes {
 MUST_USE bool changes_open(struct changes *changes, struct query *query, struct error *err);
 void changes_close(struct changes *changes);
 
+/* The place of a table's column in a row, or NO_PLACE. */
+size_t changes_find_column(struct query *query, const char *name);
 /* NULL unless the query is about its table. */
 struct query_shape *changes_shape(struct changes *changes, struct bytes encoded);
 /* Fills in `row`, from the old tuple if `is_former`. */
@@ -54,8 +58,7 @@ MUST_USE bool changes_fill(struct changes *changes, const struct query_shape *sh
                            struct error *err);
 /* As PostgreSQL prints a timestamptz. */
 struct short_text changes_time(int64_t time_us);
-
-/* Says where the journal starts and has gaps, as far as that bears on the query. */
-void changes_note_reach(struct changes *changes);
+/* A column whose values lie from one text to the other, which it borrows. */
+struct zone changes_span(enum form form, const char *least, const char *most);
 
 #endif

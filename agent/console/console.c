@@ -175,15 +175,8 @@ bool console_run(const struct console_scope *scope, const struct console_request
                               request.follows ? INT64_MAX : clock_steady_ms() + request.timeout_ms};
     bool ok = query.select != NULL && read_from(&query, err) && check_scope(&query, err) &&
               answer(&query, &request, err);
-    if (ok && query.untested > 0)
-        query_note(
-            &query,
-            "%llu rows are left out because the condition turns on a value that the journal lacks: a large one that "
-            "an update left alone, or one of a former type or a later column.",
-            (unsigned long long)query.untested);
-    if (ok && query.result.unseen > 0)
-        query_note(&query, "%llu values that the journal lacks were taken for NULL.",
-                   (unsigned long long)query.result.unseen);
+    if (ok)
+        query_tell_unknowns(&query);
     if (!ok && err->kind == ERROR_GAP) {
         err->kind = ERROR_BLOCKING;
         error_hint(err, "Retention may have removed it meanwhile. Try again, with a later _commit_time.");

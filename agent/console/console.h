@@ -42,7 +42,8 @@ struct console_request {
  *             "may_end_early"}; first
  *   columns   [{"name", "kind": "number" | "boolean" | "json" | "text"}]
  *   rows      [[a value's text, null, or false for one that is unchanged]]; repeated, maybe empty
- *   note      what the answer leaves out
+ *   gap       why the answer is not complete, as error_to_json() has it; the answer goes on
+ *   note      what else there is to know about it
  *
  * A false return calls the query off. */
 struct console_listener {

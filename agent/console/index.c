@@ -11,7 +11,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#define INDEX_VERSION 1
+#define INDEX_VERSION 2
 #define STRETCH_BYTES (256 * KIB)
 /* An entry has its size at both ends, and a checksum after the first. */
 #define SIZE_BYTES 4

@@ -1,4 +1,6 @@
-/* The backend `journal`: every retained change, or with --follow every new one. */
+/* The backend `journal`: every retained change, or with --follow every new one. A follower that names a
+ * position gets the retained changes from there first. */
+#include "agent/console/gaps.h"
 #include "agent/console/prune.h"
 
 #include <stdlib.h>
@@ -8,6 +10,7 @@
 struct scan {
     struct changes changes;
     uint64_t rank;
+    bool is_live; /* it has read all that the shelf has */
 };
 
 static void *meet_shape(void *context, struct bytes encoded)
@@ -20,6 +23,13 @@ static bool take(void *context, void *shape, const struct record *change, const 
 {
     struct scan *scan = context;
     struct query *query = scan->changes.query;
+    if (query->request->follows && result_is_full(&query->result, NULL))
+        return true;
+    if (change->kind == RECORD_NOTICE) {
+        if (scan->is_live)
+            gaps_tell_notice(&scan->changes, shape, transaction);
+        return true;
+    }
     if (!changes_fill(&scan->changes, shape, change, transaction, false, err))
         return false;
     enum verdict verdict = query_test(query, scan->changes.row);
@@ -34,6 +44,8 @@ static bool take(void *context, void *shape, const struct record *change, const 
     if (query->request->is_wide && change->kind == RECORD_TRUNCATE)
         verdict = query->result.taken > 0 && change->text[0] == '\0' ? VERDICT_IN : VERDICT_OUT;
     query->untested += verdict == VERDICT_UNKNOWN;
+    if (query->untested > 0 && query->request->follows)
+        query_tell_unknowns(query);
     return verdict != VERDICT_IN || result_add(&query->result, scan->changes.row, scan->rank++, err);
 }
 
@@ -73,7 +85,7 @@ static bool read_history(struct scan *scan, struct error *err)
         ok = ok && result_end(result, err);
     }
     if (ok)
-        changes_note_reach(&scan->changes);
+        gaps_tell_all(&scan->changes);
     free(pruning.visits);
     return ok;
 }
@@ -82,6 +94,7 @@ static bool read_history(struct scan *scan, struct error *err)
 static bool read_news(struct scan *scan, struct stretch *place, struct error *err)
 {
     struct query *query = scan->changes.query;
+    struct marker *passed = &scan->changes.reader.passed;
     struct segment segment, next;
     for (;;) {
         /* Only once there is a next one is a segment's size its last. */
@@ -92,13 +105,37 @@ static bool read_news(struct scan *scan, struct stretch *place, struct error *er
             if (place->from < place->to && !read_stretch(scan, place, err))
                 return false;
             place->from = place->to;
-        } else if (has_next && place->segment != 0) {
-            query_note(query, "Retention has overtaken this query, so it may have missed changes.");
         }
         if (!has_next || result_is_full(&query->result, NULL))
             return result_flush(&query->result, err);
+        if (place->segment != 0)
+            gaps_tell_break(&scan->changes, passed, &next);
+        *passed = next.start;
         *place = (struct stretch){next.number, .from = SEGMENT_HEADER_SIZE};
     }
+}
+
+/* Its gaps come before any row, so that a follower can stop with nothing half delivered. */
+static bool begin_following(struct scan *scan, struct error *err)
+{
+    struct query *query = scan->changes.query;
+    struct pruning pruning = {0};
+    bool ok;
+    if (gaps_is_positioned(query)) {
+        ok = prune(&scan->changes, &pruning, err) && prune_show_plan(&scan->changes, &pruning, false, err);
+        if (ok)
+            gaps_tell_all(&scan->changes);
+    } else {
+        query_plan_terms(query, arena_zeroed(&query->arena, (query->tested_count + 1) * sizeof(struct zone)));
+        ok = query_show_plan(query, "each new change", 0, false, err);
+    }
+    if (ok && !query->request->explains) {
+        ok = result_begin(&query->result, query->listener, err);
+        for (size_t i = 0; ok && i < pruning.visit_count && !result_is_full(&query->result, NULL); i++)
+            ok = read_stretch(scan, &pruning.visits[i].stretch, err);
+    }
+    free(pruning.visits);
+    return ok;
 }
 
 static bool follow(struct scan *scan, struct error *err)
@@ -107,20 +144,22 @@ static bool follow(struct scan *scan, struct error *err)
     const struct shelf *shelf = &scan->changes.shelf;
     struct stretch place = {0};
     struct bell bell;
-    if (shelf->count > 0)
-        place = (struct stretch){shelf->segments[shelf->count - 1].number,
-                                 .from = shelf->segments[shelf->count - 1].size};
-    query_plan_terms(query, arena_zeroed(&query->arena, (query->tested_count + 1) * sizeof(struct zone)));
-    if (!query_show_plan(query, "each new change", 0, false, err))
+    pg_close(query->source);
+    query->source = NULL;
+    if (!begin_following(scan, err))
         return false;
     if (query->request->explains)
         return true;
-    pg_close(query->source);
-    query->source = NULL;
+    if (shelf->count > 0) {
+        place = (struct stretch){shelf->segments[shelf->count - 1].number,
+                                 .from = shelf->segments[shelf->count - 1].size};
+        scan->changes.reader.passed = scan->changes.ends[shelf->count - 1];
+    }
+    scan->is_live = true;
     bell_open(&bell);
     journal_add_bell(query->scope->journal, &bell);
-    bool ok = result_begin(&query->result, query->listener, err);
-    while (ok && (ok = stop_check(query->stop, err) && read_news(scan, &place, err)) &&
+    bool ok;
+    while ((ok = stop_check(query->stop, err) && read_news(scan, &place, err)) &&
            !result_is_full(&query->result, NULL))
         bell_wait(&bell, query->stop, FOLLOW_POLL_MS);
     journal_remove_bell(query->scope->journal, &bell);

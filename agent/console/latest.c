@@ -4,6 +4,7 @@
  * all versions of a key have one time. Then a stretch is opened only when the heap has come to its earliest
  * row, so that the heap holds just the stretches that overlap, late ones among them. Otherwise any stretch
  * may have a newer version, and all are opened first. */
+#include "agent/console/gaps.h"
 #include "agent/console/prune.h"
 #include "agent/console/versions.h"
 #include "core/base/memory.h"
@@ -40,8 +41,8 @@ static bool *find_key(struct query *query, const struct shape *shape)
     is_key[COLUMN_TABLE] = true;
     for (size_t i = 0; i < shape->column_count; i++) {
         const char *name = shape->columns[i].name;
-        size_t place = query_find_column(query, name);
-        if (place >= CHANGE_COLUMNS)
+        size_t place = changes_find_column(query, name);
+        if (place != NO_PLACE)
             is_key[place] = has_key ? shape->columns[i].is_key
                                     : !has_series || text_equal(name, rule.time) ||
                                           name_list_has(&rule.primary_tags, name);
@@ -58,9 +59,14 @@ static void find_start(struct merge *merge)
             known->shape.column_count > 0 &&
             memcmp(find_key(query, &known->shape), merge->is_key, query->column_count) != 0)
             merge->rekeyed_lsn = GREATER(merge->rekeyed_lsn, known->last_lsn);
-    if (merge->rekeyed_lsn != 0)
-        query_note(query, "%s had another key until the commit at %s. Changes up to that one are left out.",
-                   merge->pruning.table, lsn_format(merge->rekeyed_lsn).text);
+    if (merge->rekeyed_lsn == 0)
+        return;
+    struct error what;
+    error_set(&what, ERROR_GAP,
+              "%s had another key until the commit at %s, so changes up to that one are left out",
+              merge->pruning.table, lsn_format(merge->rekeyed_lsn).text);
+    error_hint(&what, "Ask source or target.");
+    query_gap(query, &what);
 }
 
 static void find_needs(struct merge *merge)
@@ -81,7 +87,7 @@ static void choose_key(struct merge *merge, const struct shape *shape)
 {
     struct query *query = merge->query;
     const char *time = rules_for(query->scope->publication, shape->schema, shape->table).time;
-    size_t place = time != NULL ? query_find_column(query, time) : NO_PLACE;
+    size_t place = time != NULL ? changes_find_column(query, time) : NO_PLACE;
     bool has_time = place != NO_PLACE && zone_form_of(query->columns[place].type_oid, &merge->time.form);
     merge->is_key = find_key(query, shape);
     merge->time_place = has_time ? place : COLUMN_COMMIT_TIME;
@@ -103,7 +109,8 @@ static void *meet_shape(void *context, struct bytes encoded)
 {
     struct merge *merge = context;
     struct query_shape *shape = changes_shape(merge->changes, encoded);
-    return shape != NULL && text_equal(shape->label, merge->pruning.table) ? shape : NULL;
+    bool is_own = shape != NULL && text_equal(shape->label, merge->pruning.table);
+    return is_own && !shelf_is_notice(&shape->shape) ? shape : NULL;
 }
 
 static bool take_truncate(void *context, void *shape, const struct record *change,
@@ -196,9 +203,13 @@ static bool run(struct merge *merge, bool may_end_early, uint64_t *cost, struct 
             break;
         ok = pass_on_first_key(merge, err);
     }
-    if (merge->has_lost_partition)
-        query_note(merge->query, "A partition of %s was truncated, and rows of it may still show.",
-                   pruning->table);
+    if (merge->has_lost_partition) {
+        struct error what;
+        error_set(&what, ERROR_GAP, "a partition of %s was truncated, and rows of it may still show",
+                  pruning->table);
+        error_hint(&what, "Ask source or target.");
+        query_gap(merge->query, &what);
+    }
     return ok;
 }
 
@@ -272,7 +283,7 @@ bool query_latest(struct query *query, struct error *err)
         choose_key(&merges[count++], shape);
     }
     if (ok && (ok = answer(&changes, merges, count, err)))
-        changes_note_reach(&changes);
+        gaps_tell_all(&changes);
     for (size_t i = 0; i < count; i++) {
         versions_free(&merges[i].versions);
         buffer_free(&merges[i].key);

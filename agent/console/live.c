@@ -10,6 +10,7 @@
 
 /* Reading a table costs the server's planner about a fiftieth for each row. */
 #define ROWS_PER_COST 50
+#define OWN_TABLE_COLUMN OWN_COLUMN_PREFIX "_table"
 
 /* Of several tables, the columns that all have, with one type. */
 static void find_columns(struct query *query, const json_t *tables)
@@ -19,12 +20,13 @@ static void find_columns(struct query *query, const json_t *tables)
     json_t *type;
     query_add_column(query, "_table", TEXT_OID, json_array_size(tables) == 1);
     json_object_foreach (json_object_get(json_array_get(tables, 0), "columns"), name, type) {
-        bool is_common = !text_equal(name, "_table");
+        bool is_common = true;
         for (size_t i = 0; i < json_array_size(tables); i++)
             is_common &= json_equal(
                 type, json_object_get(json_object_get(json_array_get(tables, i), "columns"), name));
         if (is_common)
-            query_add_column(query, name, (uint32_t)json_integer_value(type), false);
+            query_add_column(query, text_equal(name, "_table") ? OWN_TABLE_COLUMN : name,
+                             (uint32_t)json_integer_value(type), false);
     }
     for (size_t i = 0; i < json_array_size(tables); i++)
         json_array_append(labels, json_object_get(json_array_get(tables, i), "label"));
@@ -39,7 +41,9 @@ static void add_rows(struct buffer *sql, struct query *query, const json_t *tabl
         buffer_format(sql, "%sSELECT %s::text _table", n > 0 ? " UNION ALL " : "",
                       quote_literal(arena, text_field(table, "label")));
         for (size_t i = 1; i < query->column_count; i++)
-            buffer_format(sql, ", %s", quote_name(arena, query->columns[i].name));
+            buffer_format(sql, ", %s%s",
+                          text_equal(query->columns[i].name, OWN_TABLE_COLUMN) ? "_table AS " : "",
+                          quote_name(arena, query->columns[i].name));
         buffer_format(sql, " FROM %s", text_field(table, query->request->is_wide ? "all_rows" : "rows"));
     }
 }

@@ -22,11 +22,6 @@ struct pruner {
     struct zone *zones;
 };
 
-static struct zone span(enum form form, const char *least, const char *most)
-{
-    return (struct zone){true, false, true, form, bytes_of(least), .most = bytes_of(most)};
-}
-
 static struct zone zone_of_commits(struct group *group, size_t place)
 {
     const struct shape_summary *summary = &group->summary;
@@ -37,8 +32,8 @@ static struct zone zone_of_commits(struct group *group, size_t place)
         group->lsns[1] = lsn_format(summary->last_lsn);
         group->has_texts = true;
     }
-    return place == COLUMN_LSN ? span(FORM_LSN, group->lsns[0].text, group->lsns[1].text)
-                               : span(FORM_TIME, group->times[0].text, group->times[1].text);
+    return place == COLUMN_LSN ? changes_span(FORM_LSN, group->lsns[0].text, group->lsns[1].text)
+                               : changes_span(FORM_TIME, group->times[0].text, group->times[1].text);
 }
 
 /* It may cover the shape's other kinds of change too. `is_tight` says that rows of the shape have both ends.
@@ -48,7 +43,7 @@ static struct zone zone_of(struct group *group, size_t place, bool *is_tight)
     *is_tight = true;
     if (place == COLUMN_OP || place == COLUMN_TABLE) {
         const char *text = place == COLUMN_OP ? CHANGE_NAMES[group->kind] : group->shape->label;
-        return span(FORM_STRING, text, text);
+        return changes_span(FORM_STRING, text, text);
     }
     if (place == COLUMN_COMMIT_TIME || place == COLUMN_LSN)
         return zone_of_commits(group, place);
@@ -77,7 +72,7 @@ static enum verdict judge(struct pruner *pruner, struct group *group)
         if (place <= COLUMN_TABLE)
             pruning->kinds[i].is_known |= zone->is_known;
         else if (zone->is_known && zone->has_values)
-            pruning->kinds[i] = span(zone->form, "least", "most");
+            pruning->kinds[i] = changes_span(zone->form, "least", "most");
     }
     if (query->request->reads_all ||
         ((pruning->is_fixed != NULL || query->request->is_wide) && group->kind == CHANGE_TRUNCATE))
@@ -91,8 +86,8 @@ static bool tally(struct result *result, struct group *group, uint64_t count, bo
     for (struct result_column *column = result->columns; column < result->columns + result->column_count;
          column++) {
         bool is_tight = true;
-        struct zone zone =
-            column->place != NO_PLACE ? zone_of(group, column->place, &is_tight) : span(FORM_STRING, "", "");
+        struct zone zone = column->place != NO_PLACE ? zone_of(group, column->place, &is_tight)
+                                                     : changes_span(FORM_STRING, "", "");
         if (!zone.is_known ||
             (zone.has_values &&
              (column->kind == ITEM_COUNT

@@ -167,3 +167,32 @@ void query_note(struct query *query, const char *format, ...)
     result_send(query->listener, "note", text_to_json(buffer_text(&text)), &ignored);
     buffer_free(&text);
 }
+
+void query_gap(struct query *query, const struct error *what)
+{
+    struct error ignored; /* the next part fails too */
+    if (json_array_size(query->result.rows) == 0 || result_flush(&query->result, &ignored))
+        result_send(query->listener, "gap", error_to_json(what), &ignored);
+}
+
+void query_tell_unknowns(struct query *query)
+{
+    struct error what;
+    if (query->untested > 0) {
+        error_set(&what, ERROR_GAP,
+                  "%llu rows are left out because the condition turns on a value that the journal lacks",
+                  (unsigned long long)query->untested);
+        error_detail(
+            &what,
+            "That is a large one that an update left alone, or one of a former type or a later column.");
+        error_hint(&what, "Ask by other columns, or ask source or target.");
+        query_gap(query, &what);
+    }
+    if (query->result.unseen > 0) {
+        error_set(&what, ERROR_GAP, "%llu values that the journal lacks were taken for NULL",
+                  (unsigned long long)query->result.unseen);
+        error_hint(&what, "Ask source or target.");
+        query_gap(query, &what);
+    }
+    query->untested = query->result.unseen = 0;
+}

@@ -38,6 +38,9 @@ struct query {
     struct result result;
 };
 
+/* Goes before the name of a table's column that the backend has for one of its own. */
+#define OWN_COLUMN_PREFIX "row."
+
 /* A later one of the same name gives the type. Returns its place. */
 size_t query_add_column(struct query *query, const char *name, uint32_t type_oid, bool is_hidden);
 size_t query_find_column(const struct query *query, const char *name);
@@ -58,6 +61,10 @@ MUST_USE bool query_show_plan(struct query *query, const char *reads, uint64_t c
                               struct error *err);
 MUST_USE bool query_check_cost(const struct query *query, uint64_t cost, struct error *err);
 PRINTF_LIKE(2, 3) void query_note(struct query *query, const char *format, ...);
+/* Says that the answer is not complete, after the rows that it has so far. */
+void query_gap(struct query *query, const struct error *what);
+/* Does that for the rows that were left out, and the values that were taken for NULL, since the last call. */
+void query_tell_unknowns(struct query *query);
 
 /* The backends. */
 MUST_USE bool query_journal(struct query *query, struct error *err);

@@ -55,6 +55,8 @@ static bool is_in_order(struct hearing *hearing, const json_t *part)
         return false;
     if (json_object_get(part, "note") != NULL)
         return json_is_string(json_object_get(part, "note"));
+    if (json_object_get(part, "gap") != NULL)
+        return json_is_string(json_object_get(json_object_get(part, "gap"), "message"));
     if (!hearing->has_plan)
         return hearing->has_plan = is_plan(json_object_get(part, "plan"));
     if (hearing->has_columns)

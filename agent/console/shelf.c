@@ -1,8 +1,10 @@
 #include "agent/console/shelf.h"
 
+#include "core/base/file.h"
 #include "core/base/memory.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <stdlib.h>
 
 /* A process that died may have left a torn block, or a transaction without its end. */
@@ -24,7 +26,9 @@ static bool list_files(struct shelf *shelf, struct error *err)
 {
     struct dirent **entries = NULL;
     int count = scandir(shelf->journal_folder, &entries, NULL, alphasort);
-    bool ok = true;
+    bool ok = count >= 0 || errno == ENOENT;
+    if (!ok)
+        file_error(err, "list", shelf->journal_folder);
     for (int i = 0; i < count; i++) {
         uint64_t number;
         if (ok && segment_parse_name(entries[i]->d_name, &number))
@@ -61,22 +65,55 @@ void shelf_close(struct shelf *shelf)
     *shelf = (struct shelf){0};
 }
 
+bool shelf_peek(const struct shelf *shelf, const struct segment *segment, uint64_t offset,
+                struct block_header *header)
+{
+    struct segment_reader reader = {0};
+    struct error ignored;
+    bool ok = segment_reader_open(&reader, shelf->journal_folder, segment->number, &ignored);
+    reader.offset = offset;
+    ok = ok &&
+         segment_reader_peek(&reader, LESSER(segment->size, offset + BLOCK_HEADER_SIZE), header, &ignored);
+    segment_reader_close(&reader);
+    return ok;
+}
+
 static bool malformed(struct error *err)
 {
     error_set(err, ERROR_GAP, "a block of the journal holds a malformed record");
     return false;
 }
 
-static void *meet_truncate(struct visitor visitor, const struct record *record)
+/* A notice's kind and text take the place of the bound, which is empty for a truncate. */
+static void *meet_table(struct visitor visitor, const struct record *record)
 {
-    struct buffer encoded = {0};
+    struct buffer encoded = {0}, bound = {0};
+    if (record->kind == RECORD_NOTICE)
+        buffer_format(&bound, "%c%s", (char)record->notice,
+                      record->notice == NOTICE_DOUBT ? record->text : "");
     shape_encode(&encoded, &(struct shape){.schema = record->schema,
                                            .table = record->table,
                                            .identity = IDENTITY_NONE,
-                                           .bound = ""});
+                                           .bound = buffer_text(&bound)});
     void *shape = visitor.meet_shape(visitor.context, buffer_bytes(&encoded));
     buffer_free(&encoded);
+    buffer_free(&bound);
     return shape;
+}
+
+bool shelf_is_notice(const struct shape *shape)
+{
+    return shape->column_count == 0 && shape->bound[0] != '\0';
+}
+
+enum notice_kind shelf_notice_kind(const struct shape *shape)
+{
+    return (enum notice_kind)shape->bound[0];
+}
+
+const char *shelf_notice_text(const struct shape *shape)
+{
+    return shape->bound + 1;
 }
 
 static bool visit_records(struct shelf_reader *reader, struct visitor visitor, struct error *err)
@@ -94,8 +131,8 @@ static bool visit_records(struct shelf_reader *reader, struct visitor visitor, s
         } else if (record.kind == RECORD_SHAPE) {
             shapes = (void **)memory_grow((void *)shapes, shape_count, sizeof(void *));
             shapes[shape_count++] = visitor.meet_shape(visitor.context, record.new_tuple);
-        } else if (record.kind == RECORD_TRUNCATE) {
-            shape = meet_truncate(visitor, &record);
+        } else if (record.kind == RECORD_TRUNCATE || record.kind == RECORD_NOTICE) {
+            shape = meet_table(visitor, &record);
         } else if (record.kind == RECORD_INSERT || record.kind == RECORD_UPDATE ||
                    record.kind == RECORD_DELETE) {
             ok = record.shape < shape_count || malformed(err);
@@ -122,6 +159,7 @@ bool shelf_visit(const struct shelf *shelf, struct shelf_reader *reader, const s
         reader->last_block_at = reader->file.offset;
         if (!segment_reader_next(&reader->file, stretch->to, &block, &header, err))
             return false;
+        reader->passed = header.end;
         buffer_reset(&reader->records);
         if (!block_decompress(&reader->codec, block, &header,
                               buffer_room(&reader->records, header.records_size)))

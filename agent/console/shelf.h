@@ -17,6 +17,10 @@ struct shelf {
 MUST_USE bool shelf_open(struct shelf *shelf, const char *folder, struct journal *journal, struct error *err);
 void shelf_close(struct shelf *shelf);
 
+/* The header of the block at that offset, which is not verified. False if there is none. */
+bool shelf_peek(const struct shelf *shelf, const struct segment *segment, uint64_t offset,
+                struct block_header *header);
+
 /* A run of blocks in one segment. */
 struct stretch {
     uint64_t segment;
@@ -24,7 +28,8 @@ struct stretch {
     struct commit open; /* the transaction that it may begin in */
 };
 
-/* A row change or a truncate. A truncate's shape has no columns. */
+/* A row change, a truncate or a notice. The last two get a shape with no columns, so that the index has them
+ * by table as it has the rows. */
 struct visitor {
     /* What it returns, unless that is NULL, comes back with each change of that shape. */
     void *(*meet_shape)(void *context, struct bytes encoded);
@@ -32,6 +37,11 @@ struct visitor {
                  struct error *err);
     void *context;
 };
+
+bool shelf_is_notice(const struct shape *shape);
+enum notice_kind shelf_notice_kind(const struct shape *shape);
+/* Only a doubt keeps its text. */
+const char *shelf_notice_text(const struct shape *shape);
 
 /* Zeroed is ready. */
 struct shelf_reader {
@@ -41,6 +51,7 @@ struct shelf_reader {
     struct buffer records;
     struct commit open;
     uint64_t last_block_at;
+    struct marker passed;  /* the end of that block */
     uint64_t records_size; /* of the last visit */
 };
 

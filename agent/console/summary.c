@@ -142,8 +142,10 @@ static bool take(void *context, void *shape, const struct record *change, const 
     (void)context;
     struct shape_draft *own = shape;
     enum change_kind kind = change_kind_of(change);
-    own->summary.counts[kind]++;
     add_commit(&own->summary, transaction->time_us, transaction->lsn);
+    if (change->kind == RECORD_NOTICE)
+        return true;
+    own->summary.counts[kind]++;
     if (kind == CHANGE_TRUNCATE)
         return true;
     return add_tuple(own, kind == CHANGE_DELETE ? change->old_tuple : change->new_tuple, false, err) &&

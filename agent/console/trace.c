@@ -28,13 +28,15 @@ static bool collect(void *context, json_t *part, const struct stop *stop)
         json_array_extend(json_object_get(answer, "rows"), json_object_get(part, "rows"));
     else if (json_object_get(part, "note") != NULL)
         json_array_append(json_object_get(answer, "notes"), json_object_get(part, "note"));
+    else if (json_object_get(part, "gap") != NULL)
+        json_array_append(json_object_get(answer, "gaps"), json_object_get(part, "gap"));
     else
         json_object_update(answer, part);
     json_decref(part);
     return true;
 }
 
-/* {"plan", "columns", "rows", "notes"} */
+/* {"plan", "columns", "rows", "notes", "gaps"} */
 static json_t *ask(struct tracing *tracing, const char *what, const char *backend, const char *rest,
                    bool is_wide, struct error *err)
 {
@@ -45,7 +47,7 @@ static json_t *ask(struct tracing *tracing, const char *what, const char *backen
     struct console_request request = {
         arena_format(arena, "SELECT %s FROM %s.%s %s", what, backend, quote_name(arena, table), rest),
         .is_wide = is_wide, .max_cost = INT64_MAX};
-    json_t *answer = json_pack("{s[] s[]}", "rows", "notes");
+    json_t *answer = json_pack("{s[] s[] s[]}", "rows", "notes", "gaps");
     if (console_run(tracing->scope, &request, (struct console_listener){collect, answer, tracing->stop}, err))
         return answer;
     json_decref(answer);
@@ -120,9 +122,10 @@ json_t *trace_story(const struct console_scope *scope, const char *table, const 
         if (source == NULL)
             json_array_append_new(json_object_get(answer, "notes"),
                                   json_sprintf("The source was not asked: %s.", err->message));
-        story = json_pack("{sO sO sO sO ss?}", "table", json_array_get(tables, 0), "columns",
+        story = json_pack("{sO sO sO sO sO ss?}", "table", json_array_get(tables, 0), "columns",
                           json_object_get(answer, "columns"), "changes", changes, "notes",
-                          json_object_get(answer, "notes"), "source", source);
+                          json_object_get(answer, "notes"), "gaps", json_object_get(answer, "gaps"), "source",
+                          source);
     }
     json_decref(answer);
     arena_free(&tracing.arena);

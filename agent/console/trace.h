@@ -6,7 +6,7 @@
 
 /* `key` maps columns to the texts of their values. The next two return NULL on failure.
  *
- *   {"table", "columns", "changes": [rows of the journal], "notes",
+ *   {"table", "columns", "changes": [rows of the journal], "notes", "gaps": [as the console's],
  *    "source": "has it" | "lacks it" | "filtered out"}
  *
  * The source is null, and a note says why, if it cannot be asked. */

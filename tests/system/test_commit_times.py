@@ -47,7 +47,7 @@ def test_each_commit_applies_once_and_in_order_whatever_its_time(source, agent, 
 
     assert [time[:10] for (time,) in rows(agent, "select _commit_time from journal.event")] == TIMES
     for test, expected in ("< '1999-06-01Z'", [1, 3, 4]), ("> '2100-01-01Z'", [2]):
-        assert rows(agent, f"select n from journal.event where _commit_time {test}") == [
+        assert rows(agent, f"select n from journal.event where _commit_time {test}", "--allow-gaps") == [
             (n,) for n in expected
         ]
 

@@ -149,7 +149,7 @@ def test_plan_names_each_term_and_a_dear_query_is_refused_whole(source, agent):
         assert rows(agent, newest, *cheap) == [("2026-01-01 00:07:00+00",)]
     assert "ceiling" in refusal(agent, "select * from source.readings", "--max-cost", "1")
     recent = "select count(*) from journal.readings where _commit_time"
-    assert "reaches back to" in agent.command("query", f"{recent} > now() - interval '1 day'").stderr
+    assert "reaches back" in agent.command("query", f"{recent} > now() - interval '1 day'", expect=3).stderr
     assert "reaches back" not in agent.command("query", f"{recent} > now()").stderr
 
 
@@ -175,7 +175,7 @@ def test_each_backend_tells_its_side_within_what_is_published(source, target, ag
         ("update", 2, None),
         ("update", 4, {"id": "3"}),
     ]
-    unseen = agent.command("query", "select id from journal.orders where body like 'x%'")
+    unseen = agent.command("query", "select id from journal.orders where body like 'x%'", expect=3)
     assert "1 rows are left out" in unseen.stderr
     for table in "latest.orders", 'source."public.*"', "target.public.orders", "orders":
         assert rows(agent, f"select * from {table} order by id") == [
@@ -346,22 +346,24 @@ def test_what_the_journal_cannot_know_is_said_and_not_guessed(source, agent):
         "alter table doc alter v type text; insert into doc values (2, '10')",
         "alter table doc alter v type int using v::int; insert into doc values (3, 100)",
     )
-    wait_until(lambda: rows(agent, "select max(id) from journal.doc") == [(3,)], "it is journaled")
-    assert rows(agent, "select max(v) from journal.doc") == [(100,)]
-    assert rows(agent, "select id, who from latest.orders") == [(1, "new")]
-    assert "another key" in agent.command("query", "select id from latest.orders").stderr
+    anyway = "--allow-gaps"
+    wait_until(lambda: rows(agent, "select max(id) from journal.doc", anyway) == [(3,)], "it is journaled")
+    assert rows(agent, "select max(v) from journal.doc", anyway) == [(100,)]
+    assert rows(agent, "select id, who from latest.orders", anyway) == [(1, "new")]
+    assert "another key" in agent.command("query", "select id from latest.orders", expect=3).stderr
     source.sql(
         "insert into heap select repeat('x', 500000) || g from generate_series(1, 4) g",
         "alter table doc add body text default 'b', alter body set storage external",
         "insert into doc values (4, 0, repeat('a', 9000))",
         "update doc set v = 1 where id = 4",
     )
-    wait_until(lambda: rows(agent, "select id from journal.doc where v = 1"), "it is journaled")
-    least = agent.command("query", "select min(body) from journal.doc", "--format", "json")
+    wait_until(lambda: rows(agent, "select id from journal.doc where v = 1", anyway), "it is journaled")
+    least = agent.command("query", "select min(body) from journal.doc", "--format", "json", expect=3)
     assert json.loads(least.stdout) == {"min": "a" * 9000}
     assert "1 values that the journal lacks" in least.stderr
     assert (
-        "3 rows are left out" in agent.command("query", "select id from latest.doc where body = 'b'").stderr
+        "3 rows are left out"
+        in agent.command("query", "select id from latest.doc where body = 'b'", expect=3).stderr
     )
     assert sum(index.stat().st_size for index in (agent.journal.parent / "index").iterdir()) < 100_000
 

@@ -41,7 +41,7 @@ def test_the_far_journal_answers_as_it_does_at_home(source, new_ends, carrier):
     source.sql("insert into orders values (1, 'é\"', 1.50), (2, null, 2)", heavy_rows("big", 3000))
     source.sql("update orders set total = 3 where id = 1", "delete from orders where id = 2")
     catch_up(ends.subscriber)
-    recent = "_commit_time > now() - interval '1 hour'"
+    recent = "_commit_time < now() or id < 0"
     for sql in [
         "* from journal.orders",
         "* from latest.orders",

@@ -51,7 +51,10 @@ def test_status_and_journal_are_read_whole(agent, stored):
     ]
     events = [("insert", "gone"), ("truncate", None), ("insert", "twin"), ("insert", "twin")]
     assert rows(agent, "select _op, v from journal.event") == events
-    assert rows(agent, "select day from journal.days") == [("2025-02-10",), ("2025-01-10",)]
+    assert rows(agent, "select day from journal.days where _op = 'insert'") == [
+        ("2025-02-10",),
+        ("2025-01-10",),
+    ]
 
 
 def test_run_goes_on_from_the_targets_records(source, target, agent, stored, new_database, new_agent):

@@ -60,6 +60,7 @@ function cellOf(value, column) {
 class Result {
   columns = [];
   seen = 0;
+  hasGaps = false;
 
   constructor(isTail) {
     this.isTail = isTail;
@@ -68,12 +69,14 @@ class Result {
     byId("result").hidden = false;
   }
 
-  take({ columns, rows, note }) {
+  take({ columns, rows, note, gap }) {
     if (columns) {
       this.columns = columns;
       show(byId("columns"), el("tr", columns.map(({ name, kind }) => el(kind === "number" ? "th.number" : "th", name))));
     }
     if (note) this.note(note);
+    if (gap) this.note([`Not complete: ${gap.message}.`, gap.fix].filter(Boolean).join(" "));
+    this.hasGaps ||= Boolean(gap);
     if (rows) this.add(rows);
     this.report(this.isTail ? "tailing, newest first" : "running");
   }
@@ -103,7 +106,8 @@ class Result {
 
   report(state) {
     const held = this.isTail && this.seen > MAX_TAIL_ROWS ? `, of which the last ${MAX_TAIL_ROWS} are shown` : "";
-    show(byId("outcome"), `${state}: ${counted(this.seen, "row")}${held}`);
+    const gaps = this.hasGaps ? "; the answer is not complete" : "";
+    show(byId("outcome"), `${state}: ${counted(this.seen, "row")}${held}${gaps}`);
   }
 }
 
