@@ -279,6 +279,12 @@ bool section_read_key(enum option_scope scope, void *section, const struct entry
     return is_group(&place, entry->key) ? read_group(&place, entry, err) : read_option(&place, entry, err);
 }
 
+bool section_has_key(enum option_scope scope, const char *key)
+{
+    struct place place = {scope, NULL, ""};
+    return is_group(&place, key) || find_within(&place, key) != NULL;
+}
+
 bool section_read(enum option_scope scope, void *section, const struct node *map, struct error *err)
 {
     bool ok = true;

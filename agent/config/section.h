@@ -10,6 +10,8 @@ MUST_USE bool section_read(enum option_scope scope, void *section, const struct 
 /* One key of such a map. */
 MUST_USE bool section_read_key(enum option_scope scope, void *section, const struct entry *entry,
                                struct error *err);
+/* Whether such a map may have that key, as an option or as a group of them. */
+bool section_has_key(enum option_scope scope, const char *key);
 /* Then reads the files that the map names. `base` is the path of the configuration. */
 MUST_USE bool section_load_files(enum option_scope scope, void *section, const struct node *map,
                                  const char *base, struct error *err);

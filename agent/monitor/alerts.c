@@ -20,7 +20,7 @@
 #define DISK_ENDS_AT 0.88
 /* A slow reader lets capture go on for a moment each time that it has finished a segment. */
 #define JOURNAL_CALM_US 10000000
-#define RULE_COUNT 8
+#define RULE_COUNT 9
 
 enum verdict {
     VERDICT_UNDECIDED,
@@ -186,6 +186,21 @@ static enum verdict judge_disk(struct hearing *hearing)
     return weigh((double)(size - left) / (double)size, DISK_BEGINS_AT, DISK_ENDS_AT);
 }
 
+static enum verdict judge_reload(struct hearing *hearing)
+{
+    struct watched_task *task = hearing->task;
+    const char *id = text_field(hearing->sample, "reload_error_id");
+    if (id[0] == '\0')
+        return VERDICT_FINE;
+    bool is_new = !text_equal(id, task->error_id);
+    text_copy(task->error_id, sizeof task->error_id, id);
+    text_format(
+        hearing->text, sizeof hearing->text,
+        "has failed to reload its file, by error %s; \"runnel status\" shows the cause, and who is locked out",
+        id);
+    return is_new ? VERDICT_BAD_ANEW : VERDICT_BAD;
+}
+
 static const struct rule {
     const char *name;
     enum verdict (*judge)(struct hearing *hearing);
@@ -199,6 +214,7 @@ static const struct rule {
     {"journal_filling", judge_unread, "is no longer near journal.max_size"},
     {"journal_full", judge_journal, "has room in its journal again"},
     {"disk", judge_disk, "has room on its journal's disk again"},
+    {"reload_failed", judge_reload, "has loaded its file"},
 };
 
 static json_t *new_event(const struct watched_task *task, size_t rule, const char *status, const char *text,

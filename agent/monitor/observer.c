@@ -18,8 +18,11 @@ struct observer {
     struct alerter *alerter;
     _Atomic enum phase phase;
     _Atomic int64_t sampled_ms;
+    atomic_bool has_failed_reload;
 
-    struct systemd systemd; /* the supervisor's own */
+    /* The supervisor's own. */
+    struct systemd systemd;
+    char reload_error_id[ERROR_ID_SIZE];
 
     pthread_mutex_t lock; /* over the rest */
     json_t *samples;      /* replaced whole, and never changed */
@@ -70,6 +73,13 @@ void observer_set_phase(struct observer *observer, enum phase phase)
         systemd_say_stopping(&observer->systemd);
 }
 
+void observer_note_reload(struct observer *observer, const struct error *failure)
+{
+    observer->has_failed_reload = failure != NULL;
+    text_copy(observer->reload_error_id, sizeof observer->reload_error_id,
+              failure != NULL ? failure->id : "");
+}
+
 void observer_start(struct observer *observer, const char *state)
 {
     alerter_start(observer->alerter, state);
@@ -88,7 +98,11 @@ void observer_take(struct observer *observer, json_t *samples)
     pthread_mutex_unlock(&observer->lock);
     observer->sampled_ms = clock_steady_ms();
     systemd_say_alive(&observer->systemd);
-    alerter_review(observer->alerter, samples);
+    json_t *all = json_copy(samples);
+    json_array_append_new(all, json_pack("{ss ss ss}", "kind", "agent", "name", "runnel", "reload_error_id",
+                                         observer->reload_error_id));
+    alerter_review(observer->alerter, all);
+    json_decref(all);
 }
 
 /* Routes */
@@ -112,6 +126,8 @@ static void show_metrics(struct observer *observer, enum audience audience,
         struct webhook_counts alerts = alerter_counts(observer->alerter);
         page->type = METRICS_TYPE;
         metrics_add_tasks(&page->body, samples);
+        metrics_add(&page->body, "runnel_reload_failed",
+                    "Whether the last reload of the configuration failed.", observer->has_failed_reload);
         metrics_add(&page->body, "runnel_alerts_queued", "Alerts that wait for the webhook.",
                     (double)alerts.queued);
         metrics_add(&page->body, "runnel_alerts_sent_total", "Alerts that the webhook took.",

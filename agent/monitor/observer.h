@@ -31,6 +31,8 @@ void observer_configure(struct observer *observer, const struct monitoring_confi
 void observer_start(struct observer *observer, const char *state);
 void observer_finish(struct observer *observer);
 void observer_set_phase(struct observer *observer, enum phase phase);
+/* Why the last reload failed, or NULL after one that did not. */
+void observer_note_reload(struct observer *observer, const struct error *failure);
 /* Takes over an array with a sample of each task. It is also the sign that the agent lives. */
 void observer_take(struct observer *observer, json_t *samples);
 

@@ -98,6 +98,7 @@ static void close_ended(struct agent *agent)
 /* Rebuilds the list in the configuration's order. Returns false, with the last error, if any failed. */
 static bool open_missing(struct agent *agent, bool log_errors, struct error *err)
 {
+    struct error own;
     struct tasks tasks = {0};
     bool ok = true;
     for (size_t i = 0; i < agent->config.task_count; i++) {
@@ -109,12 +110,15 @@ static bool open_missing(struct agent *agent, bool log_errors, struct error *err
             continue;
         if (task == NULL)
             task = task_open(config, agent->state, upstream, agent->gateway.directory,
-                             upstream ? upstream->life : agent->stop, err);
-        if (task != NULL)
+                             upstream ? upstream->life : agent->stop, &own);
+        if (task != NULL) {
             tasks_add(&tasks, task);
-        else if (log_errors)
-            log_failure(LOG_LEVEL_ERROR, err);
-        ok &= task != NULL;
+            continue;
+        }
+        if (log_errors)
+            log_failure(LOG_LEVEL_ERROR, &own);
+        *err = own;
+        ok = false;
     }
     free(agent->tasks.items);
     agent->tasks = tasks;
@@ -215,23 +219,55 @@ static void end_if_outdated(const struct agent *agent, struct task *task)
     stop_request(task->life);
 }
 
-void agent_apply(struct agent *agent)
+static bool has_same_offer(const struct task_config *a, const struct task_config *b)
 {
-    struct error err;
+    return a != NULL && text_same(a->section.offer_url, b->section.offer_url) &&
+           text_same(a->section.dial.ca.text, b->section.dial.ca.text);
+}
+
+/* `config` keeps those who are locked out, so that their changes are kept for them. */
+static void admit_others(struct agent *agent)
+{
+    const struct config *allowed = agent->has_remains ? &agent->remains.config : &agent->config;
+    gateway_admit(&agent->gateway, allowed);
+    for (size_t i = 0; i < agent->tasks.count; i++) {
+        const struct task *task = agent->tasks.items[i];
+        const struct task_config *wanted = config_find(allowed, task->config.kind, task->config.name);
+        if (task->engine.offer != NULL)
+            offer_withhold(task->engine.offer, agent->has_remains && !has_same_offer(wanted, &task->config));
+    }
+}
+
+bool agent_try_apply(struct agent *agent, struct error *err)
+{
+    bool ok = true;
     pthread_mutex_lock(&agent->list_lock);
     end_admission(agent);
     if (!stop_requested(agent->stop)) {
-        gateway_admit(&agent->gateway, &agent->config);
+        struct error port;
+        gateway_admit(&agent->gateway, agent->has_remains ? &agent->remains.config : &agent->config);
         for (size_t i = 0; i < agent->tasks.count; i++)
             end_if_outdated(agent, agent->tasks.items[i]);
         close_ended(agent);
-        if (!open_missing(agent, true, &err))
+        if (!(ok = open_missing(agent, true, err)))
             log_write(LOG_LEVEL_ERROR, "some tasks are not running; mend the cause, then reload or restart");
-        if (!gateway_listen(&agent->gateway, &agent->config, &err))
-            log_failure(LOG_LEVEL_ERROR, &err);
+        if (!gateway_listen(&agent->gateway, &agent->config, &port)) {
+            log_failure(LOG_LEVEL_ERROR, &port);
+            *err = port;
+            ok = false;
+        }
+        /* Again, for the port may trust other certificates by now. */
+        admit_others(agent);
         start_all(agent, REFUSE_NOTHING);
     }
     pthread_mutex_unlock(&agent->list_lock);
+    return ok;
+}
+
+void agent_apply(struct agent *agent)
+{
+    struct error logged;
+    (void)!agent_try_apply(agent, &logged);
 }
 
 void agent_suspend(struct agent *agent, const char *name)

@@ -5,6 +5,7 @@
 #ifndef RUNNEL_AGENT_H
 #define RUNNEL_AGENT_H
 
+#include "agent/config/remains.h"
 #include "agent/supervisor/admission.h"
 #include "agent/supervisor/gateway.h"
 #include "agent/web/web.h"
@@ -25,8 +26,10 @@ struct agent {
     pthread_mutex_t changing; /* held through a reload or a drop; guards `config` */
     struct config config;     /* what should run */
     struct config shelf;      /* configured tasks that a cutover has set aside; guarded likewise */
-    pthread_mutex_t moving;   /* held through a cutover or a rollback, and taken before `changing` */
-    bool has_unsettled_move;  /* guarded by that */
+    struct remains remains;   /* who is still let in after a reload has failed; guarded likewise */
+    bool has_remains;
+    pthread_mutex_t moving;  /* held through a cutover or a rollback, and taken before `changing` */
+    bool has_unsettled_move; /* guarded by that */
 
     /* The rest is private to agent.c, but for the gateway's directory. */
     pthread_mutex_t list_lock;
@@ -47,13 +50,15 @@ bool agent_close(struct agent *agent);
 /* Makes the ports, the peers and the running tasks those of `config`, and leaves alone the ones that are so
  * already. A task that cannot be opened is logged and left out. */
 void agent_apply(struct agent *agent);
+/* The same, and fails if a task or a port could not be opened. */
+MUST_USE bool agent_try_apply(struct agent *agent, struct error *err);
 /* Closes the tasks of this name, until the next agent_apply(). No other task may read them. */
 void agent_suspend(struct agent *agent, const char *name);
 
 /* Stops an agent that has no task left, and does not listen. */
 void agent_stop_if_idle(struct agent *agent);
 
-/* Why the last reload changed nothing, or NULL after one that did. The other returns that as JSON, or null.
+/* Why the last reload failed, or NULL after one that did not. The other returns that as JSON, or null.
  */
 void agent_note_reload(struct agent *agent, const struct error *failure);
 json_t *agent_reload_error(struct agent *agent);

@@ -28,9 +28,14 @@ void gateway_close(struct gateway *gateway)
 
 void gateway_admit(struct gateway *gateway, const struct config *config)
 {
+    const struct port *port = &gateway->ports[PORT_MAIN];
+    bool trusts_others = port->listener != NULL &&
+                         !text_same(port->applied.listener.client_ca.text, config->listener.client_ca.text);
     struct roster roster = {0};
     for (size_t i = 0; i < config->peer_count; i++) {
         const struct peer_config *peer = &config->peers[i];
+        if (trusts_others && token_text(&peer->token) == NULL)
+            continue;
         roster_add(&roster,
                    &(struct peer){peer->name, token_text(&peer->token), &peer->publications, &peer->offers});
     }

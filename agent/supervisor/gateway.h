@@ -25,7 +25,8 @@ void gateway_open(struct gateway *gateway, const struct routes routes[PORT_COUNT
 /* Close the tasks first. */
 void gateway_close(struct gateway *gateway);
 
-/* Lets in the configuration's peers, and no others. */
+/* Lets in the configuration's peers, and no others. While the port trusts another `client_ca` than the
+ * configuration's, that is only those with a token. */
 void gateway_admit(struct gateway *gateway, const struct config *config);
 /* Opens, moves or closes the ports. One that fails stays where it was. */
 MUST_USE bool gateway_listen(struct gateway *gateway, const struct config *config, struct error *err);

@@ -2,7 +2,6 @@
  * others are stuck in. */
 #include "agent/supervisor/supervisor.h"
 
-#include "agent/config/load.h"
 #include "agent/control/folder.h"
 #include "agent/cutover/cutover.h"
 #include "agent/cutover/ways.h"
@@ -11,6 +10,7 @@
 #include "agent/progress.h"
 #include "agent/supervisor/catch_up.h"
 #include "agent/supervisor/indexer.h"
+#include "agent/supervisor/reload.h"
 #include "agent/supervisor/requests.h"
 #include "core/base/crash.h"
 #include "core/base/log.h"
@@ -45,39 +45,10 @@ static void fail(struct supervisor *supervisor, const struct error *err)
 
 static void reload(struct supervisor *supervisor)
 {
-    const char *file = supervisor->supervision->file;
-    struct agent *agent = &supervisor->agent;
-    struct config config = {0};
-    struct config shelf = {0};
-    bool is_over;
-    struct error err;
-    if (file == NULL) {
+    if (supervisor->supervision->file != NULL)
+        reload_file(&supervisor->agent, supervisor->observer, supervisor->supervision->file);
+    else
         log_info("SIGHUP is ignored: \"runnel sync\" has no file to reload");
-        return;
-    }
-    bool ok = config_load(&config, file, CONFIG_WHOLE, &err);
-    pthread_mutex_lock(&agent->changing);
-    if (!ok || !ways_arrange_all(agent->state, &config, &shelf, &is_over, &err)) {
-        pthread_mutex_unlock(&agent->changing);
-        config_free(&config);
-        config_free(&shelf);
-        error_context(&err, "not reloaded");
-        agent_note_reload(agent, &err);
-        log_failure(LOG_LEVEL_ERROR, &err);
-        return;
-    }
-    agent_note_reload(agent, NULL);
-    if (!text_same(config.state, agent->config.state))
-        log_warning("a change of the state folder takes effect only after a restart");
-    config_free(&agent->config);
-    config_free(&agent->shelf);
-    agent->config = config;
-    agent->shelf = shelf;
-    log_set_format(config.monitoring.log_format);
-    observer_configure(supervisor->observer, &config.monitoring);
-    agent_apply(agent);
-    pthread_mutex_unlock(&agent->changing);
-    log_info("reloaded %s", file);
 }
 
 /* `sync` with a URL that the folder is not bound to is a mistake to correct, unless the task asks. */
@@ -301,6 +272,7 @@ bool supervisor_run(const struct supervision *supervision, struct config *config
     }
     config_free(&supervisor.agent.config);
     config_free(&supervisor.agent.shelf);
+    config_free(&supervisor.agent.remains.config);
     bell_close(&supervisor.reload);
     stop_free(supervisor.agent.stop);
     stop_free(supervisor.finished);

@@ -10,6 +10,7 @@
 #include "feed/http/terms.h"
 #include "feed/wire.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #define MAX_WORKERS 32
@@ -31,6 +32,7 @@ struct offer {
     struct service *service;
     struct http_client *client;
     struct stop *stop;
+    atomic_bool is_withheld;
 
     pthread_mutex_t lock;
     struct worker workers[MAX_WORKERS];
@@ -146,6 +148,16 @@ static bool end_poll(struct worker *worker, const struct wire_order *order, cons
     return is_needed && stop_sleep(offer->stop, pause_ms);
 }
 
+static bool check_allowed(const struct offer *offer, struct error *err)
+{
+    if (!offer->is_withheld)
+        return true;
+    error_set(err, ERROR_RETRY,
+              "the offer is withheld, because the file that failed to reload cannot be seen to have it");
+    error_hint(err, "Mend the file, and send SIGHUP.");
+    return false;
+}
+
 static void work(void *argument)
 {
     struct worker *worker = argument;
@@ -157,8 +169,10 @@ static void work(void *argument)
         struct wire_order order = {0};
         struct error err;
         begin_poll(worker, &poll);
-        bool ok = post(offer->client, offer->url, &poll, offer->options.stall_timeout_ms, offer->stop,
-                       &message, &order, &err);
+        bool ok = check_allowed(offer, &err) &&
+                  post(offer->client, offer->url, &poll, offer->options.stall_timeout_ms, offer->stop,
+                       &message, &order, &err) &&
+                  check_allowed(offer, &err);
         buffer_free(&reply);
         if (!end_poll(worker, &order, ok ? NULL : &err))
             break;
@@ -201,6 +215,12 @@ void offer_close(struct offer *offer)
     stop_free(offer->stop);
     free(offer->url);
     free(offer);
+}
+
+void offer_withhold(struct offer *offer, bool is_withheld)
+{
+    if (!atomic_exchange(&offer->is_withheld, is_withheld) && is_withheld)
+        service_dismiss(offer->service, OFFER_PEER);
 }
 
 json_t *offer_status(struct offer *offer)

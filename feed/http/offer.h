@@ -22,6 +22,8 @@ struct offer;
 /* It dials until it is closed, with back-off, and logs its failures. */
 struct offer *offer_open(const struct offer_options *options, struct service *service);
 void offer_close(struct offer *offer);
+/* While it is withheld it does not dial, and no further reply leaves. */
+void offer_withhold(struct offer *offer, bool is_withheld);
 
 /* {"url", "connected", "error": as error_to_json() | null} */
 json_t *offer_status(struct offer *offer);

@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer. While it is stopped, its slots keep WAL."
 
+      - alert: RunnelReloadFailed
+        expr: runnel_reload_failed == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has failed to reload its file. `runnel status` shows the cause, and who is locked out."
+
       - alert: RunnelBlocked
         expr: runnel_task_state{state="blocked"} == 1
         for: 1m

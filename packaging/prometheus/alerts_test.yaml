@@ -188,3 +188,16 @@ tests:
           - exp_labels: {severity: warning, kind: publication, name: a}
             exp_annotations:
               summary: "a does not reach the agent of offer_to."
+
+  - name: a file that stays wrong
+    interval: 1m
+    input_series:
+      - {series: 'runnel_reload_failed{instance="a"}', values: 0 1x5}
+    alert_rule_test:
+      - {alertname: RunnelReloadFailed, eval_time: 1m}
+      - alertname: RunnelReloadFailed
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: "a has failed to reload its file. `runnel status` shows the cause, and who is locked out."

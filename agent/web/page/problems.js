@@ -33,7 +33,7 @@ export const problemCards = (problems) =>
 // What needs a person comes first. A peer that is away is no news in a fleet, and has its row.
 export function showProblems(tasks, reloadError) {
   const all = tasks.filter((task) => !task.peer || task.state === "blocked").flatMap(problemsOf);
-  if (reloadError) all.unshift({ heading: "The last reload changed nothing", problem: reloadError, tone: "bad" });
+  if (reloadError) all.unshift({ heading: "The last reload failed", problem: reloadError, tone: "bad" });
   all.sort((a, b) => (b.tone === "bad") - (a.tone === "bad"));
   show(byId("problems"),
     problemCards(all.slice(0, LISTED)),
