@@ -74,7 +74,7 @@ static int64_t table_complete_through_us(const json_t *table, int64_t subscripti
     const char *state = text_field(table, "state");
     if (text_equal(state, "copying"))
         return 0;
-    bool is_current = text_equal(state, "streaming");
+    bool is_current = text_equal(state, "streaming") && !flag_field(table, "awaits_proof");
     return is_current ? GREATER(subscription_us, heard_us) : subscription_us;
 }
 
@@ -109,9 +109,10 @@ json_t *status_to_json(struct status *status, struct feed *feed)
     enum feed_flow flow = feed->ask->waiting_for(feed, waiting_for, sizeof waiting_for);
     int64_t complete_through_us = status->complete_through_us;
     json_t *tables = tables_to_json(status, complete_through_us);
-    return json_pack("{ss so so so sI sI sI sI sI sI so so}", "state", shown_state(status, flow),
+    return json_pack("{ss so so sf so sI sI sI sI sI sI so so}", "state", shown_state(status, flow),
                      "waiting_for", waiting_for[0] != '\0' ? text_to_json(waiting_for) : json_null(),
-                     "lag_seconds", lag_to_json(status), "complete_through",
+                     "lag_seconds", lag_to_json(status), "lag_allowance_seconds",
+                     (double)status->allowance_ms / 1000, "complete_through",
                      clock_to_json(complete_through_us), "skipped", (json_int_t)status->skipped, "changes",
                      (json_int_t)status->changes, "bytes", (json_int_t)status->bytes, "conflicts",
                      (json_int_t)status->conflicts, "fallbacks", (json_int_t)status->fallbacks, "reconciles",

@@ -23,6 +23,7 @@ struct status {
     _Atomic int64_t heard_us;
     _Atomic int64_t behind_since_us; /* the commit time of the oldest change in hand, or zero */
     _Atomic int64_t last_lag_us;     /* -1 until a change was applied */
+    _Atomic int64_t allowance_ms; /* how far the pace of proofs lets completeness trail; zero without any */
     _Atomic bool is_settled;
     _Atomic int64_t skipped;
     _Atomic uint64_t changes;

@@ -49,7 +49,7 @@ static const char behaviour[] =
     "| `offer` | Of a publication with `offer_to`: `url`, `connected` and `error`; else null |\n"
     "| `partitions` | Of a subscription that reads a topic: those that this agent works on |\n"
     "| `peer` | Of a subscription whose publisher dials in; else null |\n"
-    "| `from`, `target`, `lag_seconds`, `complete_through`, `skipped`, `progress` | Of a subscription. All "
+    "| `from`, `target`, `lag_seconds`, `lag_allowance_seconds`, `complete_through`, `skipped`, `progress` | Of a subscription. All "
     "that the source committed before `complete_through` is on the target. [Lag](monitoring.md#lag) grows while that stands still. |\n"
     "| `state`, `complete_through`, `error` | Of a subscription's table: its own. It has the subscription's state unless that is `copying`, `reconciling` or `streaming`, and the subscription's error if that names the table |\n"
     "| `into`, `newest_event_time`, `late_rows` | Of a subscription's table: its name on the target and, if it has a `time`, the newest one seen and how many rows came after a newer one |\n";

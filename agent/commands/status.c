@@ -167,6 +167,10 @@ static void print_subscription(const json_t *task)
     }
     if (json_is_number(json_object_get(task, "lag_seconds")))
         output_line("  %-17s %.3f s", "lag", json_number_value(json_object_get(task, "lag_seconds")));
+    double allowance_s = json_number_value(json_object_get(task, "lag_allowance_seconds"));
+    if (allowance_s > 0)
+        output_line("  %-17s %.0f s, for comparing tables with no replica identity", "lag allowance",
+                    allowance_s);
     print_field("complete through", text_field(task, "complete_through"));
     print_count("changes", task, "changes");
     print_count("skipped", task, "skipped");

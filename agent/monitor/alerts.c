@@ -103,7 +103,8 @@ static enum verdict judge_lag(struct hearing *hearing)
     double limit_s = (double)hearing->lag_ms / 1000;
     text_format(hearing->text, sizeof hearing->text, "is %.0f s behind its source, and is %s", behind_s,
                 text_field(sample, "state"));
-    return weigh(behind_s, limit_s, complete != NULL ? limit_s * LAG_ENDS_AT : -1);
+    double allowance_s = json_number_value(json_object_get(sample, "lag_allowance_seconds"));
+    return weigh(behind_s - allowance_s, limit_s, complete != NULL ? limit_s * LAG_ENDS_AT : -1);
 }
 
 /* A slot may be lost and replaced between two samples, so the count is what tells. */

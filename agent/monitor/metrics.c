@@ -14,6 +14,8 @@ static const struct family {
 } families[] = {
     {"runnel_lag_seconds", "lag_seconds",
      "Delay of the changes, or the age of completeness while that stands still."},
+    {"runnel_lag_allowance_seconds", "lag_allowance_seconds",
+     "Lag that the pace of comparisons of tables with no replica identity accounts for."},
     {"runnel_complete_through_timestamp_seconds", "complete_through",
      "All that the source committed before this time is on the target."},
     {"runnel_changes_total", "changes", "Row changes and truncates captured or applied."},

@@ -8,6 +8,12 @@ static int64_t complete_through_us(const json_t *status)
     return clock_from_json(json_object_get(status, "complete_through"));
 }
 
+static bool is_working(const json_t *status)
+{
+    const char *state = text_field(status, "state");
+    return text_equal(state, "streaming") || text_equal(state, "copying") || text_equal(state, "reconciling");
+}
+
 struct freshness freshness_start(const json_t *record, struct instant now)
 {
     return (struct freshness){complete_through_us(record), now.steady_ms};
@@ -31,13 +37,13 @@ void freshness_show_lag(struct freshness *freshness, json_t *status, struct inst
                         age_s * 1000 <= FRESH_FOR_MS;
     if (!keeps_moving || !json_is_number(delay))
         json_object_set_new(status, "lag_seconds", json_real(GREATER(age_s, json_number_value(delay))));
+    if (!is_working(status) || json_object_get(status, "lag_allowance_seconds") == NULL)
+        json_object_set_new(status, "lag_allowance_seconds", json_real(0));
 }
 
 void freshness_show_tables(json_t *status)
 {
     const char *state = text_field(status, "state");
-    bool is_working =
-        text_equal(state, "streaming") || text_equal(state, "copying") || text_equal(state, "reconciling");
     json_t *error = json_object_get(status, "error");
     const char *culprit = text_field(error, "table");
     const json_t *tables = json_object_get(status, "tables");
@@ -45,7 +51,7 @@ void freshness_show_tables(json_t *status)
         json_t *table = json_array_get(tables, i);
         bool is_named = culprit[0] != '\0' && (text_equal(text_field(table, "name"), culprit) ||
                                                text_equal(text_field(table, "into"), culprit));
-        if (!is_working)
+        if (!is_working(status))
             json_object_set_new(table, "state", json_string(state));
         json_object_set_new(table, "error", is_named ? json_deep_copy(error) : json_null());
     }

@@ -22,7 +22,8 @@ struct freshness {
 /* `record` is the status that an earlier process saved, or NULL. */
 struct freshness freshness_start(const json_t *record, struct instant now);
 /* The engine's "lag_seconds" is the delay of the changes that arrive, and says nothing of those that do not.
- * This raises it to the age of completeness, unless the subscription is streaming and that keeps moving. */
+ * This raises it to the age of completeness, unless the subscription is streaming and that keeps moving.
+ * "lag_allowance_seconds" excuses lag only while the subscription is at work, and is zero otherwise. */
 void freshness_show_lag(struct freshness *freshness, json_t *status, struct instant now);
 /* No table gets on while its subscription does not, so each then takes that state. The one that the error
  * names gets the error. */

@@ -42,6 +42,7 @@ groups:
       - alert: RunnelBehind
         expr: >-
           runnel_lag_seconds > 300
+          unless runnel_lag_seconds - runnel_lag_allowance_seconds <= 300
           unless ignoring (state) runnel_task_state{state="paused"} == 1
           unless ignoring (state) (
             runnel_task_state{state="copying"} == 1 unless ignoring (state) runnel_complete_through_timestamp_seconds

@@ -62,7 +62,7 @@ tests:
             exp_annotations:
               summary: "a is paused, so its source keeps all new WAL. Resume it."
 
-  - name: lag that grows, unless it is paused or makes its first copy
+  - name: lag that grows, unless it is paused, within its allowance, or makes its first copy
     interval: 1m
     input_series:
       - {series: 'runnel_lag_seconds{kind="subscription",name="a"}', values: 0+60x9}
@@ -74,6 +74,9 @@ tests:
       - {series: 'runnel_task_state{kind="subscription",name="paused",state="paused"}', values: 1x9}
       - {series: 'runnel_lag_seconds{kind="subscription",name="new"}', values: 0+60x9}
       - {series: 'runnel_task_state{kind="subscription",name="new",state="copying"}', values: 1x9}
+      - {series: 'runnel_lag_allowance_seconds{kind="subscription",name="a"}', values: 30x9}
+      - {series: 'runnel_lag_seconds{kind="subscription",name="scans"}', values: 0+60x9}
+      - {series: 'runnel_lag_allowance_seconds{kind="subscription",name="scans"}', values: 600x9}
       - {series: 'runnel_lag_seconds{kind="subscription",name="current"}', values: 0.1x9}
     alert_rule_test:
       - {alertname: RunnelBehind, eval_time: 6m}

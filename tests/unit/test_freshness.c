@@ -51,9 +51,23 @@ START_TEST(test_unknown_completeness_counts_from_the_record_or_the_start)
 }
 END_TEST
 
+START_TEST(test_allowance_holds_only_at_work)
+{
+    static const char *const states[] = {"streaming", "reconciling", "waiting", "offline", "blocked"};
+    for (size_t i = 0; i < COUNT_OF(states); i++) {
+        json_t *status = json_pack("{ss sf}", "state", states[i], "lag_allowance_seconds", 30.0);
+        freshness_show_lag(&freshness, status, at(100));
+        ck_assert_double_eq(json_number_value(json_object_get(status, "lag_allowance_seconds")),
+                            i < 2 ? 30 : 0);
+        json_decref(status);
+    }
+}
+END_TEST
+
 int main(void)
 {
     return UNIT_RUN("freshness", test_lag_grows_whenever_completeness_stands_still,
                     test_source_clock_that_is_ahead_hides_no_lag,
-                    test_unknown_completeness_counts_from_the_record_or_the_start);
+                    test_unknown_completeness_counts_from_the_record_or_the_start,
+                    test_allowance_holds_only_at_work);
 }

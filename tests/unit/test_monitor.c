@@ -72,6 +72,15 @@ START_TEST(test_lag_counts_silence_and_does_not_flap)
 }
 END_TEST
 
+START_TEST(test_lag_that_the_pace_of_proofs_accounts_for_raises_nothing)
+{
+    expect(TASK_SUBSCRIPTION, 760, "'state': 'streaming', 'lag_allowance_seconds': 600, " COMPLETE("01"), "");
+    expect(TASK_SUBSCRIPTION, 761, "'state': 'streaming', 'lag_allowance_seconds': 600, " COMPLETE("01"),
+           "lag firing");
+    alerts_free(&alerts);
+}
+END_TEST
+
 START_TEST(test_first_copy_is_no_lag_but_a_target_never_reached_is)
 {
     expect(TASK_SUBSCRIPTION, 1, "'state': 'copying'", "");
@@ -202,6 +211,7 @@ int main(void)
 {
     return UNIT_RUN(
         "monitor", test_block_lasts_until_the_task_works_or_goes, test_lag_counts_silence_and_does_not_flap,
+        test_lag_that_the_pace_of_proofs_accounts_for_raises_nothing,
         test_first_copy_is_no_lag_but_a_target_never_reached_is, test_slot_alert_lasts_until_there_is_another,
         test_limits_warn_early_and_end_well_below, test_labels_are_escaped_and_the_unknown_is_left_out,
         test_journal_warns_of_unread_changes_but_not_of_history, test_capture_that_stays_stopped_is_told_once,
