@@ -131,6 +131,8 @@ struct producer *producer_open(const struct kafka_settings *settings, size_t *ba
                               "1024",
                               "retry.backoff.ms",
                               "20",
+                              "isolation.level", /* for the ends of topics: a commit shows a moment late */
+                              "read_uncommitted",
                               "partitioner",
                               "murmur2_random",
                               "message.max.bytes",
@@ -195,6 +197,12 @@ struct outlet *producer_outlet(struct producer *producer, const char *topic, con
     HASH_ADD_STR(producer->outlets, name, outlet);
     /* A new handle learns its partitions at once only if it is asked about. */
     return kafka_count_partitions(producer->kafka, topic, &outlet->facts.partitions, err) ? outlet : NULL;
+}
+
+bool producer_measure(struct producer *producer, const char *topic, struct topic_offsets *offsets,
+                      struct error *err)
+{
+    return topic_measure(producer->kafka, topic, offsets, err);
 }
 
 size_t message_size(const struct message *message)

@@ -45,6 +45,9 @@ void producer_close(struct producer *producer);
 /* Creates the topic if it is missing. */
 struct outlet *producer_outlet(struct producer *producer, const char *topic, const struct topic_plan *plan,
                                struct error *err);
+/* Its end counts what is not committed yet, too. */
+MUST_USE bool producer_measure(struct producer *producer, const char *topic, struct topic_offsets *offsets,
+                               struct error *err);
 /* At most what it takes in a batch of its own, which is what a topic's limit is about. */
 size_t message_size(const struct message *message);
 

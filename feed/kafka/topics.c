@@ -10,6 +10,7 @@
 #define USUAL_MAX_MESSAGE_BYTES 1048588
 /* Only a closed segment is compacted, and every start reads the whole topic. */
 #define COMPACTED_SEGMENT_BYTES "4194304"
+#define OFFSETS_PATIENCE_MS 5000
 #define USUAL_REPLICAS 3
 #define APPEARANCE_POLL_MS 10
 
@@ -73,6 +74,24 @@ bool topic_describe(struct kafka *kafka, const char *topic, struct topic_facts *
     *facts = (struct topic_facts){0};
     return kafka_count_partitions(kafka, topic, &facts->partitions, err) &&
            (facts->partitions == 0 || ask_for_settings(kafka, topic, facts, err));
+}
+
+bool topic_measure(struct kafka *kafka, const char *topic, struct topic_offsets *offsets, struct error *err)
+{
+    struct topic_facts facts;
+    if (!topic_describe(kafka, topic, &facts, err))
+        return false;
+    *offsets = (struct topic_offsets){.partitions = facts.partitions, .is_compacted = facts.is_compacted};
+    for (int partition = 0; partition < facts.partitions; partition++) {
+        int64_t first = 0, end = 0;
+        rd_kafka_resp_err_t code = rd_kafka_query_watermark_offsets(kafka->handle, topic, partition, &first,
+                                                                    &end, OFFSETS_PATIENCE_MS);
+        if (code != RD_KAFKA_RESP_ERR_NO_ERROR)
+            return kafka_error(kafka, code, "look up", topic, err);
+        offsets->expired += first;
+        offsets->end += end;
+    }
+    return stop_check(kafka->stop, err);
 }
 
 static bool judge(struct kafka *kafka, const rd_kafka_topic_result_t *result, rd_kafka_resp_err_t harmless,

@@ -16,9 +16,18 @@ struct topic_facts {
     bool is_compacted, is_expired; /* both false if the brokers will not say */
 };
 
+/* All zero for a topic that is missing. */
+struct topic_offsets {
+    int partitions;
+    int64_t expired, end; /* the sums of its partitions' first offsets, and of their ends */
+    bool is_compacted;
+};
+
 /* Sets `partitions` to zero if it is missing. */
 MUST_USE bool topic_describe(struct kafka *kafka, const char *topic, struct topic_facts *facts,
                              struct error *err);
+MUST_USE bool topic_measure(struct kafka *kafka, const char *topic, struct topic_offsets *offsets,
+                            struct error *err);
 MUST_USE bool topic_ensure(struct kafka *kafka, const char *topic, const struct topic_plan *plan,
                            struct topic_facts *facts, struct error *err);
 MUST_USE bool topic_delete(struct kafka *kafka, const char *topic, struct error *err);

@@ -2,6 +2,7 @@
  * definition is used as Debezium's events would use it. */
 #include "core/base/log.h"
 #include "feed/kafka/reader.h"
+#include "subscriber/sinks/kafka/copied_rows.h"
 #include "subscriber/sinks/kafka/debezium/blueprint.h"
 #include "subscriber/sinks/kafka/manifest.h"
 #include "tests/fuzz/fuzz.h"
@@ -89,7 +90,7 @@ static bool draw(const json_t *definition)
     schema_add_table(schema, definition);
     struct blueprint_input input = {.settings = &settings,
                                     .schema = schema,
-                                    .shape = blueprint_shape_of(&schema->arena, schema->tables),
+                                    .shape = copied_rows_shape(&schema->arena, schema->tables),
                                     .former = schema->tables};
     blueprint_new(&schema->arena, &input, &findings);
     bool ok = findings_pass(&findings, &err);

@@ -7,37 +7,9 @@ import pytest
 
 from tests.harness import wait_until
 
-from .peers import MB, QUICK
+from .events import BARE, ITEM, Sender
+from .peers import MB
 from .steps import resume, words_of
-
-ITEM = "create table item (id int primary key, v text)"
-BARE = {"key.converter.schemas.enable": "false", "value.converter.schemas.enable": "false"}
-
-
-class Sender:
-    """An agent that writes the source's events under a prefix of its own."""
-
-    def __init__(self, broker, source, new_agent):
-        self.broker, self.prefix = broker, broker.new_name()
-        self.agent = new_agent(source, broker.url(self.prefix))
-        self.configure()
-
-    def configure(self, publication=None, properties=BARE, **keys):
-        self.agent.configure(
-            QUICK | (publication or {}), {"format": "debezium", "debezium": properties} | keys
-        )
-
-    def topic(self, table="item"):
-        return f"{self.prefix}.public.{table}"
-
-    def events(self, table="item"):
-        """Without the tombstones."""
-        return [
-            json.loads(m.value()) for m in self.broker.messages(self.topic(table)) if m.value() is not None
-        ]
-
-    def changes(self, table="item"):
-        return [(event["op"], (event["after"] or event["before"])["id"]) for event in self.events(table)]
 
 
 @pytest.fixture

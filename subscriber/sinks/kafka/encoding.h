@@ -9,11 +9,13 @@
 #include "feed/kafka/producer.h"
 #include "subscriber/answers.h"
 #include "subscriber/config.h"
+#include "subscriber/sinks/kafka/manifest.h"
 
 /* All of it outlives the encoding, but for the producer, which is closed just before. */
 struct encoding_context {
     const struct subscription_config *config;
-    const char *topic; /* of the URL */
+    const char *topic;  /* of the URL */
+    const char *folder; /* the subscription's */
     struct producer *producer;
     struct feed *feed; /* for `describe` alone */
     struct answers *answers;
@@ -38,6 +40,25 @@ struct sent_table {
     const struct table_definition *table;
     bool is_again; /* it was sent before */
     bool is_last;  /* of the tables that this cut sends */
+    json_t *notes; /* an object of the encoding's own, saved with the table */
+};
+
+/* A table that is new or in doubt, for an encoding whose readers cannot compare it themselves. */
+struct mending {
+    struct sent_table table;
+    const char *reason;
+    unsigned needs; /* of enum need. It takes out NEEDS_ROWS if it has seen to them, and may add NEEDS_COPY */
+    bool is_unchanged;    /* its digest is as it was */
+    bool keeps_rows;      /* of a former source */
+    json_t *former_names; /* see the manifest; or NULL */
+
+    /* All its rows, as for `rows` below. */
+    bool (*read_rows)(struct mending *mending, struct receiver receiver, struct error *err);
+    /* The table stays in doubt. The second does nothing unless the Kafka transaction is about to run out. */
+    bool (*commit)(struct mending *mending, struct error *err);
+    bool (*commit_if_long)(struct mending *mending, struct error *err);
+    /* With what it still needs. */
+    bool (*commit_result)(struct mending *mending, struct error *err);
 };
 
 struct encoding;
@@ -55,10 +76,13 @@ struct encoding_operations {
      */
     void (*begin_cut)(struct encoding *encoding, const struct cut *cut);
     bool (*end_cut)(struct encoding *encoding, int64_t complete_through_us, struct error *err);
+    /* May be NULL. It comes for every such table before any begins, and those that need rows are then sent.
+     */
+    bool (*mend)(struct encoding *encoding, struct mending *mending, struct error *err);
     bool (*begin_table)(struct encoding *encoding, const struct sent_table *table, struct error *err);
     /* Whole rows in COPY's text format. */
     bool (*rows)(struct encoding *encoding, struct bytes rows, struct error *err);
-    bool (*end_table)(struct encoding *encoding, struct error *err);
+    bool (*end_table)(struct encoding *encoding, int64_t rows, struct error *err);
     /* The sender is about to commit: between source transactions, between tables, or between two calls of
      * `rows`. */
     bool (*flush)(struct encoding *encoding, struct error *err);

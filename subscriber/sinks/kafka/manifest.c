@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #define TABLE_PREFIX "table "
+#define DIGEST_PREFIX "digest "
 
 static const char *format_name(const struct subscription_config *config)
 {
@@ -23,8 +24,10 @@ struct manifest_table *manifest_table(struct manifest *manifest, const char *sch
     if (table != NULL)
         return table;
     table = memory_new(sizeof *table);
-    *table = (struct manifest_table){
-        .label = memory_string(label.text), .schema = memory_string(schema), .name = memory_string(name)};
+    *table = (struct manifest_table){.label = memory_string(label.text),
+                                     .schema = memory_string(schema),
+                                     .name = memory_string(name),
+                                     .notes = json_object()};
     HASH_ADD_KEYPTR(hh, manifest->tables, table->label, strlen(table->label), table);
     return table;
 }
@@ -76,6 +79,21 @@ static void read_table(struct manifest *manifest, const json_t *record)
     table->definition = json_incref(json_object_get(record, "definition"));
     if (text_field(record, "doubt")[0] != '\0' && table->doubt == NULL)
         table->doubt = memory_string(text_field(record, "doubt"));
+    table->needs = (unsigned)number_field(record, "needs");
+    if (table->doubt != NULL && table->needs == 0) /* the first release told no doubt from another */
+        table->needs = NEEDS_MENDING;
+    table->is_trusted = flag_field(record, "is_trusted") || json_object_get(record, "needs") == NULL;
+    table->keeps_rows = flag_field(record, "keeps_rows");
+    table->is_unproven = flag_field(record, "is_unproven");
+    json_decref(table->former_names);
+    table->former_names = json_incref(json_object_get(record, "former_names"));
+    json_object_update(table->notes, json_object_get(record, "notes"));
+}
+
+static void read_digest(struct manifest *manifest, const json_t *record)
+{
+    manifest_table(manifest, text_field(record, "schema"), text_field(record, "name"))->digest =
+        (struct digest){true, (uint64_t)number_field(record, "rows"), (uint64_t)number_field(record, "sum")};
 }
 
 bool manifest_load(struct manifest *manifest, const struct stop *stop, struct error *err)
@@ -90,6 +108,8 @@ bool manifest_load(struct manifest *manifest, const struct stop *stop, struct er
     json_object_foreach (records, key, record)
         if (text_starts_with(key, TABLE_PREFIX))
             read_table(manifest, record);
+        else if (text_starts_with(key, DIGEST_PREFIX))
+            read_digest(manifest, record);
     json_decref(records);
     return ok;
 }
@@ -109,13 +129,37 @@ static json_t *write_marker(const struct manifest *manifest)
                      manifest->notes);
 }
 
+static json_t *true_or_absent(bool flag)
+{
+    return flag ? json_true() : NULL;
+}
+
 static json_t *write_table(const struct manifest_table *table)
 {
-    return json_pack("{so so sb so* so sb sI sO*}", "schema", text_to_json(table->schema), "name",
-                     text_to_json(table->name), "is_sent", table->is_sent, "is_late",
-                     table->is_late ? json_true() : NULL, "doubt",
-                     table->doubt != NULL ? text_to_json(table->doubt) : json_null(), "is_agreed",
-                     table->is_agreed, "rows", (json_int_t)table->rows, "definition", table->definition);
+    return json_pack(
+        "{so so sb so* so si sb sI sO* sO* sO so* so* so*}", "schema", text_to_json(table->schema), "name",
+        text_to_json(table->name), "is_sent", table->is_sent, "is_late", true_or_absent(table->is_late),
+        "doubt", table->doubt != NULL ? text_to_json(table->doubt) : json_null(), "needs", (int)table->needs,
+        "is_agreed", table->is_agreed, "rows", (json_int_t)table->rows, "definition", table->definition,
+        "former_names", table->former_names, "notes", table->notes, "keeps_rows",
+        true_or_absent(table->keeps_rows), "is_trusted", true_or_absent(table->is_trusted), "is_unproven",
+        true_or_absent(table->is_unproven || table->is_unproven_after_cut));
+}
+
+/* A record of its own, because it changes with every commit that has rows of the table. */
+static json_t *write_digest(const struct manifest_table *table)
+{
+    return json_pack("{so so sI sI}", "schema", text_to_json(table->schema), "name",
+                     text_to_json(table->name), "rows", (json_int_t)table->digest.rows, "sum",
+                     (json_int_t)table->digest.sum);
+}
+
+static bool save_record(struct producer *producer, const struct outlet *logbook, const char *prefix,
+                        const struct manifest_table *table, json_t *record, struct error *err)
+{
+    char key[sizeof DIGEST_PREFIX + sizeof(struct label)];
+    text_format(key, sizeof key, "%s%s", prefix, table->label);
+    return logbook_write(producer, logbook, key, record, err);
 }
 
 bool manifest_save(struct manifest *manifest, struct producer *producer, const struct outlet *logbook,
@@ -123,13 +167,13 @@ bool manifest_save(struct manifest *manifest, struct producer *producer, const s
 {
     MANIFEST_EACH(manifest, table)
     {
-        char key[sizeof TABLE_PREFIX + sizeof(struct label)];
-        if (!table->is_dirty)
-            continue;
-        text_format(key, sizeof key, TABLE_PREFIX "%s", table->label);
-        if (!logbook_write(producer, logbook, key, table->is_listed ? write_table(table) : NULL, err))
+        if ((table->is_dirty && !save_record(producer, logbook, TABLE_PREFIX, table,
+                                             table->is_listed ? write_table(table) : NULL, err)) ||
+            (table->is_digest_dirty &&
+             !save_record(producer, logbook, DIGEST_PREFIX, table,
+                          table->digest.is_known ? write_digest(table) : NULL, err)))
             return false;
-        table->is_dirty = false;
+        table->is_dirty = table->is_digest_dirty = false;
     }
     return logbook_write(producer, logbook, LOGBOOK_MARKER, write_marker(manifest), err);
 }
@@ -145,10 +189,33 @@ void manifest_free(struct manifest *manifest)
         free(table->name);
         free(table->doubt);
         json_decref(table->definition);
+        json_decref(table->former_names);
+        json_decref(table->notes);
         free(table);
     }
     json_decref(manifest->notes);
     *manifest = (struct manifest){.config = manifest->config};
+}
+
+static void note_renames(struct manifest_table *table, const struct table_definition *now)
+{
+    size_t index;
+    json_t *then;
+    if (number_field(table->definition, "oid") != now->oid) {
+        json_object_clear(table->former_names);
+        return;
+    }
+    json_array_foreach (json_object_get(table->definition, "columns"), index, then) {
+        const char *name = text_field(then, "name");
+        for (const struct column_definition *column = now->columns; column < now->columns + now->column_count;
+             column++) {
+            if (column->number != number_field(then, "number") || text_equal(column->name, name))
+                continue;
+            if (table->former_names == NULL)
+                table->former_names = json_object();
+            json_object_set_new(table->former_names, name, json_integer(column->number));
+        }
+    }
 }
 
 void manifest_define(struct manifest_table *table, const struct table_definition *definition)
@@ -156,7 +223,10 @@ void manifest_define(struct manifest_table *table, const struct table_definition
     struct table_definition lasting = *definition;
     lasting.leaf_count = lasting.retired_count = 0;
     json_t *now = schema_table_to_json(&lasting);
-    table->is_dirty |= !json_equal(now, table->definition);
+    if (!json_equal(now, table->definition)) {
+        note_renames(table, definition);
+        table->is_dirty = true;
+    }
     json_decref(table->definition);
     table->definition = now;
 }
@@ -165,33 +235,80 @@ void manifest_settle(struct manifest_table *table)
 {
     free(table->doubt);
     table->doubt = NULL;
+    table->needs = 0;
     table->is_late = false;
     table->is_sent = table->is_dirty = true;
+}
+
+void manifest_set_digest(struct manifest_table *table, struct digest digest)
+{
+    table->is_digest_dirty |= table->digest.is_known || digest.is_known;
+    table->is_dirty |= table->is_trusted;
+    table->digest = digest;
+    table->is_trusted = false;
+}
+
+void manifest_prove(struct manifest_table *table)
+{
+    table->is_dirty |= table->is_unproven;
+    table->is_unproven = table->is_written = false;
+}
+
+void manifest_leave_cut(struct manifest *manifest)
+{
+    MANIFEST_EACH(manifest, table)
+    {
+        table->is_unproven |= table->is_unproven_after_cut;
+        table->is_unproven_after_cut = table->is_unchanged = false;
+    }
 }
 
 void manifest_let_go(struct manifest_table *table)
 {
     free(table->doubt);
     table->doubt = NULL;
+    table->needs = 0;
     table->is_dirty |= table->is_listed;
-    table->is_listed = table->is_sent = table->is_late = false;
+    table->is_listed = table->is_sent = table->is_late = table->is_unproven = false;
+    json_object_clear(table->notes);
+    manifest_set_digest(table, (struct digest){0});
 }
 
-void manifest_doubt(struct manifest_table *table, const char *reason, bool is_agreed)
+static bool may_come_whole(const struct manifest *manifest, const struct manifest_table *table,
+                           unsigned needs)
 {
-    if (!table->is_sent || (table->doubt != NULL && (is_agreed || !table->is_agreed)))
+    bool has_key = json_array_size(json_object_get(table->definition, "identity")) > 0;
+    return manifest->config->format == FORMAT_RUNNEL ||
+           (needs & (has_key ? NEEDS_ROWS | NEEDS_COPY : NEEDS_COPY)) != 0;
+}
+
+void manifest_doubt(const struct manifest *manifest, struct manifest_table *table, const char *reason,
+                    unsigned needs, bool is_agreed)
+{
+    if (!table->is_sent)
         return;
-    log_write(is_agreed ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s will be sent again: %s", table->label,
-              reason);
+    table->needs |= needs;
+    table->is_dirty = true;
+    if (table->doubt != NULL && (is_agreed || !table->is_agreed))
+        return;
+    log_write(is_agreed ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s will be %s: %s", table->label,
+              may_come_whole(manifest, table, needs) ? "sent again" : "compared with its topic", reason);
     free(table->doubt);
     table->doubt = memory_string(reason);
     table->is_agreed = is_agreed;
-    table->is_dirty = true;
 }
 
 bool manifest_is_due(const struct manifest_table *table)
 {
-    return table->is_listed && (!table->is_sent || table->doubt != NULL);
+    return table->is_listed && (!table->is_sent || table->needs != 0);
+}
+
+bool manifest_is_proven(const struct manifest *manifest)
+{
+    MANIFEST_EACH(manifest, table)
+    if (table->is_listed && table->is_unproven)
+        return false;
+    return true;
 }
 
 bool manifest_is_settled(const struct manifest *manifest)

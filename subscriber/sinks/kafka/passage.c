@@ -3,12 +3,13 @@
 #include "core/base/clock.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
+#include "core/change/departure.h"
 
 #include <stdlib.h>
 
 struct known_shape {
     struct sent_shape sent;
-    const struct manifest_table *table;
+    struct manifest_table *table;
     UT_hash_handle hh;
 };
 
@@ -55,23 +56,86 @@ static bool add_shape(struct passage *passage, struct block_shapes *shapes, stru
     return true;
 }
 
-static void take_notice(struct sender_run *run, const struct record *notice)
+/* Rows have left with a leaf. A reader of Runnel's format deletes them by its bound, if that is exact. */
+static void lose_leaf(struct sender_run *run, struct manifest_table *table, const char *reason, bool is_exact)
+{
+    manifest_set_digest(table, (struct digest){0});
+    if (run->encoding->is_events || !is_exact)
+        manifest_doubt(&run->manifest, table, reason, NEEDS_DELETES, true);
+}
+
+/* Returns whether the encoding is to hear of it. A reader would wait for a cut after those that it must not.
+ */
+static bool take_notice(struct sender_run *run, const struct record *notice)
 {
     struct manifest *manifest = &run->manifest;
     struct manifest_table *table = manifest_table(manifest, notice->schema, notice->table);
-    manifest->needs_tables |= notice->notice == NOTICE_ADDED || notice->notice == NOTICE_LINEAGE ||
-                              (!table->is_listed && notice->notice != NOTICE_GONE);
-    if (notice->notice == NOTICE_GONE)
+    switch (notice->notice) {
+    case NOTICE_ALTERED:
+        return false;
+    case NOTICE_WRITTEN:
+        table->is_written = true;
+        if (table->is_trusted) {
+            manifest_set_digest(table, (struct digest){0});
+            table->is_unproven = true;
+        }
+        return false;
+    case NOTICE_UNPROVEN:
+        table->is_dirty |= table->is_listed && !table->is_unproven;
+        table->is_unproven = true;
+        table->is_unproven_after_cut |= run->cut.id != 0;
+        return false;
+    case NOTICE_GONE:
         manifest_let_go(table);
-    else if (notice->notice == NOTICE_DOUBT && run->encoding->is_events &&
-             text_equal(notice->text, DOUBT_OF_COLUMNS))
+        return true;
+    case NOTICE_ADDED:
+    case NOTICE_LINEAGE:
         manifest->needs_tables = true;
-    else if (notice->notice == NOTICE_WRITTEN)
-        manifest_doubt(table, "it was updated or deleted from, and is published for inserts only", false);
-    else if (notice->notice == NOTICE_SERIES)
-        manifest_doubt(table, "the tags of a series have changed", true);
-    else if (notice->notice == NOTICE_DOUBT || notice->notice == NOTICE_TRUNCATED)
-        manifest_doubt(table, notice->text, false);
+        break;
+    case NOTICE_DOUBT:
+        if (run->encoding->is_events && text_equal(notice->text, DOUBT_OF_COLUMNS))
+            manifest->needs_tables = true;
+        else
+            manifest_doubt(manifest, table, notice->text, NEEDS_MENDING, false);
+        break;
+    case NOTICE_SERIES:
+        manifest_doubt(manifest, table, "the tags of a series have changed", NEEDS_ROWS | NEEDS_DELETES,
+                       true);
+        break;
+    case NOTICE_TRUNCATED:
+        manifest_set_digest(table, (struct digest){0});
+        /* Its reader waits for the table, whatever operations are published. */
+        manifest_doubt(manifest, table, notice->text, run->encoding->is_events ? NEEDS_DELETES : NEEDS_ROWS,
+                       false);
+        break;
+    case NOTICE_RETIRED:
+        lose_leaf(run, table, "a partition was dropped or detached", departure_parse(notice->text).is_exact);
+        break;
+    }
+    manifest->needs_tables |= !table->is_listed;
+    return true;
+}
+
+static void take_truncate(struct sender_run *run, struct manifest_table *table, const char *bound)
+{
+    run->changes++;
+    if (bound[0] != '\0')
+        lose_leaf(run, table, "a partition was truncated", true);
+    else if (table->digest.is_known)
+        manifest_set_digest(table, DIGEST_OF_NO_ROWS);
+}
+
+static void take_change(struct sender_run *run, struct known_shape *shape, const struct record *change)
+{
+    struct manifest_table *table = shape->table;
+    run->changes++;
+    run->bytes += change->old_tuple.size + change->new_tuple.size;
+    if (!table->digest.is_known)
+        return;
+    table->is_digest_dirty = true;
+    digest_add_change(&table->digest, &shape->sent.shape, change);
+    if (!table->digest.is_known)
+        manifest_set_digest(table, table->digest);
 }
 
 static bool takes_changes(const struct sender_run *run, const struct manifest_table *table)
@@ -99,27 +163,30 @@ static bool pass_on(struct passage *passage, const struct block_shapes *shapes, 
         break;
     case RECORD_HEARTBEAT:
         run->heard_us = record->commit.time_us != 0 ? record->commit.time_us : run->heard_us;
-        break;
+        if (manifest_is_proven(&run->manifest))
+            break;
+        /* A reader can prove nothing itself, so it must not hear a time that the sender does not vouch for.
+         */
+        return run->encoding->ask->record(run->encoding, &(struct record){.kind = RECORD_HEARTBEAT}, NULL,
+                                          err);
     case RECORD_NOTICE:
-        if (record->notice == NOTICE_ALTERED) /* a reader would wait for a cut, and none comes */
+        if (!take_notice(run, record))
             return true;
-        if (record->notice == NOTICE_UNPROVEN)
-            return true;
-        take_notice(run, record);
         break;
-    case RECORD_TRUNCATE:
-        if (!takes_changes(run, manifest_table(&run->manifest, record->schema, record->table)))
+    case RECORD_TRUNCATE: {
+        struct manifest_table *table = manifest_table(&run->manifest, record->schema, record->table);
+        if (!takes_changes(run, table))
             return true;
-        run->changes++;
+        take_truncate(run, table, record->text);
         break;
+    }
     default:
         if (record->shape >= shapes->count)
             return sequence_malformed(err);
         if (!takes_changes(run, shapes->items[record->shape]->table))
             return true;
         shape = &shapes->items[record->shape]->sent;
-        run->changes++;
-        run->bytes += record->old_tuple.size + record->new_tuple.size;
+        take_change(run, shapes->items[record->shape], record);
     }
     return run->encoding->ask->record(run->encoding, record, shape, err);
 }

@@ -1,22 +1,12 @@
-/* A sender's round: it lists the cut's tables, and sends those that are new or in doubt. */
+/* A sender's round: it lists the cut's tables, proves those that may have changed without events, and mends
+ * or sends those that are new or in doubt. */
 #include "core/base/clock.h"
-#include "core/base/crash.h"
-#include "core/base/log.h"
-#include "core/base/memory.h"
-#include "subscriber/cut/pacing.h"
 #include "subscriber/cut/pages.h"
-#include "subscriber/sinks/kafka/shared.h"
+#include "subscriber/sinks/kafka/transfer.h"
 
-#include <stdlib.h>
-
-#define COMMIT_INTERVAL_MS 2000
-
-struct sending {
-    struct sender_run *run;
-    struct manifest_table *record;
-    int64_t rows;
-    int64_t committed_ms;
-};
+#define EACH_TABLE(run, table)                                                                               \
+    for (const struct table_definition *table = (run)->cut.schema->tables;                                   \
+         table < (run)->cut.schema->tables + (run)->cut.schema->table_count; table++)
 
 static void list_tables(struct sender_run *run)
 {
@@ -36,83 +26,42 @@ static void list_tables(struct sender_run *run)
         if (run->encoding->is_events)
             manifest_define(table, &schema->tables[i]);
         /* A table that comes later has rows from before it was published, and no history to leave out. */
-        if (!manifest->has_had_cut && manifest->config->policy.copy == COPY_NOTHING)
+        if (!manifest->has_had_cut && manifest->config->policy.copy == COPY_NOTHING) {
             manifest_settle(table);
+            table->needs = NEEDS_BASELINE;
+        }
     }
     manifest->has_had_cut = true;
 }
 
-static bool commit(struct sending *sending, struct error *err)
+static struct manifest_table *record_of(struct sender_run *run, const struct table_definition *table)
 {
-    sending->committed_ms = clock_steady_ms();
-    return sender_commit(sending->run, err);
+    return manifest_table(&run->manifest, table->schema, table->name);
 }
 
-static bool commit_if_due(struct sending *sending, struct error *err)
+static bool is_to_prove(const struct sender_run *run, const struct manifest_table *record)
 {
-    int64_t interval_ms = (int64_t)test_size("RUNNEL_COPY_COMMIT_MS", COMMIT_INTERVAL_MS);
-    return clock_steady_ms() - sending->committed_ms < interval_ms || commit(sending, err);
-}
-
-static bool take_rows(void *context, struct bytes rows, struct error *err)
-{
-    struct sending *sending = context;
-    struct sender_run *run = sending->run;
-    int64_t count = (int64_t)pages_count_rows(rows);
-    if (!run->encoding->ask->rows(run->encoding, rows, err))
+    if (!record->is_sent || (record->needs & NEEDS_BASELINE) != 0)
         return false;
-    sending->rows += count;
-    run->sender->status.work.rows += (uint64_t)count;
-    crash_point("kafka_rows_sent");
-    if (!run->encoding->is_events)
-        return commit_if_due(sending, err);
-    if (producer_transaction_ms(run->producer) < producer_transaction_limit_ms(run->producer) / 2)
-        return true;
-    /* Readers get some of its rows now, so they must get its changes too, should the rest have to wait for
-     * another cut. */
-    sending->record->is_sent = true;
-    manifest_doubt(sending->record, "if it is interrupted now, because it takes several Kafka transactions",
-                   true);
-    return commit(sending, err);
+    if (record->needs == 0)
+        return record->is_unproven &&
+               (run->proof_scope == PROVE_ALL || (run->proof_scope == PROVE_WRITTEN && record->is_written));
+    /* A digest that is as it was spares the mending. Without any, the table is sent whole in any case. */
+    return run->encoding->ask->mend != NULL &&
+           (record->is_unproven || (record->digest.is_known && (record->needs & NEEDS_ROWS) != 0));
 }
 
-static bool send_rows(struct sending *sending, const struct table_definition *table, struct error *err)
+static bool prove_tables(struct sender_run *run, struct error *err)
 {
-    static const uint64_t only_bucket = 0;
-    struct sender_run *run = sending->run;
-    struct feed *feed = run->sender->feed;
-    struct feed_column *columns = memory_new(table->column_count * sizeof *columns);
-    struct feed_range range = {
-        .cut = run->cut.id, .table = table->label, .columns = columns, .buckets = {0, &only_bucket, 1}};
-    for (size_t i = 0; i < table->column_count; i++)
-        if (table->columns[i].is_sent)
-            columns[range.column_count++].name = table->columns[i].name;
+    int64_t started_ms = clock_steady_ms();
     bool ok = true;
-    while (ok && pages_next_range(table, test_size("RUNNEL_RANGE_PAGES", PAGES_PER_COPY), &range)) {
-        ok = feed->ask->read_range(feed, &range, (struct receiver){take_rows, sending}, run->stop, err);
-        run->sender->status.work.bytes_done +=
-            pages_range_bytes(&table->leaves[range.leaf], range.first_page, range.end_page);
-    }
-    free(columns);
+    EACH_TABLE(run, table)
+    ok = ok && (!is_to_prove(run, record_of(run, table)) || transfer_prove(run, table, err));
+    int64_t now_ms = clock_steady_ms();
+    if (run->proof_scope != PROVE_NOTHING)
+        pacing_note_proof(&run->sender->proof_pace, run->proof_scope, ok ? PROOF_FINISHED : PROOF_FAILED,
+                          now_ms - started_ms, now_ms);
     return ok;
-}
-
-static bool send_table(struct sending *sending, struct sent_table *table, struct error *err)
-{
-    struct sender_run *run = sending->run;
-    struct encoding *encoding = run->encoding;
-    table->is_again = sending->record->is_sent;
-    sending->rows = 0;
-    if (!encoding->ask->begin_table(encoding, table, err) || !send_rows(sending, table->table, err) ||
-        !encoding->ask->end_table(encoding, err))
-        return false;
-    manifest_settle(sending->record);
-    sending->record->rows = sending->rows;
-    run->sender->fruitless_cuts = 0;
-    run->sender->status.reconciles += table->is_again;
-    log_info("sent %s%s: %lld row%s", sending->record->label, table->is_again ? " again" : "",
-             (long long)sending->rows, text_plural((int64_t)sending->rows));
-    return commit_if_due(sending, err);
 }
 
 /* Returns how many are due. */
@@ -126,34 +75,41 @@ static size_t announce(struct sender_run *run, bool *has_doubts)
         count += manifest_is_due(table);
         bytes += manifest_is_due(table) ? pages_table_bytes(schema_table(run->cut.schema, table->label)) : 0;
     }
-    run->sender->status.state = *has_doubts ? "reconciling" : "copying";
-    meter_start(&run->sender->status.work, "copying", bytes);
+    if (count > 0) {
+        run->sender->status.state = *has_doubts ? "reconciling" : "copying";
+        meter_start(&run->sender->status.work, "copying", bytes);
+    }
     return count;
+}
+
+static bool send_tables(struct sender_run *run, bool *has_doubts, struct error *err)
+{
+    announce(run, has_doubts);
+    EACH_TABLE(run, table)
+    if (manifest_is_due(record_of(run, table)) && !transfer_mend(run, table, err))
+        return false;
+    size_t left = announce(run, has_doubts);
+    EACH_TABLE(run, table)
+    if (manifest_is_due(record_of(run, table)) && !transfer_copy(run, table, --left == 0, err))
+        return false;
+    return true;
 }
 
 bool sender_run_round(struct sender_run *run, struct error *err)
 {
     struct encoding *encoding = run->encoding;
-    const struct schema *schema = run->cut.schema;
     int64_t started_ms = clock_steady_ms();
-    struct sending sending = {.run = run};
-    struct sent_table sent = {.cut = &run->cut};
     bool has_doubts = false;
     list_tables(run);
-    size_t left = announce(run, &has_doubts);
     /* A table that blocks must not hold back the changes before it. */
-    bool ok = commit(&sending, err);
+    bool ok = sender_commit(run, err) && prove_tables(run, err) && sender_check_policy(run, err);
     if (ok)
         encoding->ask->begin_cut(encoding, &run->cut);
-    for (sent.table = schema->tables; ok && sent.table < schema->tables + schema->table_count; sent.table++) {
-        sending.record = manifest_table(&run->manifest, sent.table->schema, sent.table->name);
-        if (!manifest_is_due(sending.record))
-            continue;
-        sent.is_last = --left == 0;
-        ok = send_table(&sending, &sent, err);
-    }
+    ok = ok && send_tables(run, &has_doubts, err);
     run->manifest.needs_tables = false;
-    ok = ok && encoding->ask->end_cut(encoding, run->heard_us, err) && sender_commit(run, err);
+    ok = ok &&
+         encoding->ask->end_cut(encoding, manifest_is_proven(&run->manifest) ? run->heard_us : 0, err) &&
+         sender_commit(run, err);
     run->sender->status.work.activity = NULL;
     if (ok && has_doubts)
         run->sender->next_round_ms = pacing_next_round_ms(started_ms);

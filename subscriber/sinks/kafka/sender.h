@@ -1,6 +1,6 @@
 /* A subscription that writes a feed to Kafka. Its marker and its list of tables commit in the same Kafka
- * transaction as its messages, so a reader of committed messages gets each change once. It cannot compare, so
- * its answer to any doubt is to send that table again. */
+ * transaction as its messages, so a reader of committed messages gets each change once. It answers a doubt by
+ * sending that table again, unless the format can mend it with less. */
 #ifndef RUNNEL_SENDER_H
 #define RUNNEL_SENDER_H
 

@@ -18,12 +18,15 @@ static void show(struct sender_run *run)
 {
     MANIFEST_EACH(&run->manifest, table)
     {
-        const char *state = !table->is_sent ? "copying" : table->doubt != NULL ? "reconciling" : "streaming";
+        const char *state = !table->is_sent || table->needs == NEEDS_BASELINE ? "copying"
+                            : table->doubt != NULL                            ? "reconciling"
+                                                                              : "streaming";
         status_show_json(&run->sender->status, table->label,
                          !table->is_listed
                              ? NULL
-                             : json_pack("{so ss sI so}", "name", text_to_json(table->label), "state", state,
-                                         "rows_copied", (json_int_t)table->rows, "doubt",
+                             : json_pack("{so ss sI sb so}", "name", text_to_json(table->label), "state",
+                                         state, "rows_copied", (json_int_t)table->rows, "awaits_proof",
+                                         table->is_unproven || table->is_unproven_after_cut, "doubt",
                                          table->doubt != NULL ? text_to_json(table->doubt) : json_null()));
     }
 }
@@ -32,7 +35,7 @@ bool sender_commit(struct sender_run *run, struct error *err)
 {
     struct manifest *manifest = &run->manifest;
     struct status *status = &run->sender->status;
-    if (run->heard_us != 0 && manifest_is_settled(manifest))
+    if (run->heard_us != 0 && manifest_is_settled(manifest) && manifest_is_proven(manifest))
         manifest->complete_through_us = run->heard_us;
     bool has_changed_tables = false;
     MANIFEST_EACH(manifest, table)
@@ -58,6 +61,7 @@ bool sender_commit(struct sender_run *run, struct error *err)
         status->heard_us = run->heard_us;
     run->changes = run->bytes = 0;
     run->unsaved_ms = 0;
+    run->committed_ms = clock_steady_ms();
     if (run->bound_id == manifest->marker.source_id)
         return true;
     run->bound_id = manifest->marker.source_id;
@@ -70,6 +74,7 @@ static void close_cut(struct sender_run *run)
         run->sender->feed->ask->close_cut(run->sender->feed, run->cut.id);
     schema_free(run->cut.schema);
     run->cut = (struct cut){0};
+    manifest_leave_cut(&run->manifest);
 }
 
 /* Doubts */
@@ -89,14 +94,20 @@ static bool start_over(struct sender_run *run, const char *reason, struct error 
     bool is_replaced = manifest->marker.epoch != 0 && head.source_id != manifest->marker.source_id;
     if (is_replaced)
         feed_ask_about_new_source(&question, sender->config->name, head.source_id);
-    if (is_replaced && !answers_has(sender->answers, question.id, ANSWER_NEW_SOURCE) &&
-        !answers_has(sender->answers, question.id, ANSWER_ACCEPT)) {
+    bool keeps_rows = is_replaced && answers_has(sender->answers, question.id, ANSWER_NEW_SOURCE);
+    if (is_replaced && !keeps_rows && !answers_has(sender->answers, question.id, ANSWER_ACCEPT)) {
         *err = question;
         return false;
     }
     reason = is_replaced ? "the source was replaced" : reason;
+    unsigned needs = keeps_rows ? NEEDS_COPY : is_replaced ? NEEDS_ROWS | NEEDS_DELETES : NEEDS_MENDING;
     MANIFEST_EACH(manifest, table)
-    manifest_doubt(table, reason, is_replaced);
+    {
+        manifest_doubt(manifest, table, reason, needs, is_replaced);
+        table->keeps_rows |= keeps_rows;
+        if (keeps_rows)
+            manifest_set_digest(table, (struct digest){0});
+    }
     manifest->marker = head;
     manifest->needs_tables = true;
     run->heard_us = 0;
@@ -107,7 +118,7 @@ static bool start_over(struct sender_run *run, const char *reason, struct error 
     return true;
 }
 
-static bool check_policy(struct sender_run *run, struct error *err)
+bool sender_check_policy(struct sender_run *run, struct error *err)
 {
     const struct subscription_config *config = run->sender->config;
     const struct manifest_table *first = NULL;
@@ -122,7 +133,7 @@ static bool check_policy(struct sender_run *run, struct error *err)
     error_table(&question, first->label);
     error_identify(&question, "doubt at %s", lsn_format(run->manifest.marker.commit.end_lsn).text);
     error_detail(&question, "The subscription has \"on_gap: stop\".");
-    error_hint(&question, "Run \"runnel resume %s --accept %s\" to send the tables that are in doubt again.",
+    error_hint(&question, "Run \"runnel resume %s --accept %s\" to mend the tables that are in doubt.",
                config->name, question.id);
     bool is_agreed = answers_has(run->sender->answers, question.id, ANSWER_ACCEPT);
     MANIFEST_EACH(&run->manifest, table)
@@ -156,7 +167,7 @@ static bool tend_resending(struct sender_run *run, struct error *err)
             if (!table->is_listed || !patterns_match(wish->tables, table->schema, table->name))
                 continue;
             if (is_new)
-                manifest_doubt(table, "a backfill was asked for", true);
+                manifest_doubt(&run->manifest, table, "a backfill was asked for", NEEDS_COPY, true);
             is_due |= manifest_is_due(table);
             wish->table_count++;
             wish->rows += table->rows;
@@ -171,12 +182,33 @@ static bool tend_resending(struct sender_run *run, struct error *err)
 
 /* Cuts */
 
-static bool is_cut_due(const struct sender_run *run)
+static enum proof_scope find_proof_due(struct sender_run *run)
+{
+    struct sender *sender = run->sender;
+    bool has_unproven = false, has_written = false;
+    MANIFEST_EACH(&run->manifest, table)
+    {
+        has_unproven |= table->is_listed && table->is_unproven;
+        has_written |= table->is_listed && table->is_unproven && table->is_written;
+    }
+    if (!has_unproven)
+        return PROVE_NOTHING;
+    int64_t awaited_us = sender->awaited_us;
+    bool is_awaited = awaited_us > run->manifest.complete_through_us && run->heard_us >= awaited_us;
+    enum proof_scope scope = pacing_proof_due(&sender->proof_pace, is_awaited, clock_steady_ms());
+    return scope == PROVE_WRITTEN && !has_written ? PROVE_NOTHING : scope;
+}
+
+static bool is_cut_due(struct sender_run *run)
 {
     const struct manifest *manifest = &run->manifest;
-    return run->cut.id == 0 && !manifest_is_settled(manifest) &&
-           (manifest->needs_tables || run->sender->awaited_us > manifest->complete_through_us ||
-            clock_steady_ms() >= run->sender->next_round_ms);
+    if (run->cut.id != 0)
+        return false;
+    run->proof_scope = find_proof_due(run);
+    return run->proof_scope != PROVE_NOTHING ||
+           (!manifest_is_settled(manifest) &&
+            (manifest->needs_tables || run->sender->awaited_us > manifest->complete_through_us ||
+             clock_steady_ms() >= run->sender->next_round_ms));
 }
 
 /* LSNs of different epochs cannot be compared, so it waits until the stream has come to the current one. */
@@ -194,7 +226,7 @@ static bool arrive(struct sender_run *run, struct passage *passage, struct error
     bool is_exact =
         run->manifest.marker.commit.end_lsn <= run->cut.lsn && passage->limit_epoch == run->cut.epoch;
     passage_rewind(passage);
-    bool ok = !is_exact || (check_policy(run, err) && sender_run_round(run, err));
+    bool ok = !is_exact || (sender_check_policy(run, err) && sender_run_round(run, err));
     close_cut(run);
     return ok;
 }
@@ -224,8 +256,9 @@ static bool step(struct sender_run *run, struct passage *passage, struct error *
 {
     bool has_read = false;
     bool is_between = !passage->sequence.in_transaction;
-    if (!stop_check(run->stop, err) || (is_between && !(tend_resending(run, err) && check_policy(run, err) &&
-                                                        (!is_cut_due(run) || seek_cut(run, err)))))
+    if (!stop_check(run->stop, err) ||
+        (is_between && !(tend_resending(run, err) && sender_check_policy(run, err) &&
+                         (!is_cut_due(run) || seek_cut(run, err)))))
         return false;
     if (run->cut.id == 0 && run->manifest.has_had_cut)
         run->sender->status.state = "streaming";
@@ -254,6 +287,7 @@ static bool open_run(struct sender_run *run, struct error *err)
         return false;
     run->context = (struct encoding_context){config,
                                              strrchr(config->target, '/') + 1,
+                                             sender->folder,
                                              run->producer,
                                              sender->feed,
                                              sender->answers,

@@ -2,6 +2,7 @@
 #ifndef RUNNEL_SENDER_SHARED_H
 #define RUNNEL_SENDER_SHARED_H
 
+#include "subscriber/cut/pacing.h"
 #include "subscriber/sinks/kafka/encoding.h"
 #include "subscriber/sinks/kafka/manifest.h"
 #include "subscriber/status.h"
@@ -37,6 +38,7 @@ struct sender {
     uint64_t refused_lsn; /* what comes before this transaction is committed first */
     struct error gap;     /* one that broke off a transaction, for the next run to bridge */
     int64_t next_round_ms;
+    struct proof_pace proof_pace;
     int fruitless_cuts;
 };
 
@@ -50,6 +52,8 @@ struct sender_run {
     struct encoding_context context;
     struct encoding *encoding;
     struct cut cut;
+    enum proof_scope proof_scope; /* of that cut */
+    int64_t committed_ms;
     int64_t heard_us;   /* the last heartbeat */
     int64_t unsaved_ms; /* since when there is something to commit; or zero */
     uint64_t changes;   /* since the last commit */
@@ -59,6 +63,8 @@ struct sender_run {
 /* One connected life, up to its first failure. ERROR_STALE asks for another at once. */
 void sender_run_session(struct sender *sender, const struct stop *stop, struct error *err);
 MUST_USE bool sender_commit(struct sender_run *run, struct error *err);
+/* Under `on_gap: stop`, asks about the tables that are in doubt. */
+MUST_USE bool sender_check_policy(struct sender_run *run, struct error *err);
 /* With the marker exactly at the run's cut: lists the tables, and sends those that need it. */
 MUST_USE bool sender_run_round(struct sender_run *run, struct error *err);
 

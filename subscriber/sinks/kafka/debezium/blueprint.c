@@ -36,22 +36,11 @@ static const char *name_topic(struct arena *arena, const struct debezium_setting
     return topic;
 }
 
-struct shape *blueprint_shape_of(struct arena *arena, const struct table_definition *table)
+struct bytes field_null(const struct field *field, const struct converter *converter)
 {
-    struct shape *shape = arena_take(arena, sizeof *shape);
-    *shape = (struct shape){
-        .schema = table->schema,
-        .table = table->name,
-        .identity = table->identity.count > 0 && !table->has_full_identity ? IDENTITY_KEY : IDENTITY_NONE,
-        .columns = arena_take(arena, table->column_count * sizeof *shape->columns)};
-    for (size_t i = 0; i < table->column_count; i++) {
-        const struct column_definition *column = &table->columns[i];
-        if (column->is_sent)
-            shape->columns[shape->column_count++] =
-                (struct shape_column){column->name, names_contain(&table->identity, column->name),
-                                      column->type.oid, column->type.modifier};
-    }
-    return shape;
+    if (field->fallback.size > 0 && (converter->replaces_null || !field->is_optional))
+        return field->fallback;
+    return field->is_optional ? bytes_of("null") : field->zero;
 }
 
 /* Moves the text to the arena. */

@@ -43,7 +43,8 @@ struct blueprint_input {
 /* In the arena. It is of no use if it has added a problem. */
 NEVER_NULL struct blueprint *blueprint_new(struct arena *arena, const struct blueprint_input *input,
                                            struct findings *findings);
-/* That of the table's copied rows. It borrows from the table. */
-NEVER_NULL struct shape *blueprint_shape_of(struct arena *arena, const struct table_definition *table);
+/* The JSON of its NULL. A field that is not optional is NULL only in an old row that has just the replica
+ * identity. */
+struct bytes field_null(const struct field *field, const struct converter *converter);
 
 #endif

@@ -3,6 +3,7 @@
 #include "core/base/clock.h"
 #include "core/base/crash.h"
 #include "core/base/log.h"
+#include "subscriber/sinks/kafka/copied_rows.h"
 #include "subscriber/sinks/kafka/debezium/keys.h"
 
 #define LIFETIME_MS 10000
@@ -169,7 +170,7 @@ struct blueprint *blueprints_of_table(struct blueprints *blueprints, const char 
     struct table_definition gone = {.schema = arena_string(arena, schema),
                                     .name = arena_string(arena, table)};
     struct blueprint *blueprint =
-        draw(blueprints, blueprint_shape_of(arena, definition != NULL ? definition : &gone), NULL, NULL, err);
+        draw(blueprints, copied_rows_shape(arena, definition != NULL ? definition : &gone), NULL, NULL, err);
     if (blueprint == NULL)
         return NULL;
     drawn = arena_zeroed(arena, sizeof *drawn);

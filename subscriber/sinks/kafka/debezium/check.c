@@ -1,6 +1,7 @@
 /* What would go wrong with the events of the source's tables. It changes nothing. */
 #include "core/base/text.h"
 #include "subscriber/policy.h"
+#include "subscriber/sinks/kafka/copied_rows.h"
 #include "subscriber/sinks/kafka/debezium/blueprint.h"
 #include "subscriber/sinks/kafka/debezium/debezium.h"
 #include "subscriber/sinks/kafka/debezium/keys.h"
@@ -71,7 +72,7 @@ void debezium_check(const struct subscription_config *config, const struct schem
     bool ok = kafka != NULL;
     for (size_t i = 0; ok && schema != NULL && i < schema->table_count; i++) {
         struct arena arena = {0};
-        struct blueprint_input input = {&settings, schema, blueprint_shape_of(&arena, &schema->tables[i]),
+        struct blueprint_input input = {&settings, schema, copied_rows_shape(&arena, &schema->tables[i]),
                                         NULL, NULL};
         const struct blueprint *blueprint = blueprint_new(&arena, &input, findings);
         check_key_rules(&arena, &settings, blueprint, findings);

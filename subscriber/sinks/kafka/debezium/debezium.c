@@ -3,6 +3,7 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "subscriber/sinks/kafka/debezium/blueprints.h"
+#include "subscriber/sinks/kafka/debezium/comparison.h"
 #include "subscriber/sinks/kafka/debezium/snapshot.h"
 #include "subscriber/stream/sequence.h"
 
@@ -18,6 +19,8 @@ struct debezium {
     struct metadata metadata;
     struct events events;
     struct snapshot snapshot;
+    struct questions questions;
+    json_t *table_notes; /* of the table that is being copied */
     struct value old_row[MAX_COLUMNS], new_row[MAX_COLUMNS];
 };
 
@@ -62,10 +65,11 @@ static bool add_change(struct debezium *debezium, const struct record *record, s
 
 static bool add_truncate(struct debezium *debezium, const struct record *record, struct error *err)
 {
-    if ((debezium->settings.skipped_operations & OPERATION_TRUNCATE) != 0)
+    /* The format has no event for a part of a table, so the sender has those rows looked for. */
+    if (record->text[0] != '\0')
         return true;
-    if (record->text[0] != '\0') {
-        log_warning("a partition of %s was truncated, for which Debezium's format has no event",
+    if ((debezium->settings.skipped_operations & OPERATION_TRUNCATE) != 0) {
+        log_warning("%s was truncated, which sends no event while \"skipped.operations\" has t",
                     name_label(record->schema, record->table).text);
         return true;
     }
@@ -117,7 +121,17 @@ static void begin_cut(struct encoding *encoding, const struct cut *cut)
 static bool end_cut(struct encoding *encoding, int64_t complete_through_us, struct error *err)
 {
     (void)complete_through_us;
+    questions_end_round(&debezium_of(encoding)->questions);
     return snapshot_end(&debezium_of(encoding)->snapshot, err);
+}
+
+static bool mend(struct encoding *encoding, struct mending *mending, struct error *err)
+{
+    struct debezium *debezium = debezium_of(encoding);
+    const struct table_definition *table = mending->table.table;
+    struct blueprint *blueprint = blueprints_of_table(&debezium->blueprints, table->schema, table->name, err);
+    return blueprint != NULL &&
+           comparison_mend(&debezium->events, &debezium->questions, blueprint, mending, err);
 }
 
 static bool begin_table(struct encoding *encoding, const struct sent_table *table, struct error *err)
@@ -126,7 +140,8 @@ static bool begin_table(struct encoding *encoding, const struct sent_table *tabl
     struct blueprint *blueprint =
         blueprints_of_table(&debezium->blueprints, table->table->schema, table->table->name, err);
     snapshot_begin_table(&debezium->snapshot, table, blueprint);
-    return blueprint != NULL;
+    debezium->table_notes = table->notes;
+    return blueprint != NULL && comparison_note_copy(debezium->post.context, blueprint, table->notes, err);
 }
 
 static bool add_rows(struct encoding *encoding, struct bytes rows, struct error *err)
@@ -134,9 +149,10 @@ static bool add_rows(struct encoding *encoding, struct bytes rows, struct error 
     return snapshot_add_rows(&debezium_of(encoding)->snapshot, rows, err);
 }
 
-static bool end_table(struct encoding *encoding, struct error *err)
+static bool end_table(struct encoding *encoding, int64_t rows, struct error *err)
 {
     (void)err;
+    comparison_note_copied(debezium_of(encoding)->table_notes, rows);
     snapshot_end_table(&debezium_of(encoding)->snapshot);
     return true;
 }
@@ -154,6 +170,7 @@ static bool flush(struct encoding *encoding, struct error *err)
 static void close_debezium(struct encoding *encoding)
 {
     struct debezium *debezium = debezium_of(encoding);
+    questions_free(&debezium->questions);
     snapshot_free(&debezium->snapshot);
     events_free(&debezium->events);
     metadata_free(&debezium->metadata);
@@ -164,8 +181,9 @@ static void close_debezium(struct encoding *encoding)
 
 struct encoding *debezium_open(const struct encoding_context *context)
 {
-    static const struct encoding_operations operations = {
-        add_gap, add_record, begin_cut, end_cut, begin_table, add_rows, end_table, flush, close_debezium};
+    static const struct encoding_operations operations = {add_gap, add_record,    begin_cut, end_cut,
+                                                          mend,    begin_table,   add_rows,  end_table,
+                                                          flush,   close_debezium};
     struct debezium *debezium = memory_new(sizeof *debezium);
     debezium->encoding = (struct encoding){&operations, .is_events = true};
     debezium->settings = debezium_settings(context->topic, &context->config->debezium);
@@ -175,5 +193,8 @@ struct encoding *debezium_open(const struct encoding_context *context)
     debezium->events = (struct events){&debezium->post, &debezium->metadata,
                                        .previous_lsn = (uint64_t)number_field(context->notes, PREVIOUS_LSN)};
     debezium->snapshot = (struct snapshot){.events = &debezium->events, .values = debezium->new_row};
+    debezium->questions.context = context;
+    if (json_object_size(context->notes) == 0)
+        comparison_note_start(context->notes);
     return &debezium->encoding;
 }

@@ -32,15 +32,13 @@ void events_begin(struct events *events, const struct commit *transaction)
     events->source_start.size = events->source_middle.size = events->source_times.size = 0;
 }
 
-/* Rows */
-
-/* A field that is not optional is NULL only in an old row that has just the replica identity. */
-static struct bytes null_of(const struct field *field, const struct converter *converter)
+/* What a copy or a comparison sends belongs to no transaction of the source. */
+static bool is_under_cut(const struct events *events)
 {
-    if (field->fallback.size > 0 && (converter->replaces_null || !field->is_optional))
-        return field->fallback;
-    return field->is_optional ? bytes_of("null") : field->zero;
+    return events->transaction.lsn == 0;
 }
+
+/* Rows */
 
 static void add_field(struct buffer *out, struct events *events, const struct converter *converter,
                       const struct field *field, const struct value *row, struct fault *fault)
@@ -52,7 +50,7 @@ static void add_field(struct buffer *out, struct events *events, const struct co
     if (value->state == VALUE_TEXT)
         ok = field->type.write(out, &field->type, value->text, &events->scratch);
     else if (value->state == VALUE_NULL)
-        buffer_add(out, null_of(field, converter));
+        buffer_add(out, field_null(field, converter));
     else
         ok = write_placeholder(out, &field->type, events->post->settings->placeholder, &events->scratch);
     if (!ok && fault->field == NULL)
@@ -85,6 +83,13 @@ static void write_key(struct buffer *out, struct events *events, const struct bl
     buffer_add_byte(out, '}');
 }
 
+void events_write(struct buffer *out, struct events *events, const struct blueprint *blueprint,
+                  const struct value *row, bool only_key)
+{
+    buffer_reset(out);
+    (only_key ? write_key : add_row)(out, events, blueprint, row, &(struct fault){0});
+}
+
 /* The envelope */
 
 static void add_fine_times(struct buffer *out, int64_t time_us)
@@ -110,7 +115,7 @@ static void prepare_source(struct events *events, const char *database)
     PEN_LITERAL(out, ",\"db\":");
     pen_string(out, bytes_of(database));
     PEN_LITERAL(out, ",\"sequence\":\"[");
-    if (events->previous_lsn != 0 && events->transaction.lsn != 0) {
+    if (events->previous_lsn != 0 && !is_under_cut(events)) {
         PEN_LITERAL(out, "\\\"");
         pen_integer(out, (int64_t)events->previous_lsn);
         PEN_LITERAL(out, "\\\",\\\"");
@@ -135,7 +140,7 @@ static void add_source(struct buffer *out, struct events *events, const struct e
     buffer_add(out, buffer_bytes(&events->source_times));
     buffer_add(out, event->blueprint->place);
     PEN_LITERAL(out, ",\"txId\":");
-    if (event->operation != 'r')
+    if (!is_under_cut(events))
         pen_integer(out, events->transaction.xid);
     else
         PEN_LITERAL(out, "null");
@@ -144,9 +149,9 @@ static void add_source(struct buffer *out, struct events *events, const struct e
     PEN_LITERAL(out, ",\"xmin\":null,\"origin\":null,\"origin_lsn\":null}");
 }
 
-static bool is_counted(const struct events *events, const struct event *event)
+static bool is_counted(const struct events *events)
 {
-    return events->post->settings->has_transactions && event->operation != 'r';
+    return events->post->settings->has_transactions && !is_under_cut(events);
 }
 
 static void write_envelope(struct buffer *out, struct events *events, const struct event *event,
@@ -154,14 +159,17 @@ static void write_envelope(struct buffer *out, struct events *events, const stru
 {
     int64_t now_us = clock_wall_us();
     buffer_reset(out);
-    buffer_add(out, event->blueprint->value_start);
+    buffer_add(out, event->removal != NULL ? event->removal->value_start : event->blueprint->value_start);
     PEN_LITERAL(out, "{\"before\":");
-    add_row(out, events, event->blueprint, event->before, fault);
+    if (event->removal != NULL)
+        buffer_add(out, event->removal->before);
+    else
+        add_row(out, events, event->blueprint, event->before, fault);
     PEN_LITERAL(out, ",\"after\":");
     add_row(out, events, event->blueprint, event->after, fault);
     add_source(out, events, event);
     PEN_LITERAL(out, ",\"transaction\":");
-    if (is_counted(events, event))
+    if (is_counted(events))
         metadata_add_order(out, events->metadata, event->blueprint->tally, events->transaction.xid,
                            event->lsn);
     else
@@ -228,7 +236,7 @@ static bool is_skipped(struct events *events, const struct event *event, struct 
     error_table(err, label);
     /* A copied row comes again under another cut. */
     error_identify(err, "refused %s %c %llx %llx", label, event->operation,
-                   (unsigned long long)(event->operation != 'r' ? event->lsn : 0), (unsigned long long)hash);
+                   (unsigned long long)(is_under_cut(events) ? 0 : event->lsn), (unsigned long long)hash);
     error_hint(err, "%s Or leave this event out with \"runnel skip %s %s\".", err->hint,
                context->config->name, err->id);
     if (!answers_has(context->answers, err->id, ANSWER_SKIP))
@@ -257,17 +265,21 @@ static bool send_one(struct events *events, const struct event *event, const str
         return true;
     if ((blueprint->outlet == NULL &&
          (blueprint->outlet = post_outlet(post, blueprint->topic, err)) == NULL) ||
-        (is_counted(events, event) &&
+        (is_counted(events) &&
          !metadata_expect_event(events->metadata, blueprint, &events->transaction, event->lsn, err)))
         return false;
     buffer_reset(&post->key);
-    if (key->size > 0) {
+    if (event->removal != NULL) {
+        buffer_add(&post->key, event->removal->key);
+    } else if (key->size > 0) {
         buffer_add(&post->key, blueprint->key_start);
         buffer_add(&post->key, buffer_bytes(key));
         schemas_end(&post->key, &post->settings->key);
     }
     write_envelope(&post->value, events, event, &fault);
     struct message message = post_message(post, header);
+    if (event->removal != NULL)
+        message.partition = event->removal->partition;
     size_t size = message_size(&message);
     if (fault.field != NULL)
         explain_fault(&fault, err);
@@ -277,11 +289,12 @@ static bool send_one(struct events *events, const struct event *event, const str
     if (is_refused ? !is_skipped(events, event, err)
                    : !producer_send(post->context->producer, blueprint->outlet, &message, err))
         return false;
-    if (!is_refused && is_counted(events, event))
+    if (!is_refused && is_counted(events))
         metadata_count_event(events->metadata, blueprint->tally);
     message.value = (struct bytes){0};
     /* Also after a delete that was skipped, or a compacted topic would keep the row. */
     return event->operation != 'd' || !post->settings->has_tombstones ||
+           (event->removal != NULL && message.key.size == 0) ||
            message_size(&message) > blueprint->outlet->facts.max_message_bytes ||
            producer_send(post->context->producer, blueprint->outlet, &message, err);
 }

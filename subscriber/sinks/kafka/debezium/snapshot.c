@@ -1,7 +1,7 @@
 #include "subscriber/sinks/kafka/debezium/snapshot.h"
 
-#include "core/pg/quote.h"
 #include "subscriber/cut/pages.h"
+#include "subscriber/sinks/kafka/copied_rows.h"
 
 void snapshot_free(struct snapshot *snapshot)
 {
@@ -28,57 +28,37 @@ void snapshot_begin_table(struct snapshot *snapshot, const struct sent_table *ta
     snapshot->table_has_rows = false;
 }
 
-/* A field without a backslash is its own text. */
-static bool split_row(struct snapshot *snapshot, struct bytes row, size_t count)
-{
-    struct reader in = reader_of(row);
-    struct buffer *texts = &snapshot->texts;
-    buffer_reset(texts);
-    buffer_room(texts, row.size + 1); /* so that the texts never move */
-    for (size_t i = 0; i < count; i++) {
-        if (i > 0 && !take_text(&in, "\t"))
-            return false;
-        const char *end = memchr(in.at, '\t', in.left);
-        struct value *value = &snapshot->values[i];
-        *value = (struct value){VALUE_TEXT, reader_bytes(&in, end != NULL ? (size_t)(end - in.at) : in.left)};
-        if (memchr(value->text.data, '\\', value->text.size) == NULL)
-            continue;
-        size_t start = texts->size;
-        value->state = unquote_copy_field(texts, value->text, 0) ? VALUE_TEXT : VALUE_NULL;
-        value->text = (struct bytes){texts->data + start, texts->size - start};
-    }
-    return in.left == 0;
-}
-
 static bool send_held(struct snapshot *snapshot, bool ends_table, bool ends_cut, struct error *err)
 {
     struct blueprint *blueprint = snapshot->held_blueprint;
     if (blueprint == NULL)
         return true;
     snapshot->held_blueprint = NULL;
-    if (!split_row(snapshot, buffer_bytes(&snapshot->held), blueprint->shape->column_count)) {
-        error_set(err, ERROR_RETRY, "a copied row of %s does not have the table's columns", blueprint->label);
+    if (!copied_rows_split(buffer_bytes(&snapshot->held), blueprint->shape, snapshot->values,
+                           &snapshot->texts, err))
         return false;
-    }
     const char *mark = ends_cut                           ? "last"
                        : ends_table                       ? "last_in_data_collection"
                        : snapshot->held_is_first          ? "first"
                        : snapshot->held_is_first_of_table ? "first_in_data_collection"
                                                           : "true";
-    struct event event = {
-        blueprint, snapshot->cut->schema->source.database, 'r', NULL, snapshot->values, snapshot->cut->lsn,
-        mark};
+    struct event event = {blueprint,
+                          snapshot->cut->schema->source.database,
+                          'r',
+                          NULL,
+                          snapshot->values,
+                          snapshot->cut->lsn,
+                          .snapshot = mark};
     return events_send(snapshot->events, &event, err);
 }
 
 bool snapshot_add_rows(struct snapshot *snapshot, struct bytes rows, struct error *err)
 {
-    for (struct reader in = reader_of(rows); in.left > 0; take_text(&in, "\n")) {
-        const char *end = memchr(in.at, '\n', in.left);
+    for (struct reader in = reader_of(rows); in.left > 0;) {
         if (!send_held(snapshot, !snapshot->table_has_rows, false, err))
             return false;
         buffer_reset(&snapshot->held);
-        buffer_add(&snapshot->held, reader_bytes(&in, end != NULL ? (size_t)(end - in.at) : in.left));
+        buffer_add(&snapshot->held, copied_rows_next(&in));
         snapshot->held_blueprint = snapshot->blueprint;
         snapshot->held_is_first = !snapshot->has_rows;
         snapshot->held_is_first_of_table = !snapshot->table_has_rows;

@@ -2,6 +2,7 @@
 
 #include "core/base/clock.h"
 #include "core/base/memory.h"
+#include "core/change/departure.h"
 #include "feed/kafka/parcel.h"
 #include "subscriber/policy.h"
 #include "subscriber/sinks/kafka/relay/spans.h"
@@ -155,6 +156,8 @@ static bool add_record(struct encoding *encoding, const struct record *record, s
     case RECORD_TRUNCATE:
         return set_exclusive(relay, true, err) && add_to_lanes(relay, 0, 1, record, err);
     case RECORD_NOTICE:
+        if (record->notice == NOTICE_RETIRED && departure_parse(record->text).is_exact) /* as a truncate */
+            return set_exclusive(relay, true, err) && add_to_lanes(relay, 0, 1, record, err);
         /* A partition that lags must not find the table let go by the first. */
         return (record->notice != NOTICE_GONE || set_exclusive(relay, true, err)) &&
                add_to_lanes(relay, 0, relay->count, record, err);
@@ -244,8 +247,9 @@ static bool add_rows(struct encoding *encoding, struct bytes rows, struct error 
     return spans_add(&relay_of(encoding)->spans, rows, err);
 }
 
-static bool end_table(struct encoding *encoding, struct error *err)
+static bool end_table(struct encoding *encoding, int64_t rows, struct error *err)
 {
+    (void)rows;
     struct relay *relay = relay_of(encoding);
     relay->has_news = true;
     return json_object_set_new_nocheck(relay->parcel, relay->table.table->label,
@@ -341,7 +345,7 @@ static bool start_spreading(struct relay *relay, struct error *err)
 struct encoding *relay_open(const struct encoding_context *context, struct error *err)
 {
     static const struct encoding_operations operations = {
-        add_gap, add_record, begin_cut, end_cut, begin_table, add_rows, end_table, flush, close_relay};
+        add_gap, add_record, begin_cut, end_cut, NULL, begin_table, add_rows, end_table, flush, close_relay};
     int count = (int)GREATER(context->config->partitions, 1);
     const struct outlet *outlet =
         producer_outlet(context->producer, context->topic, &(struct topic_plan){count, false}, err);
