@@ -78,6 +78,23 @@ def test_lost_slot_marks_each_answer_that_it_may_touch(source, agent):
             agent.stop()
 
 
+def test_no_lsn_leads_past_a_restore_that_took_the_lsns_back(private_source, target, new_agent):
+    source = private_source()
+    source.sql(ORDERS, "insert into orders values (0)")
+    agent = new_agent(source, target)
+    start(agent)
+    agent.stop()
+    source.server.save_files()
+    start(agent, "select pg_switch_wal()", "insert into orders values (1)")
+    last = lsn_of(agent, 1)
+    agent.stop()
+    source.server.restore_files()
+    start(agent, "insert into orders values (2)")
+    found, said = partial(agent, f"{IDS} where _lsn > '{last}'", "--follow")
+    assert (found, "restored" in said) == ([], True)
+    assert rows(agent, f"{IDS} where {fix_in(said)}") == [(2,)]
+
+
 def test_range_must_lie_within_the_journal_and_all_its_segments(source, agent):
     source.sql(ORDERS, "create table noise (id int, v text)")
     start(agent, journal={"max_size": "4MB"})

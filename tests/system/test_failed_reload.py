@@ -161,3 +161,12 @@ def test_failure_shows_in_the_metrics_and_the_alerts_until_a_reload_succeeds(sou
         get(agent.port, "/metrics", Authorization=f"Bearer {age}-{TOKEN}")[0] for age in ("old", "new")
     ]
     assert answers == [401, 200]
+
+
+def test_way_back_of_a_cutover_goes_on(released):
+    [agent] = released("cutover")
+    agent.start()
+    reload_with_mistake(agent)
+    agent.target.sql("insert into item values (6, 'new', null)")
+    agent.wait()
+    assert ids(agent.source) == ids(agent.target)

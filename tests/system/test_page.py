@@ -242,6 +242,10 @@ def test_console_plans_before_it_runs_and_says_what_it_refuses_or_leaves_out(run
     page.wait_for("#outcome", "done: 1 row")
     assert page.texts("#rows td") == ["7", "NULL"]
 
+    page.run("select id from journal.item where id = 7 and _lsn > '0/1'")
+    page.wait_for("#outcome", "done: 1 row; the answer is not complete")
+    assert "reaches back only" in page.text("#notes")
+
     page.type("#sql", "select 1")
     assert (page.can_run(), page.text("#plan")) == (False, "")
     page.explain("delete from item")
