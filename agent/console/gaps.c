@@ -124,6 +124,8 @@ static void tell_break(const struct changes *changes, const struct marker *passe
     gap.least_lsn = LESSER(gap.most_lsn, end_lsn);
     gap.most_lsn = GREATER(gap.most_lsn, end_lsn - 1);
     gap.least_us = LESSER(passed->commit.time_us + 1, gap.most_us);
+    /* A restored slot first repeats commits that are older than those which the restore has undone. */
+    gap.most_us = GREATER(gap.most_us, passed->commit.time_us);
     struct error what;
     error_set(&what, ERROR_GAP, "the journal lacks changes from after %s: %s",
               passed->commit.time_us != 0 ? clock_format(passed->commit.time_us).text
