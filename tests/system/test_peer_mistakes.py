@@ -70,6 +70,7 @@ def test_reader_that_fills_the_journal_is_named_with_the_command_that_frees_it(s
     wait_until(
         lambda: "two/main" in (live.subscription()["waiting_for"] or ""), "the live one says why it waits"
     )
+    wait_until(lambda: live.subscription()["state"] == "waiting", "it no longer claims to stream")
     assert "runnel drop main/two/main" in json.dumps(agent.publication()["warnings"])
     assert "runnel drop main/PEER/main" in absent.command("drop", "main", "--yes").stdout
     agent.command("drop", "main/two/main", "--yes")
