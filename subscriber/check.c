@@ -2,6 +2,7 @@
 #include "subscriber/binding.h"
 #include "subscriber/distrust.h"
 #include "subscriber/dump/full.h"
+#include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/fit.h"
 #include "subscriber/sinks/postgres/loop.h"
 #include "subscriber/subscriber.h"
@@ -15,6 +16,40 @@ static void check_override(const struct override *override, const struct schema 
     struct error warning;
     policy_describe_idle(override, &warning);
     findings_add_warning(findings, "target", &warning, NULL);
+}
+
+/* The record that the table has, or would get. It is never saved. */
+static struct ledger_table *foresee_record(const struct fit *fit, struct ledger *ledger,
+                                           const struct table_definition *source, struct error *err)
+{
+    struct ledger_table *record = ledger_table(ledger, source->label);
+    const struct target_table *there = tables_find(fit->tables, source->label);
+    bool is_filled = false;
+    if (record == NULL) {
+        /* One that cannot be read has a finding of its own. */
+        if (there != NULL && !tables_has_rows(fit->target->pg, there, &is_filled, err) &&
+            err->kind != ERROR_BLOCKING)
+            return NULL;
+        record = ledger_add_table(ledger, source->schema, source->name);
+        record->was_empty = !is_filled;
+    }
+    ledger_note_source(record, source);
+    return record;
+}
+
+static bool note_departures(const struct fit *fit, struct ledger *ledger, struct error *err)
+{
+    for (size_t i = 0; i < fit->schema->table_count; i++) {
+        if (!fit->schema->tables[i].has_partitions)
+            continue;
+        const struct ledger_table *record = foresee_record(fit, ledger, &fit->schema->tables[i], err);
+        if (record == NULL)
+            return false;
+        struct error note;
+        departures_describe(ledger, record, &note);
+        findings_add_note(fit->findings, "target", &note);
+    }
+    return true;
 }
 
 static bool inspect(struct fit *fit, const char *folder, struct ledger *ledger, struct target_tables *tables,
@@ -34,8 +69,10 @@ static bool inspect(struct fit *fit, const char *folder, struct ledger *ledger, 
               tables_load_for(pg, ledger->config, fit->schema, tables, err);
     for (size_t i = 0; ok && i < fit->schema->table_count; i++)
         ok = fit_table(fit, &fit->schema->tables[i], err);
-    return ok && (ledger->config->schema != SCHEMA_FULL ||
-                  full_check(fit->target, ledger, fit->schema, fit->findings, err));
+    return ok &&
+           (ledger->config->schema != SCHEMA_FULL ||
+            full_check(fit->target, ledger, fit->schema, fit->findings, err)) &&
+           note_departures(fit, ledger, err);
 }
 
 void subscriber_check(const struct subscription_config *config, const char *folder,

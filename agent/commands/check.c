@@ -41,7 +41,7 @@ static void print_finding(const struct review *review, const struct task_config 
                           const struct finding *finding)
 {
     char heading[192];
-    const char *weight = finding->is_warning ? "warning" : "problem";
+    const char *weight = finding->is_note ? "note" : finding->is_warning ? "warning" : "problem";
     if (task != NULL)
         text_format(heading, sizeof heading, "%s: %s %s", weight, task_kind_name(task->kind), task->name);
     else
@@ -64,7 +64,7 @@ static void report(struct review *review, const struct task_config *task, struct
 {
     for (size_t i = 0; i < findings->count; i++) {
         print_finding(review, task, &findings->items[i]);
-        review->warnings += findings->items[i].is_warning;
+        review->warnings += findings->items[i].is_warning && !findings->items[i].is_note;
         review->problems += !findings->items[i].is_warning;
     }
     findings_free(findings);

@@ -114,7 +114,8 @@ static void log_findings(const struct verdict *verdict, const struct error *exce
 {
     for (size_t i = 0; i < verdict->findings.count; i++) {
         const struct finding *finding = &verdict->findings.items[i];
-        if (&finding->error != except)
+        /* What a note says is logged when its table is first listed. */
+        if (&finding->error != except && !finding->is_note)
             log_failure(finding->is_warning ? LOG_LEVEL_WARNING : LOG_LEVEL_ERROR, &finding->error);
     }
 }

@@ -30,6 +30,12 @@ void findings_add_warning(struct findings *findings, const char *side, const str
     findings->items[findings->count - 1].is_warning = true;
 }
 
+void findings_add_note(struct findings *findings, const char *side, const struct error *note)
+{
+    findings_add_warning(findings, side, note, NULL);
+    findings->items[findings->count - 1].is_note = true;
+}
+
 bool findings_pass(const struct findings *findings, struct error *err)
 {
     for (size_t i = 0; i < findings->count; i++) {

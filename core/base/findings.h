@@ -6,6 +6,7 @@
 
 struct finding {
     bool is_warning;    /* replication can start despite it */
+    bool is_note;       /* a warning only in that sense: nothing is amiss */
     struct error error; /* ERROR_RETRY where a server could not be reached */
     char *sql;          /* statements that fix it, or NULL */
     const char *side;   /* where they run: "source" or "target" */
@@ -22,6 +23,7 @@ void findings_add_problem(struct findings *findings, const char *side, const str
                           const char *sql);
 void findings_add_warning(struct findings *findings, const char *side, const struct error *err,
                           const char *sql);
+void findings_add_note(struct findings *findings, const char *side, const struct error *note);
 /* False, with the first problem in `err`, if there is one. */
 MUST_USE bool findings_pass(const struct findings *findings, struct error *err);
 

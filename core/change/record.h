@@ -36,7 +36,7 @@ enum notice_kind {
     NOTICE_SERIES = 's',
     NOTICE_LINEAGE = 'l',   /* the source gets the table's rows from elsewhere now, which is no doubt */
     NOTICE_ALTERED = 'x',   /* its definition changed in a way that leaves its rows as they are */
-    NOTICE_RETIRED = 'r',   /* a leaf was dropped or detached. The text is its oid, a space and its bound. */
+    NOTICE_RETIRED = 'r',   /* a leaf was dropped or detached. The text is as in departure.h. */
     NOTICE_TRUNCATED = 't', /* a doubt: a leaf was truncated, and its bound cannot say which rows went */
     /* It may have changed without an event. No later heartbeat counts for it until it has been compared under
      * a later cut, and only a difference is a doubt. The text is "", or for one leaf as for NOTICE_RETIRED.

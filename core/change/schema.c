@@ -132,6 +132,7 @@ void schema_add_table(struct schema *schema, const json_t *table)
     added->time = text_of(arena, table, "time");
     added->primary_tags = names_from_json(arena, json_object_get(table, "primary_tags"));
     added->lineage = names_from_json(arena, json_object_get(table, "lineage"));
+    added->has_partitions = flag_field(table, "has_partitions");
     added->retired = retired_of(arena, json_object_get(table, "retired"), &added->retired_count);
 }
 

@@ -100,6 +100,7 @@ struct table_definition {
     bool has_several_keys; /* unique indexes or exclusion constraints */
     struct leaf_definition *leaves;
     size_t leaf_count;
+    bool has_partitions; /* or chunks or children, or may get them */
     struct retired_leaf *retired;
     size_t retired_count;
     unsigned operations;
@@ -118,6 +119,7 @@ struct schema {
     size_t table_count;
     struct type_definition *types;
     size_t type_count;
+    struct names refused; /* the labels of selected tables that are left out, for they cannot be read whole */
 };
 
 struct schema *schema_new(void);

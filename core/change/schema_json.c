@@ -48,16 +48,17 @@ json_t *schema_table_to_json(const struct table_definition *table)
     for (size_t i = 0; i < table->retired_count; i++)
         json_array_append_new(retired, json_pack("{sI ss}", "oid", (json_int_t)table->retired[i].oid, "bound",
                                                  table->retired[i].bound));
-    return json_pack("{sI si ss ss so so sb so sb so so si ss so so so sb sb}", "oid", (json_int_t)table->oid,
-                     "column_slots", table->column_slots, "schema", table->schema, "name", table->name,
-                     "columns", columns_to_json(table->columns, table->column_count), "primary_key",
-                     names_to_json(&table->primary_key), "key_is_deferrable", table->key_is_deferrable,
-                     "identity", names_to_json(&table->identity), "identity_is_unique",
-                     table->identity_is_unique, "leaves", leaves, "retired", retired, "withheld_operations",
-                     (int)(ALL_OPERATIONS & ~table->operations), "time", table->time, "primary_tags",
-                     names_to_json(&table->primary_tags), "lineage", names_to_json(&table->lineage),
-                     "first_unique", names_to_json(&table->first_unique), "has_several_keys",
-                     table->has_several_keys, "has_full_identity", table->has_full_identity);
+    return json_pack("{sI si ss ss so so sb so sb so so si ss so so so sb sb so*}", "oid",
+                     (json_int_t)table->oid, "column_slots", table->column_slots, "schema", table->schema,
+                     "name", table->name, "columns", columns_to_json(table->columns, table->column_count),
+                     "primary_key", names_to_json(&table->primary_key), "key_is_deferrable",
+                     table->key_is_deferrable, "identity", names_to_json(&table->identity),
+                     "identity_is_unique", table->identity_is_unique, "leaves", leaves, "retired", retired,
+                     "withheld_operations", (int)(ALL_OPERATIONS & ~table->operations), "time", table->time,
+                     "primary_tags", names_to_json(&table->primary_tags), "lineage",
+                     names_to_json(&table->lineage), "first_unique", names_to_json(&table->first_unique),
+                     "has_several_keys", table->has_several_keys, "has_full_identity",
+                     table->has_full_identity, "has_partitions", table->has_partitions ? json_true() : NULL);
 }
 
 static json_t *type_to_json(const struct type_definition *type)
@@ -78,9 +79,10 @@ json_t *schema_to_json(const struct schema *schema)
     for (size_t i = 0; i < schema->type_count; i++)
         json_array_append_new(types, type_to_json(&schema->types[i]));
     const struct pg_identity *source = &schema->source;
-    return json_pack("{sI sI sI so so so}", "system_id", (json_int_t)source->system_id, "started_us",
+    return json_pack("{sI sI sI so so so so*}", "system_id", (json_int_t)source->system_id, "started_us",
                      (json_int_t)source->started_us, "database_oid", (json_int_t)source->database_oid,
-                     "database", text_to_json(source->database), "tables", tables, "types", types);
+                     "database", text_to_json(source->database), "tables", tables, "types", types, "refused",
+                     schema->refused.count > 0 ? names_to_json(&schema->refused) : NULL);
 }
 
 static const char *find_fault(const struct schema *schema)
@@ -115,6 +117,7 @@ struct schema *schema_from_json(const json_t *object, struct error *err)
         schema_add_table(schema, json_array_get(tables, i));
     for (size_t i = 0; i < json_array_size(types); i++)
         schema_add_type(schema, json_array_get(types, i));
+    schema->refused = names_from_json(&schema->arena, json_object_get(object, "refused"));
     schema_sort(schema);
 
     /* Read as empty, it would have the subscriber let go of every table. */

@@ -139,9 +139,9 @@ void capture_run(struct publisher *publisher, struct pg *control, const struct s
 {
     struct marker head = journal_head(publisher->journal);
     struct capture capture = {.publisher = publisher, .control = control, .names = *names, .slot = *slot};
-    capture.decoder = decoder_new(builder_new(publisher->journal, timeline),
-                                  relations_new(control, publisher->config, names), names->slot, &head.commit,
-                                  slot->confirmed_lsn);
+    capture.decoder =
+        decoder_new(builder_new(publisher->journal, timeline), relations_new(control, publisher, names),
+                    names->slot, &head.commit, slot->confirmed_lsn);
     capture.is_paced = pace_is_possible(control);
     bool ok =
         capture_flush(&capture, err) && relations_load_tags(capture.decoder->relations, &head.commit, err);

@@ -2,6 +2,7 @@
 
 #include "core/base/memory.h"
 #include "core/base/text.h"
+#include "publisher/catalog/timescale.h"
 #include "publisher/watch.h"
 
 #include <stdlib.h>
@@ -26,6 +27,7 @@ void decoder_free(struct decoder *decoder)
         return;
     builder_free(decoder->builder);
     relations_free(decoder->relations);
+    departed_free(&decoder->departed);
     buffer_free(&decoder->old_tuple);
     buffer_free(&decoder->new_tuple);
     free(decoder);
@@ -54,6 +56,7 @@ static bool take_begin(struct decoder *decoder, struct error *err)
         return false;
     }
     decoder->in_transaction = true;
+    decoder->compressions = 0;
     decoder->change_lsn = decoder->transaction.lsn;
     builder_begin(decoder->builder, &decoder->transaction);
     return true;
@@ -135,8 +138,8 @@ static struct bytes encode_key(struct buffer *out, const struct relation *relati
 }
 
 /* Once in a transaction. */
-static bool doubt_filter(struct decoder *decoder, struct relation *relation, const char *reason,
-                         struct error *err)
+static bool doubt_once(struct decoder *decoder, struct relation *relation, const char *reason,
+                       struct error *err)
 {
     bool is_first = relation->doubted_lsn != decoder->transaction.lsn;
     relation->doubted_lsn = decoder->transaction.lsn;
@@ -152,7 +155,7 @@ static bool add_outcome(struct decoder *decoder, struct relation *relation, stru
     case OUTCOME_NOTHING:
         return true;
     case OUTCOME_DOUBT:
-        return doubt_filter(decoder, relation, "a change lacked a value that its filter reads", err);
+        return doubt_once(decoder, relation, "a change lacked a value that its filter reads", err);
     case OUTCOME_INSERT:
         record.kind = RECORD_INSERT;
         record.new_tuple = encode_row(&decoder->new_tuple, relation, &message->new_row);
@@ -186,6 +189,11 @@ static bool publish_change(struct decoder *decoder, struct relation *relation, s
     struct judgement judgement = {operation_of(message), VERDICT_IN, VERDICT_IN, false, false};
     if ((relation->operations & judgement.operation) == 0)
         return true;
+    /* The watch refuses the table at its next look. Until then, rows that only move must not be lost or
+     * doubled. */
+    if (decoder->compressions > 0)
+        return doubt_once(decoder, relation, "a chunk was compressed or decompressed", err);
+    decoder->departed.writer_xid = decoder->transaction.xid;
     if (message->kind != MESSAGE_INSERT &&
         (relation->shape.identity == IDENTITY_NONE ||
          (message->kind == MESSAGE_UPDATE && !complete_update(message, relation))))
@@ -193,8 +201,8 @@ static bool publish_change(struct decoder *decoder, struct relation *relation, s
                           "a change did not say which row it was for", err);
     if (relation->is_filtered) {
         if (relation->filter.sieve == NULL)
-            return doubt_filter(decoder, relation,
-                                "it was dropped or renamed before its changes could be filtered", err);
+            return doubt_once(decoder, relation,
+                              "it was dropped or renamed before its changes could be filtered", err);
         if (!relations_ready_filter(decoder->relations, relation, err))
             return false;
         sieve_judge(relation->filter.sieve, &relation->filter.layout, message, &judgement);
@@ -315,6 +323,11 @@ static bool take_watch_message(struct decoder *decoder, struct error *err)
     while (in.left > 0 && record_decode(&in, &record) &&
            (record.kind == RECORD_NOTICE || record.kind == RECORD_HEARTBEAT)) {
         record.commit.time_us = LESSER(record.commit.time_us, decoder->transaction.time_us);
+        if (record.kind == RECORD_HEARTBEAT && record.commit.time_us != 0)
+            departed_note_look(&decoder->departed, &decoder->transaction);
+        if (record.kind == RECORD_NOTICE && record.notice == NOTICE_RETIRED &&
+            !departed_judge(&decoder->departed, decoder->relations, &decoder->transaction, &record, err))
+            return false;
         if (!builder_add(decoder->builder, NULL, &record, err))
             return false;
     }
@@ -328,8 +341,10 @@ bool decoder_take(struct decoder *decoder, uint64_t lsn, struct bytes bytes, str
     if (!pgoutput_parse(bytes, message))
         return malformed(decoder, err);
     if (message->kind == MESSAGE_LOGICAL &&
-        !(message->is_transactional && text_equal(message->prefix, decoder->prefix)))
+        !(message->is_transactional && text_equal(message->prefix, decoder->prefix))) {
+        decoder->compressions += message->is_transactional ? timescale_marker(message->prefix) : 0;
         return true;
+    }
     if (decoder->in_transaction == (message->kind == MESSAGE_BEGIN))
         return malformed(decoder, err);
     switch (message->kind) {

@@ -3,6 +3,7 @@
 #ifndef RUNNEL_DECODER_H
 #define RUNNEL_DECODER_H
 
+#include "publisher/capture/departed.h"
 #include "publisher/capture/pgoutput.h"
 #include "publisher/capture/relations.h"
 
@@ -18,11 +19,13 @@ struct decoder {
     bool in_transaction;
     bool is_repeat;
     struct commit transaction;
+    int compressions; /* that TimescaleDB has begun and not ended in it, or decompressions */
     uint64_t message_lsn;
     uint64_t change_lsn; /* of the transaction's last change in the journal */
     bool is_urgent;      /* an urgent heartbeat has passed; the caller clears it */
     uint64_t changes;    /* rows; the caller clears it */
 
+    struct departed departed;
     struct message message;
     struct buffer old_tuple;
     struct buffer new_tuple;

@@ -16,6 +16,8 @@ struct entry {
     struct buffer described; /* the last RELATION message */
     uint64_t generation;     /* of the catalog that it was resolved with; zero for unresolved */
     uint64_t valid_until_lsn;
+    uint64_t last_change_lsn;
+    bool has_awaited_look;
     struct arena arena;
     struct relation relation;
     UT_hash_handle hh;
@@ -23,6 +25,7 @@ struct entry {
 
 struct relations {
     struct pg *pg;
+    struct publisher *publisher;
     const struct publication_config *config;
     struct source_names names;
     struct sieves *sieves;
@@ -34,13 +37,18 @@ struct relations {
     uint64_t live_for_lsn; /* the transaction for which `live` was read */
 };
 
-struct relations *relations_new(struct pg *pg, const struct publication_config *config,
-                                const struct source_names *names)
+struct relations *relations_new(struct pg *pg, struct publisher *publisher, const struct source_names *names)
 {
     struct relations *relations = memory_new(sizeof *relations);
-    *relations = (struct relations){.pg = pg, .config = config, .names = *names, .generation = 1};
-    relations->sieves = sieves_new(pg, config);
+    *relations = (struct relations){
+        .pg = pg, .publisher = publisher, .config = publisher->config, .names = *names, .generation = 1};
+    relations->sieves = sieves_new(pg, publisher->config);
     return relations;
+}
+
+struct pg *relations_connection(const struct relations *relations)
+{
+    return relations->pg;
 }
 
 void relations_forget_catalog(struct relations *relations)
@@ -106,6 +114,12 @@ size_t relations_leaf_count(const struct relations *relations, const struct rela
     return GREATER(counted, seen);
 }
 
+uint64_t relations_last_change_lsn(struct relations *relations, uint32_t oid)
+{
+    const struct entry *entry = find_entry(relations, oid);
+    return entry != NULL ? entry->last_change_lsn : 0;
+}
+
 struct label relations_latest(const struct relations *relations)
 {
     if (relations->latest == NULL)
@@ -140,8 +154,9 @@ static json_t *index_by_oid(json_t *catalog)
 }
 
 /* A commit is decoded once it is flushed, which may be before other sessions see what it created. */
-static bool wait_until_visible(struct pg *pg, uint32_t xid, struct error *err)
+bool relations_await_visible(struct relations *relations, uint32_t xid, struct error *err)
 {
+    struct pg *pg = relations->pg;
     for (;;) {
         bool is_running;
         if (!pg_query_bool(
@@ -160,7 +175,7 @@ static bool read_live(struct relations *relations, const struct commit *transact
     json_decref(relations->live);
     relations->live = NULL;
     relations->live_for_lsn = transaction->lsn;
-    if (wait_until_visible(relations->pg, transaction->xid, err))
+    if (relations_await_visible(relations, transaction->xid, err))
         relations->live =
             index_by_oid(catalog_read(relations->pg, relations->config, &relations->names, NULL, err));
     return relations->live != NULL;
@@ -171,7 +186,7 @@ static bool recall(struct relations *relations, const struct commit *transaction
 {
     if (relations->remembered != NULL)
         return true;
-    json_t *catalog = wait_until_visible(relations->pg, transaction->xid, err)
+    json_t *catalog = relations_await_visible(relations, transaction->xid, err)
                           ? catalog_recall(relations->pg, &relations->names, err)
                           : NULL;
     if (catalog == NULL)
@@ -181,15 +196,40 @@ static bool recall(struct relations *relations, const struct commit *transaction
     return true;
 }
 
+bool relations_find_retired(struct relations *relations, uint32_t oid, const struct commit *transaction,
+                            json_t **found, struct error *err)
+{
+    char key[32];
+    text_format(key, sizeof key, "retired %u", oid);
+    bool ok = recall(relations, transaction, err);
+    *found = json_object_get(relations->remembered, key);
+    return ok;
+}
+
+/* The watch can miss only a leaf that it has seen. One that came and went between two looks would leave its
+ * rows on the target for good. */
+static bool await_look(struct relations *relations, struct error *err)
+{
+    struct publisher *publisher = relations->publisher;
+    pthread_mutex_lock(&publisher->lock);
+    uint64_t request = ++publisher->heartbeats.requested;
+    pthread_mutex_unlock(&publisher->lock);
+    bell_ring(&publisher->heartbeat_wanted);
+    for (bool is_done = false; !is_done && stop_sleep(relations->pg->stop, 2);) {
+        pthread_mutex_lock(&publisher->lock);
+        is_done = publisher->heartbeats.tried >= request;
+        pthread_mutex_unlock(&publisher->lock);
+    }
+    relations_forget_catalog(relations);
+    return stop_check(relations->pg->stop, err);
+}
+
 /* Sets `found` to [table, member], or to NULL if no catalog knows the relation. */
 static bool look_up(struct relations *relations, struct entry *entry, const struct commit *transaction,
                     json_t **found, struct error *err)
 {
-    if (!recall(relations, transaction, err))
+    if (!relations_find_retired(relations, entry->oid, transaction, found, err))
         return false;
-    char key[32];
-    text_format(key, sizeof key, "retired %u", entry->oid);
-    *found = json_object_get(relations->remembered, key);
     entry->valid_until_lsn = (uint64_t)number_field(json_array_get(*found, 1), "until");
     if (transaction->lsn < entry->valid_until_lsn)
         return true;
@@ -203,6 +243,10 @@ static bool look_up(struct relations *relations, struct entry *entry, const stru
         !read_live(relations, transaction, err))
         return false;
     *found = json_object_get(relations->live, oid.text);
+    if (number_field(json_array_get(*found, 1), "parent") != 0 && !entry->has_awaited_look) {
+        entry->has_awaited_look = true;
+        return await_look(relations, err) && look_up(relations, entry, transaction, found, err);
+    }
     return *found == NULL || catalog_inspect_member(relations->pg, oid.text, json_array_get(*found, 1), err);
 }
 
@@ -364,6 +408,7 @@ struct relation *relations_find(struct relations *relations, uint32_t oid, const
         error_set(err, ERROR_RETRY, "the source sent a change of relation %u without describing it", oid);
         return NULL;
     }
+    entry->last_change_lsn = transaction->lsn;
     bool is_current = entry->generation == relations->generation && transaction->lsn < entry->valid_until_lsn;
     return is_current || resolve(relations, entry, transaction, err) ? &entry->relation : NULL;
 }

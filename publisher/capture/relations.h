@@ -10,6 +10,7 @@
 #include "core/change/shape.h"
 #include "publisher/binding.h"
 #include "publisher/filter/sieve.h"
+#include "publisher/shared.h"
 
 /* A sieve, and where it finds its columns in a relation's messages. */
 struct sieve_use {
@@ -29,7 +30,7 @@ struct relation {
     uint32_t root_oid;
     bool is_filtered;
     struct sieve_use filter;     /* has no sieve if the table has gone since */
-    uint64_t doubted_lsn;        /* the last transaction in which its filter raised a doubt */
+    uint64_t doubted_lsn;        /* the last transaction in which a change of it raised a doubt */
     struct sieve_use *followers; /* of the tables whose tag table it is */
     size_t follower_count;
 };
@@ -37,9 +38,9 @@ struct relation {
 struct relations;
 
 /* The connection is for catalog reads, and stays the caller's. */
-struct relations *relations_new(struct pg *pg, const struct publication_config *config,
-                                const struct source_names *names);
+struct relations *relations_new(struct pg *pg, struct publisher *publisher, const struct source_names *names);
 void relations_free(struct relations *relations);
+struct pg *relations_connection(const struct relations *relations);
 
 /* Notes a RELATION message. */
 void relations_describe(struct relations *relations, uint32_t oid, struct bytes content);
@@ -49,6 +50,14 @@ void relations_forget_catalog(struct relations *relations);
 /* As of this transaction. It lasts until the next call of any of these functions for that oid. */
 struct relation *relations_find(struct relations *relations, uint32_t oid, const struct commit *transaction,
                                 struct error *err);
+
+/* Sets `found` to [table, retired leaf] as the watch remembers them, or to NULL. */
+MUST_USE bool relations_find_retired(struct relations *relations, uint32_t oid,
+                                     const struct commit *transaction, json_t **found, struct error *err);
+/* The last transaction for which it was found, or zero. */
+uint64_t relations_last_change_lsn(struct relations *relations, uint32_t oid);
+/* Waits until the connection sees what that transaction has written. */
+MUST_USE bool relations_await_visible(struct relations *relations, uint32_t xid, struct error *err);
 
 /* How many leaves its table has, with those that have had changes but which the watch has yet to see. */
 size_t relations_leaf_count(const struct relations *relations, const struct relation *leaf);

@@ -4,6 +4,7 @@
 #include "core/pg/bound.h"
 #include "core/pg/quote.h"
 #include "core/pg/sql.h"
+#include "publisher/catalog/refusals.h"
 #include "publisher/catalog/timescale.h"
 #include "publisher/catalog/upstream.h"
 #include "publisher/rules.h"
@@ -314,6 +315,9 @@ json_t *catalog_read(struct pg *pg, const struct publication_config *config, con
     for (int row = 0; ok && row < PQntuples(members); row++)
         ok = add_member(catalog, config, members, row, &table, findings, err);
     PQclear(members);
+    ok = ok && refusals_apply(pg, catalog, err);
+    if (ok && findings != NULL)
+        refusals_report(catalog, findings);
     if (ok && add_upstream(pg, catalog, err) && timescale_read(pg, config, names, catalog, findings, err))
         return catalog;
     json_decref(catalog);

@@ -18,7 +18,7 @@
  *     retired     by oid: leaves that were dropped or detached, and the LSN `until` which they were members.
  *                 One that `was_truncated` went with its rows, so the target has none to keep
  *
- * timescale.h adds fields for hypertables.
+ * timescale.h adds fields for hypertables, and refusals.h for tables that cannot be read whole.
  *
  * The last one that the watch saw is remembered in the comment on the PostgreSQL publication. There it
  * commits together with the notices that it gave rise to, follows a failover, and outlives the state folder.

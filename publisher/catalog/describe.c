@@ -3,6 +3,8 @@
 #include "core/change/lineage.h"
 #include "core/pg/sql.h"
 #include "publisher/catalog/catalog.h"
+#include "publisher/catalog/refusals.h"
+#include "publisher/catalog/timescale.h"
 #include "publisher/catalog/upstream.h"
 #include "publisher/rules.h"
 
@@ -135,6 +137,32 @@ static void add_lineage(json_t *table, const struct pg_identity *source, const j
     json_object_set_new(table, "lineage", hops);
 }
 
+/* Leaves that the watch has yet to miss count too, so that a reconcile knows why their rows are extra. */
+static void add_departures(json_t *table, const json_t *known)
+{
+    json_t *members = json_object_get(known, "members");
+    json_t *gone = json_object();
+    json_t *retired = json_array();
+    const char *oid;
+    json_t *leaf;
+    size_t i;
+    json_object_update(gone, json_object_get(known, "retired"));
+    json_object_foreach (members, oid, leaf)
+        if (member_is_leaf(leaf))
+            json_object_set(gone, oid, leaf);
+    json_array_foreach (json_object_get(table, "leaves"), i, leaf)
+        json_object_del(gone, pg_number(number_field(leaf, "oid")).text);
+    json_object_foreach (gone, oid, leaf)
+        if (!flag_field(leaf, "was_truncated"))
+            json_array_append_new(retired, json_pack("{sI ss}", "oid", strtoll(oid, NULL, 10), "bound",
+                                                     text_field(leaf, "bound")));
+    json_decref(gone);
+    json_object_set_new(table, "retired", retired);
+    json_object_set_new(table, "has_partitions",
+                        json_boolean(json_object_size(members) > 1 || table_is_hypertable(known) ||
+                                     !member_is_leaf(table_root(known))));
+}
+
 static void add_table(struct schema *schema, json_t *table, const struct publication_config *config,
                       const json_t *catalog, const json_t *upstream)
 {
@@ -143,14 +171,7 @@ static void add_table(struct schema *schema, json_t *table, const struct publica
         return;
     apply_rule(table, config);
     add_lineage(table, &schema->source, catalog, upstream);
-    json_t *retired = json_array();
-    const char *oid;
-    json_t *leaf;
-    json_object_foreach (json_object_get(known, "retired"), oid, leaf)
-        if (!flag_field(leaf, "was_truncated"))
-            json_array_append_new(retired, json_pack("{sI ss}", "oid", strtoll(oid, NULL, 10), "bound",
-                                                     text_field(leaf, "bound")));
-    json_object_set_new(table, "retired", retired);
+    add_departures(table, known);
     schema_add_table(schema, table);
 }
 
@@ -179,12 +200,13 @@ struct schema *describe_tables(struct pg *pg, const struct publication_config *c
     struct schema *schema = schema_new();
     const char *sent = catalog_sent_generated(pg);
     json_t *upstream = flag_field(catalog, "has_upstream") ? upstream_read(pg, false, err) : json_null();
-    bool ok = upstream != NULL && pg_identify(pg, &schema->source, err) &&
+    bool ok = upstream != NULL && refusals_check(pg, catalog, err) && pg_identify(pg, &schema->source, err) &&
               add_rows(schema, pg_query(pg, tables_query, PARAMS(roots, sent), err), config, catalog,
                        upstream, err) &&
               add_rows(schema, pg_query(pg, types_query, PARAMS(roots), err), NULL, NULL, NULL, err);
     json_decref(upstream);
     free(roots);
+    schema->refused = refusals_labels(catalog, &schema->arena);
     schema_sort(schema);
     if (ok)
         return schema;

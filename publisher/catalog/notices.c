@@ -1,7 +1,10 @@
 #include "publisher/catalog/notices.h"
 
+#include "core/change/departure.h"
 #include "core/change/record.h"
 #include "publisher/catalog/timescale.h"
+
+#include <stdlib.h>
 
 #define REASON_SIZE 700
 
@@ -51,7 +54,7 @@ static void carry_over_table(json_t *before, json_t *now, bool was_truncated, ui
             json_object_set(retired, oid, old);
     json_object_foreach (json_object_get(before, "members"), oid, old) {
         json_t *member = json_object_get(members, oid);
-        if (member == NULL && member_is_leaf(old)) {
+        if (member == NULL && text_equal(text_field(old, "kind"), "r")) {
             json_object_set_new(retired, oid, retire(old, was_truncated, lsn));
         } else if (member != NULL && json_object_get(member, "bound") == NULL &&
                    same_field(old, member, "link") && same_field(before, now, "columns")) {
@@ -159,25 +162,6 @@ static const char *leaf_doubt(const struct comparison *both, const json_t *old_t
     return NULL;
 }
 
-/* Whether a chunk is gone while another with its time range stays. That range then says too much. */
-static bool lost_part_of_a_range(const json_t *old, const json_t *table)
-{
-    json_t *old_members = json_object_get(old, "members");
-    json_t *members = json_object_get(table, "members");
-    const char *oid;
-    const char *other_oid;
-    json_t *gone;
-    json_t *other;
-    json_object_foreach (old_members, oid, gone) {
-        if (json_object_get(members, oid) != NULL || text_field(gone, "time_range")[0] == '\0')
-            continue;
-        json_object_foreach (members, other_oid, other)
-            if (same_field(gone, other, "time_range") && json_object_get(old_members, other_oid) != NULL)
-                return true;
-    }
-    return false;
-}
-
 static const char *hypertable_doubt(const struct comparison *both, const json_t *old, const json_t *table)
 {
     if (!same_field(old, table, "chunks_by"))
@@ -185,8 +169,9 @@ static const char *hypertable_doubt(const struct comparison *both, const json_t 
     /* It may have dropped a chunk that no catalog ever had, and whose rows were sent. */
     if (lost_chunks_to_truncate(both->before, both->now, old, table))
         return "it was truncated, which drops its chunks";
-    return lost_part_of_a_range(old, table) ? "a chunk was dropped without the others of its time range"
-                                            : NULL;
+    if (json_object_get(old, "settings") != NULL && !same_field(old, table, "settings"))
+        return "its settings changed, so it may have been compressed for a while";
+    return NULL;
 }
 
 static const char *whole_table_doubt(const struct comparison *both, const json_t *old, json_t *table)
@@ -270,7 +255,19 @@ static void add_notice(struct buffer *records, enum notice_kind kind, const json
                                             .text = reason});
 }
 
-static void add_retirements(struct buffer *records, const json_t *old, const json_t *table)
+/* Whether the leaf is now a partition of a table that was published before. */
+static bool has_moved(const struct comparison *both, const char *oid)
+{
+    const char *label;
+    json_t *table;
+    json_object_foreach (json_object_get(both->now, "tables"), label, table)
+        if (number_field(json_object_get(json_object_get(table, "members"), oid), "parent") != 0)
+            return same_field(table_of(both->before, label), table, "oid");
+    return false;
+}
+
+static void add_retirements(struct buffer *records, const struct comparison *both, const json_t *old,
+                            const json_t *table)
 {
     const char *oid;
     json_t *leaf;
@@ -279,7 +276,11 @@ static void add_retirements(struct buffer *records, const json_t *old, const jso
             flag_field(leaf, "was_truncated"))
             continue;
         struct buffer text = {0};
-        buffer_format(&text, "%s %s", oid, text_field(leaf, "bound"));
+        /* Its changes since the move went out as this table's, and may have overwritten rows that stay. */
+        if (has_moved(both, oid))
+            add_notice(records, NOTICE_DOUBT, table, "a partition has moved to another table");
+        departure_format(
+            &text, &(struct departure){(uint32_t)strtoul(oid, NULL, 10), text_field(leaf, "bound"), false});
         add_notice(records, NOTICE_RETIRED, table, buffer_text(&text));
         buffer_free(&text);
     }
@@ -334,6 +335,6 @@ void notices_find(json_t *before, json_t *now, struct buffer *records)
         if (is_shown(old) && !same_field(old, table, "upstream"))
             add_notice(records, NOTICE_LINEAGE, table, "");
         if (is_shown(old))
-            add_retirements(records, old, table);
+            add_retirements(records, &both, old, table);
     }
 }

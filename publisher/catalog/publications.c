@@ -1,6 +1,7 @@
 #include "publisher/catalog/publications.h"
 
 #include "core/pg/quote.h"
+#include "publisher/catalog/refusals.h"
 #include "publisher/catalog/timescale.h"
 
 #define INSERTS_OPTIONS "publish = 'insert, truncate', publish_via_partition_root = false"
@@ -219,7 +220,7 @@ bool publications_align(struct pg *pg, const struct source_names *names, json_t 
          align_schemas(&work, names->inserts, catalog, err) && add_all(&work, names->updates, updates, err) &&
          add_all(&work, names->inserts, inserts, err);
     *altered = work.altered;
-    timescale_report_refused(catalog, failures);
+    refusals_report(catalog, failures);
     json_decref(updates);
     json_decref(inserts);
     PQclear(state);

@@ -16,7 +16,7 @@ MUST_USE bool publications_drop(struct pg *pg, const struct source_names *names,
 
 /* Adds and removes tables, each in a transaction of its own, until the publications fit the catalog. Sets
  * `altered` if it did any. One that fails becomes a problem in `failures`, and the others go on. So does a
- * hypertable that is refused. */
+ * table that is refused. */
 MUST_USE bool publications_align(struct pg *pg, const struct source_names *names, json_t *catalog,
                                  bool *altered, struct findings *failures, struct error *err);
 

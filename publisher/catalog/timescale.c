@@ -19,7 +19,7 @@
     "  JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = v.chunk_name)" \
     " SELECT json_agg(json_build_object('schema', n.nspname, 'name', c.relname, 'oid', c.oid::int8," \
     "  'chunk_schema', h.associated_schema_name, 'chunks_by', " schema_entry "," \
-    "  'is_superuser', current_setting('is_superuser')::bool, 'has_compression', h.compression_state <> 0," \
+    "  'is_superuser', current_setting('is_superuser')::bool, 'settings', h.xmin::text," \
     "  'dimensions', h.num_dimensions, 'no_rows', format('(%I IS NULL)', d.column_name)," \
     "  'children', (SELECT json_object_agg(i.inhrelid, CASE WHEN k.oid IS NOT NULL THEN json_build_object(" \
     "    'is_born', k.created = i.xmin, 'time_range', CASE WHEN d.partitioning_func IS NOT NULL THEN ''" \
@@ -51,6 +51,12 @@ static const char may_become_hypertable_query[] =
 bool timescale_owns(const char *schema, const char *table)
 {
     return fnmatch("_timescaledb_*", schema, 0) == 0 || fnmatch("_hyper_[0-9]*_[0-9]*_chunk", table, 0) == 0;
+}
+
+int timescale_marker(const char *prefix)
+{
+    return (fnmatch("::timescaledb-*compression-start", prefix, 0) == 0) -
+           (fnmatch("::timescaledb-*compression-end", prefix, 0) == 0);
 }
 
 bool table_is_hypertable(const json_t *table)
@@ -89,6 +95,7 @@ static void mark_hypertable(json_t *catalog, json_t *table, const json_t *hypert
     int64_t chunks_by = number_field(hypertable, "chunks_by");
     bool may_add = flag_field(hypertable, "is_superuser") && version >= FIRST_WITH_SCHEMA_PUBLICATIONS;
     json_object_set(table, "chunk_schema", json_object_get(hypertable, "chunk_schema"));
+    json_object_set(table, "settings", json_object_get(hypertable, "settings"));
     json_object_set_new(table, "chunks_by", json_integer(chunks_by));
     json_object_set_new(table, "wants_schema", json_boolean(chunks_by != 0 || may_add));
     /* A truncate lists the root beside its chunks, and can go by bounds only if each has one. */
@@ -109,41 +116,6 @@ static void mark_hypertable(json_t *catalog, json_t *table, const json_t *hypert
         } else if (!json_is_null(facts)) {
             mark_chunk(member, facts, table, hypertable, json_object_get(activity, oid));
         }
-    }
-}
-
-static void refuse(json_t *catalog, const char *label)
-{
-    json_t *tables = json_object_get(catalog, "tables");
-    const char *oid;
-    json_t *member;
-    json_object_foreach (json_object_get(json_object_get(tables, label), "members"), oid, member)
-        json_object_del(json_object_get(catalog, "activity"), oid);
-    json_object_del(tables, label);
-    json_object_set_new(json_object_get(catalog, "refused"), label, json_null());
-}
-
-void timescale_report_refused(const json_t *catalog, struct findings *findings)
-{
-    const char *label;
-    json_t *table;
-    json_object_foreach (json_object_get(catalog, "refused"), label, table) {
-        struct error err;
-        error_set(&err, ERROR_BLOCKING, "cannot replicate %s: it is a hypertable with compression enabled",
-                  label);
-        error_detail(&err,
-                     "Compressing a chunk moves its rows to another table. The WAL shows that as deletes, "
-                     "and decompressing as inserts, which no application made.");
-        error_hint(&err,
-                   "Exclude the table, or decompress its chunks and set timescaledb.compress = false on it.");
-        error_table(&err, label);
-        size_t at = 0;
-        while (at < findings->count && !text_equal(findings->items[at].error.id, err.id))
-            at++;
-        if (at < findings->count)
-            findings->items[at].is_warning = false;
-        else
-            findings_add_problem(findings, "source", &err, NULL);
     }
 }
 
@@ -193,10 +165,6 @@ static bool read_hypertables(struct pg *pg, const struct source_names *names, js
             error_set(err, ERROR_RETRY, "%s was renamed while the source's catalog was read", name.text);
             json_decref(hypertables);
             return false;
-        }
-        if (flag_field(hypertable, "has_compression")) {
-            refuse(catalog, name.text);
-            continue;
         }
         mark_hypertable(catalog, table, hypertable, pg->version);
         if (findings != NULL && !flag_field(table, "wants_schema"))
@@ -248,10 +216,6 @@ bool timescale_read(struct pg *pg, const struct publication_config *config, cons
         return false;
     if (!is_installed)
         return true;
-    json_object_set_new(catalog, "refused", json_object());
-    if (!read_hypertables(pg, names, catalog, findings, err))
-        return false;
-    if (findings != NULL)
-        timescale_report_refused(catalog, findings);
-    return hold_back_empty_tables(pg, config, catalog, findings, err);
+    return read_hypertables(pg, names, catalog, findings, err) &&
+           hold_back_empty_tables(pg, config, catalog, findings, err);
 }

@@ -8,10 +8,9 @@
  *
  * These fields join the catalog:
  *
- *   refused         by label: hypertables with compression, which are left out of "tables". Each has its last
- *                   entry there, or null, so that its dropped chunks are still known when it comes back
  *   a table's
  *     chunk_schema  where its new chunks are made; only a hypertable has one
+ *     settings      changes when compression is turned on or off
  *     chunks_by     the oid of that schema's entry in the publication, or 0
  *     wants_schema  that entry is there, or this role can add it
  *     is_held_back  it may yet become a hypertable, which it cannot once it is published
@@ -34,8 +33,9 @@ MUST_USE bool timescale_read(struct pg *pg, const struct publication_config *con
                              const struct source_names *names, json_t *catalog, struct findings *findings,
                              struct error *err);
 
-/* Makes a problem of each refused hypertable, also where `findings` has it as a warning. */
-void timescale_report_refused(const json_t *catalog, struct findings *findings);
+/* Of a logical message: 1 if it begins the compression or decompression of rows, -1 if it ends one, else 0.
+ */
+int timescale_marker(const char *prefix);
 
 bool table_is_hypertable(const json_t *table);
 

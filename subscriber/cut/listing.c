@@ -2,11 +2,10 @@
 
 #include "core/base/clock.h"
 #include "core/base/crash.h"
-#include "core/base/memory.h"
+#include "core/base/log.h"
 #include "subscriber/sinks/postgres/create.h"
+#include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/fit.h"
-
-#include <stdlib.h>
 
 /* Tables per transaction, each of which holds a few locks. */
 #define TABLES_PER_COMMIT 100
@@ -28,21 +27,18 @@ static bool let_go(const struct listing *listing, struct error *err)
     return true;
 }
 
-/* Under `schema: full` a retired partition is dropped, and leaves no rows to keep. */
 static void note_source(const struct listing *listing, struct ledger_table *table,
                         const struct table_definition *source)
 {
-    struct table_definition noted = *source;
-    noted.retired_count = is_full(listing) ? 0 : noted.retired_count;
-    ledger_note_source(table, &noted);
+    ledger_note_source(table, source);
+    departures_take_cut(listing->ledger, table, source);
 }
 
-static bool has_rows(struct pg *pg, const struct target_table *table, bool *answer, struct error *err)
+static void announce_departures(const struct listing *listing, const struct ledger_table *table)
 {
-    char *sql = memory_format("SELECT true FROM %s WHERE %s LIMIT 1", table->quoted, table->share.condition);
-    bool ok = pg_query_bool(pg, sql, NO_PARAMS, answer, err);
-    free(sql);
-    return ok;
+    struct error note;
+    departures_describe(listing->ledger, table, &note);
+    log_failure(LOG_LEVEL_INFO, &note);
 }
 
 /* A table that was created after the subscription began has no history to leave out. */
@@ -95,7 +91,7 @@ static bool enlist(const struct listing *listing, const struct table_definition 
     struct placement placement = policy_for(listing->ledger->config, source->schema, source->name);
     struct ledger_table *table;
     bool is_filled = false;
-    if (!(there != NULL ? has_rows(pg, there, &is_filled, err)
+    if (!(there != NULL ? tables_has_rows(pg, there, &is_filled, err)
                         : create_table(pg, listing->ledger->config, listing->schema, source, err)) ||
         !ledger_recall(pg, listing->ledger, source->label, name_label(placement.schema, placement.name).text,
                        &table, err))
@@ -113,9 +109,12 @@ static bool enlist(const struct listing *listing, const struct table_definition 
         return false;
     table = ledger_add_table(listing->ledger, source->schema, source->name);
     table->is_copying = true;
+    departures_enlist(listing->ledger, table);
     note_source(listing, table, source);
     table->lacks_indexes = lacks_indexes;
     table->is_copying = table->was_empty = !is_filled && listing->ledger->config->own != OWN_NEVER;
+    if (source->has_partitions)
+        announce_departures(listing, table);
     if (placement.policy.copy == COPY_NOTHING && !is_new_on_source(listing, source))
         return begin_without_history(listing, source, table, err);
     ledger_doubt(table, is_filled ? "the target has rows in it already" : "it is yet to be filled",

@@ -1,6 +1,7 @@
 #include "subscriber/cut/reconcile.h"
 
 #include "subscriber/sinks/postgres/collapse.h"
+#include "subscriber/sinks/postgres/departures.h"
 
 #include <stdlib.h>
 
@@ -24,11 +25,14 @@ static bool count_kept(struct reconcile *work, struct error *err)
     return result != NULL;
 }
 
-static bool passes_guard(struct reconcile *work, uint64_t target_rows, struct error *err)
+/* `unexplained` of the extra rows did not leave with a partition. */
+static bool passes_guard(struct reconcile *work, uint64_t unexplained, uint64_t target_rows,
+                         struct error *err)
 {
     const char *name = work->ledger->config->name;
-    bool is_many = work->extra > GUARD_ROWS && work->extra > target_rows / GUARD_DIVISOR;
-    if ((work->source_rows > 0 && !is_many) || (work->table->traits & DOUBT_UNGUARDED) != 0)
+    bool is_many = unexplained > GUARD_ROWS && unexplained > target_rows / GUARD_DIVISOR;
+    if (unexplained == 0 || (work->source_rows > 0 && !is_many) ||
+        (work->table->traits & DOUBT_UNGUARDED) != 0)
         return true;
     error_set(err, ERROR_BLOCKING, "making %s equal to the source would delete %llu of its %llu rows",
               work->table->label, (unsigned long long)work->extra, (unsigned long long)target_rows);
@@ -54,11 +58,21 @@ static bool passes_guard(struct reconcile *work, uint64_t target_rows, struct er
     return answers_has(work->answers, err->id, ANSWER_ACCEPT);
 }
 
+static bool may_delete(struct reconcile *work, const struct diff *diff, uint64_t target_rows,
+                       struct error *err)
+{
+    uint64_t departed;
+    return departures_count(diff, work->table, &departed, err) &&
+           (departed == 0 || departures_permit(work->ledger, work->table, work->answers, err)) &&
+           passes_guard(work, work->extra - departed, target_rows, err);
+}
+
 static bool mend(struct reconcile *work, struct repair *repair, uint64_t target_rows, struct error *err)
 {
     bool is_debris = work->table->is_copying;
     if (work->extra > 0 && (is_debris || ledger_owns(work->ledger, work->table))) {
-        if (!(is_debris || passes_guard(work, target_rows, err)) || !repair_delete_extra(repair, err))
+        if (!(is_debris || may_delete(work, repair->diff, target_rows, err)) ||
+            !repair_delete_extra(repair, err))
             return false;
         work->deleted = work->extra;
     }

@@ -14,7 +14,9 @@
 #include "subscriber/dump/partitions.h"
 #include "subscriber/follow.h"
 #include "subscriber/sinks/postgres/fit.h"
+#include "subscriber/sinks/postgres/kept.h"
 #include "subscriber/sinks/postgres/loop.h"
+#include "subscriber/sinks/postgres/nesting.h"
 
 #include <stdlib.h>
 
@@ -159,7 +161,7 @@ static bool look_at_target(struct round *round, const struct target_table *there
         table->oldest_time_us = pg_integer(result, 0, 0);
         PQclear(result);
     }
-    return mapping_check_bounds(pg, there, table, err);
+    return kept_check_bounds(pg, there, table, err);
 }
 
 /* A one-way feed brings a cut's tables in several parts. */
@@ -225,11 +227,15 @@ static bool follow_schema(struct round *round, struct error *err)
          !full_begin(&round->mirror, round->target, ledger, &round->subscriber->cut, err)) ||
         !follow_cut(round->target->pg, ledger, round->schema, err))
         return false;
+    /* Under `schema: full` such a partition is dropped, and comes anew. */
+    if ((round->is_full && !full_prepare(&round->mirror, err)) ||
+        !nesting_resolve(round->target->pg, ledger, round->schema, round->subscriber->answers, err))
+        return false;
     bool has_added;
     LEDGER_EACH (ledger, table)
         if (!partitions_add_new(round->target, ledger, table, &has_added, err))
             return false;
-    return !round->is_full || full_prepare(&round->mirror, err);
+    return true;
 }
 
 bool round_run(struct subscriber *subscriber, struct lease *lease, struct ledger *ledger, int64_t heard_us,

@@ -7,7 +7,9 @@
 #include "subscriber/cut/reconcile.h"
 #include "subscriber/distrust.h"
 #include "subscriber/shared.h"
+#include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/fit.h"
+#include "subscriber/sinks/postgres/kept.h"
 #include "subscriber/sinks/postgres/lease.h"
 #include "subscriber/subscriber.h"
 
@@ -40,6 +42,13 @@ static bool check_patterns(const struct verification *verification, struct error
 {
     const struct patterns *patterns = &verification->request->tables;
     const struct schema *schema = verification->cut.schema;
+    if (patterns->count == 0 && schema->refused.count > 0) {
+        error_set(err, ERROR_BLOCKING, "%s cannot be compared, because the publication refuses it",
+                  schema->refused.items[0]);
+        error_hint(err,
+                   "The publication's status says why. To compare the other tables, name them with --table.");
+        return false;
+    }
     for (const struct pattern *pattern = patterns->items; pattern < patterns->items + patterns->count;
          pattern++) {
         bool matches = false;
@@ -156,9 +165,10 @@ static bool verify_table(struct verification *verification, const struct table_d
     if (!check_fit(verification, source, err))
         return false;
     ledger_note_source(table, source);
+    departures_take_cut(&verification->ledger, table, source);
     json_array_clear(table->series);
     table->traits &= ~(unsigned)DOUBT_REACHES_BACK;
-    if (!mapping_check_bounds(pg, there, table, err))
+    if (!kept_check_bounds(pg, there, table, err))
         return false;
     struct mapping mapping =
         mapping_make(&arena, &verification->cut, source, there, &verification->ledger, NULL);

@@ -20,8 +20,12 @@ static bool must_go(const struct mirror *mirror, const struct dump_entry *there,
     const struct dump_entry *entry = script_find(&mirror->source.script, there->key);
     uint32_t origin = mirror_origin(mirror, there);
     bool is_partition = text_field(relation, "parent")[0] != '\0';
+    /* One that the target had first is used as it is, unless another table's rows would be written into it.
+     */
     if (origin == 0)
-        return false;
+        return entry != NULL && is_partition &&
+               !text_equal(text_field(survey_relation(&mirror->source, entry), "root"),
+                           text_field(relation, "root"));
     if (entry == NULL)
         return is_partition || !is_left_out(mirror, origin);
     const json_t *source = survey_relation(&mirror->source, entry);

@@ -37,6 +37,7 @@ struct batch_shape {
 
 struct change {
     enum record_kind kind; /* an insert, update, delete or truncate */
+    bool is_departure;     /* a truncate that stands for an exact departure: see departure.h */
     bool is_skipped;       /* set by the sink */
     uint64_t lsn;          /* of its transaction */
     int64_t time_us;       /* at which that committed */

@@ -1,6 +1,7 @@
 #include "subscriber/stream/sequence.h"
 
 #include "core/base/memory.h"
+#include "core/change/departure.h"
 #include "core/pg/bound.h"
 
 #include <stdlib.h>
@@ -99,7 +100,8 @@ static struct batch_shape *shape_of(struct block_reading *reading, const struct 
     return shape;
 }
 
-static bool take_change(struct block_reading *reading, const struct record *record, struct error *err)
+static bool take_change(struct block_reading *reading, const struct record *record, bool is_departure,
+                        struct error *err)
 {
     struct sequence *sequence = reading->sequence;
     sequence->ordinal++;
@@ -107,6 +109,7 @@ static bool take_change(struct block_reading *reading, const struct record *reco
         (record->kind == RECORD_DELETE || record->kind == RECORD_TRUNCATE))
         return true;
     struct change change = {.kind = record->kind,
+                            .is_departure = is_departure,
                             .lsn = sequence->transaction.lsn,
                             .time_us = sequence->transaction.time_us,
                             .ordinal = sequence->ordinal,
@@ -114,6 +117,16 @@ static bool take_change(struct block_reading *reading, const struct record *reco
                             .old_tuple = record->old_tuple,
                             .new_tuple = record->new_tuple};
     return (change.shape != NULL && batch_add_change(reading->batch, &change)) || sequence_malformed(err);
+}
+
+/* Notices are dealt with ahead of a batch's changes, but an exact departure holds only at its own place. */
+static bool take_notice(struct block_reading *reading, const struct record *notice, struct error *err)
+{
+    batch_add_notice(reading->batch, notice);
+    struct departure departure = departure_parse(notice->notice == NOTICE_RETIRED ? notice->text : "");
+    struct record removal = {
+        .kind = RECORD_TRUNCATE, .schema = notice->schema, .table = notice->table, .text = departure.bound};
+    return !departure.is_exact || take_change(reading, &removal, true, err);
 }
 
 static bool take_record(struct block_reading *reading, const struct record *record, struct error *err)
@@ -133,11 +146,11 @@ static bool take_record(struct block_reading *reading, const struct record *reco
     if (sequence->is_repeat)
         return true;
     if (record->kind == RECORD_NOTICE)
-        batch_add_notice(batch, record);
-    else if (record->kind == RECORD_HEARTBEAT)
+        return take_notice(reading, record, err);
+    if (record->kind == RECORD_HEARTBEAT)
         batch->heartbeat_us = record->commit.time_us != 0 ? record->commit.time_us : batch->heartbeat_us;
     else
-        return take_change(reading, record, err);
+        return take_change(reading, record, false, err);
     return true;
 }
 

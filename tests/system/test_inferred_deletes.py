@@ -71,27 +71,6 @@ def test_under_deletes_ignore_nothing_removes_a_row(source, target, agent):
     assert target.value("select v from item where id = 2") == "again"
 
 
-@pytest.mark.parametrize(
-    "removal", ["drop table past", "alter table item detach partition past"], ids=["dropped", "detached"]
-)
-def test_rows_of_a_partition_that_the_source_let_go_are_kept(source, target, agent, removal):
-    source.sql("""
-        create table item (id int primary key, v text) partition by range (id);
-        create table past partition of item for values from (1) to (2001);
-        create table present partition of item for values from (2001) to (3001);
-        insert into item select g, 'old' from generate_series(1, 2003) g""")
-    configure(agent, {"tables": ["item"]})
-    start_and_catch_up(agent)
-    source.sql(removal)
-    agent.wait()
-    report = verify(agent)
-    assert report["equal"]
-    assert findings(report, "item") == {"kept": 2000}
-    miss(agent, "delete from item where id = 2002")
-    agent.wait()
-    assert ids(target) == [*range(1, 2001), 2001, 2003]
-
-
 @pytest.mark.heavy
 @pytest.mark.parametrize(
     ("total", "gone"), [(3000, 1000), (11000, 1100)], ids=["a thousand rows", "a tenth of the rows"]

@@ -6,7 +6,15 @@ from tests.harness import Server, differences, user_tables, wait_until
 from tests.harness.server import TIMESCALE_SETTINGS, timescale_bin
 
 from .conftest import SMALL_SERVER
-from .steps import apply, assert_refused, catch_up, insert_only_tables, start_and_catch_up, words_of
+from .steps import (
+    apply,
+    assert_refused,
+    catch_up,
+    insert_only_tables,
+    start_and_catch_up,
+    wait_until_journaled,
+    words_of,
+)
 
 pytestmark = pytest.mark.skipif(not timescale_bin(), reason="RUNNEL_TIMESCALE_BIN is not set")
 
@@ -25,8 +33,10 @@ FULL = TELEGRAF + "; alter table cpu replica identity full"
 SHAPES = {"telegraf": TELEGRAF, "tsbs": TSBS, "keyed": KEYED, "full": FULL}
 
 DROP_FIRST_DAY = "select drop_chunks('cpu', older_than => timestamptz '2024-01-02 00:00+00')"
-# Debian's build cannot compress, so this sets the mark that enabling compression leaves.
-SET_COMPRESSION = "update _timescaledb_catalog.hypertable set compression_state = {} where table_name = 'cpu'"
+COMPRESS = (
+    "select compress_chunk(c) from show_chunks('cpu', older_than => timestamptz '2024-01-02 00:00+00') c"
+)
+DECOMPRESS = "select decompress_chunk(c, true) from show_chunks('cpu') c"
 
 
 def day(number, shape=TELEGRAF, table="cpu"):
@@ -58,6 +68,25 @@ def source(timescale_server, new_database):
 def hyper_agent(source, timescale_server, new_database, new_agent):
     """An agent whose target has TimescaleDB too."""
     return new_agent(source, new_database(timescale_server))
+
+
+def can_compress(source):
+    return source.value("show timescaledb.license") == "timescale"
+
+
+@pytest.fixture
+def compression(source):
+    if not can_compress(source):
+        pytest.skip("this build of TimescaleDB has no compression")
+
+
+def set_compression(source, is_on):
+    """Where the build cannot compress, this sets the mark that enabling compression leaves."""
+    if can_compress(source):
+        return f"alter table cpu set (timescaledb.compress = {is_on})"
+    return (
+        f"update _timescaledb_catalog.hypertable set compression_state = {is_on:d} where table_name = 'cpu'"
+    )
 
 
 def stream(agent, *transactions):
@@ -206,11 +235,32 @@ def test_without_a_superuser_new_chunks_heal_and_a_warning_has_the_fix(source, t
 
 
 @shapes("telegraf", "tsbs")
-def test_dropped_chunks_are_kept_and_the_table_stays_owned(source, target, agent, shape):
+def test_dropped_chunks_leave_a_mirror_without_a_reconcile(source, agent, shape):
     source.sql(shape, day(1, shape), day(2, shape))
     start_and_catch_up(agent, "cpu")
-    apply(agent, DROP_FIRST_DAY)
-    target.sql("insert into cpu (time) values ('2024-01-02 00:00+00')")
+    assert "rows that leave public.cpu" in agent.log
+    agent.wait()
+    stream(agent, DROP_FIRST_DAY)
+    assert source.count("cpu") == 96
+
+
+@shapes("telegraf", "tsbs")
+def test_chunks_that_are_made_again_or_go_singly_leave_the_right_rows(source, agent, shape):
+    source.sql(shape, day(1, shape), day(2, shape))
+    start_and_catch_up(agent, "cpu")
+    agent.wait()
+    source.sql(f"{DROP_FIRST_DAY}; {day(1, shape)}")
+    catch_up(agent, "cpu")
+    source.sql(f"drop table {source.value('select min(tableoid::regclass::text) from cpu')}")
+    catch_up(agent, "cpu")
+
+
+def test_archive_keeps_dropped_chunks(source, target, agent):
+    source.sql(TELEGRAF, day(1), day(2))
+    agent.configure({"tables": [{"name": "cpu", "time": "time"}]}, {"source_retention": "7d"})
+    start_and_catch_up(agent, "cpu")
+    source.sql(DROP_FIRST_DAY)
+    agent.wait()
     repair(agent)
     assert (source.count("cpu"), target.count("cpu")) == (96, 192)
 
@@ -224,17 +274,15 @@ def test_dropped_chunks_are_kept_and_the_table_stays_owned(source, target, agent
     ],
     ids=["timestamp", "date", "bigint"],
 )
-def test_every_type_of_time_gives_an_exact_bound(source, target, agent, kind, width, old, new):
+def test_every_type_of_time_gives_an_exact_bound(source, agent, kind, width, old, new):
     source.sql(f"""
         create table cpu ("At" {kind}, v int);
         select create_hypertable('cpu', 'At', chunk_time_interval => {width});
         insert into cpu values ({old}, 1), ({new}, 2)""")
     start_and_catch_up(agent, "cpu")
-    apply(agent, f"select drop_chunks('cpu', older_than => ({new})::{kind})")
-    target.sql(f"insert into cpu values ({new}, 3)")
-    repair(agent)
+    agent.wait()
+    stream(agent, f"select drop_chunks('cpu', older_than => ({new})::{kind})")
     assert source.column("select v from cpu") == [2]
-    assert target.column("select v from cpu order by v") == [1, 2]
 
 
 @shapes("telegraf", "tsbs")
@@ -248,47 +296,86 @@ def test_truncating_a_chunk_or_the_table_removes_just_those_rows(source, agent, 
     catch_up(agent, "cpu")
 
 
-@shapes("telegraf", "tsbs")
-def test_truncated_chunks_are_not_kept(source, target, agent, shape):
-    source.sql(shape, day(1, shape), day(2, shape))
-    start_and_catch_up(agent, "cpu")
-    apply(agent, DROP_FIRST_DAY)
-    source.sql(f"truncate cpu; {day(2, shape)}")
-    agent.wait()
-    assert target.count("cpu") == 192
-    target.sql("insert into cpu (time) values ('2024-01-02 00:00+00')")
-    repair(agent)
-    assert target.count("cpu") == 192
-
-
-def test_truncate_spares_the_rows_of_dropped_chunks(source, target, agent):
-    source.sql(TELEGRAF, day(1), day(2))
-    start_and_catch_up(agent, "cpu")
-    apply(agent, DROP_FIRST_DAY)
-    source.sql("truncate cpu")
-    agent.wait()
-    assert target.rows("select count(*), max(time) < '2024-01-02 00:00+00' from cpu") == [(96, True)]
-
-
 def test_hypertable_with_compression_is_refused(source, agent):
-    source.sql(TELEGRAF, SET_COMPRESSION.format(1))
+    source.sql(TELEGRAF, set_compression(source, True))
     assert_refused(agent, "public.cpu", "compression", "deletes")
 
 
 def test_compression_that_is_enabled_later_deletes_nothing_on_the_target(source, target, agent):
     source.sql(FULL, day(1), day(2), "create table item (id int primary key)")
     start_and_catch_up(agent, "cpu")
-    apply(agent, DROP_FIRST_DAY)
     agent.stop()
-    source.sql(SET_COMPRESSION.format(1), "delete from cpu", "insert into item values (1)")
+    source.sql(set_compression(source, True), "delete from cpu", "insert into item values (1)")
     agent.start()
     agent.wait_for_log("compression enabled")
     wait_until(lambda: target.count("item") == 1, "the other table goes on")
     assert "compression" in agent.command("wait", "main", "--timeout", "2s", expect=None).output
     assert target.count("cpu") == 192
-    source.sql(day(2), day(3), SET_COMPRESSION.format(0))
-    agent.wait()
-    assert target.count("cpu") == 288
+    source.sql(day(2), day(3), set_compression(source, False))
+    catch_up(agent, "cpu")
+
+
+@pytest.mark.usefixtures("compression")
+def test_hypertable_with_compressed_chunks_is_refused(source, agent):
+    source.sql(TELEGRAF, day(1), day(2), set_compression(source, True), COMPRESS)
+    assert_refused(agent, "public.cpu", "compression")
+
+
+@pytest.mark.usefixtures("compression")
+@pytest.mark.parametrize("how", ["truncate_only", "truncate_disabled"])
+def test_chunk_that_is_compressed_before_the_next_heartbeat_loses_no_row(source, target, agent, how):
+    source.sql(KEYED, day(1), day(2), "create table item (id int primary key)")
+    agent.configure({"heartbeat": "1h"})
+    start_and_catch_up(agent, "cpu")
+    source.sql(
+        set_compression(source, True),
+        f"set timescaledb.compress_truncate_behaviour = {how}; {COMPRESS}",
+        "insert into item values (1)",
+    )
+    wait_until_journaled(source)
+    agent.command("wait", "main", "--timeout", "1s", expect=3)
+    agent.wait_for_log("cannot replicate public.cpu")
+    wait_until(lambda: target.count("item") == 1, "the other table goes on")
+    assert target.count("cpu") == 192
+    source.sql(DECOMPRESS, set_compression(source, False))
+    catch_up(agent, "cpu")
+
+
+@pytest.mark.usefixtures("compression")
+def test_comparison_never_reads_a_chunk_that_was_compressed_since_the_last_heartbeat(source, target, agent):
+    source.sql(TELEGRAF, day(1), day(2))
+    agent.configure({"heartbeat": "1h"}, {"own": True})
+    start_and_catch_up(agent, "cpu")
+    source.sql(set_compression(source, True), COMPRESS)
+    assert "compression" in agent.command("verify", "main", "--repair", expect=1).output
+    assert target.count("cpu") == 192
+
+
+@pytest.mark.usefixtures("compression")
+def test_chunk_that_is_compressed_during_the_copy_is_not_copied_as_empty(source, agent):
+    source.sql(TELEGRAF, day(1), day(2))
+    agent.configure({"heartbeat": "1h"})
+    agent.start(hold_at="tables_created")
+    agent.wait_until_held()
+    source.sql(set_compression(source, True), COMPRESS)
+    agent.release()
+    agent.wait_for_log("compression enabled")
+    assert "copied public.cpu" not in agent.log
+    source.sql(DECOMPRESS, set_compression(source, False))
+    catch_up(agent, "cpu")
+
+
+@pytest.mark.usefixtures("compression")
+@shapes("telegraf", "full")
+def test_compression_that_comes_and_goes_while_the_agent_is_stopped_is_seen(source, agent, shape):
+    source.sql(shape, day(1), day(2))
+    start_and_catch_up(agent, "cpu")
+    agent.stop()
+    source.sql(set_compression(source, True), COMPRESS.replace("01-02", "01-03"))
+    source.sql(
+        "delete from cpu where time < '2024-01-02 00:00+00'", DECOMPRESS, set_compression(source, False)
+    )
+    start_and_catch_up(agent, "cpu")
 
 
 @shapes(*SHAPES)

@@ -39,7 +39,7 @@ struct ledger_table {
     bool is_copying;
     bool lacks_indexes; /* Runnel created it, and builds those after the rows */
     bool was_empty;
-    bool has_foreign_rows; /* of a former partition, which nothing tells from the current ones */
+    bool has_foreign_rows; /* as in kept.h, but nothing tells them from the current ones */
     bool has_former_rows;  /* of a former source, which a person chose to keep */
     bool has_repeats;      /* some rows of the source have become one here */
     bool lacks_history;
@@ -52,7 +52,7 @@ struct ledger_table {
     unsigned traits;
     json_t *series; /* that the doubt is about, as in struct scope; empty for the whole table */
 
-    json_t *kept; /* by a retired partition's oid, the bound of its rows; null if none of them came */
+    json_t *kept; /* by oid, the leaves that have left the source: null, or a bound as in kept.h */
     /* As of the last cut: "time", "tags", "key" and "may_repeat" (see policy_key()), "withheld" operations,
      * "lineage", "is_one_leaf", and by name the "generated" columns, which the target may lack. And
      * "columns", as in schema/known.h, which a cut sets only if they are missing. */
@@ -155,8 +155,7 @@ bool ledger_note_placement(struct ledger_table *table);
 /* Notes the target table's oid. False if that is another table than before, rather than one that a dump has
  * brought back together with the ledger. */
 bool ledger_note_oid(const struct ledger *ledger, struct ledger_table *table, uint32_t oid);
-void ledger_note_retired(struct ledger_table *table, const struct retired_leaf *leaf);
-/* Notes what a cut says about it, retired partitions included. */
+/* Notes what a cut says about it. */
 void ledger_note_source(struct ledger_table *table, const struct table_definition *source);
 
 /* Logs a new doubt, and merges a further one. A table that is still being copied has none. */

@@ -1,7 +1,6 @@
 /* One table's record in the ledger: what it says, and how doubts add up. No I/O. */
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/pg/bound.h"
 #include "subscriber/sinks/postgres/ledger.h"
 #include "subscriber/sinks/postgres/schema/known.h"
 
@@ -9,6 +8,9 @@
 
 /* Beyond this many, the whole table is reconciled. */
 #define MAX_DOUBTED_SERIES 1000
+
+/* Those under `source` that no cut replaces. */
+static const char *const lasting_facts[] = {"follows_departures", "departed"};
 
 struct ledger_table *ledger_table(const struct ledger *ledger, const char *label)
 {
@@ -89,17 +91,6 @@ bool ledger_note_oid(const struct ledger *ledger, struct ledger_table *table, ui
     return is_same;
 }
 
-void ledger_note_retired(struct ledger_table *table, const struct retired_leaf *leaf)
-{
-    if (json_object_get(table->kept, pg_number(leaf->oid).text) != NULL)
-        return;
-    bool has_bound = !table->is_copying && bound_is_plain(leaf->bound);
-    json_object_set_new(table->kept, pg_number(leaf->oid).text,
-                        has_bound ? json_string(leaf->bound) : json_null());
-    table->has_foreign_rows |= !table->is_copying && !has_bound;
-    table->is_dirty = true;
-}
-
 void ledger_note_source(struct ledger_table *table, const struct table_definition *source)
 {
     struct arena arena = {0};
@@ -107,6 +98,8 @@ void ledger_note_source(struct ledger_table *table, const struct table_definitio
     json_t *facts =
         json_pack("{ss s[] s[] sb si s{}}", "time", source->time, "tags", "key", "may_repeat", key.may_repeat,
                   "withheld", (int)(ALL_OPERATIONS & ~source->operations), "generated");
+    for (size_t i = 0; i < COUNT_OF(lasting_facts); i++)
+        json_object_set(facts, lasting_facts[i], json_object_get(table->source, lasting_facts[i]));
     json_t *known = json_object_get(table->source, "columns");
     json_object_set_new(facts, "columns", known != NULL ? json_incref(known) : known_new(source));
     json_object_set_new(facts, "is_one_leaf",
@@ -129,10 +122,6 @@ void ledger_note_source(struct ledger_table *table, const struct table_definitio
     json_decref(table->source);
     table->source = facts;
     arena_free(&arena);
-    for (size_t i = 0; i < source->leaf_count; i++)
-        table->is_dirty |= json_object_del(table->kept, pg_number(source->leaves[i].oid).text) == 0;
-    for (size_t i = 0; i < source->retired_count; i++)
-        ledger_note_retired(table, &source->retired[i]);
 }
 
 static void merge_doubt(struct ledger_table *table, const char *reason, unsigned traits)
@@ -196,6 +185,7 @@ void ledger_settle(struct ledger_table *table)
     free(table->doubt);
     table->doubt = NULL;
     table->traits = 0;
+    json_object_del(table->source, "departed");
     json_array_clear(table->series);
     table->is_copying = table->lacks_indexes = false;
 }

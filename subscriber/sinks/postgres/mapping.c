@@ -1,8 +1,7 @@
 #include "subscriber/sinks/postgres/mapping.h"
 
 #include "core/base/clock.h"
-#include "core/base/log.h"
-#include "core/pg/bound.h"
+#include "subscriber/sinks/postgres/kept.h"
 
 #include <stdlib.h>
 
@@ -49,42 +48,6 @@ static const char *join_columns(struct arena *arena, const struct mapping *mappi
     return text;
 }
 
-static const char *join_bounds(struct arena *arena, json_t *kept)
-{
-    struct buffer bounds = {0};
-    const char *oid;
-    json_t *bound;
-    json_object_foreach (kept, oid, bound)
-        if (json_is_string(bound) && bound_is_plain(json_string_value(bound)))
-            buffer_format(&bounds, "%s(%s)", bounds.size > 0 ? " OR " : "", json_string_value(bound));
-    const char *text =
-        bounds.size > 0 ? arena_format(arena, "((%s) IS TRUE)", buffer_text(&bounds)) : "false";
-    buffer_free(&bounds);
-    return text;
-}
-
-bool mapping_check_bounds(struct pg *pg, const struct target_table *table, struct ledger_table *record,
-                          struct error *err)
-{
-    struct arena arena = {0};
-    bool is_nested = PQtransactionStatus(pg->conn) != PQTRANS_IDLE;
-    bool fits =
-        json_object_size(record->kept) == 0 ||
-        pg_exec(pg, err, "%s SELECT FROM %s WHERE %s LIMIT 0; %s", is_nested ? "SAVEPOINT bounds;" : "",
-                table->quoted, join_bounds(&arena, record->kept), is_nested ? "RELEASE bounds" : "");
-    arena_free(&arena);
-    if (fits || !(error_is_sqlstate(err, "42") || error_is_sqlstate(err, "22")))
-        return fits;
-    log_warning("%s is no longer owned, because the rows of its dropped partitions cannot be told apart: %s",
-                record->label, err->message);
-    const char *oid;
-    json_t *bound;
-    json_object_foreach (record->kept, oid, bound)
-        json_object_set_new(record->kept, oid, json_null());
-    record->has_foreign_rows = record->is_dirty = true;
-    return !is_nested || pg_exec(pg, err, "ROLLBACK TO bounds; RELEASE bounds");
-}
-
 /* Rows that the source may have expired, or that were never copied, are left out, except of a first copy. */
 static struct scope implied_scope(struct arena *arena, const struct cut *cut,
                                   const struct ledger_table *record)
@@ -117,7 +80,7 @@ struct mapping mapping_make(struct arena *arena, const struct cut *cut, const st
         .table = table,
         .columns = arena_take(arena, source->column_count * sizeof(struct feed_column)),
         .targets = (const struct target_column **)arena_take(arena, source->column_count * sizeof(void *)),
-        .kept = join_bounds(arena, record->kept),
+        .kept = kept_condition(arena, record),
         .scope = scope != NULL ? *scope : implied_scope(arena, cut, record),
         .write = record->is_copying ? WRITE_MIRROR : policy->write,
         .has_valid_from = policy->write == WRITE_HISTORY,

@@ -15,8 +15,8 @@ struct mapping {
     const char *list;      /* SQL: all of them */
     const char *key_list;  /* SQL: those that name a row, or all */
     const char *key_names; /* the same for people */
-    const char *kept; /* SQL: true for the rows of retired partitions, and those past `source_retention` */
-    const char *keys; /* SQL that builds its keys after the rows, under `schema: full`; or NULL */
+    const char *kept;      /* SQL: true for the rows of kept.h, and those past `source_retention` */
+    const char *keys;      /* SQL that builds its keys after the rows, under `schema: full`; or NULL */
     bool has_key;
     bool collapses; /* the source may repeat the key, and the target has it once */
 
@@ -28,11 +28,6 @@ struct mapping {
     bool has_valid_from;
     const char *now; /* the text of the cut's time */
 };
-
-/* A retired partition's bound may no longer fit the target's columns. Then nothing tells its rows from the
- * others, and the subscription no longer owns the table. */
-MUST_USE bool mapping_check_bounds(struct pg *pg, const struct target_table *table,
-                                   struct ledger_table *record, struct error *err);
 
 /* Everything lives in the arena. `scope` is NULL for the one that the ledger implies. */
 struct mapping mapping_make(struct arena *arena, const struct cut *cut, const struct table_definition *source,

@@ -1,8 +1,7 @@
 #include "subscriber/sinks/postgres/notes.h"
 
+#include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/route.h"
-
-#include <stdlib.h>
 
 /* Whether only a cut can say which tables there are now. `record` is NULL if the table is not listed. */
 static bool calls_for_listing(const struct ledger *ledger, const struct notice *notice,
@@ -16,13 +15,6 @@ static bool calls_for_listing(const struct ledger *ledger, const struct notice *
            (kind == NOTICE_GONE || kind == NOTICE_RETIRED || kind == NOTICE_ALTERED);
 }
 
-static void take_retired(struct ledger_table *record, const char *text)
-{
-    char *bound;
-    uint32_t oid = (uint32_t)strtoul(text, &bound, 10);
-    ledger_note_retired(record, &(struct retired_leaf){oid, bound + (*bound == ' ')});
-}
-
 static void take_notice(struct ledger *ledger, struct ledger_table *record, const struct notice *notice)
 {
     if (notice->kind == NOTICE_GONE || notice->kind == NOTICE_LINEAGE ||
@@ -33,9 +25,11 @@ static void take_notice(struct ledger *ledger, struct ledger_table *record, cons
     if (notice->kind == NOTICE_ALTERED || (is_followed && text_equal(notice->reason, DOUBT_OF_COLUMNS))) {
         ledger->needs_tables |= is_followed && (!text_equal(notice->reason, ALTERED_PARTITIONS) ||
                                                 ledger_follows_partitions(ledger, record));
+        if (text_equal(notice->reason, DOUBT_OF_COLUMNS))
+            departures_note_new_columns(record);
     } else if (notice->kind == NOTICE_RETIRED) {
-        if (ledger->config->schema != SCHEMA_FULL) /* which drops it */
-            take_retired(record, notice->reason);
+        struct departure departure = departure_parse(notice->reason);
+        departures_take_notice(ledger, record, &departure);
     } else if (notice->kind == NOTICE_SERIES) {
         ledger_doubt_series(record, json_loads(notice->reason, 0, NULL), "the tags of a series have changed",
                             DOUBT_UNGUARDED);

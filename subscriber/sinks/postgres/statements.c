@@ -3,6 +3,7 @@
 #include "core/base/clock.h"
 #include "core/base/memory.h"
 #include "core/pg/quote.h"
+#include "subscriber/sinks/postgres/kept.h"
 
 /* The table is `t`. In a set's statement, the rows of the parameters are `v`, whose columns are named
  * so as not to be taken for the table's, which a bound does not qualify. */
@@ -394,6 +395,8 @@ const char *statements_remove_all(const struct route *route, int64_t time_us, st
     const char *match =
         route->shape.bound[0] != '\0' ? arena_format(arena, "(%s)", route->shape.bound) : "true";
     match = arena_format(arena, "%s%s", match, route->table->share.and_condition);
+    if (kept_has_bounds(route->record))
+        match = arena_format(arena, "%s AND NOT %s", match, kept_condition(arena, route->record));
     if (end != NULL)
         match = arena_format(arena, "%s AND t.%s IS NULL", match, end);
     return removal(arena, route, now, false,

@@ -1,5 +1,6 @@
 #include "subscriber/sinks/postgres/tables.h"
 
+#include "core/base/memory.h"
 #include "core/change/name.h"
 #include "core/pg/quote.h"
 #include "core/pg/sql.h"
@@ -201,15 +202,20 @@ json_t *tables_name(const char *source_label, const struct placement *placement)
     return json_pack("[sss]", placement->schema, placement->name, source_label);
 }
 
-bool tables_load_for(struct pg *pg, const struct subscription_config *config, const struct schema *schema,
-                     struct target_tables *tables, struct error *err)
+json_t *tables_names_for(const struct subscription_config *config, const struct schema *schema)
 {
     json_t *names = json_array();
     for (size_t i = 0; i < schema->table_count; i++) {
         struct placement placement = policy_for(config, schema->tables[i].schema, schema->tables[i].name);
         json_array_append_new(names, tables_name(schema->tables[i].label, &placement));
     }
-    return tables_load(pg, config, names, tables, err);
+    return names;
+}
+
+bool tables_load_for(struct pg *pg, const struct subscription_config *config, const struct schema *schema,
+                     struct target_tables *tables, struct error *err)
+{
+    return tables_load(pg, config, tables_names_for(config, schema), tables, err);
 }
 
 void tables_free(struct target_tables *tables)
@@ -231,6 +237,14 @@ bool tables_have_changed(struct pg *pg, const struct target_tables *tables, bool
     *changed = ok && pg_integer(result, 0, 0) != tables->stamp;
     PQclear(result);
     buffer_free(&oids);
+    return ok;
+}
+
+bool tables_has_rows(struct pg *pg, const struct target_table *table, bool *answer, struct error *err)
+{
+    char *sql = memory_format("SELECT true FROM %s WHERE %s LIMIT 1", table->quoted, table->share.condition);
+    bool ok = pg_query_bool(pg, sql, NO_PARAMS, answer, err);
+    free(sql);
     return ok;
 }
 

@@ -3,6 +3,8 @@
 #include "core/base/clock.h"
 #include "core/base/crash.h"
 #include "core/base/log.h"
+#include "subscriber/sinks/postgres/departures.h"
+#include "subscriber/sinks/postgres/kept.h"
 #include "subscriber/sinks/postgres/keyless.h"
 #include "subscriber/sinks/postgres/notes.h"
 #include "subscriber/sinks/postgres/refused.h"
@@ -130,19 +132,35 @@ static bool truncate_table(struct writer *writer, struct change *change, struct 
     const struct target_table *table = route->table;
     bool is_quick = route->shape.bound[0] == '\0' && route->write == WRITE_MIRROR &&
                     route->retention_ms == 0 && table->may_truncate && !table->is_referenced &&
-                    !writer->has_readers && table->share.origin == NULL;
-    if (!pipeline_drain(&writer->pipeline, err))
+                    !writer->has_readers && table->share.origin == NULL && !kept_has_bounds(route->record);
+    struct pg *pg = writer->target->pg;
+    if (!pipeline_drain(&writer->pipeline, err) || !kept_check_bounds(pg, table, route->record, err))
         return false;
     writer->pipeline.failed_subject = change;
     if (!refused_may_truncate(writer->ledger, writer->answers, change, err))
         return false;
-    struct pg *pg = writer->target->pg;
     if (!is_quick)
         return remove_all(pg, change, err);
     /* TRUNCATE is refused while a row of the table awaits a deferred check, which may not pass yet. */
     return pg_exec(pg, err, "SAVEPOINT quick; TRUNCATE %s; RELEASE quick", table->quoted) ||
            (error_is_sqlstate(err, OBJECT_IN_USE) && pg_exec(pg, err, "ROLLBACK TO quick; RELEASE quick") &&
             remove_all(pg, change, err));
+}
+
+static bool remove_departed(struct writer *writer, const struct change *change, struct error *err)
+{
+    const struct route *route = change->shape->route;
+    struct pg *pg = writer->target->pg;
+    if (!pipeline_drain(&writer->pipeline, err) || !kept_check_bounds(pg, route->table, route->record, err))
+        return false;
+    if (!departures_choose_removal(writer->ledger, route))
+        return true;
+    if (departures_permit(writer->ledger, route->record, writer->answers, err))
+        return departures_remove(pg, writer->ledger, route, change->time_us, err);
+    /* It cannot be skipped: a later reconcile would delete the rows after all. */
+    writer->pipeline.failed_subject = NULL;
+    writer->refused = change;
+    return false;
 }
 
 static bool does_not_fit(struct writer *writer, const struct change *change, struct error *err)
@@ -161,6 +179,8 @@ static bool send_change(struct writer *writer, struct change *change, struct err
         return true;
     if (route->missing_column != NULL || route->is_retyped)
         return does_not_fit(writer, change, err);
+    if (change->is_departure)
+        return remove_departed(writer, change, err);
     return change->kind == RECORD_TRUNCATE ? truncate_table(writer, change, err)
                                            : rows_send_change(&writer->pipeline, route, change, err);
 }

@@ -1,6 +1,7 @@
 #include "subscriber/sinks/postgres/schema/key.h"
 
 #include "core/base/log.h"
+#include "subscriber/sinks/postgres/kept.h"
 
 #include <stdlib.h>
 
@@ -12,7 +13,7 @@ static const char key_query[] =
 static bool drop_key(struct alteration *of, const char *action, struct error *err)
 {
     if (!ledger_is_exact(of->ledger, of->record) || ledger_keeps_past(of->ledger, of->record) ||
-        json_object_size(of->record->kept) > 0) {
+        kept_has_bounds(of->record)) {
         error_set(err, ERROR_BLOCKING, "it may be the only key of rows that the source no longer has");
         return false;
     }

@@ -3,6 +3,7 @@
 #include "core/base/log.h"
 #include "core/pg/quote.h"
 #include "subscriber/sinks/postgres/create.h"
+#include "subscriber/sinks/postgres/kept.h"
 
 #include <stdlib.h>
 
@@ -36,7 +37,7 @@ static bool check_lossless(const struct alteration *of, const struct target_colu
                            const char *type, struct error *err)
 {
     if (ledger_is_exact(of->ledger, of->record) && of->record->placement.policy.write == WRITE_MIRROR &&
-        json_object_size(of->record->kept) == 0)
+        !kept_has_bounds(of->record))
         return true;
     PGresult *lost = pg_command(
         of->pg, err,

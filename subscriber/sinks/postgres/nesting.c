@@ -1,0 +1,92 @@
+#include "subscriber/sinks/postgres/nesting.h"
+
+#include "core/base/log.h"
+#include "subscriber/sinks/postgres/create.h"
+#include "subscriber/sinks/postgres/departures.h"
+#include "subscriber/sinks/postgres/kept.h"
+
+#include <stdlib.h>
+
+/* $1 is an array of tables_name(). The deepest come first, each with the topmost table that it is part of. */
+static const char nested_query[] =
+    "WITH written AS (SELECT c.oid, c.relispartition, t ->> 2 label FROM json_array_elements($1::json) t"
+    " JOIN pg_namespace n ON n.nspname = (t ->> 0)::name"
+    " JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = (t ->> 1)::name)"
+    " SELECT w.label, top.label, w.oid::regclass, inhparent::regclass FROM written w JOIN pg_inherits ON inhrelid = w.oid,"
+    " LATERAL (SELECT o.label, depth FROM pg_partition_ancestors(w.oid) WITH ORDINALITY a(oid, depth)"
+    "  JOIN written o ON o.oid = a.oid AND o.oid <> w.oid ORDER BY depth DESC LIMIT 1) top"
+    " WHERE w.relispartition ORDER BY top.depth DESC, 1";
+
+struct nested {
+    const char *label; /* these two on the source */
+    const char *root_label;
+    const char *name; /* these two on the target, as SQL */
+    const char *parent;
+};
+
+static bool explain(const struct ledger *ledger, const struct nested *nested, struct error *err)
+{
+    if (err->kind != ERROR_BLOCKING)
+        return false;
+    error_table(err, nested->label);
+    error_hint(err, "Run on the target: ALTER TABLE %s DETACH PARTITION %s; Then run \"runnel resume %s\".",
+               nested->parent, nested->name, ledger->config->name);
+    return false;
+}
+
+/* It may hold the rows of a partition that has taken its place, so the root is reconciled. */
+static bool detach(struct pg *pg, struct ledger *ledger, const struct nested *nested, struct error *err)
+{
+    struct ledger_table *record = ledger_table(ledger, nested->label);
+    ledger_doubt(ledger_table(ledger, nested->root_label), "a partition was detached",
+                 DOUBT_SUSPENDS | DOUBT_AGREED);
+    if (!pg_exec(pg, err,
+                 "BEGIN; " SET_BRIEF_LOCK_TIMEOUT "; ALTER TABLE %s DETACH PARTITION %s; DELETE FROM %s",
+                 nested->parent, nested->name, nested->name) ||
+        (record != NULL && !ledger_remove_table(pg, ledger, record, err)) ||
+        !ledger_save_and_commit(pg, ledger, err)) {
+        error_context(err, "cannot detach %s, as on the source", nested->name);
+        return explain(ledger, nested, err);
+    }
+    log_info("detached %s from %s, as on the source", nested->name, nested->parent);
+    return true;
+}
+
+static bool resolve(struct pg *pg, struct ledger *ledger, const struct nested *nested,
+                    struct answers *answers, struct error *err)
+{
+    const struct subscription_config *config = ledger->config;
+    const struct ledger_table *root = ledger_table(ledger, nested->root_label);
+    if (root != NULL) {
+        enum departure_fate fate = departures_fate(ledger, root);
+        if (fate == FATE_KEPT || fate == FATE_KEPT_UNOWNED)
+            return true;
+        if (fate == FATE_DELETED && config->schema != SCHEMA_NONE && config->origin_column == NULL &&
+            !root->is_copying && !kept_has_bounds(root))
+            return departures_permit(ledger, root, answers, err) && detach(pg, ledger, nested, err);
+    }
+    error_set(err, ERROR_BLOCKING,
+              "%s is a table of its own on the source, but a partition of %s on the target", nested->label,
+              nested->parent);
+    error_detail(err, "The subscription writes both, and a reconcile of %s would delete its rows.",
+                 nested->root_label);
+    return explain(ledger, nested, err);
+}
+
+bool nesting_resolve(struct pg *pg, struct ledger *ledger, const struct schema *schema,
+                     struct answers *answers, struct error *err)
+{
+    json_t *names = tables_names_for(ledger->config, schema);
+    char *text = json_dumps(names, JSON_COMPACT);
+    PGresult *result = pg_query(pg, nested_query, PARAMS(text), err);
+    bool ok = result != NULL;
+    for (int row = 0; ok && row < PQntuples(result); row++) {
+        struct nested nested = {PQgetvalue(result, row, 0), PQgetvalue(result, row, 1),
+                                PQgetvalue(result, row, 2), PQgetvalue(result, row, 3)};
+        ok = resolve(pg, ledger, &nested, answers, err);
+    }
+    PQclear(result);
+    free(text);
+    json_decref(names);
+    return ok;
+}
