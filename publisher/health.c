@@ -2,6 +2,7 @@
 
 #include "core/base/log.h"
 #include "core/pg/query.h"
+#include "publisher/capture/retention.h"
 #include "publisher/cut/cuts.h"
 
 #include <stdlib.h>
@@ -71,6 +72,9 @@ bool health_check(struct publisher *publisher, struct pg *pg, const char *slot, 
     publisher->retained_wal_bytes = (uint64_t)GREATER(pg_integer(result, 0, 1), 0);
     publisher->unconfirmed_wal_bytes = (uint64_t)GREATER(pg_integer(result, 0, 2), 0);
     publisher->wal_is_measured = true;
+    /* WAL is confirmed only at a commit, and the next heartbeat may be far off. */
+    if (retention_source_is_overfull(publisher))
+        bell_ring(&publisher->heartbeat_wanted);
     bool ok = health_check_standby_names(PQgetvalue(result, 0, 0), err);
     PQclear(result);
     return ok && name_open_writers(publisher, pg, err);

@@ -8,6 +8,7 @@
 #include "core/base/findings.h"
 #include "publisher/binding.h"
 #include "publisher/config.h"
+#include "publisher/wal_limit.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -31,6 +32,7 @@ struct publisher {
     /* Of the thread in publisher_run(). */
     int last_lock_holder;
     int64_t no_gulp_before_ms;
+    struct standstill standstill;
 
     atomic_uint_fast64_t changes;
     atomic_uint_fast64_t bytes; /* of the source's messages */

@@ -77,6 +77,11 @@ void engine_run(const struct engine *engine, const struct stop *stop, struct err
         engine->subscription->ask->run(engine->subscription, stop, err);
 }
 
+int64_t engine_rest(const struct engine *engine, const struct stop *stop)
+{
+    return engine->publisher != NULL ? publisher_limit_wal(engine->publisher, stop) : INT32_MAX;
+}
+
 json_t *engine_status(const struct engine *engine)
 {
     if (engine->publisher == NULL)

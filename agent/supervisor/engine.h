@@ -25,6 +25,9 @@ MUST_USE bool engine_open(struct engine *engine, const struct task_config *confi
 void engine_close(struct engine *engine);
 
 void engine_run(const struct engine *engine, const struct stop *stop, struct error *err);
+/* Between runs: looks after what a publisher has on its source. Returns in how many milliseconds to call
+ * again. */
+int64_t engine_rest(const struct engine *engine, const struct stop *stop);
 json_t *engine_status(const struct engine *engine);
 /* Of a subscription: whether its carrier has no link to the publisher. */
 bool engine_is_offline(const struct engine *engine);

@@ -167,13 +167,35 @@ void task_fail(struct task *task, const struct error *err)
     pthread_mutex_unlock(&task->lock);
 }
 
+/* With the lock, which it gives up meanwhile. */
+static void rest(struct task *task)
+{
+    struct stop *stop = task->rest = stop_new(task->life);
+    pthread_mutex_unlock(&task->lock);
+    while (stop_sleep(stop, engine_rest(&task->engine, stop)))
+        continue;
+    pthread_mutex_lock(&task->lock);
+    task->rest = NULL;
+    stop_free(stop);
+}
+
+static void end_rest(struct task *task)
+{
+    if (task->rest != NULL)
+        stop_request(task->rest);
+}
+
 /* Waits until the task may run, and returns the stop of that turn; or NULL once the task is closing. */
 static struct stop *begin_turn(struct task *task)
 {
     const struct task_condition *condition = &task->condition;
     pthread_mutex_lock(&task->lock);
-    while (!stop_requested(task->life) && (!condition->admitted || condition->paused || condition->blocked))
-        pthread_cond_wait(&task->changed, &task->lock);
+    while (!stop_requested(task->life) && (!condition->admitted || condition->paused || condition->blocked)) {
+        if (condition->admitted)
+            rest(task);
+        else
+            pthread_cond_wait(&task->changed, &task->lock);
+    }
     struct stop *turn = stop_requested(task->life) ? NULL : stop_new(task->life);
     if (turn != NULL) {
         task->turn = turn;
@@ -217,7 +239,10 @@ static void take_turns(void *argument)
         /* Whatever broke while it was being stopped is no failure. */
         if (stop_requested(turn))
             err.kind = ERROR_STOPPED;
-        stop_sleep(turn, end_run(task, &err));
+        int64_t again_ms = clock_steady_ms() + end_run(task, &err);
+        if (err.kind == ERROR_RETRY)
+            engine_rest(&task->engine, turn);
+        stop_sleep(turn, GREATER(again_ms - clock_steady_ms(), 0));
     }
 }
 
@@ -354,7 +379,7 @@ void task_rerun(struct task *task)
 {
     pthread_mutex_lock(&task->lock);
     task->condition.blocked = false;
-    pthread_cond_broadcast(&task->changed);
+    end_rest(task);
     pthread_mutex_unlock(&task->lock);
 }
 
@@ -366,7 +391,7 @@ bool task_resume(struct task *task, struct error *err)
         log_info("%s: resumed", task->label);
     task->condition.paused = false;
     task->condition.blocked = false;
-    pthread_cond_broadcast(&task->changed);
+    end_rest(task);
     pthread_mutex_unlock(&task->lock);
     if (!was_paused || save(task, err))
         return true;

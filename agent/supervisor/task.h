@@ -40,6 +40,7 @@ struct task {
     size_t holds;
     struct task_condition condition;
     struct stop *turn; /* NULL between turns */
+    struct stop *rest; /* while it is paused or blocked; requested when that may have ended */
     uint64_t run;      /* odd while the engine runs */
     int64_t working_since_ms;
     int64_t reconnects; /* failures after which it tried again by itself */

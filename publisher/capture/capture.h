@@ -19,6 +19,7 @@ struct capture {
     uint64_t unflushed_bytes; /* of messages since the last flush */
     int64_t unflushed_since_ms;
     int64_t retention_ms; /* when retention last ran */
+    double gulp_density;  /* bytes of a gulp for each byte of its WAL, as last seen; or zero */
     bool is_paced;        /* see pace.h */
     bool prefers_stream;  /* for the next turn */
     bool journal_is_full; /* a gear gives way when it sees this */

@@ -8,13 +8,14 @@
 #include "core/pg/lsn.h"
 #include "core/pg/query.h"
 #include "publisher/capture/capture.h"
+#include "publisher/capture/spill.h"
 #include "publisher/catalog/publications.h"
 
 #include <stdlib.h>
 
 /* Each gulp re-reads WAL from the slot's restart_lsn, which speaks for few of them. But it yields nothing
  * until it is whole, so the subscriber idles through the first. Therefore the first two have a third and two
- * thirds of the full size, and run side by side. The limits bound the source's temporary file. */
+ * thirds of the full size, and run side by side. */
 #define GULPS_PER_BACKLOG 3
 #define SMALLEST_GULP (8 * MIB)
 #define LARGEST_GULP (512 * MIB)
@@ -23,6 +24,15 @@
 #define GULP_PATIENCE_MS 100
 #define ADVANCE_INTERVAL_MS 10000
 #define REST_AFTER_FAILURE_MS 60000
+
+/* A gulp aims at this share of what spill.h allows. One that passes the limit is asked for again at a
+ * fraction of its size, unless it is so small a part of the limit that the stream is the better gear. */
+#define SPILL_SHARE 0.875
+#define SHRINK_AFTER_OVERFLOW 4
+#define DENSEST_GULP 16
+#define IN_MEMORY_DIVISOR 8 /* a gulp under this part of the limit needs no file */
+/* What a row takes in the source's file beyond its size in COPY. */
+#define STORED_ROW_OVERHEAD 16
 
 #define COPY_SIGNATURE_SIZE 19
 
@@ -39,12 +49,14 @@ struct gulp {
     struct capture *capture;
     struct lane lane;
     struct lane ahead; /* decodes the next gulp meanwhile, if it has a connection */
+    struct spill *spill;
     bool has_looked_ahead;
     bool has_signature;
     bool capture_failed; /* as opposed to the source */
     int64_t advanced_ms;
     uint64_t asked; /* how many so far */
     uint64_t yield; /* bytes, of the last */
+    uint64_t rows;  /* of the last */
     uint64_t share; /* of the backlog that it began with */
 };
 
@@ -78,13 +90,15 @@ static bool open_lane(const struct capture *capture, struct lane *lane, const ch
     lane->pg = pg_open_beside(capture->control, PG_SQL, err);
     return lane->pg != NULL &&
            pg_exec(lane->pg, err,
-                   "SET work_mem = '64MB'; SELECT pg_copy_logical_replication_slot('%s', '%s', true)",
-                   original, lane->slot_name) &&
+                   "SET work_mem = '%llukB'; SELECT pg_copy_logical_replication_slot('%s', '%s', true)",
+                   (unsigned long long)(spill_limit_bytes() / IN_MEMORY_DIVISOR / KIB), original,
+                   lane->slot_name) &&
            slot_read(lane->pg, lane->slot_name, &lane->slot, err);
 }
 
-static void close_lane(struct lane *lane)
+static void close_lane(const struct gulp *gulp, struct lane *lane)
 {
+    spill_end(gulp->spill, lane->pg);
     pg_close(lane->pg);
     lane->pg = NULL;
 }
@@ -101,7 +115,11 @@ static uint64_t choose_size(const struct gulp *gulp, const struct slot *slot, ui
     /* A small rest would not be worth a gulp, and would be left to the slower gear. So it comes along. */
     uint64_t small_rest = GREATER(LESSER(size / 2, 8 * smallest), thirds == 3 ? 4 * smallest : smallest);
     uint64_t backlog = distance(from, slot->readable_lsn);
-    return backlog < size + small_rest ? backlog : size;
+    size = backlog < size + small_rest ? backlog : size;
+
+    double density = gulp->capture->gulp_density;
+    double room = SPILL_SHARE * (double)spill_limit_bytes();
+    return density * (double)size > room ? GREATER((uint64_t)(room / density), smallest) : size;
 }
 
 static bool ask(struct gulp *gulp, struct lane *lane, uint64_t from, struct error *err)
@@ -116,7 +134,7 @@ static bool ask(struct gulp *gulp, struct lane *lane, uint64_t from, struct erro
         "COPY (SELECT lsn, data FROM pg_logical_slot_get_binary_changes('%s', '%s', NULL, 'proto_version', '1',"
         " 'publication_names', '\"%s\",\"%s\"', 'messages', 'true')) TO STDOUT (FORMAT binary)",
         lane->slot_name, lsn_format(end_lsn).text, capture->names.inserts, capture->names.updates);
-    bool ok = pg_copy_ask(lane->pg, sql, err);
+    bool ok = spill_begin(gulp->spill, lane->pg, err) && pg_copy_ask(lane->pg, sql, err);
     free(sql);
     return ok;
 }
@@ -145,7 +163,7 @@ static void look_ahead(struct gulp *gulp, const char *original)
         !has_room || !open_lane(capture, ahead, original, &ignored) ||
         !pays_from(capture, &ahead->slot, end_lsn, false) || !skip_to(ahead, end_lsn, &ignored) ||
         !ask(gulp, ahead, ahead->slot.confirmed_lsn, &ignored))
-        close_lane(ahead);
+        close_lane(gulp, ahead);
 }
 
 /* A row of binary COPY: a count of two, then the LSN and the message, each after its length. The first
@@ -155,9 +173,12 @@ static bool take_row(void *context, struct bytes row, struct error *err)
     struct gulp *gulp = context;
     struct capture *capture = gulp->capture;
     struct reader in = reader_of(row);
+    if (!gulp->has_signature)
+        spill_end(gulp->spill, gulp->lane.pg);
     reader_bytes(&in, gulp->has_signature ? 0 : COPY_SIGNATURE_SIZE);
     gulp->has_signature = true;
     gulp->yield += row.size;
+    gulp->rows++;
     if (reader_u16(&in) == UINT16_MAX)
         return true;
     /* A gulp is whole before its first row comes, so its own slot is at its end by now. */
@@ -176,16 +197,16 @@ static bool take_one(struct gulp *gulp, struct error *err)
     struct lane *lane = &gulp->lane;
     /* It must start no later than where decoding has come to. */
     if (gulp->ahead.pg != NULL && gulp->ahead.from <= capture->decoder->decoded_lsn) {
-        close_lane(lane);
+        close_lane(gulp, lane);
         *lane = gulp->ahead;
         gulp->ahead.pg = NULL;
     } else {
-        close_lane(&gulp->ahead);
+        close_lane(gulp, &gulp->ahead);
         if (!ask(gulp, lane, capture->decoder->decoded_lsn, err))
             return false;
     }
     gulp->has_signature = gulp->has_looked_ahead = false;
-    gulp->yield = 0;
+    gulp->yield = gulp->rows = 0;
     if (gulp->asked == 1 && gulp->lane.size < distance(lane->from, lane->slot.readable_lsn))
         look_ahead(gulp, capture->names.slot);
     if (!pg_copy_receive(lane->pg, (struct receiver){take_row, gulp}, err))
@@ -200,10 +221,12 @@ static bool take_one(struct gulp *gulp, struct error *err)
      * transaction, which each further gulp would decode and spill again. */
     uint64_t covered = distance(lane->from, lane->slot.confirmed_lsn);
     capture->prefers_stream = covered >= SMALLEST_GULP / 2 && gulp->yield < covered / LEAST_YIELD_DIVISOR;
+    capture->gulp_density =
+        (double)(gulp->yield + gulp->rows * STORED_ROW_OVERHEAD) / (double)GREATER(covered, 1);
     /* The journal's last commit has not come, and further gulps would only cover the same WAL again. */
     capture->prefers_stream |= !capture->decoder->is_proven;
     if (capture->prefers_stream)
-        close_lane(&gulp->ahead);
+        close_lane(gulp, &gulp->ahead);
     return true;
 }
 
@@ -264,20 +287,36 @@ static bool take_all(struct gulp *gulp, struct error *err)
     return true;
 }
 
+/* Whether a smaller gulp is worth a try. */
+static bool shrink(const struct gulp *gulp)
+{
+    struct capture *capture = gulp->capture;
+    double density =
+        SHRINK_AFTER_OVERFLOW * (double)spill_limit_bytes() / (double)GREATER(gulp->lane.size, 1);
+    capture->gulp_density = LESSER(density, DENSEST_GULP);
+    return density <= DENSEST_GULP && gulp->lane.size > test_size("RUNNEL_SMALLEST_GULP", SMALLEST_GULP);
+}
+
 bool gulp_run(struct capture *capture, struct error *err)
 {
-    struct gulp gulp = {.capture = capture, .advanced_ms = clock_steady_ms()};
+    struct gulp gulp = {.capture = capture, .spill = spill_new(), .advanced_ms = clock_steady_ms()};
     bool ok = begin(&gulp, err) && take_all(&gulp, err);
-    close_lane(&gulp.lane);
-    close_lane(&gulp.ahead);
+    close_lane(&gulp, &gulp.lane);
+    close_lane(&gulp, &gulp.ahead);
+    bool was_too_large = !ok && !gulp.capture_failed && spill_was_too_large(gulp.spill, err);
+    spill_free(gulp.spill);
     if (capture->journal_is_full && !gulp.capture_failed)
         return advance_slot(&gulp, err);
     if (ok || gulp.capture_failed || err->kind == ERROR_STOPPED)
         return ok && prepare_for_stream(&gulp, err);
     if (err->sqlstate[0] == '\0' || error_is_sqlstate(err, "57P")) /* the server has gone, not the gear */
         return false;
-    capture->publisher->no_gulp_before_ms = clock_steady_ms() + REST_AFTER_FAILURE_MS;
-    log_info("streaming for a while, because a gulp failed: %s", err->message);
+    if (!was_too_large || !shrink(&gulp)) {
+        capture->publisher->no_gulp_before_ms = clock_steady_ms() + REST_AFTER_FAILURE_MS;
+        log_info("streaming for a while, because a gulp failed: %s",
+                 was_too_large ? "its temporary file on the source grew too large" : err->message);
+    }
     err->kind = ERROR_RETRY;
-    return !capture->decoder->in_transaction;
+    /* From a slot that is behind, the next gulp would hold what the last ones brought too. */
+    return !capture->decoder->in_transaction && (!was_too_large || prepare_for_stream(&gulp, err));
 }

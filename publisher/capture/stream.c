@@ -5,6 +5,7 @@
 #include "core/pg/query.h"
 #include "publisher/capture/capture.h"
 #include "publisher/capture/pace.h"
+#include "publisher/capture/retention.h"
 
 #include <time.h>
 
@@ -60,7 +61,7 @@ static bool send_status(struct stream *stream, bool wants_reply, struct error *e
 static int64_t patience_ms(const struct stream *stream)
 {
     const struct publication_config *config = stream->capture->publisher->config;
-    if (config->mode == MODE_BATCH)
+    if (config->mode == MODE_BATCH && !retention_source_is_overfull(stream->capture->publisher))
         return config->interval_ms;
     if (stream->capture->unflushed_bytes < BACKLOG_BYTES)
         return STREAM_PATIENCE_MS;
