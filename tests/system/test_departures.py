@@ -157,7 +157,7 @@ def test_changes_of_a_detached_partition_do_not_stay_in_its_former_table(source,
     catch_up(agent)
 
 
-def test_bound_that_does_not_fit_the_target_is_left_to_a_reconcile(source, agent):
+def test_partition_that_leaves_as_its_key_is_renamed_takes_the_right_rows(source, agent):
     source.sql(table("by_list"))
     configure(agent, {"heartbeat": "1h"})
     start_and_settle(agent)

@@ -5,7 +5,7 @@ import pytest
 from tests.harness import wait_until
 
 from .repairs import configure, findings, ids, items, miss, reconciles, verify
-from .steps import catch_up, idle_slot, on_both, start_and_catch_up
+from .steps import catch_up, on_both, start_and_catch_up
 from .tasks import reload
 
 PARTITIONED = """
@@ -33,22 +33,18 @@ def test_table_of_the_targets_own_is_not_owned_for_its_name(source, target, agen
 
 
 @pytest.mark.parametrize("event", ["publications dropped", "table removed and added"])
-def test_rows_of_a_dropped_partition_are_kept_when_the_publisher_forgets_it(source, target, agent, event):
-    source.sql(PARTITIONED, OTHER)
+def test_rows_that_the_release_kept_stay_when_the_publisher_forgets_them(released, event):
+    [agent] = released("kept")
     configure(agent)
-    start_and_catch_up(agent)
-    source.sql("drop table past")
-    agent.wait()
     if event == "publications dropped":
-        agent.stop()
-        idle_slot(source)
-        source.sql(*(f"drop publication {name}" for name in source.publications()))
-        agent.start()
-        agent.wait()
-    else:
-        select(agent, "other")
-        select(agent, "other", "item")
-    assert target.count("item") == 103
+        agent.source.sql(*(f"drop publication {name}" for name in agent.source.publications()))
+    agent.start()
+    agent.wait()
+    if event == "table removed and added":
+        select(agent, "spread")
+        select(agent, "spread", "days")
+    assert reconciles(agent) > 0
+    assert agent.target.count("days") == 3
 
 
 def test_table_that_is_owned_by_choice_is_refused_to_a_second_subscription(
@@ -83,36 +79,21 @@ def test_of_two_subscriptions_that_start_together_one_owns_a_table(source, targe
     assert target.count("runnel.tables where is_owned") == 1
 
 
-def test_own_true_takes_back_a_table_that_lost_a_hash_partition(source, target, agent):
-    source.sql("""
-        create table item (id int primary key) partition by hash (id);
-        create table even partition of item for values with (modulus 2, remainder 0);
-        create table odd partition of item for values with (modulus 2, remainder 1);
-        insert into item select generate_series(1, 10)""")
-    configure(agent)
-    start_and_catch_up(agent)
-    source.sql("drop table odd")
-    agent.wait()
-    verify(agent, expect=3)
-    agent.stop()
+def test_own_true_takes_back_a_table_that_the_release_gave_up_for_a_hash_partition(released):
+    [agent] = released("kept")
     configure(agent, own=True)
     agent.start()
     agent.wait()
-    assert verify(agent, "--repair")["repaired"]
+    assert findings(verify(agent, "--repair"), "spread").keys() == {"extra"}
+    catch_up(agent, "spread")
 
 
-def test_partition_key_can_be_renamed_after_a_partition_was_dropped(source, target, agent):
-    source.sql(PARTITIONED)
-    configure(agent)
-    start_and_catch_up(agent)
-    source.sql("drop table past")
+def test_rows_that_the_release_kept_stay_when_the_partition_key_is_renamed(released):
+    [agent] = released("kept")
+    on_both(agent, "alter table days rename day to date")
     miss(agent)
     agent.wait()
-    agent.stop()
-    on_both(agent, "alter table item rename id to number")
-    agent.start()
-    agent.wait()
-    assert (target.count("item"), agent.table("public.item")["owned"]) == (103, False)
+    assert (agent.target.count("days"), agent.table("public.days")["owned"]) == (3, False)
 
 
 @pytest.mark.parametrize(
@@ -129,18 +110,13 @@ def test_key_of_an_ignored_delete_can_be_used_again(source, target, agent, ident
     assert target.rows("select * from item where id = 1") == source.rows("select * from item where id = 1")
 
 
-def test_verify_warns_of_kept_rows_where_a_partition_was_made_anew(source, target, agent):
-    source.sql(PARTITIONED, "delete from past")
-    configure(agent)
-    start_and_catch_up(agent)
-    source.sql("drop table past")
+def test_verify_warns_of_rows_that_the_release_kept_where_a_partition_was_made_anew(released):
+    [agent] = released("kept")
+    agent.start()
+    agent.source.sql("""create table anew partition of days for values from ('2025-01-01') to ('2025-02-01');
+                        insert into days values ('2025-01-11')""")
     agent.wait()
-    source.sql("create table anew partition of item for values from (1) to (101)")
-    source.sql("insert into item values (1, 'live'), (2, 'live')")
-    catch_up(agent)
-    miss(agent, "delete from item where id = 1")
-    agent.wait()
-    assert "overlaps" in verify(agent)["tables"]["public.item"]["note"]
+    assert "overlaps" in verify(agent, "--table", "days")["tables"]["public.days"]["note"]
 
 
 def test_answer_to_the_guard_covers_no_more_than_it_was_asked_about(source, target, agent):
@@ -176,12 +152,11 @@ def test_table_that_is_made_anew_just_before_a_cut_stays_subscribed(source, targ
     catch_up(agent)
 
 
-def test_rows_of_a_dropped_partition_are_kept_whatever_the_keys_type(source, target, agent):
+def test_rows_of_a_dropped_partition_leave_whatever_the_keys_type(source, target, agent):
     source.sql(PARTITIONED)
     target.sql("create table item (id text primary key, v text)")
     configure(agent)
     start_and_catch_up(agent)
+    agent.wait()  # so that it would go by its bound
     source.sql("drop table past")
-    agent.wait()
-    assert findings(verify(agent, "--repair", expect=3), "item") == {"extra": 100}
-    assert target.count("item") == 103
+    catch_up(agent)

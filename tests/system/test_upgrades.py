@@ -46,7 +46,7 @@ def test_an_upgraded_source_goes_on_after_one_answer(private_source, target, new
     resume(agent, "--accept", question["id"])
     catch_up(agent, "item")
     assert target.value(UNTOUCHED) == before
-    assert target.column("select day from days order by 1") == [1, 11], "a dropped partition's rows stay"
+    assert target.column("select day from days order by 1") == [11]
     assert len(source.slots()) == 1
 
     reconciles = agent.subscription()["reconciles"]
