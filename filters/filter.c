@@ -232,3 +232,8 @@ struct names filter_columns(const struct filter *filter)
 {
     return filter->columns;
 }
+
+void filter_rename_column(struct filter *filter, size_t column, const char *name)
+{
+    filter->columns.items[column] = arena_string(&filter->arena, name);
+}

@@ -267,7 +267,7 @@ static bool survey_source(struct pg *pg, const struct publication_config *config
         check_replication_connection(pg, findings);
     warn_of_old_minor(pg, findings);
     if (find_names(pg, config, folder, &names, err) && slot_read(pg, names.slot, &slot, err))
-        catalog = catalog_read(pg, config, &names, findings, err);
+        catalog = catalog_read_after_recall(pg, config, &names, findings, err);
     if (catalog != NULL) {
         survey->slot_exists = slot.exists;
         find_setup_problems(server, catalog, slot.exists, findings);
@@ -275,6 +275,8 @@ static bool survey_source(struct pg *pg, const struct publication_config *config
             plan_check_all(pg, config, catalog, NULL, findings, err))
             survey->schema = describe_patiently(pg, config, catalog, err);
     }
+    if (survey->schema != NULL)
+        survey->history = json_incref(json_object_get(catalog, "history"));
     json_decref(catalog);
     json_decref(server);
     return survey->schema != NULL;
@@ -295,5 +297,6 @@ void publisher_check(const struct publication_config *config, const char *folder
 void publisher_survey_free(struct publisher_survey *survey)
 {
     schema_free(survey->schema);
+    json_decref(survey->history);
     *survey = (struct publisher_survey){0};
 }

@@ -19,6 +19,12 @@ enum identity_policy {
     IDENTITY_POLICY_FULL,
 };
 
+enum inheritance {
+    INHERITS_UNSET,
+    INHERITS_RULES,
+    INHERITS_NOTHING,
+};
+
 /* An entry of `tables` that has more than a name. What it does not set is zero. */
 struct table_rule {
     struct patterns name; /* one */
@@ -31,6 +37,8 @@ struct table_rule {
     struct name_list tags;
     struct patterns tag_table; /* one, with no wildcard */
     struct name_list tag_key;
+    enum inheritance inherits;
+    bool is_excluded; /* no key: rules.h sets it from `exclude_tables` */
 };
 
 struct table_rules {

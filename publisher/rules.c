@@ -1,6 +1,7 @@
 #include "publisher/rules.h"
 
 #include "core/base/buffer.h"
+#include "filters/filter.h"
 
 #include <xxhash.h>
 
@@ -25,11 +26,12 @@ static void overlay(struct table_rule *rule, const struct table_rule *entry)
     rule->operations = entry->operations != 0 ? entry->operations : rule->operations;
     rule->where = entry->where != NULL ? entry->where : rule->where;
     rule->time = entry->time != NULL ? entry->time : rule->time;
+    rule->inherits = entry->inherits != INHERITS_UNSET ? entry->inherits : rule->inherits;
 }
 
 struct table_rule rules_for(const struct publication_config *config, const char *schema, const char *table)
 {
-    struct table_rule rule = {.operations = config->operations != 0 ? config->operations : ALL_OPERATIONS};
+    struct table_rule rule = {.is_excluded = patterns_match(&config->exclude_tables, schema, table)};
     for (int exact = 0; exact <= 1; exact++) {
         for (size_t i = 0; i < config->rules.count; i++) {
             const struct table_rule *entry = &config->rules.items[i];
@@ -38,6 +40,27 @@ struct table_rule rules_for(const struct publication_config *config, const char 
         }
     }
     return rule;
+}
+
+bool rules_select(const struct publication_config *config, const char *schema, const char *table)
+{
+    return config->tables.count == 0 || patterns_match(&config->tables, schema, table);
+}
+
+bool rules_name_exactly(const struct publication_config *config, const char *schema, const char *table)
+{
+    for (size_t i = 0; i < config->tables.count; i++)
+        if (!config->tables.items[i].has_wildcard && pattern_matches(&config->tables.items[i], schema, table))
+            return true;
+    return false;
+}
+
+bool rules_cover(const struct publication_config *config, const char *schema, const char *table)
+{
+    for (size_t i = 0; i < config->rules.count; i++)
+        if (patterns_match(&config->rules.items[i].name, schema, table))
+            return true;
+    return patterns_match(&config->exclude_tables, schema, table);
 }
 
 bool rules_need_tags_of(const struct publication_config *config, const char *schema, const char *table)
@@ -59,6 +82,78 @@ bool rules_list_columns_of(const struct publication_config *config, const char *
     return false;
 }
 
+void rules_add_name(struct name_list *list, const char *name, struct arena *arena)
+{
+    if (name_list_has(list, name))
+        return;
+    char **items = (char **)arena_take(arena, (list->count + 1) * sizeof *items);
+    for (size_t i = 0; i < list->count; i++)
+        items[i] = list->items[i];
+    items[list->count] = (char *)name;
+    *list = (struct name_list){items, list->count + 1};
+}
+
+static bool tighten_columns(struct table_rule *rule, const struct table_rule *other, struct arena *arena)
+{
+    struct table_rule was = *rule;
+    if (was.columns.count == 0)
+        rule->columns = other->columns;
+    for (size_t i = 0; i < other->exclude_columns.count; i++)
+        if (rules_publish_column(&was, other->exclude_columns.items[i]))
+            rules_add_name(&rule->exclude_columns, other->exclude_columns.items[i], arena);
+    for (size_t i = 0; i < was.columns.count; i++)
+        if (!rules_publish_column(other, was.columns.items[i]))
+            rules_add_name(&rule->exclude_columns, was.columns.items[i], arena);
+    return rule->columns.count != was.columns.count ||
+           rule->exclude_columns.count != was.exclude_columns.count;
+}
+
+static bool tighten_where(struct table_rule *rule, const struct table_rule *other, struct arena *arena)
+{
+    if (other->where == NULL || text_same(rule->where, other->where))
+        return false;
+    /* A condition may end in a comment, which lasts to the end of its line. */
+    rule->where = rule->where == NULL
+                      ? other->where
+                      : (char *)arena_format(arena, "(%s\n) AND (%s\n)", rule->where, other->where);
+    return true;
+}
+
+/* A table has one tag table at most. So where the two differ, it can obey both only by sending nothing. */
+static bool tighten_tags(struct table_rule *rule, const struct table_rule *other)
+{
+    if (other->tag_table.count == 0)
+        return false;
+    if (rule->tag_table.count == 0) {
+        rule->tag_table = other->tag_table;
+        rule->tag_key = other->tag_key;
+        rule->primary_tags = other->primary_tags;
+        return true;
+    }
+    const struct pattern *name = &other->tag_table.items[0];
+    bool differ = !patterns_match(&rule->tag_table, name->schema, name->table);
+    rule->is_excluded |= differ;
+    return differ;
+}
+
+bool rules_tighten(struct table_rule *rule, const struct table_rule *other, struct arena *arena)
+{
+    bool was_excluded = rule->is_excluded;
+    bool withholds_more = other->is_excluded;
+    rule->is_excluded |= other->is_excluded;
+    withholds_more |= tighten_columns(rule, other, arena);
+    withholds_more |= tighten_where(rule, other, arena);
+    withholds_more |= tighten_tags(rule, other);
+    if (rule->operations == 0)
+        rule->operations = other->operations;
+    else if ((rule->operations & other->operations) != 0)
+        rule->operations &= other->operations;
+    rule->time = rule->time != NULL ? rule->time : other->time;
+    rule->primary_tags = rule->primary_tags.count > 0 ? rule->primary_tags : other->primary_tags;
+    rule->tags = rule->tags.count > 0 ? rule->tags : other->tags;
+    return withholds_more && !was_excluded;
+}
+
 bool rules_filter_rows(const struct table_rule *rule)
 {
     return rule->where != NULL || rule->tag_table.count > 0;
@@ -73,6 +168,18 @@ bool rules_publish_column(const struct table_rule *rule, const char *column)
 {
     return (rule->columns.count == 0 || name_list_has(&rule->columns, column)) &&
            !name_list_has(&rule->exclude_columns, column);
+}
+
+bool rules_use_column(const struct table_rule *rule, const char *column)
+{
+    struct error ignored; /* a filter that cannot be read stops the publication where it is bound */
+    struct filter *filter = rule->where != NULL ? filter_parse(rule->where, &ignored) : NULL;
+    struct names filtered = filter != NULL ? filter_columns(filter) : (struct names){0};
+    bool is_used = names_contain(&filtered, column) || text_same(rule->time, column) ||
+                   name_list_has(&rule->columns, column) || name_list_has(&rule->primary_tags, column) ||
+                   name_list_has(&rule->tags, column);
+    filter_free(filter);
+    return is_used;
 }
 
 struct short_text rules_digest(const struct table_rule *rule)
@@ -90,6 +197,8 @@ struct short_text rules_digest(const struct table_rule *rule)
             buffer_format(&all, "t%zu:%zu:%s", n, strlen(texts[n]), texts[n]);
     if (rule->operations != ALL_OPERATIONS)
         buffer_format(&all, "o%u", rule->operations);
+    if (rule->inherits == INHERITS_NOTHING)
+        buffer_add_text(&all, "i");
     struct short_text digest = {""};
     if (all.size > 0)
         text_format(digest.text, sizeof digest.text, "%016llx",

@@ -9,6 +9,7 @@
 #include "publisher/catalog/publications.h"
 #include "publisher/filter/plan.h"
 #include "publisher/health.h"
+#include "publisher/history/history.h"
 
 #include <stdlib.h>
 
@@ -23,6 +24,7 @@ struct watch {
     struct pg *pg;
     struct source_names names;
     json_t *known;
+    json_t *copied_history; /* as in the state folder; NULL before the first look */
     bool has_checked_rules; /* against `known` */
     bool has_unsaved_activity;
     int64_t remembered_ms;
@@ -43,9 +45,37 @@ struct watch *watch_new(struct publisher *publisher, struct pg *pg, const struct
     return watch;
 }
 
+/* A catalog with the last history. The state folder has that too, should the publication have been dropped.
+ */
+static json_t *recall_history(struct watch *watch, struct error *err)
+{
+    if (!json_is_null(watch->known))
+        return json_incref(watch->known);
+    json_t *history;
+    return history_load(watch->publisher->folder, &history, err) ? json_pack("{so*}", "history", history)
+                                                                 : NULL;
+}
+
+/* The comment has it in any case, so a full disk must not stop the heartbeats. */
+static void copy_history(struct watch *watch, const json_t *catalog)
+{
+    json_t *history = json_object_get(catalog, "history");
+    struct error err;
+    if (json_equal(history, watch->copied_history))
+        return;
+    if (!history_save(watch->publisher->folder, history, &err))
+        log_failure(LOG_LEVEL_WARNING, &err);
+    json_decref(watch->copied_history);
+    watch->copied_history = json_incref(history);
+}
+
 static json_t *read_catalog(struct watch *watch, struct findings *findings, struct error *err)
 {
-    json_t *catalog = catalog_read(watch->pg, watch->publisher->config, &watch->names, findings, err);
+    json_t *known = recall_history(watch, err);
+    json_t *catalog =
+        known != NULL ? catalog_read(watch->pg, watch->publisher->config, &watch->names, known, findings, err)
+                      : NULL;
+    json_decref(known);
     const char *publications = text_field(catalog, "publications");
     if (catalog == NULL ||
         (publications[0] != '\0' &&
@@ -216,6 +246,7 @@ static bool announce(struct watch *watch, json_t *catalog, int64_t time_us, int 
     if (ok && catalog != NULL) {
         json_decref(watch->known);
         watch->known = json_incref(catalog);
+        copy_history(watch, catalog);
     }
     return ok;
 }
@@ -323,6 +354,7 @@ void watch_close(struct watch *watch, struct error *err)
     if (watch->failure.kind != ERROR_STOPPED)
         *err = watch->failure;
     pg_close(watch->pg);
+    json_decref(watch->copied_history);
     json_decref(watch->known);
     free(watch);
 }

@@ -166,6 +166,9 @@ const struct option options[] = {
      .help = "A table with one row of tags for each series. A series without a row there is not published."},
     {OF_TABLE(tag_key), .key = "tag_table.key", .type = OPTION_COLUMNS, .unset = "required with a name",
      .help = "The tag table's columns that match the primary tags, in the same order."},
+    {OF_TABLE(inherits), .key = "inherit_rules", .type = OPTION_CHOICE,
+     .choices = {[INHERITS_RULES] = "true", [INHERITS_NOTHING] = "false"}, .unset = "`true`",
+     .help = "Whether a table keeps [the rules of its former names](filters.md#rules-follow-the-table), and of what it was made of."},
 
     {OF_TASK(SUBSCRIPTION, from), .key = "from", .type = OPTION_FEEDS,
      .help = "The publication to read. Several URLs are tried in turn."},

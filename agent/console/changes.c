@@ -114,7 +114,8 @@ static void add_column(struct query *query, const char *name, uint32_t type_oid)
 static bool ask_source(struct query *query, json_t *labels, struct error *err)
 {
     json_t *tables = query_reach_source(query, err)
-                         ? publisher_list_rows(query->source, query->scope->publication, &query->tables, err)
+                         ? publisher_list_rows(query->source, query->scope->publication, query->scope->folder,
+                                               &query->tables, err)
                          : NULL;
     if (tables == NULL)
         error_context(err, "the journal has no change of %s", query->tables.items[0].text);

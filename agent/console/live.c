@@ -143,7 +143,7 @@ static bool run_on(struct query *query, struct pg *pg, struct error *err)
     if (!limit_time(query, pg, err) || !pg_exec(pg, err, "BEGIN READ ONLY"))
         return false;
     json_t *tables = query->backend == BACKEND_SOURCE
-                         ? publisher_list_rows(pg, scope->publication, &query->tables, err)
+                         ? publisher_list_rows(pg, scope->publication, scope->folder, &query->tables, err)
                          : target_list_rows(pg, scope->subscription_name, &query->tables,
                                             query->backend == BACKEND_SKIPPED, err);
     bool ok = tables != NULL && (json_array_size(tables) > 0 || query_refuse_table(query, err));

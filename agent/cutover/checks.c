@@ -37,13 +37,14 @@ static void take_problems(struct findings *findings, struct findings *found, con
     findings_free(found);
 }
 
-static struct schema *survey(const struct move *move, const struct pair *pair, struct findings *found)
+static struct publisher_survey survey(const struct move *move, const struct pair *pair,
+                                      struct findings *found)
 {
     struct publisher_survey seen;
     char *folder = folder_of_task(move->agent->state, TASK_PUBLICATION, pair->publication.name);
     publisher_check(&pair->publication.section.publication, folder, move->agent->stop, found, &seen);
     free(folder);
-    return seen.schema;
+    return seen;
 }
 
 bool checks_none_skipped(const json_t *status, struct error *err)
@@ -246,7 +247,8 @@ static void check_other_way(const struct move *move, struct findings *findings)
     const struct pair *other = move_starting(move);
     const char *context = "for replicating the other way afterwards";
     struct findings found = {0};
-    struct schema *schema = survey(move, other, &found);
+    struct publisher_survey seen = survey(move, other, &found);
+    struct schema *schema = seen.schema;
     take_problems(findings, &found, "target", context);
     if (schema == NULL)
         return;
@@ -257,7 +259,7 @@ static void check_other_way(const struct move *move, struct findings *findings)
     subscriber_check(&other->subscription.section.subscription, folder, schema, move->agent->stop, &found);
     take_problems(findings, &found, "source", context);
     free(folder);
-    schema_free(schema);
+    publisher_survey_free(&seen);
 }
 
 static bool check_still_wanted(const struct move *move, struct error *err)
@@ -274,13 +276,13 @@ bool checks_run(struct move *move, bool dry_run, struct findings *findings, stru
         !check_replication(move, findings, err) || !check_still_wanted(move, err))
         return false;
     struct findings found = {0};
-    struct schema *schema = survey(move, move_ending(move), &found);
+    struct publisher_survey seen = survey(move, move_ending(move), &found);
     take_problems(findings, &found, "source", NULL);
-    if (schema == NULL)
+    if (seen.schema == NULL)
         return true;
-    plainness_check(move_ending(move), schema, findings);
-    bool ok = check_schemas(move, schema, !dry_run, findings, err);
-    schema_free(schema);
+    plainness_check(move_ending(move), &seen, findings);
+    bool ok = check_schemas(move, seen.schema, !dry_run, findings, err);
+    publisher_survey_free(&seen);
     if (!ok && error_is_sqlstate(err, "55P03")) {
         error_context(err, "cannot compare the schemas while a table is locked");
         error_hint(err, "Let the transaction that has locked it finish.");

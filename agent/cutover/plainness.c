@@ -1,6 +1,6 @@
 #include "agent/cutover/plainness.h"
 
-#include "publisher/rules.h"
+#include "publisher/history/tables.h"
 #include "subscriber/policy.h"
 
 struct setting_in_use {
@@ -21,11 +21,13 @@ static void refuse_each(const struct setting_in_use *settings, size_t count, con
     }
 }
 
-static void check_table(const struct pair *pair, const struct table_definition *table,
+static void check_table(const struct pair *pair, const json_t *history, const struct table_definition *table,
                         struct findings *findings)
 {
     struct arena arena = {0};
-    struct table_rule rule = rules_for(&pair->publication.section.publication, table->schema, table->name);
+    json_t *called = history_as_called(history_table(history, table->oid), table->schema, table->name);
+    struct table_rule rule = history_rule(&pair->publication.section.publication, called, &arena);
+    json_decref(called);
     struct placement placement =
         policy_for(&pair->subscription.section.subscription, table->schema, table->name);
     enum dedup_rule dedup = placement.policy.dedup.rule;
@@ -47,7 +49,8 @@ static void check_table(const struct pair *pair, const struct table_definition *
     arena_free(&arena);
 }
 
-void plainness_check(const struct pair *pair, const struct schema *schema, struct findings *findings)
+void plainness_check(const struct pair *pair, const struct publisher_survey *survey,
+                     struct findings *findings)
 {
     const struct subscription_config *subscription = &pair->subscription.section.subscription;
     const struct setting_in_use settings[] = {
@@ -55,6 +58,6 @@ void plainness_check(const struct pair *pair, const struct schema *schema, struc
         {subscription->deletes == DELETES_IGNORE, "\"deletes: ignore\""},
     };
     refuse_each(settings, COUNT_OF(settings), subscription->name, findings);
-    for (size_t i = 0; i < schema->table_count; i++)
-        check_table(pair, &schema->tables[i], findings);
+    for (size_t i = 0; i < survey->schema->table_count; i++)
+        check_table(pair, survey->history, &survey->schema->tables[i], findings);
 }

@@ -3,8 +3,10 @@
 #define RUNNEL_PLAINNESS_H
 
 #include "agent/cutover/ways.h"
+#include "publisher/publisher.h"
 
-/* Adds a problem for each setting that does not. `schema` is what the publication selects. */
-void plainness_check(const struct pair *pair, const struct schema *schema, struct findings *findings);
+/* Adds a problem for each setting that does not. The survey must have a schema. */
+void plainness_check(const struct pair *pair, const struct publisher_survey *survey,
+                     struct findings *findings);
 
 #endif

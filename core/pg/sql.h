@@ -12,6 +12,11 @@
 /* Whether the pg_attribute row `attribute` is a column that users see. */
 #define SQL_IS_COLUMN(attribute) attribute ".attnum > 0 AND NOT " attribute ".attisdropped"
 
+/* The names of the columns of the table with the oid `table`, as a JSON object by number. */
+#define SQL_COLUMN_NAMES(table)                                                                              \
+    "(SELECT json_object_agg(ca.attnum, ca.attname ORDER BY ca.attnum) FROM pg_attribute ca"                 \
+    " WHERE ca.attrelid = " table " AND " SQL_IS_COLUMN("ca") ")"
+
 /* Whether the pg_type row `type` is an array. */
 #define SQL_IS_ARRAY(type)                                                                                   \
     "(" type ".typsubscript = 'array_subscript_handler'::regproc AND " type ".typlen = -1 AND " type         \

@@ -98,7 +98,7 @@ static struct bytes encode_row(struct buffer *out, const struct relation *relati
 {
     buffer_reset(out);
     for (size_t i = 0; row->is_present && i < relation->shape.column_count; i++)
-        tuple_add(out, &row->values[relation->positions[i]]);
+        tuple_add(out, &row->values[relation->columns.positions[i]]);
     return buffer_bytes(out);
 }
 
@@ -108,13 +108,13 @@ static bool complete_update(struct message *message, const struct relation *rela
     const struct shape *shape = &relation->shape;
     bool is_full = shape->identity == IDENTITY_FULL;
     for (size_t i = 0; i < shape->column_count; i++) {
-        struct value *value = &message->new_row.values[relation->positions[i]];
+        struct value *value = &message->new_row.values[relation->columns.positions[i]];
         if (value->state != VALUE_UNCHANGED || !(is_full || shape->columns[i].is_key))
             continue;
         if (!message->old_row.is_present ||
-            message->old_row.values[relation->positions[i]].state != VALUE_TEXT)
+            message->old_row.values[relation->columns.positions[i]].state != VALUE_TEXT)
             return false;
-        *value = message->old_row.values[relation->positions[i]];
+        *value = message->old_row.values[relation->columns.positions[i]];
     }
     return message->old_row.is_present || !is_full;
 }
@@ -133,7 +133,8 @@ static struct bytes encode_key(struct buffer *out, const struct relation *relati
     const struct value null = {VALUE_NULL, {"", 0}};
     buffer_reset(out);
     for (size_t i = 0; i < relation->shape.column_count; i++)
-        tuple_add(out, relation->shape.columns[i].is_key ? &row->values[relation->positions[i]] : &null);
+        tuple_add(out,
+                  relation->shape.columns[i].is_key ? &row->values[relation->columns.positions[i]] : &null);
     return buffer_bytes(out);
 }
 
@@ -178,7 +179,7 @@ static bool add_outcome(struct decoder *decoder, struct relation *relation, stru
 static bool is_partial(const struct relation *relation, const struct row_image *row)
 {
     for (size_t i = 0; i < relation->shape.column_count; i++)
-        if (row->values[relation->positions[i]].state == VALUE_UNCHANGED)
+        if (row->values[relation->columns.positions[i]].state == VALUE_UNCHANGED)
             return true;
     return false;
 }
@@ -193,6 +194,11 @@ static bool publish_change(struct decoder *decoder, struct relation *relation, s
      * doubled. */
     if (decoder->compressions > 0)
         return doubt_once(decoder, relation, "a chunk was compressed or decompressed", err);
+    if (relation->unsendable != NULL)
+        return doubt_once(decoder, relation, relation->unsendable, err);
+    if (relation->columns.has_strange_names &&
+        !doubt_once(decoder, relation, "the names of its columns went round", err))
+        return false;
     decoder->departed.writer_xid = decoder->transaction.xid;
     if (message->kind != MESSAGE_INSERT &&
         (relation->shape.identity == IDENTITY_NONE ||
@@ -200,9 +206,6 @@ static bool publish_change(struct decoder *decoder, struct relation *relation, s
         return add_notice(decoder, NOTICE_DOUBT, &relation->shape,
                           "a change did not say which row it was for", err);
     if (relation->is_filtered) {
-        if (relation->filter.sieve == NULL)
-            return doubt_once(decoder, relation,
-                              "it was dropped or renamed before its changes could be filtered", err);
         if (!relations_ready_filter(decoder->relations, relation, err))
             return false;
         sieve_judge(relation->filter.sieve, &relation->filter.layout, message, &judgement);
@@ -237,8 +240,8 @@ static bool take_change(struct decoder *decoder, size_t size, struct error *err)
     struct relation *relation = relations_find(decoder->relations, message->oid, &decoder->transaction, err);
     if (relation == NULL || (!relation->is_selected && relation->follower_count == 0))
         return relation != NULL;
-    if ((message->old_row.is_present && message->old_row.count != relation->sent_count) ||
-        (message->new_row.is_present && message->new_row.count != relation->sent_count))
+    if ((message->old_row.is_present && message->old_row.count != relation->columns.sent_count) ||
+        (message->new_row.is_present && message->new_row.count != relation->columns.sent_count))
         return malformed(decoder, err);
     if (size > GIB) {
         error_set(err, ERROR_BLOCKING, "a row's text is %s, and the limit is 1 GB", text_bytes(size).text);

@@ -5,7 +5,7 @@
 #include "publisher/catalog/catalog.h"
 #include "publisher/filter/sieves.h"
 #include "publisher/filter/tag_load.h"
-#include "publisher/filter/validate.h"
+#include "publisher/history/history.h"
 #include "publisher/rules.h"
 
 #include <stdlib.h>
@@ -18,6 +18,7 @@ struct entry {
     uint64_t valid_until_lsn;
     uint64_t last_change_lsn;
     bool has_awaited_look;
+    bool was_inspected; /* its columns were read from the source */
     struct arena arena;
     struct relation relation;
     UT_hash_handle hh;
@@ -32,9 +33,10 @@ struct relations {
     struct entry *entries;
     struct entry *latest;
     uint64_t generation;
-    json_t *remembered; /* each is an index: by oid, [table, member] */
+    json_t *remembered; /* each is an index: by oid, [table, member, history]; and "history" */
     json_t *live;
     uint64_t live_for_lsn; /* the transaction for which `live` was read */
+    uint32_t ended_xid;    /* the transactions before this one have ended; zero if that is not known */
 };
 
 struct relations *relations_new(struct pg *pg, struct publisher *publisher, const struct source_names *names)
@@ -56,6 +58,7 @@ void relations_forget_catalog(struct relations *relations)
     json_decref(relations->remembered);
     json_decref(relations->live);
     relations->remembered = relations->live = NULL;
+    relations->ended_xid = 0;
     relations->generation++;
 }
 
@@ -94,7 +97,8 @@ void relations_describe(struct relations *relations, uint32_t oid, struct bytes 
         entry->oid = oid;
         HASH_ADD(hh, relations->entries, oid, sizeof oid, entry);
     }
-    if (bytes_equal(buffer_bytes(&entry->described), content))
+    /* The same names may be other columns now, or the leaf part of another table. */
+    if (bytes_equal(buffer_bytes(&entry->described), content) && !entry->was_inspected)
         return;
     buffer_reset(&entry->described);
     buffer_add(&entry->described, content);
@@ -135,7 +139,8 @@ static json_t *index_by_oid(json_t *catalog)
 {
     if (catalog == NULL)
         return NULL;
-    json_t *index = json_object();
+    json_t *history = json_object_get(catalog, "history");
+    json_t *index = json_pack("{sO?}", "history", history);
     const char *label;
     const char *oid;
     json_t *table;
@@ -143,10 +148,10 @@ static json_t *index_by_oid(json_t *catalog)
     char key[32];
     json_object_foreach (json_object_get(catalog, "tables"), label, table) {
         json_object_foreach (json_object_get(table, "members"), oid, member)
-            json_object_set_new(index, oid, json_pack("[OO]", table, member));
+            json_object_set_new(index, oid, json_pack("[OOO?]", table, member, history));
         json_object_foreach (json_object_get(table, "retired"), oid, member) {
             text_format(key, sizeof key, "retired %s", oid);
-            json_object_set_new(index, key, json_pack("[OO]", table, member));
+            json_object_set_new(index, key, json_pack("[OOO?]", table, member, history));
         }
     }
     json_decref(catalog);
@@ -157,6 +162,8 @@ static json_t *index_by_oid(json_t *catalog)
 bool relations_await_visible(struct relations *relations, uint32_t xid, struct error *err)
 {
     struct pg *pg = relations->pg;
+    if (relations->ended_xid != 0 && (int32_t)(xid - relations->ended_xid) < 0)
+        return true;
     for (;;) {
         bool is_running;
         if (!pg_query_bool(
@@ -176,8 +183,8 @@ static bool read_live(struct relations *relations, const struct commit *transact
     relations->live = NULL;
     relations->live_for_lsn = transaction->lsn;
     if (relations_await_visible(relations, transaction->xid, err))
-        relations->live =
-            index_by_oid(catalog_read(relations->pg, relations->config, &relations->names, NULL, err));
+        relations->live = index_by_oid(catalog_read(relations->pg, relations->config, &relations->names,
+                                                    relations->remembered, NULL, err));
     return relations->live != NULL;
 }
 
@@ -224,7 +231,7 @@ static bool await_look(struct relations *relations, struct error *err)
     return stop_check(relations->pg->stop, err);
 }
 
-/* Sets `found` to [table, member], or to NULL if no catalog knows the relation. */
+/* Sets `found` to an entry of an index, or to NULL if no catalog knows the relation. */
 static bool look_up(struct relations *relations, struct entry *entry, const struct commit *transaction,
                     json_t **found, struct error *err)
 {
@@ -248,42 +255,6 @@ static bool look_up(struct relations *relations, struct entry *entry, const stru
         return await_look(relations, err) && look_up(relations, entry, transaction, found, err);
     }
     return *found == NULL || catalog_inspect_member(relations->pg, oid.text, json_array_get(*found, 1), err);
-}
-
-/* Whether the plan's table has an excluded column that was not sent: it may have come under another name. */
-static bool misses_excluded(const struct shape *sent, const struct plan *plan)
-{
-    for (size_t i = 0; i < plan->rule.exclude_columns.count; i++) {
-        const char *name = plan->rule.exclude_columns.items[i];
-        if (flag_field(facts_column(plan->table, name), "is_sent") &&
-            shape_find_column(sent, name) == sent->column_count)
-            return true;
-    }
-    return false;
-}
-
-/* Drops the columns that only this child has, and those that the rule withholds. */
-static void project(struct entry *entry, const json_t *member, const struct table_rule *rule)
-{
-    struct shape *shape = &entry->relation.shape;
-    size_t *positions = arena_take(&entry->arena, shape->column_count * sizeof *positions);
-    const struct plan *plan =
-        entry->relation.filter.sieve != NULL ? entry->relation.filter.sieve->plan : NULL;
-    bool drops_unknown = plan != NULL && misses_excluded(shape, plan);
-    size_t kept = 0;
-    for (size_t i = 0; i < shape->column_count; i++) {
-        const char *name = shape->columns[i].name;
-        if (!field_lists(member, "own_columns", name) && rules_publish_column(rule, name) &&
-            !(drops_unknown && facts_column(plan->table, name) == NULL)) {
-            positions[kept] = i;
-            shape->columns[kept++] = shape->columns[i];
-        } else if (shape->columns[i].is_key) {
-            shape->identity = IDENTITY_NONE;
-        }
-    }
-    entry->relation.sent_count = shape->column_count;
-    entry->relation.positions = positions;
-    shape->column_count = kept;
 }
 
 static bool key_spans_root(const struct shape *shape, const json_t *member)
@@ -321,50 +292,102 @@ static bool find_followers(struct relations *relations, struct entry *entry, str
     return true;
 }
 
-/* Likewise. */
-static bool find_sieve(struct relations *relations, struct entry *entry, uint32_t root,
-                       const struct table_rule *rule, struct error *err)
+/* What is known of a relation while it is resolved. */
+struct resolution {
+    const json_t *table; /* both NULL if no catalog has it */
+    const json_t *member;
+    const json_t *history; /* of all tables */
+    json_t *called;        /* its root's entry there, as of the change */
+    json_t *present;       /* see history_read_leaf(); NULL if that was not needed */
+    struct table_rule rule;
+    struct arena arena;
+};
+
+/* The subscriber checks the names of a table that has one leaf, but does not know each partition's order. */
+static bool inspect_leaf(struct relations *relations, struct entry *entry, struct resolution *known,
+                         const struct commit *transaction, struct error *err)
 {
-    struct relation *relation = &entry->relation;
-    struct sieve_use *filter = &relation->filter;
-    relation->is_filtered = rules_filter_rows(rule);
-    if (!relation->is_selected || (!relation->is_filtered && rule->exclude_columns.count == 0))
+    const struct relation *relation = &entry->relation;
+    entry->was_inspected = json_is_object(known->history);
+    if (!relation->is_selected || (!entry->was_inspected && relation->leaf_count == 1))
         return true;
-    if (!sieves_find(relations->sieves, root, relation->shape.schema, relation->shape.table, &filter->sieve,
-                     err))
+    if (!relations_await_visible(relations, transaction->xid, err) ||
+        (known->present = history_read_leaf(relations->pg, entry->oid, relation->root_oid, err)) == NULL)
         return false;
-    if (filter->sieve != NULL)
-        filter->layout = layout_find(filter->sieve->plan, &relation->shape, false, &entry->arena);
+    relations->ended_xid = (uint32_t)number_field(known->present, "ended_xid");
+    json_t *names = json_object_get(known->present, "names");
+    if (entry->was_inspected && json_is_object(names))
+        columns_advance(known->called, &known->rule, names);
     return true;
 }
 
-static bool place_under_root(struct relations *relations, struct entry *entry, const json_t *table,
-                             const json_t *member, struct error *err)
+/* The catalog may still have it where it was before. */
+static bool has_joined_stricter_table(const struct relations *relations, const struct relation *relation,
+                                      const struct resolution *known)
+{
+    uint32_t root = (uint32_t)number_field(known->present, "root");
+    const json_t *other = root != relation->root_oid ? history_table(known->history, root) : NULL;
+    return other != NULL && history_withholds_more(relations->config, other, known->called);
+}
+
+static bool choose_columns(struct relations *relations, struct entry *entry, struct resolution *known,
+                           struct error *err)
+{
+    struct relation *relation = &entry->relation;
+    struct sieve_use *filter = &relation->filter;
+    struct shape sent = relation->shape;
+    struct projection_input input = {&known->rule, known->called, json_object_get(known->present, "sent"),
+                                     known->member};
+    relation->columns = projection_apply(&input, &relation->shape, &entry->arena);
+    relation->is_filtered = relation->is_selected && rules_filter_rows(&known->rule);
+    if (relation->is_filtered &&
+        !sieves_find(relations->sieves, relation->root_oid, known->called, &filter->sieve, err))
+        return false;
+    if (filter->sieve != NULL) {
+        struct shape named =
+            projection_rename(&relation->columns, &sent, filter->sieve->plan->history, &entry->arena);
+        filter->layout = layout_find(filter->sieve->plan, &named, false, &entry->arena);
+    }
+    struct error displaced;
+    if (relation->columns.is_unsafe || !columns_check_displaced(known->called, &known->rule, &displaced))
+        relation->unsendable = "its columns had other names for a while";
+    else if (has_joined_stricter_table(relations, relation, known))
+        relation->unsendable = "a part of it has joined a table with stricter rules";
+    else if (relation->is_filtered && filter->sieve == NULL)
+        relation->unsendable = "it was dropped or renamed before its changes could be filtered";
+    return true;
+}
+
+static void place_under_root(struct relations *relations, struct entry *entry, struct resolution *known)
 {
     struct relation *relation = &entry->relation;
     struct shape *shape = &relation->shape;
-    uint32_t root = table != NULL ? (uint32_t)number_field(table, "oid") : entry->oid;
-    bool is_root = root == entry->oid;
+    relation->root_oid = known->table != NULL ? (uint32_t)number_field(known->table, "oid") : entry->oid;
     /* A root's too: when a schema is renamed, the source does not describe its tables again. */
-    if (table != NULL)
-        shape->schema = arena_string(&entry->arena, text_field(table, "schema"));
-    if (!is_root)
-        shape->table = arena_string(&entry->arena, text_field(table, "name"));
-    relation->root_oid = root;
-    struct table_rule rule = rules_for(relations->config, shape->schema, shape->table);
-    relation->is_selected = catalog_selects(relations->config, shape->schema, shape->table);
-    relation->operations = rule.operations;
-    relation->bound = arena_string(&entry->arena, text_field(member, "bound"));
-    relation->leaf_count = GREATER(count_leaves(table), 1);
-    if (!find_followers(relations, entry, err) || !find_sieve(relations, entry, root, &rule, err))
-        return false;
-    project(entry, member, &rule);
+    if (known->table != NULL)
+        shape->schema = arena_string(&entry->arena, text_field(known->table, "schema"));
+    if (relation->root_oid != entry->oid)
+        shape->table = arena_string(&entry->arena, text_field(known->table, "name"));
+    json_t *past = history_table(known->history, relation->root_oid);
+    known->called = history_as_called(past, shape->schema, shape->table);
+    known->rule = history_rule(relations->config, known->called, &known->arena);
+    /* One that nobody has seen as a table was a part of one, and there is no telling of which. */
+    relation->is_selected = (past != NULL || !json_is_object(known->history)) &&
+                            catalog_selects(relations->config, known->called);
+    relation->operations = known->rule.operations;
+    relation->bound = arena_string(&entry->arena, text_field(known->member, "bound"));
+    relation->leaf_count = GREATER(count_leaves(known->table), 1);
+}
+
+static void choose_identity(struct entry *entry, const json_t *member)
+{
+    struct relation *relation = &entry->relation;
+    struct shape *shape = &relation->shape;
     if (shape->identity == IDENTITY_KEY &&
-        (is_root ? relation->leaf_count > 1 : !key_spans_root(shape, member))) {
+        (relation->root_oid == entry->oid ? relation->leaf_count > 1 : !key_spans_root(shape, member))) {
         shape->identity = IDENTITY_LEAF_KEY;
         shape->bound = relation->bound;
     }
-    return true;
 }
 
 static void encode_shapes(struct entry *entry)
@@ -393,8 +416,19 @@ static bool resolve(struct relations *relations, struct entry *entry, const stru
         error_set(err, ERROR_BLOCKING, "the source sent a malformed description of relation %u", entry->oid);
         return false;
     }
-    if (!place_under_root(relations, entry, json_array_get(found, 0), json_array_get(found, 1), err))
+    struct resolution known = {json_array_get(found, 0), json_array_get(found, 1),
+                               .history = found != NULL ? json_array_get(found, 2)
+                                                        : json_object_get(relations->live, "history")};
+    place_under_root(relations, entry, &known);
+    bool ok = history_check(known.called, err) && find_followers(relations, entry, err) &&
+              inspect_leaf(relations, entry, &known, transaction, err) &&
+              choose_columns(relations, entry, &known, err);
+    json_decref(known.present);
+    json_decref(known.called);
+    arena_free(&known.arena);
+    if (!ok)
         return false;
+    choose_identity(entry, known.member);
     encode_shapes(entry);
     entry->generation = relations->generation;
     return true;

@@ -9,6 +9,7 @@
 #include "checkpoint/builder.h"
 #include "core/change/shape.h"
 #include "publisher/binding.h"
+#include "publisher/capture/projection.h"
 #include "publisher/filter/sieve.h"
 #include "publisher/shared.h"
 
@@ -19,9 +20,9 @@ struct sieve_use {
 };
 
 struct relation {
-    bool is_selected;        /* if not, it may still be a tag table */
-    size_t sent_count;       /* columns in the source's messages */
-    const size_t *positions; /* there, of each column of the shape */
+    bool is_selected;       /* if not, it may still be a tag table */
+    const char *unsendable; /* why its rows might hold something that is withheld, or NULL */
+    struct projection columns;
     struct shape shape;
     struct block_shape block_shapes[PRESENCE_DOUBTFUL + 1]; /* by presence */
     unsigned operations;

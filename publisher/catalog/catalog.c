@@ -7,8 +7,10 @@
 #include "publisher/catalog/refusals.h"
 #include "publisher/catalog/timescale.h"
 #include "publisher/catalog/upstream.h"
+#include "publisher/history/history.h"
 #include "publisher/rules.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 
 #define NAMING_HINT "Write schema.table. For a partition or a child table, name its root. " CAPITALS_HINT
@@ -17,9 +19,7 @@ static const char roots_query[] =
     "SELECT c.oid, n.nspname, c.relname, c.relpersistence = 'p',"
     " EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')"
     " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
-    " WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oid >= 16384"
-    " AND n.nspname NOT IN ('runnel', 'information_schema', 'pg_catalog')"
-    " AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)";
+    " WHERE " SQL_IS_ROOT;
 
 /* clang-format off */
 static const char database_query[] =
@@ -90,10 +90,25 @@ static const char members_query[] =
     " ORDER BY t.root, t.oid <> t.root, t.oid";
 /* clang-format on */
 
-bool catalog_selects(const struct publication_config *config, const char *schema, const char *table)
+/* pg_repack's copy of a table, and its log of that table's rows. */
+static bool is_work_table(const char *schema, const char *table)
 {
-    return (config->tables.count == 0 || patterns_match(&config->tables, schema, table)) &&
-           !patterns_match(&config->exclude_tables, schema, table) && !timescale_owns(schema, table);
+    return text_equal(schema, "repack") &&
+           (fnmatch("table_[0-9]*", table, 0) == 0 || fnmatch("log_[0-9]*", table, 0) == 0);
+}
+
+bool catalog_selects(const struct publication_config *config, const json_t *history)
+{
+    const char *schema = text_field(history, "schema");
+    const char *table = text_field(history, "name");
+    return history_publishes(config, history) && !timescale_owns(schema, table) &&
+           !is_work_table(schema, table);
+}
+
+json_t *catalog_history_of(const json_t *catalog, const json_t *table)
+{
+    json_t *entry = history_table(json_object_get(catalog, "history"), (uint32_t)number_field(table, "oid"));
+    return history_as_called(entry, text_field(table, "schema"), text_field(table, "name"));
 }
 
 char *catalog_root_oids(const json_t *catalog)
@@ -139,14 +154,6 @@ struct label member_label(const json_t *member)
     return name_label(text_field(member, "schema"), text_field(member, "name"));
 }
 
-static bool is_named_exactly(const struct patterns *patterns, const char *schema, const char *table)
-{
-    for (size_t i = 0; i < patterns->count; i++)
-        if (!patterns->items[i].has_wildcard && pattern_matches(&patterns->items[i], schema, table))
-            return true;
-    return false;
-}
-
 static bool matches_a_root(const struct pattern *pattern, const PGresult *roots)
 {
     for (int row = 0; row < PQntuples(roots); row++)
@@ -155,12 +162,13 @@ static bool matches_a_root(const struct pattern *pattern, const PGresult *roots)
     return false;
 }
 
-static void report_idle_patterns(const PGresult *roots, const struct patterns *patterns,
-                                 struct findings *findings)
+static void report_idle_patterns(const PGresult *roots, const struct publication_config *config,
+                                 const json_t *history, struct findings *findings)
 {
+    const struct patterns *patterns = &config->tables;
     for (size_t i = 0; i < patterns->count; i++) {
         const struct pattern *pattern = &patterns->items[i];
-        if (matches_a_root(pattern, roots))
+        if (matches_a_root(pattern, roots) || history_follows(config, history, pattern))
             continue;
         struct error err;
         error_set(&err, ERROR_BLOCKING, "no table on the source matches %s", pattern->text);
@@ -170,12 +178,14 @@ static void report_idle_patterns(const PGresult *roots, const struct patterns *p
 }
 
 /* One with a wildcard is often meant for tables that come and go. */
-static void report_idle_exclusions(const PGresult *roots, const struct patterns *patterns,
-                                   struct findings *findings)
+static void report_idle_exclusions(const PGresult *roots, const struct publication_config *config,
+                                   const json_t *history, struct findings *findings)
 {
+    const struct patterns *patterns = &config->exclude_tables;
     for (size_t i = 0; i < patterns->count; i++) {
         const struct pattern *pattern = &patterns->items[i];
-        if (pattern->has_wildcard || pattern->is_derived || matches_a_root(pattern, roots))
+        if (pattern->has_wildcard || pattern->is_derived || matches_a_root(pattern, roots) ||
+            history_follows(config, history, pattern))
             continue;
         struct error err;
         error_set(&err, ERROR_BLOCKING,
@@ -195,9 +205,24 @@ static void report_unlogged(const char *label, struct findings *findings)
     findings_add_warning(findings, "source", &err, NULL);
 }
 
-/* Writes the oids as an array's text. A table of an extension counts only if it is named exactly. */
-static bool select_roots(struct pg *pg, const struct publication_config *config, struct buffer *oids,
-                         struct findings *findings, struct error *err)
+/* A table of an extension counts only if it is named exactly. One that has become a root since the history
+ * was read waits for the next look, which can say what it was made of. */
+static bool selects_root(const struct publication_config *config, const json_t *history,
+                         const PGresult *roots, int row)
+{
+    const char *schema = PQgetvalue(roots, row, 1);
+    const char *table = PQgetvalue(roots, row, 2);
+    json_t *entry = history_table(history, (uint32_t)pg_integer(roots, row, 0));
+    json_t *called = history_as_called(entry, schema, table);
+    bool is_selected = (entry != NULL || json_is_null(history)) && catalog_selects(config, called) &&
+                       (!pg_bool(roots, row, 4) || rules_name_exactly(config, schema, table));
+    json_decref(called);
+    return is_selected;
+}
+
+/* Writes the oids as an array's text. */
+static bool select_roots(struct pg *pg, const struct publication_config *config, const json_t *history,
+                         struct buffer *oids, struct findings *findings, struct error *err)
 {
     PGresult *roots = pg_query(pg, roots_query, NO_PARAMS, err);
     if (roots == NULL)
@@ -206,9 +231,7 @@ static bool select_roots(struct pg *pg, const struct publication_config *config,
     for (int row = 0; row < PQntuples(roots); row++) {
         const char *schema = PQgetvalue(roots, row, 1);
         const char *table = PQgetvalue(roots, row, 2);
-        bool is_selected = catalog_selects(config, schema, table) &&
-                           (!pg_bool(roots, row, 4) || is_named_exactly(&config->tables, schema, table));
-        if (!is_selected && !rules_need_tags_of(config, schema, table))
+        if (!selects_root(config, history, roots, row) && !rules_need_tags_of(config, schema, table))
             continue;
         if (pg_bool(roots, row, 3))
             buffer_format(oids, "%s%s", oids->size > 1 ? "," : "", PQgetvalue(roots, row, 0));
@@ -217,23 +240,25 @@ static bool select_roots(struct pg *pg, const struct publication_config *config,
     }
     buffer_add_byte(oids, '}');
     if (findings != NULL) {
-        report_idle_patterns(roots, &config->tables, findings);
-        report_idle_exclusions(roots, &config->exclude_tables, findings);
+        report_idle_patterns(roots, config, history, findings);
+        report_idle_exclusions(roots, config, history, findings);
+        history_report(config, history, findings);
     }
     PQclear(roots);
     return true;
 }
 
-static void add_rules(json_t *table, const struct publication_config *config)
+static void add_rules(json_t *table, const struct publication_config *config, const json_t *history)
 {
     const char *schema = text_field(table, "schema");
     const char *name = text_field(table, "name");
-    if (!catalog_selects(config, schema, name)) {
+    if (!catalog_selects(config, history)) {
         json_object_set_new(table, "rules", json_string(""));
         json_object_set_new(table, "is_hidden", json_true());
         return;
     }
-    struct table_rule rule = rules_for(config, schema, name);
+    struct arena arena = {0};
+    struct table_rule rule = history_rule(config, history, &arena);
     json_object_set_new(table, "rules", json_string(rules_digest(&rule).text));
     if (rule.tag_table.count > 0) {
         const struct pattern *tags = &rule.tag_table.items[0];
@@ -244,6 +269,7 @@ static void add_rules(json_t *table, const struct publication_config *config)
         json_object_set_new(table, "only_grows", json_true());
     else if (config->replica_identity == IDENTITY_POLICY_FULL)
         json_object_set_new(table, "wants_identity", json_true());
+    arena_free(&arena);
 }
 
 /* The rows of a table follow that of its root. */
@@ -255,9 +281,17 @@ static bool add_member(json_t *catalog, const struct publication_config *config,
         *table = pg_json(result, row, 4, err);
         if (*table == NULL)
             return false;
-        add_rules(*table, config);
+        json_t *history = catalog_history_of(catalog, *table);
+        add_rules(*table, config, history);
+        json_decref(history);
         json_object_set_new(*table, "members", json_object());
         json_object_set_new(json_object_get(catalog, "tables"), member_label(*table).text, *table);
+    }
+    if (history_has_elsewhere(json_object_get(catalog, "history"), oid,
+                              (uint32_t)pg_integer(result, row, 0))) {
+        error_set(err, ERROR_RETRY, "a table was attached to %s while the source's catalog was read",
+                  member_label(*table).text);
+        return false;
     }
     json_t *member = pg_json(result, row, 2, err);
     json_t *activity = member != NULL ? pg_json(result, row, 3, err) : NULL;
@@ -294,13 +328,17 @@ static bool add_upstream(struct pg *pg, json_t *catalog, struct error *err)
 }
 
 json_t *catalog_read(struct pg *pg, const struct publication_config *config, const struct source_names *names,
-                     struct findings *findings, struct error *err)
+                     const json_t *known, struct findings *findings, struct error *err)
 {
     struct buffer roots = {0};
     PGresult *members = NULL;
     json_t *catalog = pg_query_json(pg, database_query,
                                     PARAMS(names->inserts, names->updates, pg_number(pg->version).text), err);
-    if (catalog != NULL && select_roots(pg, config, &roots, findings, err))
+    json_t *history = catalog != NULL
+                          ? history_read(pg, config, names->slot, json_object_get(known, "history"), err)
+                          : NULL;
+    json_object_set_new(catalog, "history", history);
+    if (history != NULL && select_roots(pg, config, history, &roots, findings, err))
         members = pg_query(
             pg, members_query,
             PARAMS(buffer_text(&roots), names->inserts, names->updates, pg->version >= 180000 ? "v" : "sv"),
@@ -322,6 +360,16 @@ json_t *catalog_read(struct pg *pg, const struct publication_config *config, con
         return catalog;
     json_decref(catalog);
     return NULL;
+}
+
+json_t *catalog_read_after_recall(struct pg *pg, const struct publication_config *config,
+                                  const struct source_names *names, struct findings *findings,
+                                  struct error *err)
+{
+    json_t *known = catalog_recall(pg, names, err);
+    json_t *catalog = known != NULL ? catalog_read(pg, config, names, known, findings, err) : NULL;
+    json_decref(known);
+    return catalog;
 }
 
 bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, struct error *err)

@@ -7,6 +7,7 @@
  *   statistics    changes when the server's counters are reset
  *   types         enum labels and composites' fields, by id
  *   activity      per leaf: its file, a hash of its columns' versions, and its unpublished writes
+ *   history       what the source's tables were called and made of; see history/tables.h
  *   tables        by label: oid, schema, name, version, columns, has_own_types, and
  *     rules       the digest of what the configuration says about it
  *     tag_table   the label of the table whose tags its filter reads, if any
@@ -36,13 +37,27 @@
 #define SQL_PUBLICATION_OIDS                                                                                 \
     "(SELECT string_agg(oid::text, ' ' ORDER BY pubname) FROM pg_publication WHERE pubname IN ($1, $2) HAVING count(*) = 2)"
 
-/* False for a hidden table. */
-bool catalog_selects(const struct publication_config *config, const char *schema, const char *table);
+/* Whether the pg_class row `c` is a user's table, and no part of another. */
+#define SQL_IS_ROOT                                                                                          \
+    "c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oid >= 16384 AND c.relnamespace NOT IN"       \
+    " (SELECT oid FROM pg_namespace WHERE nspname IN ('runnel', 'information_schema', 'pg_catalog'))"        \
+    " AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)"
 
-/* The live catalog, without bounds or retired leaves. `findings`, if given, learns of selected tables that
- * cannot be published and of patterns that match nothing. */
+/* For an entry of the history. False for a hidden table. */
+bool catalog_selects(const struct publication_config *config, const json_t *history);
+/* The history's entry for an object with an oid, a schema and a name, as of that name. The caller releases
+ * it. */
+json_t *catalog_history_of(const json_t *catalog, const json_t *table);
+
+/* The live catalog, without bounds or retired leaves. Its history goes on from that of `known`, an earlier
+ * one, which may be JSON's null. `findings`, if given, learns of selected tables that cannot be published and
+ * of patterns that match nothing. */
 json_t *catalog_read(struct pg *pg, const struct publication_config *config, const struct source_names *names,
-                     struct findings *findings, struct error *err);
+                     const json_t *known, struct findings *findings, struct error *err);
+/* The same, going on from the one that is remembered. */
+json_t *catalog_read_after_recall(struct pg *pg, const struct publication_config *config,
+                                  const struct source_names *names, struct findings *findings,
+                                  struct error *err);
 
 /* Sets "bound" and "is_empty" of a partition that has no "bound" yet. It needs a brief lock on it. */
 MUST_USE bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, struct error *err);

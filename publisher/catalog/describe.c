@@ -6,6 +6,8 @@
 #include "publisher/catalog/refusals.h"
 #include "publisher/catalog/timescale.h"
 #include "publisher/catalog/upstream.h"
+#include "publisher/history/columns.h"
+#include "publisher/history/tables.h"
 #include "publisher/rules.h"
 
 #include <stdlib.h>
@@ -69,11 +71,11 @@ static const char tables_query[] =
     " LEFT JOIN pg_index r ON r.indexrelid = v.leaf_key";
 /* clang-format on */
 
-/* Every type that the roots' columns need, however deep. */
+/* The types $1, and every type that they need, however deep. */
 /* clang-format off */
 static const char types_query[] =
     "WITH RECURSIVE needed(oid) AS ("
-    "  SELECT a.atttypid FROM pg_attribute a WHERE a.attrelid = ANY ($1::oid[]) AND " SQL_IS_COLUMN("a")
+    "  SELECT unnest($1::oid[])"
     "  UNION SELECT part FROM needed JOIN pg_type t USING (oid), LATERAL (SELECT t.typelem UNION ALL SELECT t.typbasetype"
     "   UNION ALL SELECT a.atttypid FROM pg_attribute a WHERE a.attrelid = t.typrelid AND " SQL_IS_COLUMN("a")
     "   UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid) p(part) WHERE t.oid >= 16384)"
@@ -114,9 +116,40 @@ static void withhold_columns(json_t *columns, const struct table_rule *rule)
     }
 }
 
-static void apply_rule(json_t *table, const struct publication_config *config)
+static void withhold_index(json_t *table, const char *key, const struct table_rule *rule)
 {
-    struct table_rule rule = rules_for(config, text_field(table, "schema"), text_field(table, "name"));
+    const json_t *columns = json_object_get(table, key);
+    for (size_t i = 0; i < json_array_size(columns); i++) {
+        if (!rules_publish_column(rule, json_string_value(json_array_get(columns, i)))) {
+            json_object_del(table, key);
+            return;
+        }
+    }
+}
+
+/* With the columns' names as they are described, which the history may not have seen yet. */
+static struct table_rule find_rule(const json_t *table, const struct publication_config *config,
+                                   const json_t *catalog, struct arena *arena)
+{
+    json_t *history = catalog_history_of(catalog, table);
+    struct table_rule rule = history_rule(config, history, arena);
+    json_t *names = json_object();
+    size_t i;
+    json_t *column;
+    json_array_foreach (json_object_get(table, "columns"), i, column)
+        json_object_set(names, pg_number(number_field(column, "number")).text,
+                        json_object_get(column, "name"));
+    columns_advance(history, &rule, names);
+    columns_rename_in_rule(history, &rule, arena);
+    json_decref(names);
+    json_decref(history);
+    return rule;
+}
+
+static void apply_rule(json_t *table, const struct publication_config *config, const json_t *catalog)
+{
+    struct arena arena = {0};
+    struct table_rule rule = find_rule(table, config, catalog, &arena);
     json_t *primary_tags = json_array();
     for (size_t i = 0; i < rule.primary_tags.count; i++)
         json_array_append_new(primary_tags, text_to_json(rule.primary_tags.items[i]));
@@ -124,6 +157,8 @@ static void apply_rule(json_t *table, const struct publication_config *config)
     json_object_set_new(table, "time", text_to_json(rule.time != NULL ? rule.time : ""));
     json_object_set_new(table, "withheld_operations", json_integer(ALL_OPERATIONS & ~rule.operations));
     withhold_columns(json_object_get(table, "columns"), &rule);
+    withhold_index(table, "first_unique", &rule);
+    arena_free(&arena);
 }
 
 static void add_lineage(json_t *table, const struct pg_identity *source, const json_t *catalog,
@@ -169,7 +204,7 @@ static void add_table(struct schema *schema, json_t *table, const struct publica
     const json_t *known = json_object_get(json_object_get(catalog, "tables"), member_label(table).text);
     if (number_field(known, "oid") != number_field(table, "oid") || flag_field(known, "is_hidden"))
         return;
-    apply_rule(table, config);
+    apply_rule(table, config, catalog);
     add_lineage(table, &schema->source, catalog, upstream);
     add_departures(table, known);
     schema_add_table(schema, table);
@@ -193,6 +228,23 @@ static bool add_rows(struct schema *schema, PGresult *result, const struct publi
     return ok;
 }
 
+/* Only those of published columns. */
+static bool add_types(struct pg *pg, struct schema *schema, struct error *err)
+{
+    struct buffer oids = {0};
+    buffer_add_text(&oids, "{0");
+    for (const struct table_definition *table = schema->tables; table < schema->tables + schema->table_count;
+         table++)
+        for (size_t i = 0; i < table->column_count; i++)
+            if (!text_equal(table->columns[i].type.schema, "pg_catalog"))
+                buffer_format(&oids, ",%u", table->columns[i].type.oid);
+    buffer_add_byte(&oids, '}');
+    bool ok =
+        add_rows(schema, pg_query(pg, types_query, PARAMS(buffer_text(&oids)), err), NULL, NULL, NULL, err);
+    buffer_free(&oids);
+    return ok;
+}
+
 struct schema *describe_tables(struct pg *pg, const struct publication_config *config, json_t *catalog,
                                struct error *err)
 {
@@ -203,7 +255,7 @@ struct schema *describe_tables(struct pg *pg, const struct publication_config *c
     bool ok = upstream != NULL && refusals_check(pg, catalog, err) && pg_identify(pg, &schema->source, err) &&
               add_rows(schema, pg_query(pg, tables_query, PARAMS(roots, sent), err), config, catalog,
                        upstream, err) &&
-              add_rows(schema, pg_query(pg, types_query, PARAMS(roots), err), NULL, NULL, NULL, err);
+              add_types(pg, schema, err);
     json_decref(upstream);
     free(roots);
     schema->refused = refusals_labels(catalog, &schema->arena);

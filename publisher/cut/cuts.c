@@ -6,6 +6,8 @@
 #include "core/pg/lsn.h"
 #include "publisher/catalog/catalog.h"
 #include "publisher/catalog/describe.h"
+#include "publisher/history/columns.h"
+#include "publisher/history/history.h"
 #include "publisher/rules.h"
 
 #include <stdlib.h>
@@ -141,28 +143,50 @@ static bool read_moment(struct pg *pg, struct cut *cut, struct error *err)
     return true;
 }
 
+/* What is wrong with a rule blocks the publication, once the watch sees it, and not the subscriber. */
+static bool leave_to_watch(struct error *err)
+{
+    err->kind = err->kind == ERROR_BLOCKING ? ERROR_RETRY : err->kind;
+    return false;
+}
+
+/* The watch may not have seen what was renamed or attached just before the cut. */
+static bool renew_history(const struct publication_config *config, struct pg *pg, json_t *catalog,
+                          struct error *err)
+{
+    json_t *history =
+        history_read(pg, config, text_field(catalog, "slot"), json_object_get(catalog, "history"), err);
+    json_object_set_new(catalog, "history", history);
+    return history != NULL && (history_check_all(history, err) || leave_to_watch(err));
+}
+
+static bool needs_plan(const struct publication_config *config, const json_t *history)
+{
+    struct arena arena = {0};
+    struct table_rule rule = history_rule(config, history, &arena);
+    arena_free(&arena);
+    return rules_filter_rows(&rule) || columns_have_changed(history);
+}
+
 static bool bind_filters(const struct publication_config *config, struct held_cut *held,
                          const json_t *catalog, struct error *err)
 {
     held->plans = (struct plan **)memory_new(held->schema->table_count * sizeof(struct plan *));
-    for (size_t i = 0; i < held->schema->table_count; i++) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < held->schema->table_count; i++) {
         const struct table_definition *table = &held->schema->tables[i];
-        const json_t *entry = json_object_get(json_object_get(catalog, "tables"), table->label);
-        struct table_rule rule = rules_for(config, table->schema, table->name);
-        if (!rules_filter_rows(&rule))
-            continue;
-        if (!plan_bind(held->holder, config, (uint32_t)number_field(entry, "oid"), table->schema, table->name,
-                       &held->plans[i], err)) {
-            /* A wrong rule blocks the publication, once the watch sees it, and not the subscriber. */
-            err->kind = err->kind == ERROR_BLOCKING ? ERROR_RETRY : err->kind;
-            return false;
-        }
-        if (held->plans[i] == NULL) {
+        json_t *history =
+            catalog_history_of(catalog, json_object_get(json_object_get(catalog, "tables"), table->label));
+        bool is_needed = needs_plan(config, history);
+        ok = !is_needed || plan_bind(held->holder, config, table->oid, history, &held->plans[i], err) ||
+             leave_to_watch(err);
+        json_decref(history);
+        if (ok && is_needed && held->plans[i] == NULL) {
             error_set(err, ERROR_RETRY, "%s was dropped while a cut was being taken", table->label);
             return false;
         }
     }
-    return true;
+    return ok;
 }
 
 /* The tables are those that the watch had announced at the cut, so they agree with the notices around it. */
@@ -174,7 +198,7 @@ static bool describe(struct publisher *publisher, struct held_cut *held, struct 
     json_t *catalog = catalog_recall(held->holder, &names, err);
     if (json_is_null(catalog))
         error_set(err, ERROR_RETRY, "a publication of Runnel's was dropped on the source");
-    bool ok = json_is_object(catalog) &&
+    bool ok = json_is_object(catalog) && renew_history(publisher->config, held->holder, catalog, err) &&
               (held->schema = describe_tables(held->holder, publisher->config, catalog, err)) != NULL &&
               bind_filters(publisher->config, held, catalog, err) &&
               buckets_native_signature(held->holder, &cut->hash_signature, err) &&

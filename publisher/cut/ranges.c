@@ -1,6 +1,7 @@
 #include "publisher/cut/ranges.h"
 
 #include "core/pg/quote.h"
+#include "core/pg/sql.h"
 #include "publisher/cut/cuts.h"
 
 #include <stdlib.h>
@@ -21,7 +22,15 @@ static bool void_for_table(const struct feed_range *range, struct error *err)
     return false;
 }
 
-/* After TRUNCATE, a rewrite or a swap of names, the snapshot would read other rows or none, with no error. */
+/* Catalogs are read as of the snapshot, and the functions answer for the present. */
+static const char is_unchanged_query[] =
+    "SELECT $1::regclass::oid = $2::oid AND pg_relation_filenode($2::oid) = $3::oid AND NOT EXISTS ("
+    " SELECT FROM pg_attribute a, pg_identify_object_as_address('pg_class'::regclass, a.attrelid, a.attnum) now"
+    " WHERE a.attrelid = $2::oid AND " SQL_IS_COLUMN(
+        "a") " AND now.object_names[3] IS DISTINCT FROM a.attname::text)";
+
+/* After TRUNCATE, a rewrite or a swap of names, the snapshot would read other rows, other columns or nothing,
+ * with no error. The savepoint gives back the lock on pg_attribute. */
 static bool lock_leaf(struct reading *reading, const struct feed_range *range,
                       const struct leaf_definition *leaf, struct error *err)
 {
@@ -32,12 +41,13 @@ static bool lock_leaf(struct reading *reading, const struct feed_range *range,
     return pg_exec(
                pg, err,
                "SET LOCAL lock_timeout = 5000; SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0;"
-               "LOCK TABLE ONLY %s IN ACCESS SHARE MODE",
+               "LOCK TABLE ONLY %s IN ACCESS SHARE MODE; SAVEPOINT checking",
                name) &&
-           pg_query_bool(pg, "SELECT $1::regclass::oid = $2::oid AND pg_relation_filenode($2::oid) = $3::oid",
+           pg_query_bool(pg, is_unchanged_query,
                          PARAMS(name, pg_number(leaf->oid).text, pg_number(leaf->filenode).text), &is_same,
                          err) &&
-           (is_same || void_for_table(range, err));
+           (is_same || void_for_table(range, err)) &&
+           pg_exec(pg, err, "ROLLBACK TO checking; RELEASE checking");
 }
 
 static bool lock_tag_table(struct reading *reading, const struct feed_range *range, const struct plan *plan,

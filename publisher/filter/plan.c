@@ -5,6 +5,8 @@
 #include "core/pg/sql.h"
 #include "publisher/catalog/catalog.h"
 #include "publisher/filter/validate.h"
+#include "publisher/history/columns.h"
+#include "publisher/history/tables.h"
 #include "publisher/rules.h"
 
 #include <stdlib.h>
@@ -21,7 +23,7 @@ static const char facts_query[] =
     "   AND NOT EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent)),"
     " 'may_read', has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')"
     "   AND NOT row_security_active(c.oid),"
-    " 'is_full', c.relreplident = 'f',"
+    " 'is_full', c.relreplident = 'f', 'names', coalesce(" SQL_COLUMN_NAMES("c.oid") ", '{}'),"
     " 'identity', (SELECT " SQL_INDEX_COLUMNS("i") " FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid"
     "   AND i.indimmediate AND CASE c.relreplident WHEN 'i' THEN i.indisreplident WHEN 'd' THEN i.indisprimary END),"
     " 'unique', (SELECT json_agg(" SQL_INDEX_COLUMNS("i") ") FROM pg_index i WHERE i.indrelid = c.oid"
@@ -80,28 +82,50 @@ static bool bind_filter(struct pg *pg, struct plan *plan, struct error *err)
     return plan->predicate != NULL;
 }
 
-static bool bind_rule(struct pg *pg, struct plan *plan, bool excludes_by_pattern, struct error *err)
+static bool parse_filter(struct plan *plan, struct error *err)
 {
-    if (plan->rule.where != NULL) {
-        plan->filter = filter_parse(plan->rule.where, err);
-        if (plan->filter == NULL)
+    plan->filter = filter_parse(plan->rule.where, err);
+    if (plan->filter == NULL)
+        return false;
+    plan->columns = filter_columns(plan->filter);
+    for (size_t i = 0; i < plan->columns.count; i++) {
+        const char *configured = plan->columns.items[i];
+        if (!columns_check_filtered(plan->history, configured, err))
             return false;
-        plan->columns = filter_columns(plan->filter);
+        filter_rename_column(plan->filter, i, columns_present_name(plan->history, configured));
     }
+    return true;
+}
+
+static bool bind_rule(struct pg *pg, const struct publication_config *config, struct plan *plan,
+                      struct error *err)
+{
+    columns_advance(plan->history, &plan->rule, json_object_get(plan->table, "names"));
+    if (!columns_check_displaced(plan->history, &plan->rule, err) ||
+        (plan->rule.where != NULL && !parse_filter(plan, err)))
+        return false;
+    const char *schema = text_field(plan->history, "schema");
+    const char *name = text_field(plan->history, "name");
+    /* What another name excludes need not be there. */
+    bool excludes_by_pattern =
+        !rules_list_columns_of(config, schema, name) ||
+        rules_for(config, schema, name).exclude_columns.count != plan->rule.exclude_columns.count;
+    columns_rename_in_rule(plan->history, &plan->rule, &plan->arena);
     struct rule_facts facts = {&plan->rule, excludes_by_pattern, plan->columns, plan->table, plan->tag_table};
     return validate_rule(&facts, err) && (plan->filter == NULL || bind_filter(pg, plan, err));
 }
 
-bool plan_bind(struct pg *pg, const struct publication_config *config, uint32_t oid, const char *schema,
-               const char *table, struct plan **plan, struct error *err)
+bool plan_bind(struct pg *pg, const struct publication_config *config, uint32_t oid, json_t *history,
+               struct plan **plan, struct error *err)
 {
     struct plan *made = memory_new(sizeof *made);
     *plan = NULL;
-    made->label = name_label(schema, table);
-    made->rule = rules_for(config, schema, table);
+    made->label = member_label(history);
+    made->history = json_copy(history);
+    made->rule = history_rule(config, history, &made->arena);
     bool ok = read_facts(pg, made, oid, err);
     if (ok && !json_is_null(made->table)) {
-        if (bind_rule(pg, made, !rules_list_columns_of(config, schema, table), err)) {
+        if (bind_rule(pg, config, made, err)) {
             *plan = made;
             return true;
         }
@@ -120,12 +144,15 @@ static bool has_rule(const json_t *table)
     return text_field(table, "rules")[0] != '\0';
 }
 
-bool plan_bind_entry(struct pg *pg, const struct publication_config *config, const json_t *table,
-                     struct plan **plan, struct error *err)
+bool plan_bind_entry(struct pg *pg, const struct publication_config *config, const json_t *catalog,
+                     const json_t *table, struct plan **plan, struct error *err)
 {
     *plan = NULL;
-    return !has_rule(table) || plan_bind(pg, config, (uint32_t)number_field(table, "oid"),
-                                         text_field(table, "schema"), text_field(table, "name"), plan, err);
+    json_t *history = catalog_history_of(catalog, table);
+    bool ok =
+        !has_rule(table) || plan_bind(pg, config, (uint32_t)number_field(table, "oid"), history, plan, err);
+    json_decref(history);
+    return ok;
 }
 
 void plan_free(struct plan *plan)
@@ -136,6 +163,8 @@ void plan_free(struct plan *plan)
     filter_free(plan->filter);
     json_decref(plan->tag_table);
     json_decref(plan->table);
+    json_decref(plan->history);
+    arena_free(&plan->arena);
     free(plan->is_tag);
     free(plan);
 }
@@ -170,8 +199,9 @@ json_t *plan_basis(const json_t *catalog, const char *label)
     json_t *tags = json_object_get(tables, text_field(table, "tag_table"));
     json_t *activity =
         json_object_get(json_object_get(catalog, "activity"), pg_number(number_field(tags, "oid")).text);
-    return json_pack("[O? O? O? O? O? O?]", json_object_get(table, "oid"), json_object_get(table, "columns"),
-                     tags, activity, json_object_get(catalog, "options"), json_object_get(catalog, "types"));
+    return json_pack("[O? O? O? O? O? O? O?]", json_object_get(table, "oid"),
+                     json_object_get(table, "columns"), json_object_get(table, "rules"), tags, activity,
+                     json_object_get(catalog, "options"), json_object_get(catalog, "types"));
 }
 
 static bool is_outdated(const json_t *catalog, const json_t *known, const char *label)
@@ -214,9 +244,7 @@ static void report_idle_exclusions(json_t *found, struct findings *findings)
         struct error err;
         error_set(&err, ERROR_BLOCKING,
                   "exclude_columns names the column \"%s\", which none of its tables has", name);
-        error_hint(
-            &err,
-            "If it is misspelt or was renamed, the column that you mean is published. Correct the name.");
+        error_hint(&err, "If it is misspelt, the column that you mean is published. Correct the name.");
         findings_add_warning(findings, "source", &err, NULL);
     }
 }
@@ -224,6 +252,8 @@ static void report_idle_exclusions(json_t *found, struct findings *findings)
 bool plan_check_all(struct pg *pg, const struct publication_config *config, json_t *catalog,
                     const json_t *known, struct findings *findings, struct error *err)
 {
+    if (!history_check_all(json_object_get(catalog, "history"), err))
+        findings_add_problem(findings, "source", err, NULL);
     bool ok = true;
     json_t *found = json_object();
     const char *label;
@@ -234,7 +264,7 @@ bool plan_check_all(struct pg *pg, const struct publication_config *config, json
              !is_outdated(catalog, known, label)))
             continue;
         struct plan *plan;
-        if (plan_bind_entry(pg, config, table, &plan, err)) {
+        if (plan_bind_entry(pg, config, catalog, table, &plan, err)) {
             tally_exclusions(plan, found);
             plan_free(plan);
         } else if (err->kind == ERROR_BLOCKING) {

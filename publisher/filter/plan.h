@@ -12,22 +12,25 @@
 
 struct plan {
     struct label label;
-    struct table_rule rule;
-    json_t *table;         /* facts, as validate.h describes them */
-    json_t *tag_table;     /* likewise, or NULL */
-    struct filter *filter; /* both NULL without `where` */
+    struct arena arena;
+    json_t *history;        /* the table's entry, with its columns as of the binding */
+    struct table_rule rule; /* with their names of that time */
+    json_t *table;          /* facts, as validate.h describes them */
+    json_t *tag_table;      /* likewise, or NULL */
+    struct filter *filter;  /* both NULL without `where` */
     struct predicate *predicate;
     struct names columns; /* that the filter reads */
     bool *is_tag;         /* for each of those: it is the tag table's */
 };
 
-/* Binds the rule for this name to the table with this oid. Sets `*plan` to NULL if that table has been
- * dropped, or has another name now and no longer fits. Fails with ERROR_BLOCKING if the rule is wrong. */
-MUST_USE bool plan_bind(struct pg *pg, const struct publication_config *config, uint32_t oid,
-                        const char *schema, const char *table, struct plan **plan, struct error *err);
+/* Binds the rule for an entry of the history to the table with this oid. Sets `*plan` to NULL if that table
+ * has been dropped, or has another name now and no longer fits. Fails with ERROR_BLOCKING if the rule is
+ * wrong. */
+MUST_USE bool plan_bind(struct pg *pg, const struct publication_config *config, uint32_t oid, json_t *history,
+                        struct plan **plan, struct error *err);
 /* The same for a table of the catalog; NULL also if it has no rule. */
-MUST_USE bool plan_bind_entry(struct pg *pg, const struct publication_config *config, const json_t *table,
-                              struct plan **plan, struct error *err);
+MUST_USE bool plan_bind_entry(struct pg *pg, const struct publication_config *config, const json_t *catalog,
+                              const json_t *table, struct plan **plan, struct error *err);
 void plan_free(struct plan *plan);
 
 /* SQL that holds for the rows that are published. */

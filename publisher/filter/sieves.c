@@ -1,6 +1,7 @@
 #include "publisher/filter/sieves.h"
 
 #include "core/base/memory.h"
+#include "publisher/catalog/catalog.h"
 
 #include <stdlib.h>
 
@@ -68,17 +69,17 @@ void sieves_renew(struct sieves *sieves, json_t *catalog)
     sieves->catalog = json_incref(catalog);
 }
 
-bool sieves_find(struct sieves *sieves, uint32_t oid, const char *schema, const char *table,
-                 struct sieve **sieve, struct error *err)
+bool sieves_find(struct sieves *sieves, uint32_t oid, json_t *history, struct sieve **sieve,
+                 struct error *err)
 {
-    struct label label = name_label(schema, table);
+    struct label label = member_label(history);
     for (size_t i = 0; i < sieves->count; i++) {
         *sieve = sieves->known[i].sieve;
         if (sieves->known[i].oid == oid && text_equal(sieves->known[i].label, label.text))
             return true;
     }
     struct plan *plan;
-    if (!plan_bind(sieves->pg, sieves->config, oid, schema, table, &plan, err))
+    if (!plan_bind(sieves->pg, sieves->config, oid, history, &plan, err))
         return false;
     *sieve = plan != NULL ? sieve_new(plan) : NULL;
     *ARRAY_PUSH(sieves->known, sieves->count) =
@@ -93,10 +94,13 @@ static bool list_with_tags(struct sieves *sieves, struct error *err)
     json_t *table;
     list->count = 0;
     json_object_foreach (json_object_get(sieves->catalog, "tables"), label, table) {
+        if (json_object_get(table, "tag_table") == NULL)
+            continue;
         struct sieve *sieve = NULL;
-        if (json_object_get(table, "tag_table") != NULL &&
-            !sieves_find(sieves, (uint32_t)number_field(table, "oid"), text_field(table, "schema"),
-                         text_field(table, "name"), &sieve, err))
+        json_t *history = catalog_history_of(sieves->catalog, table);
+        bool ok = sieves_find(sieves, (uint32_t)number_field(table, "oid"), history, &sieve, err);
+        json_decref(history);
+        if (!ok)
             return false;
         if (sieve == NULL)
             continue;

@@ -14,8 +14,8 @@ void sieves_free(struct sieves *sieves);
 void sieves_renew(struct sieves *sieves, json_t *catalog);
 
 /* Sets `*sieve` to NULL where plan_bind() gives no plan. */
-MUST_USE bool sieves_find(struct sieves *sieves, uint32_t oid, const char *schema, const char *table,
-                          struct sieve **sieve, struct error *err);
+MUST_USE bool sieves_find(struct sieves *sieves, uint32_t oid, json_t *history, struct sieve **sieve,
+                          struct error *err);
 
 struct sieve_list {
     struct sieve **items;

@@ -6,6 +6,7 @@
  *   is_plain     it is logged, and neither has nor is a partition or a child
  *   may_read     the role sees all its rows
  *   is_full      its replica identity is FULL; else `identity` has the columns
+ *   names        of its columns, by number
  *   keys         the columns of a primary key or a replica identity index, of any leaf
  *   unique       the columns of each unique index that holds at every moment and for every row
  *   columns      by name: type, is_sent, collation (zero for the default), the `inputs` of a generated one,

@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import subprocess
 from typing import Any
 
 from tests.harness import Agent
@@ -59,3 +60,14 @@ def journal_records(agent: Agent) -> bytes:
             assert not is_compressed or zstd.ZSTD_decompress(plain, size, payload, stored) == size
             records += plain.raw if is_compressed else payload
     return records
+
+
+def assert_withheld(agent: Agent) -> None:
+    """Stops the agent. The word hush must be neither in its journal nor anywhere on the target."""
+    __tracebackhide__ = True
+    if agent.running:
+        agent.stop()
+    records = journal_records(agent)
+    assert b"hush" not in records, records[max(records.find(b"hush") - 200, 0) :][:400]
+    dump = subprocess.check_output([agent.target.server.bin / "pg_dump", agent.target.admin.url], text=True)
+    assert [line for line in dump.splitlines() if "hush" in line] == []

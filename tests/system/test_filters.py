@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness import wait_until
 
-from .filtering import assert_each_refused, assert_selected, journal_records, publish
+from .filtering import assert_each_refused, assert_selected, assert_withheld, journal_records, publish
 from .repairs import configure, findings, ids, reconciles, verify
 from .steps import apply, assert_refused, noise, resume, words_of
 from .tasks import reload
@@ -206,20 +206,18 @@ def test_names_that_match_nothing_are_warned_of_also_after_a_reload(source, agen
         assert "no published table matches the override prboe" in text
 
 
-def test_renaming_an_excluded_column_blocks_and_leaks_nothing(source, agent):
+def test_backlog_from_before_an_exclusion_was_respelt_leaks_nothing(source, agent):
     source.sql(PROBES, probes(1, 9))
     publish(agent, {"name": "probe", "exclude_columns": ["secret"]}, journal={"retain": "1h"})
     agent.start()
-    apply(agent, probes(10, 11))
-    source.sql(f"alter table probe rename secret to private; {probes(12, 13)}")
-    assert '"secret"' in words_of(agent.wait_until_blocked())
+    agent.wait()
     agent.stop()
+    source.sql(probes(10, 11), f"alter table probe rename secret to private; {probes(12, 13)}")
     source.sql("alter table probe rename private to hidden", probes(14, 15))
     publish(agent, {"name": "probe", "exclude_columns": ["hidden"]}, journal={"retain": "1h"})
     agent.start()
     assert_selected(agent, "probe")
-    agent.stop()
-    assert b"hush" not in journal_records(agent)
+    assert_withheld(agent)
 
 
 def test_only_the_named_operations_are_published(source, target, agent):
@@ -264,9 +262,9 @@ def test_backlog_from_before_a_column_or_of_a_dropped_table_raises_a_doubt(sourc
 def test_filter_that_no_longer_fits_blocks_until_it_does(source, agent):
     source.sql(PROBES, probes(1, 30))
     start(agent, NORTH)
-    source.sql("alter table probe rename site to place", probes(31, 60))
+    source.sql("alter table probe drop site; insert into probe (id, temp) values (31, 1)")
     assert '"site"' in words_of(agent.wait_until_blocked())
-    source.sql("alter table probe rename place to site")
+    source.sql("alter table probe add site text default 'north'")
     resume(agent)
     assert_selected(agent, "probe", NORTH)
 
