@@ -120,20 +120,6 @@ static bool run_a_gear(struct capture *capture, struct error *err)
     return gulps ? gulp_run(capture, err) : stream_run(capture, err);
 }
 
-/* A journal that cannot be written must not let WAL fill the source's disk as well. */
-static void give_up_slot(struct capture *capture)
-{
-    struct error err;
-    struct slot slot;
-    if (!slot_read(capture->control, capture->names.slot, &slot, &err) || !slot.exists ||
-        slot.flushed_lsn - slot.confirmed_lsn <= capture->publisher->config->max_source_wal)
-        return;
-    log_warning(
-        "the journal cannot be written and the source holds more than max_source_wal: dropping the slot");
-    if (!slot_drop(capture->control, capture->names.slot, &err))
-        log_failure(LOG_LEVEL_WARNING, &err);
-}
-
 void capture_run(struct publisher *publisher, struct pg *control, const struct source_names *names,
                  const struct slot *slot, uint32_t timeline, struct error *err)
 {
@@ -153,6 +139,5 @@ void capture_run(struct publisher *publisher, struct pg *control, const struct s
     if (err->is_disk_failure) {
         struct error ignored; /* the failure in hand says more */
         (void)retention_free_all_read(publisher, &ignored);
-        give_up_slot(&capture);
     }
 }

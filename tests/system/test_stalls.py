@@ -175,6 +175,7 @@ def test_full_journal_disk_does_not_fill_the_sources_too(small_disk, source, age
     agent.state = small_disk / "state"
     source.sql(EVENTS, *CHANGES)
     configure(agent, {"max_source_wal": "1MB"})
+    agent.shrink(wal_look_ms=200)
     start_and_catch_up(agent)
     ballast = fill(small_disk)
     source.sql(*CHANGES, *[BULK] * 30)
