@@ -13,6 +13,8 @@
 #include <stdlib.h>
 
 #define MAX_IDLE_CONNECTIONS 8
+/* The server ends an idle one after this, so that a subscriber that vanishes leaves only the holder. */
+#define IDLE_CONNECTION_MS 30000
 #define TURN_POLL_MS 5
 
 struct held_cut {
@@ -273,6 +275,10 @@ bool cuts_enter(struct publisher *publisher, uint64_t id, const struct stop *sto
     pthread_mutex_unlock(&publisher->cuts->lock);
     if (held == NULL)
         return lost(err);
+    if (view->pg != NULL && !pg_is_idle(view->pg)) {
+        pg_close(view->pg);
+        view->pg = NULL;
+    }
     if (view->pg == NULL && (view->pg = pg_open(&publisher->address, PG_SQL, stop, err)) == NULL)
         return false;
     view->pg->stop = stop;
@@ -295,7 +301,9 @@ void cuts_leave(struct cuts *cuts, struct cut_view *view, bool is_sound)
     if (held == NULL)
         return;
     struct error ignored; /* the connection is closed instead */
-    is_sound = is_sound && pg_exec(view->pg, &ignored, "COMMIT");
+    is_sound =
+        is_sound && pg_exec(view->pg, &ignored, "COMMIT; SET idle_session_timeout = %llu",
+                            (unsigned long long)test_size("RUNNEL_IDLE_READER_MS", IDLE_CONNECTION_MS));
     pthread_mutex_lock(&cuts->lock);
     if (is_sound && held->idle_count < MAX_IDLE_CONNECTIONS)
         held->idle[held->idle_count++] = view->pg;

@@ -10,6 +10,7 @@ import pytest
 from tests.harness import Agent, Database, wait_until
 
 from .console import under_way
+from .dumps import newer_bin, put_on_path
 from .steps import AGENT_SESSIONS, catch_up, start_and_catch_up
 
 ITEMS = "create table item (id int primary key); insert into item values (1)"
@@ -59,6 +60,8 @@ def run_patiently(source: Database, statement: str) -> None:
 )
 def test_copy_that_a_stuck_target_holds_open_gives_way(source, agent, statement):
     with stuck_copy(agent):
+        looking = f"{AGENT_SESSIONS} and query like 'EXECUTE look%'"
+        assert source.column(f"select pg_terminate_backend(pid) from {looking}") == [True]  # it comes back
         run_patiently(source, statement)
         agent.wait_for_log("giving way")
     catch_up(agent)
@@ -104,6 +107,7 @@ def test_query_that_nobody_reads_gives_way_to_a_lock_on_a_catalog(source, agent,
 def test_dump_loses_a_deadlock_with_a_migration(source, target, agent):
     source.sql("create table a (id int primary key); create table b (id int primary key)")
     agent.configure(subscription={"schema": "full"})
+    put_on_path(agent, newer_bin(source, target))
     with source.session() as migration:
         with target.session() as user:
             user.sql("select pg_advisory_lock(('x' || left(md5('runnel objects main'), 16))::bit(64)::int8)")
@@ -184,3 +188,17 @@ def test_cuts_that_wait_for_a_writer_take_one_slot_between_them(source, target, 
     for name, database in targets.items():
         agent.wait(name)
         assert database.count("item") == 2
+
+
+def test_copy_that_stands_still_gives_back_its_idle_connections(source, agent):
+    source.sql("create table item as select g id, repeat('x', 500) pad from generate_series(1, 500) g")
+    agent.shrink(range_pages=1, idle_reader_ms=500)
+    earlier = len(source.server.log)
+    agent.start(hold_at="range_committed:3")
+    agent.wait_until_held()
+    readers = f"{AGENT_SESSIONS} and query like 'COMMIT; SET idle_session_timeout%'"
+    wait_until(lambda: "idle-session timeout" in source.server.log[earlier:], "the source ends one")
+    wait_until(lambda: source.count(readers) == 0, "it has ended all")
+    agent.release()
+    catch_up(agent)
+    assert "retrying" not in agent.log

@@ -125,6 +125,6 @@ def test_gulp_that_was_too_large_is_followed_by_smaller_ones(private_source, tar
     agent.once()
     source.sql(*["insert into event select g, repeat('x', 1000) from generate_series(1, 100) g"] * 120)
     start_and_catch_up(agent)
-    assert "exceeds temp_file_limit" in source.server.log
+    assert "temporary file size exceeds" in source.server.log
     assert "streaming for a while" not in agent.log
     assert agent.publication()["gulps"] >= 10
