@@ -129,8 +129,8 @@ const struct option options[] = {
      .help = "Whether the state folder is on a lasting disk. If not, WAL is confirmed only once it is applied."},
     {OF_PUBLICATION(max_source_wal), .key = "max_source_wal", .flag = "max-source-wal", .type = OPTION_SIZE,
      .preset = "10GB", .least = MIB,
-     .help = "The most WAL that may wait on the source. Beyond it the journal's oldest changes go, and "
-             "subscribers that lack them have a gap."},
+     .help = "The most WAL that may wait on the source. Beyond it the journal's oldest changes go, or "
+             "the slot if nothing is captured, and subscribers that lack those changes have a gap."},
     {OF_PUBLICATION(slot), .key = "slot", .flag = "slot", .type = OPTION_SLOT,
      .unset = "derived from the database and the name",
      .help = "The replication slot's name: lower-case letters, digits and underscores."},
