@@ -206,10 +206,15 @@ static bool heartbeat(struct feed *feed, int64_t timeout_ms, const struct stop *
 static bool open_cut(struct feed *feed, const struct stop *stop, struct cut *cut, struct error *err)
 {
     struct publisher *publisher = local(feed)->publisher;
-    if (!wait_for_capture(publisher, stop, err) || !cuts_open(publisher, feed, stop, cut, err))
+    if (!wait_for_capture(publisher, stop, err))
         return false;
-    request_heartbeat(publisher);
-    return true;
+    publisher->cuts_opening++;
+    bool ok = cuts_open(publisher, feed, stop, cut, err);
+    publisher->cuts_opened++;
+    publisher->cuts_opening--;
+    if (ok)
+        request_heartbeat(publisher);
+    return ok;
 }
 
 static void close_cut(struct feed *feed, uint64_t cut)

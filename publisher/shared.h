@@ -38,7 +38,9 @@ struct publisher {
     atomic_uint_fast64_t bytes; /* of the source's messages */
     atomic_uint_fast64_t gulps;
     atomic_uint_fast64_t slots_lost;
-    atomic_bool lacks_slot; /* from the loss of one until there is another */
+    atomic_int cuts_opening;
+    atomic_uint_fast64_t cuts_opened; /* or tried. It counts one before that stops counting as opening */
+    atomic_bool lacks_slot;           /* from the loss of one until there is another */
     atomic_uint_fast64_t retained_wal_bytes;
     atomic_uint_fast64_t unconfirmed_wal_bytes;
     atomic_bool wal_is_measured; /* or else those two are from an earlier connection, or zero */

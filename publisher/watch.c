@@ -7,6 +7,7 @@
 #include "publisher/catalog/identities.h"
 #include "publisher/catalog/notices.h"
 #include "publisher/catalog/publications.h"
+#include "publisher/catalog/unproven.h"
 #include "publisher/filter/plan.h"
 #include "publisher/health.h"
 #include "publisher/history/history.h"
@@ -14,10 +15,6 @@
 #include <stdlib.h>
 
 #define HEALTH_INTERVAL_MS 1000
-/* A large catalog whose counters alone have changed is not written more often than this. A stale counter can
- * cost a needless reconcile after a restart, but cannot hide a change. */
-#define LARGE_CATALOG_MEMBERS 50
-#define ACTIVITY_INTERVAL_MS 60000
 
 struct watch {
     struct publisher *publisher;
@@ -26,8 +23,7 @@ struct watch {
     json_t *known;
     json_t *copied_history; /* as in the state folder; NULL before the first look */
     bool has_checked_rules; /* against `known` */
-    bool has_unsaved_activity;
-    int64_t remembered_ms;
+    struct unproven unproven;
     struct stop *stop;
     pthread_t thread;
     struct error failure;
@@ -162,21 +158,35 @@ static void forget_emptiness(json_t *catalog)
             json_object_del(member, "is_empty");
 }
 
-static bool should_remember(struct watch *watch, json_t *catalog)
+/* A new file alone, as from TRUNCATE, can wait. After a restart the old one may cost a needless comparison,
+ * but cannot hide a change. */
+static bool has_altered_leaf(const json_t *before, json_t *now)
+{
+    const char *oid;
+    json_t *is;
+    json_object_foreach (now, oid, is) {
+        const json_t *was = json_object_get(before, oid);
+        if (!text_equal(text_field(was, "columns"), text_field(is, "columns")) ||
+            number_field(was, "toast") != number_field(is, "toast"))
+            return true;
+    }
+    return false;
+}
+
+/* A comment is DDL, which fires the source's event triggers. So nothing that mere writes change may count. */
+static bool should_remember(const struct watch *watch, json_t *catalog)
 {
     bool changed = plan_any_outdated(catalog, watch->known);
     const char *key;
     json_t *value;
     json_object_foreach (catalog, key, value) {
-        bool differs = !json_equal(value, json_object_get(watch->known, key));
+        const json_t *known = json_object_get(watch->known, key);
         if (text_equal(key, "activity"))
-            watch->has_unsaved_activity |= differs;
-        else
-            changed |= differs;
+            changed |= has_altered_leaf(known, value);
+        else if (!text_equal(key, "writes"))
+            changed |= !json_equal(value, known);
     }
-    return changed || (watch->has_unsaved_activity &&
-                       (json_object_size(json_object_get(catalog, "activity")) < LARGE_CATALOG_MEMBERS ||
-                        clock_steady_ms() - watch->remembered_ms >= ACTIVITY_INTERVAL_MS));
+    return changed;
 }
 
 /* `catalog` is to be remembered in the same transaction, if it is given. */
@@ -193,10 +203,9 @@ static bool emit(struct watch *watch, int flags, struct bytes records, const jso
                        "SELECT pg_logical_emit_message(true, '" WATCH_PREFIX "%s', '\\x%s'::bytea)%s",
                        watch->names.slot, buffer_text(&hex), catalog != NULL ? "; COMMIT" : "");
     buffer_free(&hex);
-    if (ok && catalog != NULL) {
-        watch->has_unsaved_activity = false;
-        watch->remembered_ms = clock_steady_ms();
-    }
+    /* With a comment, an event trigger may have written anything. */
+    if (ok && catalog == NULL)
+        unproven_excuse_heartbeat(&watch->unproven);
     return ok;
 }
 
@@ -232,11 +241,13 @@ static void report(struct watch *watch, struct findings *findings)
 }
 
 /* Where the catalog cannot be vouched for, the heartbeat has no time, and only lets WAL be released. */
-static bool announce(struct watch *watch, json_t *catalog, int64_t time_us, int flags, struct error *err)
+static bool announce(struct watch *watch, json_t *catalog, const struct unproven_moment *moment,
+                     int64_t time_us, int flags, struct error *err)
 {
     struct buffer records = {0};
     if (catalog != NULL) {
         notices_find(watch->known, catalog, &records);
+        unproven_find(&watch->unproven, moment, watch->known, catalog, &records);
         forget_emptiness(catalog);
     }
     record_encode(&records, &(struct record){.kind = RECORD_HEARTBEAT, .commit.time_us = time_us});
@@ -251,16 +262,21 @@ static bool announce(struct watch *watch, json_t *catalog, int64_t time_us, int 
     return ok;
 }
 
-static bool read_clock(struct pg *pg, int64_t *time_us, uint64_t *lsn, struct error *err)
+/* The statement's time is from before its snapshot. */
+static bool read_clock(struct watch *watch, int64_t *time_us, uint64_t *lsn, struct unproven_moment *moment,
+                       struct error *err)
 {
-    PGresult *now = pg_query(pg,
-                             "SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::int8,"
-                             " pg_current_wal_insert_lsn() - '0/0'",
+    PGresult *now = pg_query(watch->pg,
+                             "SELECT (extract(epoch FROM statement_timestamp()) * 1e6)::int8,"
+                             " pg_current_wal_insert_lsn() - '0/0', " SQL_ENDED_TRANSACTIONS,
                              NO_PARAMS, err);
     if (now == NULL)
         return false;
     *time_us = pg_integer(now, 0, 0);
     *lsn = (uint64_t)pg_integer(now, 0, 1);
+    moment->ended = pg_integer(now, 0, 2);
+    moment->is_opening_cut = watch->publisher->cuts_opening > 0;
+    moment->cuts_opened = watch->publisher->cuts_opened;
     PQclear(now);
     return true;
 }
@@ -285,7 +301,8 @@ bool watch_look(struct watch *watch, struct error *err)
 
     int64_t time_us;
     uint64_t lsn;
-    if (!read_clock(watch->pg, &time_us, &lsn, err))
+    struct unproven_moment moment;
+    if (!read_clock(watch, &time_us, &lsn, &moment, err))
         return false;
 
     struct findings findings = {0};
@@ -302,7 +319,8 @@ bool watch_look(struct watch *watch, struct error *err)
         ok = true;
     }
     time_us = findings_pass(&findings, &problem) ? time_us : 0;
-    ok = ok && announce(watch, catalog, time_us, asked.requested > asked.served ? WATCH_URGENT : 0, err);
+    ok = ok &&
+         announce(watch, catalog, &moment, time_us, asked.requested > asked.served ? WATCH_URGENT : 0, err);
     json_decref(catalog);
     if (!ok) {
         findings_free(&findings);
@@ -356,5 +374,6 @@ void watch_close(struct watch *watch, struct error *err)
     pg_close(watch->pg);
     json_decref(watch->copied_history);
     json_decref(watch->known);
+    unproven_free(&watch->unproven);
     free(watch);
 }

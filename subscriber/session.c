@@ -11,6 +11,7 @@
 #include "subscriber/cut/round.h"
 #include "subscriber/distrust.h"
 #include "subscriber/doubts.h"
+#include "subscriber/proof.h"
 #include "subscriber/refusal.h"
 #include "subscriber/sinks/postgres/loop.h"
 #include "subscriber/sinks/postgres/review.h"
@@ -39,6 +40,7 @@ struct session {
     struct stream *stream;
     uint64_t stream_limit_lsn;
     struct refusal refusal;
+    struct proof proof;
 };
 
 static void close_stream(struct session *session)
@@ -471,12 +473,14 @@ static bool step(struct session *session, struct error *err)
     if (atomic_exchange(&subscriber->has_new_records, false) && !reload(session, session->ledger.owner, err))
         return false;
     if (!stop_check(session->stop, err) || (!session->is_of_fleet && !watch_catalog(session, NULL, err)) ||
+        !proof_tend(&session->proof, subscriber, &session->lease, &session->ledger, session->writer.heard_us,
+                    err) ||
         !doubts_check_policy(subscriber, &session->lease, &session->ledger, err) ||
         (is_cut_due(session) && !seek_cut(session, err)))
         return false;
     if (subscriber->cut.id == 0)
         subscriber->status.state = "streaming";
-    if (gate->state == GATE_HALTED || gate->state == GATE_AT_CUT)
+    if (gate_holds(gate))
         return rest(session, err);
     return aim_stream(session, err) && follow_stream(session, err);
 }
@@ -496,6 +500,7 @@ static void run_session(struct subscriber *subscriber, const struct stop *stop, 
     answers_withdraw_question(subscriber->answers);
     for (bool ok = take_over(&session, err); ok;)
         ok = step(&session, err);
+    proof_close(&session.proof);
     gate_abandon(&subscriber->gate);
     close_stream(&session);
     writer_free(&session.writer);

@@ -4,6 +4,7 @@
 
 #include "feed/feed.h"
 #include "subscriber/answers.h"
+#include "subscriber/cut/pacing.h"
 #include "subscriber/gate.h"
 #include "subscriber/status.h"
 
@@ -18,12 +19,13 @@ struct subscriber {
     atomic_bool has_new_records; /* another thread has written to the ledger */
     atomic_bool is_queued;       /* for one of its fleet's connections */
     atomic_int fruitless_cuts;   /* that went stale in a row with nothing done */
-    _Atomic int64_t awaited_us;  /* until it is complete through this time, doubts are not paced */
+    _Atomic int64_t awaited_us;  /* until it is complete through this time, doubts and proofs are not paced */
 
     /* The applying thread's own. */
     struct cut cut; /* with an id of zero if there is none. It outlives a run, so that a copy can go on. */
     int last_lock_holder;
     int64_t next_round_ms;
+    struct proof_pace proof_pace;
 };
 
 #endif

@@ -19,10 +19,11 @@ void status_close(struct status *status)
 static json_t *table_to_json(const struct ledger *ledger, const struct ledger_table *table)
 {
     const char *state = table->is_copying ? "copying" : table->doubt != NULL ? "reconciling" : "streaming";
-    return json_pack("{ss ss so sI ss sI sb so}", "name", table->label, "into", ledger_into(table).text,
-                     "newest_event_time", clock_to_json(table->newest_time_us), "late_rows",
-                     (json_int_t)table->late_rows, "state", state, "rows_copied",
-                     (json_int_t)table->rows_copied, "owned", ledger_owns(ledger, table), "doubt",
+    return json_pack("{ss sb ss so sI ss sI sb so}", "name", table->label, "awaits_proof",
+                     table->unproven_lsn != 0, "into", ledger_into(table).text, "newest_event_time",
+                     clock_to_json(table->newest_time_us), "late_rows", (json_int_t)table->late_rows, "state",
+                     state, "rows_copied", (json_int_t)table->rows_copied, "owned",
+                     ledger_owns(ledger, table), "doubt",
                      table->doubt != NULL ? text_to_json(table->doubt) : json_null());
 }
 

@@ -52,6 +52,7 @@ static const char behaviour[] =
     "| `from`, `target`, `lag_seconds`, `lag_allowance_seconds`, `complete_through`, `skipped`, `progress` | Of a subscription. All "
     "that the source committed before `complete_through` is on the target. [Lag](monitoring.md#lag) grows while that stands still. |\n"
     "| `state`, `complete_through`, `error` | Of a subscription's table: its own. It has the subscription's state unless that is `copying`, `reconciling` or `streaming`, and the subscription's error if that names the table |\n"
+    "| `awaits_proof` | Of a subscription's table: it may have changed without an event, and has yet to be [compared](healing.md#proofs). A publication's table that pays so has `insert_only` |\n"
     "| `into`, `newest_event_time`, `late_rows` | Of a subscription's table: its name on the target and, if it has a `time`, the newest one seen and how many rows came after a newer one |\n";
 
 static const char example[] = "\n## Configuration\n\n"

@@ -37,17 +37,30 @@ static int64_t complete_through(const struct goal *goal)
     return subscription->ask->complete_through(subscription);
 }
 
+static bool is_reached(const struct goal *goal)
+{
+    int64_t through_us = goal->through_us;
+    return through_us != 0 && complete_through(goal) >= through_us;
+}
+
+/* Asking also ends the pause between comparisons. So it does not ask for a moment that has been reached, and
+ * asks again when one that lay ahead has come. */
 static void ask_for_heartbeat(void *argument)
 {
     struct goal *goal = argument;
-    struct error err;
-    int64_t source_time_us;
     struct subscription *subscription = goal->task->engine.subscription;
-    while (!subscription->ask->find_moment(subscription, &goal->moment, goal->stop, &source_time_us, &err))
-        if (!stop_sleep(goal->stop, goal->task->upstream != NULL ? PATIENT_POLL_MS : REMOTE_RETRY_MS))
+    for (int64_t pause_ms = 0; stop_sleep(goal->stop, pause_ms) && !is_reached(goal);) {
+        struct error err;
+        int64_t source_time_us;
+        pause_ms = goal->task->upstream != NULL ? PATIENT_POLL_MS : REMOTE_RETRY_MS;
+        if (!subscription->ask->find_moment(subscription, &goal->moment, goal->stop, &source_time_us, &err))
+            continue;
+        if (goal->through_us == 0)
+            goal->through_us = source_time_us;
+        if (source_time_us >= goal->through_us)
             return;
-    if (goal->through_us == 0)
-        goal->through_us = source_time_us;
+        pause_ms = LESSER((goal->through_us - source_time_us) / 1000 + 1, HEARTBEAT_PATIENCE_MS);
+    }
 }
 
 static void goals_open(struct goals *goals, struct agent *agent, const struct catch_up *request)
@@ -78,12 +91,6 @@ static void goals_close(struct goals *goals)
     }
     free(goals->items);
     tasks_release(&goals->held);
-}
-
-static bool is_reached(const struct goal *goal)
-{
-    int64_t through_us = goal->through_us;
-    return through_us != 0 && complete_through(goal) >= through_us;
 }
 
 static bool is_stuck(const struct catch_up *request, struct task *task, struct error *err)

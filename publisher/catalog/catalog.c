@@ -27,8 +27,6 @@ static const char database_query[] =
     " 'publications', " SQL_PUBLICATION_OIDS ","
     " 'has_upstream', " SQL_HAS_UPSTREAM ","
     " 'options', (SELECT string_agg(xmin::text, ' ' ORDER BY pubname) FROM pg_publication WHERE pubname IN ($1, $2)),"
-    " 'statistics', concat(pg_stat_get_bgwriter_stat_reset_time(), ' ', CASE WHEN $3::int >= 150000 THEN"
-    "   (SELECT pg_stat_get_db_stat_reset_time(oid) FROM pg_database WHERE datname = current_database()) END),"
     " 'types', (SELECT json_object_agg(id, md5(form)) FROM ("
     "   SELECT 'e' || oid, xmin || ' ' || enumlabel FROM pg_enum UNION ALL"
     "   SELECT 'c' || c.oid, string_agg(a.attnum::text, ' ' ORDER BY a.attnum) FROM pg_class c"
@@ -67,7 +65,7 @@ static const char members_query[] =
     "    AND indexrelid = pg_partition_root(k.indexrelid) AND indisvalid),"
     "  'inserts', " PUBLISHED_BY("$2") ", 'updates', " PUBLISHED_BY("$3") "),"
     " json_build_object('file', c.relfilenode::int8, 'columns', a.versions,"
-    "  'toast', c.reltoastrelid::int8, 'has_counted_rows', c.reltoastrelid = 0 AND c.relispartition AND c.reltuples > 0,"
+    "  'toast', c.reltoastrelid::int8,"
     "  'writes', pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid)),"
     " CASE WHEN t.oid = t.root THEN json_build_object('oid', c.oid::int8, 'schema', n.nspname, 'name', c.relname,"
     "  'version', (SELECT xmin::text FROM pg_type WHERE oid = c.reltype), 'columns', a.forms,"
@@ -272,6 +270,12 @@ static void add_rules(json_t *table, const struct publication_config *config, co
     arena_free(&arena);
 }
 
+static void add_writes(json_t *catalog, const char *label, int64_t count)
+{
+    json_t *writes = json_object_get(catalog, "writes");
+    json_object_set_new(writes, label, json_integer(number_field(writes, label) + count));
+}
+
 /* The rows of a table follow that of its root. */
 static bool add_member(json_t *catalog, const struct publication_config *config, const PGresult *result,
                        int row, json_t **table, struct findings *findings, struct error *err)
@@ -307,8 +311,9 @@ static bool add_member(json_t *catalog, const struct publication_config *config,
     if (through_root && updates == 0)
         updates = number_field(root, "updates");
     json_object_set_new(member, "updates_by", json_integer(updates));
-    if (updates != 0 || flag_field(*table, "only_grows"))
-        json_object_del(activity, "writes");
+    if (updates == 0 && member_is_leaf(member) && !flag_field(*table, "only_grows"))
+        add_writes(catalog, member_label(*table).text, number_field(activity, "writes"));
+    json_object_del(activity, "writes");
     json_object_set_new(json_object_get(catalog, "activity"), oid, activity);
     if (findings != NULL && !member_is_leaf(member) && !text_equal(text_field(member, "kind"), "p"))
         report_unlogged(member_label(member).text, findings);
@@ -332,8 +337,7 @@ json_t *catalog_read(struct pg *pg, const struct publication_config *config, con
 {
     struct buffer roots = {0};
     PGresult *members = NULL;
-    json_t *catalog = pg_query_json(pg, database_query,
-                                    PARAMS(names->inserts, names->updates, pg_number(pg->version).text), err);
+    json_t *catalog = pg_query_json(pg, database_query, PARAMS(names->inserts, names->updates), err);
     json_t *history = catalog != NULL
                           ? history_read(pg, config, names->slot, json_object_get(known, "history"), err)
                           : NULL;
@@ -349,6 +353,7 @@ json_t *catalog_read(struct pg *pg, const struct publication_config *config, con
     json_object_set_new(catalog, "slot", json_string(names->slot));
     json_object_set_new(catalog, "tables", json_object());
     json_object_set_new(catalog, "activity", json_object());
+    json_object_set_new(catalog, "writes", json_object());
     json_t *table = NULL;
     for (int row = 0; ok && row < PQntuples(members); row++)
         ok = add_member(catalog, config, members, row, &table, findings, err);
@@ -415,7 +420,10 @@ bool catalog_remember(struct pg *pg, const struct source_names *names, const jso
                       struct error *err)
 {
     struct arena arena = {0};
-    char *text = json_dumps(catalog, JSON_COMPACT | JSON_ENSURE_ASCII);
+    json_t *lasting = json_copy((json_t *)catalog);
+    json_object_del(lasting, "writes");
+    char *text = json_dumps(lasting, JSON_COMPACT | JSON_ENSURE_ASCII);
+    json_decref(lasting);
     bool ok =
         pg_exec(pg, err, "COMMENT ON PUBLICATION \"%s\" IS %s", names->inserts, quote_literal(&arena, text));
     free(text);

@@ -4,9 +4,10 @@
  *   slot          its name
  *   has_upstream  the source is a target too
  *   options       changes when either is altered
- *   statistics    changes when the server's counters are reset
  *   types         enum labels and composites' fields, by id
- *   activity      per leaf: its file, a hash of its columns' versions, and its unpublished writes
+ *   activity      per leaf: its file, its TOAST table, and a hash of its columns' versions
+ *   writes        by label, for each table that needs updates and has a leaf that does not publish them: how
+ *                 many updates and deletes the statistics count there. This is not remembered
  *   history       what the source's tables were called and made of; see history/tables.h
  *   tables        by label: oid, schema, name, version, columns, has_own_types, and
  *     rules       the digest of what the configuration says about it

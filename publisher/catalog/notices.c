@@ -3,6 +3,7 @@
 #include "core/change/departure.h"
 #include "core/change/record.h"
 #include "publisher/catalog/timescale.h"
+#include "publisher/catalog/unproven.h"
 
 #include <stdlib.h>
 
@@ -110,16 +111,6 @@ static bool was_born_here(const json_t *old_members, const json_t *members, cons
     return false;
 }
 
-/* A partition that is published through its root may be made unlogged, written, and logged again between two
- * looks. That replaces its TOAST table, which neither TRUNCATE nor VACUUM FULL does. Where it has none, the
- * rows that an index build counted tell it from TRUNCATE, but not from VACUUM FULL. */
-static bool may_have_been_unlogged(const json_t *leaf, const json_t *was, const json_t *is)
-{
-    return number_field(leaf, "inserts") == 0 && number_field(leaf, "updates") == 0 &&
-           !same_field(was, is, "file") &&
-           (!same_field(was, is, "toast") || flag_field(is, "has_counted_rows"));
-}
-
 struct comparison {
     json_t *before;
     json_t *now;
@@ -136,29 +127,21 @@ static const char *leaf_doubt(const struct comparison *both, const json_t *old_t
     const json_t *leaf = json_object_get(members, oid);
     const json_t *was = json_object_get(json_object_get(both->before, "activity"), oid);
     const json_t *is = json_object_get(json_object_get(both->now, "activity"), oid);
-    const char *silent_writes = "was updated or deleted from, and is published for inserts only";
     if (old == NULL) {
-        if (number_field(leaf, "inserts") != 0 || number_field(leaf, "updates") != 0)
+        if (number_field(leaf, "inserts") != 0)
             return "was not published from its start";
         bool came_back = json_object_get(json_object_get(old_table, "retired"), oid) != NULL;
         if (came_back || (!flag_field(leaf, "is_empty") && !was_born_here(old_members, members, leaf)))
             return "was attached with rows";
-        return number_field(is, "writes") > 0 ? silent_writes : NULL;
+        return NULL;
     }
     if (!same_field(old, leaf, "link") || !same_field(old, leaf, "is_logged"))
         return "was attached with rows";
-    if (!same_field(old, leaf, "inserts_by") || !same_field(old, leaf, "updates_by"))
+    if (!same_field(old, leaf, "inserts_by") ||
+        (!same_field(old, leaf, "updates_by") && !unproven_joined_late(old, leaf)))
         return "is published differently now";
     if (!same_field(was, is, "file") && !same_field(was, is, "columns"))
         return "had a column rewritten";
-    if (may_have_been_unlogged(leaf, was, is))
-        return "was rewritten, and may have been unlogged for a while";
-    if (flag_field(table, "only_grows"))
-        return NULL;
-    if (!same_field(was, is, "writes"))
-        return silent_writes;
-    if (number_field(leaf, "updates_by") == 0 && !same_field(both->before, both->now, "statistics"))
-        return "is published for inserts only, and the statistics that would show an update were reset";
     return NULL;
 }
 

@@ -89,7 +89,7 @@ static void want_table(json_t *table, json_t *inserts, json_t *updates)
     json_object_foreach (members, oid, member) {
         if (is_partitioned ? member == root : member_is_leaf(member) && !flag_field(member, "by_schema"))
             json_object_set(inserts, oid, member);
-        if (flag_field(table, "only_grows") || flag_field(member, "awaits_writes"))
+        if (flag_field(table, "only_grows"))
             continue;
         if (by_root ? member == root : member_is_leaf(member) && flag_field(member, "has_identity"))
             json_object_set(updates, oid, member);

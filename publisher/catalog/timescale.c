@@ -64,8 +64,7 @@ bool table_is_hypertable(const json_t *table)
     return json_object_get(table, "chunk_schema") != NULL;
 }
 
-static void mark_chunk(json_t *chunk, const json_t *facts, const json_t *table, const json_t *hypertable,
-                       const json_t *activity)
+static void mark_chunk(json_t *chunk, const json_t *facts, const json_t *table, const json_t *hypertable)
 {
     const json_t *root = table_root(table);
     const char *range = text_field(facts, "time_range");
@@ -84,10 +83,6 @@ static void mark_chunk(json_t *chunk, const json_t *facts, const json_t *table, 
     json_object_set_new(chunk, "by_schema", json_true());
     json_object_set_new(chunk, "inserts_by", json_integer(number_field(table, "chunks_by")));
     json_object_set_new(chunk, "is_born", json_boolean(flag_field(facts, "is_born")));
-    /* The chunks that are there when the table is first published are copied anyway. */
-    if (number_field(root, "inserts") != 0 && number_field(chunk, "updates") == 0 &&
-        number_field(activity, "writes") == 0)
-        json_object_set_new(chunk, "awaits_writes", json_true());
 }
 
 static void mark_hypertable(json_t *catalog, json_t *table, const json_t *hypertable, int version)
@@ -114,7 +109,7 @@ static void mark_hypertable(json_t *catalog, json_t *table, const json_t *hypert
             json_object_del(activity, oid);
             json_object_del(members, oid);
         } else if (!json_is_null(facts)) {
-            mark_chunk(member, facts, table, hypertable, json_object_get(activity, oid));
+            mark_chunk(member, facts, table, hypertable);
         }
     }
 }

@@ -2,9 +2,8 @@
  * insert creates. So that a new chunk's first rows are sent, the chunks' schema is in the publication for
  * inserts. It is never in the one for updates, where it would make them fail on every keyless hypertable.
  *
- * An update before a chunk joins that publication sends nothing, and the statistics that count it may come
- * much later, when they no longer tell it from one that was sent. So a new chunk stays out until they show
- * its first update or delete. It joins then, with a doubt. One that only grows never costs a reconcile.
+ * A chunk joins that publication at the watch's next look. An update before then sends nothing, so the chunk
+ * is compared once (unproven.h).
  *
  * These fields join the catalog:
  *
@@ -17,7 +16,6 @@
  *   a chunk's
  *     time_range    a plain bound, or "". It is also its "bound", unless other chunks can share the range
  *     by_schema     it needs no entry of its own in the publication for inserts
- *     awaits_writes it stays out of the publication for updates
  */
 #ifndef RUNNEL_TIMESCALE_H
 #define RUNNEL_TIMESCALE_H

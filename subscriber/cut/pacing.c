@@ -8,7 +8,6 @@
 /* So that a table which is always in doubt keeps the source scanning for a fifth of the time at most. */
 #define PACE_FACTOR 4
 /* With no sign of a change, for a tenth. */
-#define PROOF_PACE_MS 30000
 #define PROOF_PACE_FACTOR 9
 #define FIRST_RETRY_MS 100
 #define MAX_RETRY_DOUBLINGS 8
@@ -23,7 +22,7 @@ static int64_t round_pause_ms(int64_t worked_ms)
 
 static int64_t proof_pause_ms(int64_t worked_ms)
 {
-    return GREATER((int64_t)test_size("RUNNEL_PROOF_PACE_MS", PROOF_PACE_MS), PROOF_PACE_FACTOR * worked_ms);
+    return GREATER((int64_t)test_size("RUNNEL_PROOF_PACE_MS", PACE_MS), PROOF_PACE_FACTOR * worked_ms);
 }
 
 int64_t pacing_next_round_ms(int64_t started_ms)

@@ -95,7 +95,7 @@ static enum sparing choose_sparing(const struct reconcile *work)
         return SPARE_BY_RULE;
     if (ledger_withholds(table, OPERATION_UPDATE))
         return SPARE_ALL;
-    if (work->answers == NULL)
+    if (work->answers == NULL && !work->is_proof)
         return rule == DEDUP_MERGE || rule == DEDUP_DISCARD || rule == DEDUP_NEWEST ? SPARE_ALL
                                                                                     : SPARE_REPEATED;
     /* An update may have been missed. Where no other row can have been in the way, the source's row is right.

@@ -12,6 +12,7 @@ struct reconcile {
     const struct ledger *ledger;
     struct ledger_table *table;
     bool repairs;
+    bool is_proof;           /* it repairs nothing, and counts what a round would repair */
     bool is_backfill;        /* it deletes nothing */
     struct answers *answers; /* NULL for a repair by hand, */
     const char *accepted_id; /* which brings its answer along, or NULL */

@@ -144,11 +144,9 @@ static bool reconcile_tables(struct round *round, const struct mapping *mappings
     return ok;
 }
 
-/* Late rows and backfilled ones are older than the start of a table without history, and need mending too. */
-static bool look_at_target(struct round *round, const struct target_table *there, struct ledger_table *table,
-                           struct error *err)
+bool round_look_at_target(struct pg *pg, const struct target_table *there, struct ledger_table *table,
+                          struct error *err)
 {
-    struct pg *pg = round->target->pg;
     const struct target_column *time = tables_column(there, text_field(table->source, "time"));
     if (table->history_from_us != 0 && time != NULL) {
         PGresult *result =
@@ -208,7 +206,7 @@ static bool work_at_depth(struct round *round, int depth, bool *has_more, struct
         else if (needs_work(table) && !round->target->is_replica &&
                  tables_depth(&round->tables, there) > depth)
             *has_more = true;
-        else if (needs_work(table) && (ok = look_at_target(round, there, table, err)))
+        else if (needs_work(table) && (ok = round_look_at_target(round->target->pg, there, table, err)))
             *ARRAY_PUSH(mappings, count) = map_table(round, &arena, source, there);
         if (ok && table->target_oid == 0)
             ledger_note_oid(round->ledger, table, there->oid);
@@ -264,7 +262,7 @@ bool round_run(struct subscriber *subscriber, struct lease *lease, struct ledger
     mirror_close(&round.mirror);
     subscriber->status.work.activity = NULL;
     tables_free(&round.tables);
-    if (ok && heard_us != 0 && ledger_is_settled(ledger))
-        ledger->complete_through_us = heard_us;
+    if (ok)
+        ledger->complete_through_us = ledger_completeness_us(ledger, heard_us);
     return ok && ledger_save_alone(target->pg, ledger, &ledger->marker, err);
 }

@@ -4,6 +4,7 @@
 
 #include "subscriber/shared.h"
 #include "subscriber/sinks/postgres/lease.h"
+#include "subscriber/sinks/postgres/tables.h"
 
 /* "copying" or "reconciling". */
 const char *round_state(const struct ledger *ledger);
@@ -13,5 +14,10 @@ const char *round_state(const struct ledger *ledger);
  * the connection nor the ledger in memory is of further use. */
 MUST_USE bool round_run(struct subscriber *subscriber, struct lease *lease, struct ledger *ledger,
                         int64_t heard_us, struct error *err);
+
+/* Before a table is mapped for a reconcile. Late rows and backfilled ones are older than the start of a table
+ * without history, and need mending too. */
+MUST_USE bool round_look_at_target(struct pg *pg, const struct target_table *there,
+                                   struct ledger_table *table, struct error *err);
 
 #endif

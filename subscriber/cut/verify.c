@@ -1,12 +1,15 @@
 /* A verification, on its caller's thread and on a connection of its own. See gate.h for how it gets the
  * target to the cut. Unless it repairs, changes go on as soon as it has its snapshot. */
+#include "subscriber/cut/verify.h"
+
 #include "core/base/clock.h"
 #include "core/base/crash.h"
 #include "core/base/log.h"
+#include "core/pg/bound.h"
 #include "subscriber/cut/pages.h"
 #include "subscriber/cut/reconcile.h"
+#include "subscriber/cut/round.h"
 #include "subscriber/distrust.h"
-#include "subscriber/shared.h"
 #include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/fit.h"
 #include "subscriber/sinks/postgres/kept.h"
@@ -22,6 +25,7 @@ struct verification {
     const struct stop *stop;
     json_t *reports; /* by label */
     uint64_t bytes_moved;
+    struct proof_work *proof; /* which has verdicts in place of reports; or NULL */
 
     /* Of one cut. */
     struct cut cut;
@@ -34,6 +38,9 @@ struct verification {
 static bool is_wanted(const struct verification *verification, const struct table_definition *table)
 {
     const struct patterns *patterns = &verification->request->tables;
+    if (verification->proof != NULL)
+        return json_object_get(verification->proof->tables, table->label) != NULL &&
+               json_object_get(verification->proof->verdicts, table->label) == NULL;
     return (patterns->count == 0 || patterns_match(patterns, table->schema, table->name)) &&
            json_object_get(verification->reports, table->label) == NULL;
 }
@@ -77,10 +84,17 @@ static bool reach_cut(struct verification *verification, struct error *err)
     const struct stop *stop = verification->stop;
     struct cut *cut = &verification->cut;
     bool repairs = verification->request->repair;
-    if (!gate_halt(gate, stop, err) || !subscriber->feed->ask->open_cut(subscriber->feed, stop, cut, err) ||
-        !distrust_check(subscriber->config, cut->schema, err) || !check_patterns(verification, err) ||
-        !gate_advance(gate, cut->lsn, cut->epoch, stop, err) ||
-        !lease_take(&verification->lease, LEASE_CUT, err))
+    struct proof_work *proof = verification->proof;
+    if (!gate_halt(gate, proof != NULL ? proof->halt_ms : GATE_NO_LAPSE, stop, err) ||
+        !subscriber->feed->ask->open_cut(subscriber->feed, stop, cut, err) ||
+        !distrust_check(subscriber->config, cut->schema, err) || !check_patterns(verification, err))
+        return false;
+    bool is_at_cut = gate_advance(gate, cut->lsn, cut->epoch, stop, err);
+    if (proof != NULL) {
+        proof->missed_cut = !is_at_cut;
+        proof->cut_ms = is_at_cut ? clock_steady_ms() : 0;
+    }
+    if (!is_at_cut || !lease_take(&verification->lease, LEASE_CUT, err))
         return false;
     struct pg *pg = verification->lease.target.pg;
     if (!(repairs ? ledger_join(pg, subscriber->config->name, err)
@@ -152,12 +166,74 @@ static bool note_repeats(struct verification *verification, const struct ledger_
                   PARAMS(verification->ledger.config->name, table->label), err);
 }
 
+/* Rows that no repair would write or delete are no sign of a missed change. */
+static enum proof_verdict judge(const struct reconcile *work)
+{
+    if (work->changed > 0 || (work->extra > 0 && ledger_owns(work->ledger, work->table)))
+        return PROOF_DIFFERS;
+    /* Rows that were never to be copied are missing too. An update of one that was leaves its old self. */
+    bool lacks_all_history = work->table->lacks_history && work->table->history_from_us == 0;
+    if (work->missing == 0 || (lacks_all_history && work->extra + work->kept == 0))
+        return PROOF_EQUAL;
+    return work->missing <= (uint64_t)work->ledger->skipped ? PROOF_LACKS_SKIPPED : PROOF_DIFFERS;
+}
+
+/* Leaves out the other leaves of the source, and on the target the rows outside these leaves' bounds. */
+static void narrow(struct arena *arena, struct mapping *mapping, const json_t *bounds)
+{
+    struct table_definition *source = arena_take(arena, sizeof *source);
+    const char *within = "false";
+    *source = *mapping->source;
+    source->leaves = arena_take(arena, source->leaf_count * sizeof *source->leaves);
+    for (size_t i = 0; i < source->leaf_count; i++) {
+        source->leaves[i] = mapping->source->leaves[i];
+        const char *bound = text_field(bounds, pg_number(source->leaves[i].oid).text);
+        if (bound[0] != '\0' && bound_is_plain(bound))
+            within = arena_format(arena, "%s OR (%s)", within, bound);
+        else
+            source->leaves[i].pages = 0;
+    }
+    mapping->source = source;
+    mapping->rows = arena_format(arena, "(%s AND (%s))", mapping->rows, within);
+    mapping->pairable = arena_format(arena, "(%s AND (%s))", mapping->pairable, within);
+}
+
+static bool prove_table(struct verification *verification, const struct table_definition *source,
+                        const struct target_table *there, struct ledger_table *table, struct error *err)
+{
+    struct pg *pg = verification->lease.target.pg;
+    const json_t *bounds = json_object_get(verification->proof->tables, source->label);
+    if (table->doubt != NULL || verification->ledger.needs_tables ||
+        json_object_get(table->source, "departed") != NULL)
+        return stale("the table has yet to follow the source", err);
+    if (!round_look_at_target(pg, there, table, err))
+        return false;
+    struct arena arena = {0};
+    struct mapping mapping =
+        mapping_make(&arena, &verification->cut, source, there, &verification->ledger, NULL);
+    if (json_object_size(bounds) > 0)
+        narrow(&arena, &mapping, bounds);
+    struct reconcile work = {&verification->comparison, &mapping, &verification->ledger, table,
+                             .is_proof = true};
+    bool ok = pg_exec(pg, err, "SAVEPOINT one") && reconcile_table(&work, err) &&
+              pg_exec(pg, err, "ROLLBACK TO one; RELEASE one");
+    if (ok) {
+        json_object_set_new(verification->proof->verdicts, source->label, json_integer(judge(&work)));
+        log_debug("compared %s: %llu rows", source->label, (unsigned long long)work.source_rows);
+    }
+    json_decref(work.samples);
+    arena_free(&arena);
+    return ok;
+}
+
 static bool verify_table(struct verification *verification, const struct table_definition *source,
                          struct error *err)
 {
     struct pg *pg = verification->lease.target.pg;
     struct ledger_table *table = ledger_table(&verification->ledger, source->label);
     const struct target_table *there = tables_find(&verification->tables, source->label);
+    if (verification->proof != NULL)
+        verification->proof->table = name_label(source->schema, source->name);
     if (table == NULL || table->is_copying || there == NULL)
         return stale("a table is yet to be copied", err);
     bool repairs = verification->request->repair;
@@ -166,6 +242,8 @@ static bool verify_table(struct verification *verification, const struct table_d
         return false;
     ledger_note_source(table, source);
     departures_take_cut(&verification->ledger, table, source);
+    if (verification->proof != NULL)
+        return prove_table(verification, source, there, table, err);
     json_array_clear(table->series);
     table->traits &= ~(unsigned)DOUBT_REACHES_BACK;
     if (!kept_check_bounds(pg, there, table, err))
@@ -284,4 +362,17 @@ json_t *subscriber_verify(struct subscriber *subscriber, const struct verify_req
     json_t *report = ok ? sum_up(&verification, clock_steady_ms() - started_ms) : NULL;
     json_decref(verification.reports);
     return report;
+}
+
+bool verify_prove(struct subscriber *subscriber, struct proof_work *work, const struct stop *stop,
+                  struct error *err)
+{
+    if (!gate_enter(&subscriber->gate, stop, err))
+        return false;
+    struct verification verification = {subscriber, &(struct verify_request){.repair = false}, stop,
+                                        .proof = work, .ledger.config = subscriber->config};
+    bool ok = verify_under_one_cut(&verification, err);
+    gate_leave(&subscriber->gate);
+    return ok && (json_object_size(work->verdicts) == json_object_size(work->tables) ||
+                  stale("a table was dropped or replaced on the source", err));
 }

@@ -6,6 +6,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import pytest
+
 from tests.harness import wait_until
 
 from .metric_tables import PAST, TELEGRAF, Reading, Table, now, parse_time, publish, regular_readings, start
@@ -15,6 +17,12 @@ from .steps import resume
 CPU = Table("cpu", TELEGRAF)
 RIGHTS = "usage on schema runnel", "select on runnel.completeness"
 PROMISE = "select complete_through from runnel.completeness where subscription = 'main'"
+
+
+@pytest.fixture(autouse=True)
+def quick_proofs(agent):
+    """The table has no key, so the promise moves when it has been compared."""
+    agent.shrink(proof_pace_ms=20)
 
 
 def promised(target):

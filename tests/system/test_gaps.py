@@ -170,6 +170,7 @@ def test_crash_that_zeroes_the_statistics_hides_no_update(private_source, target
     agent.once()
     source.sql("update event set v = 'b'")
     source.server.restart("immediate")
+    agent.shrink(proof_pace_ms=20)
     agent.start()
     assert "event" in words_of(agent.wait_until_blocked())
 

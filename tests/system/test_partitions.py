@@ -159,17 +159,6 @@ def test_truncating_the_old_leaves_spares_one_that_was_just_created(source, agen
     replicate(agent, f"begin; {new_leaf} {between} truncate {old_leaves}; commit")
 
 
-@pytest.mark.parametrize("columns", ["v text", "v int, primary key (id)"], ids=["toast", "no toast"])
-def test_partition_that_was_unlogged_between_two_looks_is_reconciled(source, agent, columns):
-    source.sql(f"create table ev (id int, {columns}) partition by range (id)")
-    source.sql("create table ev1 partition of ev for values from (0) to (9)")
-    agent.configure({"heartbeat": "1h"})
-    start_and_catch_up(agent)
-    replicate(agent, "insert into ev values (1)", "truncate ev1", "insert into ev values (2)")
-    source.sql("alter table ev1 set unlogged", "insert into ev values (3)", "alter table ev1 set logged")
-    catch_up(agent)
-
-
 def test_truncating_the_root_removes_all_rows(source, agent):
     source.sql(EVENTS, events(3))
     start_and_catch_up(agent)

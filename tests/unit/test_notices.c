@@ -14,7 +14,7 @@
 #define NEW_LEAF(fields) TABLE("'members': {" PARTITION(12, 10, fields) "}")
 
 static const char usual[] =
-    "{'options': '1 2', 'statistics': 'then', 'types': {'e1': 'a'},"
+    "{'options': '1 2', 'types': {'e1': 'a'},"
     " 'activity': {'11': {'file': 11, 'columns': 'a'}},"
     " 'tables': {'s.t': {'oid': 10, 'schema': 's', 'name': 't', 'version': '1', 'has_own_types': false,"
     "  'columns': {'1': 'a', '2': 'b'}, 'members': {"
@@ -92,7 +92,7 @@ START_TEST(test_changes_that_hide_nothing_give_no_notice)
     assert_change(ACTIVITY("'file': 99"), "");
     assert_change(ACTIVITY("'columns': 'b'"), "");
     assert_change(LEAF("'name': 'renamed'"), "");
-    assert_change("{'statistics': 'now', 'types': {'e1': 'b'}}", "");
+    assert_change("{'types': {'e1': 'b'}}", "");
     assert_notices(catalog("{}"), without(catalog("{}"), "columns", "2"), "");
     assert_notices(catalog("{}"), without(catalog("{}"), "members", "11"), "r s.t 11 ;");
 }
@@ -136,25 +136,10 @@ START_TEST(test_silent_change_of_a_leaf_is_a_doubt)
 }
 END_TEST
 
-static json_t *insert_only(const char *changes)
+START_TEST(test_partition_that_joins_the_updates_late_is_no_doubt)
 {
-    return changed(changed(catalog(LEAF("'updates_by': 0")), ACTIVITY("'writes': 3")), changes);
-}
-
-START_TEST(test_insert_only_leaf_is_watched_through_its_counters)
-{
-    assert_notices(insert_only("{}"), insert_only("{}"), "");
-    assert_notices(insert_only("{}"), insert_only(ACTIVITY("'writes': 4")), "was updated or deleted from");
-    assert_notices(insert_only("{}"), insert_only("{'statistics': 'now'}"), "were reset");
-}
-END_TEST
-
-START_TEST(test_table_that_only_grows_is_not_watched_through_its_counters)
-{
-    const char *grows = TABLE("'only_grows': true");
-    assert_notices(insert_only(grows), changed(insert_only(grows), ACTIVITY("'writes': 4")), "");
-    assert_notices(insert_only(grows), changed(insert_only(grows), "{'statistics': 'now'}"), "");
-    assert_notices(insert_only(grows), changed(insert_only(grows), LEAF("'link': ' 8'")), "was attached");
+    assert_notices(catalog(LEAF("'updates_by': 0")), catalog(LEAF("'updates': 6")), "");
+    assert_change(NEW_LEAF("'is_born': true, 'updates': 6"), "x s.t partitions;");
 }
 END_TEST
 
@@ -204,9 +189,6 @@ START_TEST(test_new_partition_is_a_doubt_only_if_it_may_have_brought_rows)
     assert_change(NEW_LEAF("'is_empty': true"), "x s.t partitions;");
     assert_change(NEW_LEAF("'is_empty': false"), "d s.t s.new was attached");
     assert_change(NEW_LEAF("'is_empty': true, 'inserts': 8"), "not published from its start");
-    assert_notices(catalog("{}"),
-                   changed(catalog(NEW_LEAF("'is_born': true")), "{'activity': {'12': {'writes': 1}}}"),
-                   "was updated or deleted from");
     assert_notices(catalog(TABLE("'retired': {'12': {}}")), catalog(NEW_LEAF("'is_empty': true")),
                    "was attached");
 }
@@ -304,9 +286,9 @@ int main(void)
     return UNIT_RUN(
         "notices", test_changes_that_hide_nothing_give_no_notice, test_tables_that_come_and_go_are_announced,
         test_silent_change_of_a_table_is_a_doubt, test_renamed_label_is_a_doubt_and_a_new_one_is_not,
-        test_silent_change_of_a_leaf_is_a_doubt, test_insert_only_leaf_is_watched_through_its_counters,
-        test_table_that_only_grows_is_not_watched_through_its_counters, test_change_of_rules_is_a_doubt,
-        test_hidden_table_gets_no_notice, test_doubt_about_a_tag_table_is_passed_on,
+        test_silent_change_of_a_leaf_is_a_doubt, test_partition_that_joins_the_updates_late_is_no_doubt,
+        test_change_of_rules_is_a_doubt, test_hidden_table_gets_no_notice,
+        test_doubt_about_a_tag_table_is_passed_on,
         test_new_partition_is_a_doubt_only_if_it_may_have_brought_rows,
         test_leaf_born_in_an_attached_partition_is_a_doubt, test_bound_is_kept_only_while_it_must_be_the_same,
         test_dropped_leaf_stays_retired_until_it_comes_back, test_silent_change_of_a_hypertable_is_a_doubt,

@@ -33,9 +33,9 @@ END_TEST
 START_TEST(test_hints_are_paced_and_do_not_put_off_the_other_tables)
 {
     struct proof_pace pace = after_proof(0);
-    pacing_note_proof(&pace, PROVE_WRITTEN, PROOF_FINISHED, 0, START_MS + 25000);
-    ck_assert_int_eq(pacing_proof_due(&pace, false, START_MS + 26000), PROVE_NOTHING);
-    ck_assert_int_eq(pacing_proof_due(&pace, false, START_MS + 30000), PROVE_ALL);
+    pacing_note_proof(&pace, PROVE_WRITTEN, PROOF_FINISHED, 0, START_MS + 5000);
+    ck_assert_int_eq(pacing_proof_due(&pace, false, START_MS + 6000), PROVE_NOTHING);
+    ck_assert_int_eq(pacing_proof_due(&pace, false, START_MS + 10000), PROVE_ALL);
 }
 END_TEST
 

@@ -78,6 +78,26 @@ static bool is_owner(const struct ledger *ledger, const struct ledger_table *tab
     return ledger->config->partition == 0 && ledger_owns(ledger, table);
 }
 
+static void read_unproven(struct ledger_table *table)
+{
+    const json_t *unproven = json_object_get(table->source, "unproven");
+    table->unproven_lsn = (uint64_t)number_field(unproven, "lsn");
+    table->proven_us = number_field(unproven, "proven_us");
+    json_object_update(table->unproven_leaves, json_object_get(unproven, "leaves"));
+    json_object_del(table->source, "unproven");
+}
+
+static void write_unproven(const struct ledger_table *table, json_t *row)
+{
+    if (table->unproven_lsn == 0)
+        return;
+    json_t *source = json_copy(table->source);
+    json_object_set_new(source, "unproven",
+                        json_pack("{sI sI sO}", "lsn", (json_int_t)table->unproven_lsn, "proven_us",
+                                  (json_int_t)table->proven_us, "leaves", table->unproven_leaves));
+    json_object_set_new(row, "source", source);
+}
+
 static struct ledger_table *read_table(struct ledger *ledger, const json_t *row)
 {
     struct ledger_table *table =
@@ -99,6 +119,7 @@ static struct ledger_table *read_table(struct ledger *ledger, const json_t *row)
     }
     for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
         table->traits |= flag_field(row, trait_columns[i].column) ? trait_columns[i].trait : 0;
+    read_unproven(table);
     table->is_dirty = flag_field(row, "is_owned") != is_owner(ledger, table);
     return table;
 }
@@ -122,6 +143,7 @@ static json_t *write_table(const struct ledger *ledger, const struct ledger_tabl
     for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
         json_object_set_new(row, trait_columns[i].column,
                             json_boolean(table->traits & trait_columns[i].trait));
+    write_unproven(table, row);
     return row;
 }
 

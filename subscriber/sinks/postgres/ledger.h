@@ -24,6 +24,9 @@ enum doubt_trait {
     DOUBT_REACHES_BACK = 64, /* to rows of any age, which comparisons otherwise leave out */
 };
 
+/* A routine doubt, so it is the text only while no other change can have been missed. */
+#define DOUBT_OF_DIFFERENCE "it differs from the source, where it can change without an event"
+
 struct ledger_table {
     char *label; /* these three name it on the source */
     char *schema;
@@ -51,6 +54,12 @@ struct ledger_table {
     char *doubt; /* the reason, or NULL */
     unsigned traits;
     json_t *series; /* that the doubt is about, as in struct scope; empty for the whole table */
+
+    /* See proof.h. The first three are stored under `source`, as "unproven". */
+    uint64_t unproven_lsn;   /* at or after its last NOTICE_UNPROVEN; zero if it is proven */
+    int64_t proven_us;       /* until then, the time through which it is complete */
+    json_t *unproven_leaves; /* by oid, the bounds of those that are; empty for the whole table */
+    bool is_written;         /* it has had a NOTICE_WRITTEN */
 
     json_t *kept; /* by oid, the leaves that have left the source: null, or a bound as in kept.h */
     /* As of the last cut: "time", "tags", "key" and "may_repeat" (see policy_key()), "withheld" operations,
@@ -165,6 +174,11 @@ void ledger_doubt(struct ledger_table *table, const char *reason, unsigned trait
 void ledger_doubt_series(struct ledger_table *table, json_t *tags, const char *reason, unsigned traits);
 void ledger_note_repeat(struct ledger_table *table);
 void ledger_settle(struct ledger_table *table);
+/* For a NOTICE_UNPROVEN with this text, at or before `lsn`. */
+void ledger_note_unproven(const struct ledger *ledger, struct ledger_table *table, const char *text,
+                          uint64_t lsn);
+/* It was equal under a cut that was asked for after `lsn`, and after the heartbeat of `heard_us`. */
+void ledger_note_proven(struct ledger_table *table, uint64_t lsn, int64_t heard_us);
 
 bool ledger_owns(const struct ledger *ledger, const struct ledger_table *table);
 /* Whether the target gets its new partitions, under `schema: tables`. */
@@ -185,5 +199,7 @@ bool ledger_is_filling(const struct ledger_table *table);
 bool ledger_takes_changes(const struct ledger_table *table);
 /* Whether every table is listed, copied and beyond doubt. */
 bool ledger_is_settled(const struct ledger *ledger);
+/* What `complete_through` may be, given the last heartbeat that was applied, or zero. */
+int64_t ledger_completeness_us(const struct ledger *ledger, int64_t heard_us);
 
 #endif

@@ -1,6 +1,8 @@
 /* One table's record in the ledger: what it says, and how doubts add up. No I/O. */
 #include "core/base/log.h"
 #include "core/base/memory.h"
+#include "core/change/departure.h"
+#include "core/pg/bound.h"
 #include "subscriber/sinks/postgres/ledger.h"
 #include "subscriber/sinks/postgres/schema/known.h"
 
@@ -28,6 +30,7 @@ struct ledger_table *ledger_add_table(struct ledger *ledger, const char *schema,
                                    .origin_column = memory_string(policy_origin_column(ledger->config)),
                                    .origin = memory_string(policy_origin(ledger->config)),
                                    .series = json_array(),
+                                   .unproven_leaves = json_object(),
                                    .kept = json_object(),
                                    .source = json_object()};
     table->placement = policy_for(ledger->config, table->schema, table->name);
@@ -41,6 +44,7 @@ void ledger_free_table(struct ledger_table *table)
     json_decref(table->source);
     json_decref(table->kept);
     json_decref(table->series);
+    json_decref(table->unproven_leaves);
     free(table->doubt);
     free(table->origin);
     free(table->origin_column);
@@ -180,8 +184,35 @@ void ledger_note_repeat(struct ledger_table *table)
     table->has_repeats |= ledger_collapses(table);
 }
 
+void ledger_note_unproven(const struct ledger *ledger, struct ledger_table *table, const char *text,
+                          uint64_t lsn)
+{
+    struct departure leaf = departure_parse(text);
+    bool was_proven = table->unproven_lsn == 0;
+    bool is_narrow = (was_proven || json_object_size(table->unproven_leaves) > 0) && leaf.oid != 0 &&
+                     leaf.bound[0] != '\0' && bound_is_plain(leaf.bound);
+    if (was_proven || !is_narrow)
+        json_object_clear(table->unproven_leaves);
+    if (is_narrow)
+        json_object_set_new(table->unproven_leaves, pg_number(leaf.oid).text, text_to_json(leaf.bound));
+    if (was_proven)
+        table->proven_us = ledger->complete_through_us;
+    table->unproven_lsn = lsn;
+    table->is_dirty = true;
+}
+
+void ledger_note_proven(struct ledger_table *table, uint64_t lsn, int64_t heard_us)
+{
+    if (table->unproven_lsn <= lsn)
+        table->unproven_lsn = 0;
+    table->proven_us = heard_us != 0 ? heard_us : table->proven_us;
+    table->is_dirty = true;
+}
+
 void ledger_settle(struct ledger_table *table)
 {
+    if (json_array_size(table->series) == 0)
+        table->unproven_lsn = 0;
     free(table->doubt);
     table->doubt = NULL;
     table->traits = 0;
@@ -251,4 +282,14 @@ bool ledger_is_settled(const struct ledger *ledger)
         if (table->is_copying || table->doubt != NULL)
             return false;
     return !ledger->needs_tables;
+}
+
+int64_t ledger_completeness_us(const struct ledger *ledger, int64_t heard_us)
+{
+    if (heard_us == 0 || !ledger_is_settled(ledger))
+        return ledger->complete_through_us;
+    LEDGER_EACH (ledger, table)
+        if (table->unproven_lsn != 0)
+            heard_us = LESSER(heard_us, table->proven_us);
+    return heard_us;
 }

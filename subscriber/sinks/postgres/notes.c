@@ -44,7 +44,15 @@ void notes_take_doubts(struct ledger *ledger, const struct batch *batch)
         const struct notice *notice = &batch->notices[i];
         struct ledger_table *record = ledger_table(ledger, notice->label);
         ledger->needs_tables |= calls_for_listing(ledger, notice, record);
-        if (record != NULL)
+        if (record == NULL)
+            continue;
+        /* A batch that ends within its only transaction ends where the last did. */
+        if (notice->kind == NOTICE_UNPROVEN)
+            ledger_note_unproven(ledger, record, notice->reason,
+                                 GREATER(batch->end.commit.end_lsn, ledger->marker.commit.end_lsn + 1));
+        else if (notice->kind == NOTICE_WRITTEN)
+            record->is_written = true;
+        else
             take_notice(ledger, record, notice);
     }
 }

@@ -280,8 +280,7 @@ static bool send_marker(struct writer *writer, const struct batch *batch, struct
                         ANY_COUNT, err))
             return false;
     writer->was_settled = ledger_is_settled(&ahead);
-    if (writer->heard_us != 0 && writer->was_settled)
-        ahead.complete_through_us = writer->heard_us;
+    ahead.complete_through_us = writer->sent_through_us = ledger_completeness_us(&ahead, writer->heard_us);
     ledger_prepare_move(&ahead, &batch->end, &move);
     return send_texts(writer, &writer->move, move.sql, (struct params){move.values, LEDGER_MOVE_PARAMS}, 1,
                       err);
@@ -372,7 +371,7 @@ static bool write_changes(struct writer *writer, struct batch *batch, struct ski
  * So only what is promised to somebody waits for the disk: a heartbeat, or the use of a person's answer. */
 static bool may_be_lazy(const struct writer *writer, const struct batch *batch)
 {
-    return writer->is_lazy && writer->heard_us <= writer->ledger->complete_through_us &&
+    return writer->is_lazy && writer->sent_through_us <= writer->ledger->complete_through_us &&
            !writer->has_changed_tables && batch->heartbeat_us == 0 &&
            (writer->lazy_since_ms == 0 || clock_steady_ms() - writer->lazy_since_ms < 2 * WRITER_LAZY_MS);
 }
@@ -398,8 +397,7 @@ static bool commit(struct writer *writer, const struct batch *batch, struct erro
         writer->lazy_since_ms = is_lazy ? clock_steady_ms() : 0;
     crash_point("apply_committed");
     ledger->marker = batch->end;
-    if (writer->heard_us != 0 && writer->was_settled)
-        ledger->complete_through_us = writer->heard_us;
+    ledger->complete_through_us = writer->sent_through_us;
     writer->in_transaction = false;
     if (batch->end.commit.lsn >= writer->renamed_lsn && json_object_size(writer->renamed) > 0) {
         json_object_clear(writer->renamed);
@@ -431,8 +429,7 @@ static bool moves_only_the_marker(const struct writer *writer, const struct batc
 static bool move_marker(struct writer *writer, const struct batch *batch, struct error *err)
 {
     struct ledger *ledger = writer->ledger;
-    if (writer->heard_us != 0 && ledger_is_settled(ledger))
-        ledger->complete_through_us = writer->heard_us;
+    ledger->complete_through_us = ledger_completeness_us(ledger, writer->heard_us);
     return ledger_save(writer->target->pg, ledger, &batch->end, err);
 }
 

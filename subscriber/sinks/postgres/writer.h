@@ -44,8 +44,9 @@ struct writer {
     struct route *routes;
     struct statement begin, move, save_times;
     bool is_in_order;
-    bool defers;      /* the constraints that can be, outside replica mode */
-    bool was_settled; /* when the marker was sent */
+    bool defers;             /* the constraints that can be, outside replica mode */
+    bool was_settled;        /* when the marker was sent */
+    int64_t sent_through_us; /* the `complete_through` that went with it */
     bool has_miscounted;
     struct change *rejected; /* the first insert that met its key under `reject` */
 };

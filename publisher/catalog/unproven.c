@@ -1,0 +1,113 @@
+#include "publisher/catalog/unproven.h"
+
+#include "core/change/departure.h"
+#include "core/change/record.h"
+#include "publisher/catalog/catalog.h"
+
+#include <stdlib.h>
+
+static void add_notice(struct buffer *records, enum notice_kind kind, const json_t *table, const char *text)
+{
+    record_encode(records, &(struct record){.kind = RECORD_NOTICE,
+                                            .notice = kind,
+                                            .schema = text_field(table, "schema"),
+                                            .table = text_field(table, "name"),
+                                            .text = text});
+}
+
+static const json_t *entry(const json_t *object, const char *group, const char *key)
+{
+    return json_object_get(json_object_get(object, group), key);
+}
+
+bool unproven_joined_late(const json_t *old, const json_t *leaf)
+{
+    return number_field(leaf, "parent") != 0 && number_field(leaf, "updates") != 0 &&
+           number_field(old, "updates_by") == 0;
+}
+
+/* A partition that is published only through its root or its schema can be made unlogged, written, and logged
+ * again. That gives it a new file, where a new relation's file is named for its oid. So do TRUNCATE and
+ * VACUUM FULL, but they keep its TOAST table, if it has one. */
+static bool may_have_been_unlogged(const char *oid, const json_t *leaf, const json_t *was, const json_t *is)
+{
+    if (was == NULL)
+        return !text_equal(pg_number(number_field(is, "file")).text, oid);
+    return number_field(leaf, "inserts") == 0 && number_field(leaf, "updates") == 0 &&
+           number_field(was, "file") != number_field(is, "file") &&
+           (number_field(is, "toast") == 0 || number_field(was, "toast") != number_field(is, "toast"));
+}
+
+static void find_leaves(const json_t *before, const json_t *now, const json_t *old, json_t *table,
+                        struct buffer *records)
+{
+    const char *oid;
+    json_t *leaf;
+    json_object_foreach (json_object_get(table, "members"), oid, leaf) {
+        if (!member_is_leaf(leaf) || leaf == table_root(table) ||
+            !(unproven_joined_late(entry(old, "members", oid), leaf) ||
+              may_have_been_unlogged(oid, leaf, entry(before, "activity", oid), entry(now, "activity", oid))))
+            continue;
+        struct buffer text = {0};
+        if (text_field(leaf, "bound")[0] != '\0')
+            departure_format(&text, &(struct departure){(uint32_t)strtoul(oid, NULL, 10),
+                                                        text_field(leaf, "bound"), false});
+        add_notice(records, NOTICE_UNPROVEN, table, buffer_text(&text));
+        buffer_free(&text);
+    }
+}
+
+/* Negative if the catalog does not say. The first release remembered them, for each leaf. */
+static int64_t count_writes(const json_t *catalog, const char *label)
+{
+    if (entry(catalog, "writes", label) != NULL)
+        return json_integer_value(entry(catalog, "writes", label));
+    int64_t count = -1;
+    const char *oid;
+    json_t *member;
+    json_object_foreach (json_object_get(entry(catalog, "tables", label), "members"), oid, member)
+        if (json_object_get(entry(catalog, "activity", oid), "writes") != NULL)
+            count = GREATER(count, 0) + number_field(entry(catalog, "activity", oid), "writes");
+    return count;
+}
+
+void unproven_find(struct unproven *state, const struct unproven_moment *moment, json_t *before, json_t *now,
+                   struct buffer *records)
+{
+    bool is_idle = state->announced != NULL && moment->ended == state->ended_if_idle;
+    if (state->announced == NULL)
+        state->announced = json_object();
+    if (moment->is_opening_cut || moment->cuts_opened != state->cuts_opened)
+        json_object_clear(state->announced);
+    state->ended_if_idle = moment->ended;
+    state->cuts_opened = moment->cuts_opened;
+
+    const char *label;
+    json_t *table;
+    json_object_foreach (json_object_get(now, "tables"), label, table) {
+        const json_t *old = entry(before, "tables", label);
+        const json_t *writes = entry(now, "writes", label);
+        if (old == NULL || flag_field(table, "is_hidden"))
+            continue;
+        find_leaves(before, now, old, table, records);
+        if (writes == NULL)
+            continue;
+        if (!is_idle && json_object_get(state->announced, label) == NULL) {
+            add_notice(records, NOTICE_UNPROVEN, table, "");
+            json_object_set_new(state->announced, label, json_true());
+        }
+        if (count_writes(before, label) >= 0 && count_writes(before, label) != json_integer_value(writes))
+            add_notice(records, NOTICE_WRITTEN, table, "");
+    }
+}
+
+void unproven_excuse_heartbeat(struct unproven *state)
+{
+    state->ended_if_idle++;
+}
+
+void unproven_free(struct unproven *state)
+{
+    json_decref(state->announced);
+    *state = (struct unproven){0};
+}

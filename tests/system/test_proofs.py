@@ -1,0 +1,252 @@
+"""Nothing says "done" before a change that sent no event is on the target. No test here leaves the source's
+statistics a chance to tell: they are switched off, unless they are the subject."""
+
+import re
+
+import pytest
+
+from tests.harness import CARRIERS, differences, wait_until
+
+from .repairs import reconciles
+from .steps import catch_up, resume, start_and_catch_up, stop_on_gaps, words_of
+
+LOG = "create table log (n int, note text); insert into log values (1, 'a'), (1, 'a'), (2, 'b')"
+QUICK = {"heartbeat": "50ms"}
+NEVER_MS = 3_600_000
+
+
+@pytest.fixture(autouse=True)
+def log(source):
+    source.sql(LOG)
+
+
+def unseen(source, *statements):
+    """Returns the source's time afterwards."""
+    source.admin.sql("set track_counts = off", *statements)
+    return source.value("select clock_timestamp()")
+
+
+def complete_through(target):
+    return target.value("select complete_through from runnel.completeness")
+
+
+def wait_until_complete(source, target):
+    """Without asking the agent to hurry."""
+    now = source.value("select clock_timestamp()")
+    wait_until(lambda: complete_through(target) >= now, "complete_through has passed")
+
+
+def heartbeats(target, count):
+    for _ in range(count):
+        query = "select end_lsn from runnel.subscriptions"
+        before = target.value(query)
+        wait_until(lambda: target.value(query) != before, "a heartbeat is applied")  # noqa: B023
+
+
+def comparisons(agent):
+    return re.findall(r": compared (.*)", agent.log)
+
+
+@pytest.mark.parametrize("carrier", CARRIERS)
+def test_wait_covers_updates_and_deletes_that_sent_no_event(source, new_ends, carrier):
+    ends = new_ends(carrier)
+    ends.configure()
+    ends.start()
+    catch_up(ends.subscriber)
+    for change in [
+        "update log set note = 'c' where n = 1",
+        "begin; insert into log values (3, 'new'); update log set note = 'd' where n = 3; commit",
+        "delete from log where n = 2",
+    ]:
+        unseen(source, change)
+        catch_up(ends.subscriber)
+
+
+def test_once_covers_them(source, agent):
+    agent.once()
+    unseen(source, "update log set note = 'c'")
+    agent.once()
+    assert not differences(source, agent.target)
+
+
+def test_complete_through_stands_until_the_proof_and_outlasts_a_kill(source, target, agent):
+    source.sql("create table item (id int primary key)")
+    agent.configure(QUICK)
+    agent.shrink(proof_pace_ms=NEVER_MS)
+    start_and_catch_up(agent)
+    changed_at = unseen(source, "update log set note = 'c'", "insert into item values (1)")
+    wait_until(lambda: target.count("item") == 1, "the other table goes on")
+    heartbeats(target, 3)
+    assert complete_through(target) < changed_at
+    table = agent.table("public.log")
+    assert (table["state"], table["doubt"], table["awaits_proof"]) == ("streaming", None, True)
+    assert table["complete_through"] < agent.table("public.item")["complete_through"]
+    assert agent.subscription()["lag_allowance_seconds"] >= NEVER_MS / 1000
+
+    agent.kill()
+    agent.shrink(proof_pace_ms=100)
+    agent.start()
+    wait_until(lambda: complete_through(target) >= changed_at, "it is proven with nobody waiting")
+    assert not differences(source, target)
+
+
+def test_subscriber_remembers_what_the_publisher_says_only_once(source, target, new_ends):
+    ends = new_ends("pull")
+    ends.configure(QUICK)
+    ends.shrink(proof_pace_ms=NEVER_MS)
+    ends.start()
+    catch_up(ends.subscriber)
+    changed_at = unseen(source, "update log set note = 'c'")
+    wait_until(lambda: ends.subscriber.table("public.log")["awaits_proof"], "it has heard")
+    ends.subscriber.kill()
+    ends.start()
+    heartbeats(target, 3)
+    assert complete_through(target) < changed_at
+    catch_up(ends.subscriber)
+
+
+def test_table_that_is_equal_is_no_doubt_even_if_the_statistics_move(source, target, agent):
+    stop_on_gaps(agent, **QUICK)
+    agent.start("--verbose")
+    agent.wait()
+    warnings = agent.log.lower().count("warning")
+    source.sql("insert into log values (3, 'c')", "begin; delete from log; rollback", "update log set n = n")
+    wait_until(lambda: comparisons(agent), "the hint has started a comparison")
+    catch_up(agent)
+    assert reconciles(agent) == 0
+    assert agent.log.lower().count("warning") == warnings
+
+    unseen(source, "delete from log where n = 3")
+    agent.command("wait", "main", expect=1)
+    assert "public.log" in words_of(agent.blocking_error())
+    resume(agent, "--accept", agent.blocking_error()["id"])
+    catch_up(agent)
+
+
+def test_only_an_insert_only_table_on_a_busy_source_is_scanned(private_source, target, new_agent):
+    source = private_source(autovacuum="off")
+    source.sql(LOG, "create table grows (n int); create table item (id int primary key)")
+    source.sql("create table whole (n int); alter table whole replica identity full")
+    agent = new_agent(source, target)
+    agent.configure(QUICK | {"tables": ["*.*", {"name": "grows", "operations": ["insert"]}]})
+    agent.shrink(proof_pace_ms=50)
+    agent.start("--verbose")
+    agent.wait()
+    source.sql(*(f"insert into {table} values (9)" for table in ["grows", "item", "whole"]))
+    agent.wait()
+    wait_until(lambda: not agent.table("public.log")["awaits_proof"], "it is proven")
+    seen = comparisons(agent)
+    assert set(seen) == {"public.log: 3 rows"}
+    for _ in range(3):
+        agent.wait()
+        wait_until_complete(source, target)
+    assert comparisons(agent) == seen
+
+
+def test_changes_go_on_while_a_proof_waits_for_a_writer_and_while_it_compares(source, target, agent):
+    source.sql("create table item (id int primary key)")
+    agent.configure(QUICK)
+    agent.shrink(proof_pace_ms=50)
+    agent.start(hold_at="verify_at_cut")
+    agent.release()
+    agent.wait()
+    with source.session() as writer:
+        writer.sql("begin; set local track_counts = off; update log set note = 'c'")
+        source.sql("insert into item values (1)")
+        wait_until(lambda: "open transactions" in (agent.subscription()["waiting_for"] or ""), "it waits")
+        source.sql("insert into item values (2)")
+        wait_until(lambda: target.count("item") == 2, "changes go on")
+        assert agent.subscription()["state"] == "streaming"
+        agent.hold()
+        writer.sql("commit")
+    wait_until(lambda: target.count("pg_stat_activity where state = 'idle in transaction'"), "it compares")
+    source.sql("insert into item values (3)")
+    wait_until(lambda: target.count("item") == 3, "changes go on")
+    agent.release()
+    catch_up(agent)
+
+
+def test_wait_for_a_moment_that_lies_ahead_asks_for_its_proof(source, agent):
+    agent.shrink(proof_pace_ms=NEVER_MS)
+    start_and_catch_up(agent)
+    with source.session() as session:
+        soon = session.value("select clock_timestamp() + interval '2 s'").isoformat()
+    unseen(source, "update log set note = 'c'")
+    agent.command("wait", "main", "--committed-through", soon, "--timeout", "60s")
+    assert not differences(source, agent.target)
+
+
+def test_proof_brings_no_rows_that_were_not_to_be_copied(source, target, agent):
+    agent.configure(subscription={"copy": False, "on_gap": "stop"})
+    agent.start()
+    agent.wait()
+    source.sql("insert into log values (3, 'c')")
+    agent.wait()
+    assert target.rows("table log") == [(3, "c")]
+    unseen(source, "update log set note = 'd' where n = 3")
+    agent.command("wait", "main", expect=1)
+
+
+UNLOGGED = {
+    "no index and no toast": ("n int", "insert into ev values (1, 3)"),
+    "emptied": ("n int, primary key (id)", "delete from ev1"),
+    "toast": ("n text", "insert into ev values (1, 3)"),
+}
+
+
+@pytest.mark.parametrize(("columns", "change"), UNLOGGED.values(), ids=UNLOGGED)
+def test_partition_that_was_unlogged_for_a_while_is_compared(source, agent, columns, change):
+    source.sql(
+        f"drop table log; create table ev (id int, {columns}) partition by list (id)",
+        "create table ev1 partition of ev for values in (1); insert into ev values (1, 1)",
+    )
+    operations = ["insert", "delete", "truncate"] if "key" in columns else ["insert"]
+    agent.configure({"heartbeat": "1h", "operations": operations})
+    start_and_catch_up(agent)
+    if "key" in columns:
+        source.sql("create table ev0 partition of ev for values in (0); insert into ev values (0, 0)")
+    unseen(source, "alter table ev1 set unlogged", change, "alter table ev1 set logged")
+    catch_up(agent)
+    unseen(
+        source,
+        "create unlogged table ev2 partition of ev for values in (2); insert into ev values (2, 2)",
+        "alter table ev2 set logged",
+    )
+    catch_up(agent)
+
+
+def test_rewritten_partition_is_compared_alone_and_is_no_doubt(source, agent):
+    source.sql(
+        "drop table log; create table ev (id int primary key) partition by range (id)",
+        "create table ev1 partition of ev for values from (0) to (3)",
+        "create table ev2 partition of ev for values from (3) to (99)",
+        "insert into ev select generate_series(1, 50)",
+    )
+    stop_on_gaps(agent)
+    agent.start("--verbose")
+    agent.wait()
+    source.sql("vacuum full ev1")
+    catch_up(agent)
+    assert comparisons(agent) == ["public.ev: 2 rows"]
+
+
+def test_source_that_only_takes_writes_sees_no_ddl(source, target, agent):
+    source.sql(
+        """create table ddl (tag text);
+        create function note() returns event_trigger language plpgsql
+            as 'begin insert into public.ddl values (tg_tag); end';
+        create table ev (id int primary key) partition by range (id);
+        create table ev1 partition of ev default;
+        create event trigger note on ddl_command_end execute function note()"""
+    )
+    agent.configure(QUICK)
+    agent.shrink(reconcile_pace_ms=50)
+    start_and_catch_up(agent)
+    seen = source.count("ddl")
+    source.sql("insert into ev values (1)", "analyze", "update log set n = 3")
+    wait_until(lambda: not differences(source, target, "log"), "the statistics have told")
+    source.sql("truncate log, ev", "select pg_stat_reset()")
+    catch_up(agent)
+    agent.stop()
+    start_and_catch_up(agent)
+    assert source.count("ddl") == seen
