@@ -25,10 +25,10 @@ void publisher_close(struct publisher *publisher);
  * journal whether or not it is running. */
 void publisher_run(struct publisher *publisher, const struct stop *stop, struct error *err);
 
-/* Between runs, on their thread: measures the WAL that the slot holds, and drops a slot that stands still
- * with more than max_source_wal. Returns in how many milliseconds it is due again, and does nothing before
- * that. */
-int64_t publisher_limit_wal(struct publisher *publisher, const struct stop *stop);
+/* Between runs, on their thread: measures the WAL that the slot holds, drops a slot that stands still with
+ * more than max_source_wal, and stops publishing the updates of a table that has lost its key. Returns in how
+ * many milliseconds it is due again, and does nothing before that. */
+int64_t publisher_tend_source(struct publisher *publisher, const struct stop *stop);
 
 /* The feed for `reader`, which is SUBSCRIPTION or PEER/SUBSCRIPTION. Close it with feed_close(). */
 struct feed *publisher_feed(struct publisher *publisher, const char *reader);

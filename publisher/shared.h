@@ -6,9 +6,9 @@
 #include "checkpoint/journal.h"
 #include "checkpoint/readers.h"
 #include "core/base/findings.h"
+#include "publisher/between_runs.h"
 #include "publisher/binding.h"
 #include "publisher/config.h"
-#include "publisher/wal_limit.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

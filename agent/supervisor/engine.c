@@ -79,7 +79,7 @@ void engine_run(const struct engine *engine, const struct stop *stop, struct err
 
 int64_t engine_rest(const struct engine *engine, const struct stop *stop)
 {
-    return engine->publisher != NULL ? publisher_limit_wal(engine->publisher, stop) : INT32_MAX;
+    return engine->publisher != NULL ? publisher_tend_source(engine->publisher, stop) : INT32_MAX;
 }
 
 json_t *engine_status(const struct engine *engine)

@@ -16,6 +16,13 @@ static const char state_query[] =
     " JOIN pg_publication_rel r ON r.prpubid = p.oid JOIN pg_class c ON c.oid = r.prrelid"
     " JOIN pg_namespace n ON n.oid = c.relnamespace WHERE p.pubname IN ($1, $2) ORDER BY p.pubname DESC";
 
+static const char keyless_query[] =
+    "SELECT DISTINCT r.prrelid::regclass FROM pg_class c, unnest(ARRAY[c.oid, pg_partition_root(c.oid)::oid]) named,"
+    " pg_publication_rel r WHERE c.relkind = 'r' AND c.relpersistence = 'p' AND c.relreplident <> 'f' AND r.prrelid = named"
+    " AND r.prpubid = (SELECT oid FROM pg_publication WHERE pubname = $1)"
+    " AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate"
+    "  AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)";
+
 static const char schemas_query[] =
     "SELECT n.nspname FROM pg_publication p JOIN pg_publication_namespace e ON e.pnpubid = p.oid"
     " JOIN pg_namespace n ON n.oid = e.pnnspid WHERE p.pubname = $1";
@@ -224,6 +231,23 @@ bool publications_align(struct pg *pg, const struct source_names *names, json_t 
     json_decref(updates);
     json_decref(inserts);
     PQclear(state);
+    return ok;
+}
+
+bool publications_drop_keyless(struct pg *pg, const struct source_names *names, struct error *err)
+{
+    PGresult *tables = pg_query(pg, keyless_query, PARAMS(names->updates), err);
+    bool ok = tables != NULL;
+    for (int row = 0; ok && row < PQntuples(tables); row++) {
+        const char *table = PQgetvalue(tables, row, 0);
+        ok = pg_exec(pg, err,
+                     "SET LOCAL lock_timeout = 200; SET LOCAL synchronous_commit = local;"
+                     "ALTER PUBLICATION \"%s\" DROP TABLE ONLY %s",
+                     names->updates, table);
+        if (!ok)
+            error_context(err, "%s has lost its key, and its updates fail while they are published", table);
+    }
+    PQclear(tables);
     return ok;
 }
 

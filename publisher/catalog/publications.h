@@ -20,6 +20,11 @@ MUST_USE bool publications_drop(struct pg *pg, const struct source_names *names,
 MUST_USE bool publications_align(struct pg *pg, const struct source_names *names, json_t *catalog,
                                  bool *altered, struct findings *failures, struct error *err);
 
+/* For when no watch runs: takes out of the publication for updates each table that has no replica identity
+ * any more, or such a partition. The next watch sees that as it would anybody's doing, and puts the table in
+ * doubt. */
+MUST_USE bool publications_drop_keyless(struct pg *pg, const struct source_names *names, struct error *err);
+
 /* Warns of each leaf whose updates are needed and cannot be published. Returns whether the table has one. */
 bool publications_warn_insert_only(json_t *table, struct findings *findings);
 

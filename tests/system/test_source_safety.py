@@ -147,6 +147,25 @@ def test_updates_work_again_soon_after_a_table_loses_its_identity(source, agent,
     wait_until(lambda: insert_only_tables(agent) == ["public.item"], "the status says so")
 
 
+def test_paused_publication_lets_updates_work_on_tables_that_lose_their_key(source, agent):
+    source.sql(
+        ITEMS,
+        "create table sound (id int primary key)",
+        "create table days (id int primary key, v text) partition by list (id)",
+        "create table day partition of days default; insert into days values (1, 'a')",
+    )
+    agent.shrink(wal_look_ms=100)
+    start_and_catch_up(agent)
+    agent.command("pause", "main")
+    source.sql("alter table item drop constraint item_pkey; alter table day replica identity nothing")
+    updated = "select tablename from pg_publication_tables where pubname ~ '_updates$'"
+    wait_until(lambda: source.column(updated) == ["sound"], "the agent has noticed")
+    source.sql("update item set v = 'b'; update days set v = 'b'")
+    source.sql("alter table item add primary key (id); alter table day replica identity default")
+    agent.command("resume", "main")
+    catch_up(agent)
+
+
 def test_table_that_gains_an_identity_gets_its_updates(source, agent):
     source.sql("create table item (id int, v text); insert into item values (1, 'a')")
     start_and_catch_up(agent)

@@ -1,9 +1,10 @@
-#include "publisher/wal_limit.h"
+#include "publisher/between_runs.h"
 
 #include "core/base/clock.h"
 #include "core/base/crash.h"
 #include "core/base/log.h"
 #include "core/pg/query.h"
+#include "publisher/catalog/publications.h"
 #include "publisher/publisher.h"
 #include "publisher/shared.h"
 #include "publisher/slot.h"
@@ -51,21 +52,32 @@ static bool give_up_slot(struct publisher *publisher, struct pg *pg, const char 
     return true;
 }
 
+static void let_updates_work(struct publisher *publisher, struct pg *pg, const struct source_names *names)
+{
+    struct error err;
+    if (!publications_drop_keyless(pg, names, &err) && err.kind != ERROR_STOPPED &&
+        backoff_should_log(&publisher->standstill.complaints, err.id, clock_steady_ms()))
+        log_failure(LOG_LEVEL_WARNING, &err);
+}
+
 static bool look(struct publisher *publisher, struct pg *pg, const struct binding *binding, struct error *err)
 {
     struct pg_identity source;
+    struct source_names names;
     struct slot slot;
     if (!pg_identify(pg, &source, err) || !binding_check(binding, publisher->config, &source, err) ||
+        !binding_names(binding, publisher->config, source.database, &names, err) ||
         !slot_read(pg, binding->slot, &slot, err))
         return false;
     show(publisher, &slot);
+    let_updates_work(publisher, pg, &names);
     bool stands = note_look(&publisher->standstill, slot.confirmed_lsn,
                             journal_head(publisher->journal).commit.end_lsn);
     return !stands || publisher->unconfirmed_wal_bytes <= publisher->config->max_source_wal ||
            give_up_slot(publisher, pg, binding->slot, err);
 }
 
-int64_t publisher_limit_wal(struct publisher *publisher, const struct stop *stop)
+int64_t publisher_tend_source(struct publisher *publisher, const struct stop *stop)
 {
     int64_t interval_ms = (int64_t)test_size("RUNNEL_WAL_LOOK_MS", LOOK_INTERVAL_MS);
     int64_t due_in_ms = publisher->standstill.looked_ms + interval_ms - clock_steady_ms();
