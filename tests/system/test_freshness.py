@@ -8,8 +8,8 @@ from tests.harness.ends import CARRIERS, IN_PROCESS, PEER
 from .freshness import assert_flows, assert_stands_still
 from .peers import QUICK, connect
 from .steps import start_and_catch_up
-from .tasks import ITEMS, block_on_a_row, fan_out
-from .watchers import scrape
+from .tasks import ITEMS, block_on_a_row, fan_out, reload
+from .watchers import receiving, scrape
 
 OTHER = "create table other (id int primary key)"
 
@@ -106,3 +106,22 @@ def test_table_in_doubt_holds_back_its_own_completeness_and_the_lag_shows_it(sou
     assert agent.subscription()["state"] == "streaming"
     assert agent.table("public.item")["complete_through"] == held
     assert agent.table("public.other")["complete_through"] > held
+
+
+def test_lag_of_a_paced_proof_raises_no_alert_and_excuses_no_outage(source, agent, cleanup):
+    receiver = cleanup.enter_context(receiving())
+    to_source = cleanup.enter_context(Link(source.server.port))
+    publication = QUICK | {"source": source.url_at(to_source.port)}
+    source.sql("create table keyless (n int)")
+    agent.configure(publication)
+    agent.shrink(proof_pace_ms=600_000)
+    start_and_catch_up(agent)
+    source.sql("insert into keyless values (1)")
+    wait_until(lambda: agent.table("public.keyless")["awaits_proof"], "the table awaits its proof")
+    agent.configure(publication, alerts={"webhook": receiver.url, "lag": "1s"})
+    reload(agent)
+
+    wait_until(lambda: agent.subscription()["lag_seconds"] > 5, "the lag grows")
+    assert (agent.subscription()["state"], receiver.taken) == ("streaming", [])
+    to_source.cut()
+    receiver.wait_for("lag", "firing")
