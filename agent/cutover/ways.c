@@ -29,6 +29,7 @@ static void reverse_publication(struct pair ways[2], const struct migration *mig
     back->heartbeat_ms = forward->heartbeat_ms;
     back->stall_timeout_ms = ways[WAY_FORWARD].subscription.section.subscription.stall_timeout_ms;
     back->max_cut_age_ms = forward->max_cut_age_ms;
+    back->replica_identity = forward->replica_identity;
     back->retain_ms = forward->retain_ms;
     back->max_size = forward->max_size;
     back->max_source_wal = forward->max_source_wal;

@@ -1,6 +1,7 @@
 #include "publisher/catalog/identities.h"
 
 #include "core/base/clock.h"
+#include "core/base/crash.h"
 #include "core/base/log.h"
 #include "core/pg/quote.h"
 #include "publisher/catalog/timescale.h"
@@ -216,7 +217,7 @@ static bool restore_all(struct pg *pg, const PGresult *tables, int *left, struct
 
 static bool restore_patiently(struct pg *pg, const struct source_names *names, struct error *err)
 {
-    int64_t deadline_ms = clock_steady_ms() + RESTORE_FOR_MS;
+    int64_t deadline_ms = clock_steady_ms() + (int64_t)test_size("RUNNEL_RESTORE_FOR_MS", RESTORE_FOR_MS);
     /* First, or the application's updates would fail on a table that has lost its identity. */
     bool ok = pg_exec(pg, err, "ALTER PUBLICATION \"%s\" SET (publish = '')", names->updates);
     for (int left = 0; ok && left >= 0;) {

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.harness import CARRIERS, differences, wait_until
+from tests.harness.ends import TOKEN
 
 from .repairs import reconciles
 from .steps import catch_up, resume, start_and_catch_up, stop_on_gaps, words_of
@@ -60,6 +61,39 @@ def test_wait_covers_updates_and_deletes_that_sent_no_event(source, new_ends, ca
     ]:
         unseen(source, change)
         catch_up(ends.subscriber)
+
+
+def test_each_peer_of_a_fleet_is_proven_in_its_own_share(source, target, new_database, new_agent):
+    sources = {"one": source, "two": new_database(source.server)}
+    sources["two"].sql(LOG)
+    cloud = new_agent("", target, name="all")
+    cloud.configure_subscriber(
+        {"from": "peer://*/plant", "origin_column": "box", "deletes": "apply", "max_connections": 2},
+        listen=cloud.address,
+        peers={name: {"token": name + TOKEN, "offers": ["plant"]} for name in sources},
+    )
+    cloud.start()
+    for name, database in sources.items():
+        box = new_agent(database, "", name="plant")
+        box.configure_publisher({"offer_to": {"url": f"http://{cloud.address}", "token": name + TOKEN}})
+        box.start()
+        cloud.wait(f"all/{name}")
+    unseen(source, "update log set note = 'c'")
+    cloud.wait("all")
+    notes = target.rows("select box, string_agg(note, '' order by note) from log group by 1 order by 1")
+    assert notes == [("one", "ccc"), ("two", "aab")]
+    assert cloud.subscription("all/two")["reconciles"] == 0
+
+
+def test_row_that_was_skipped_asks_no_question_at_each_proof(source, target, agent):
+    target.sql("create table log (n int check (n < 9), note text)")
+    stop_on_gaps(agent)
+    start_and_catch_up(agent)
+    source.sql("insert into log values (9, 'refused')")
+    agent.command("skip", "main", agent.wait_until_blocked()["id"])
+    source.sql("insert into log values (3, 'c')")
+    agent.wait()
+    assert target.count("log") == 4
 
 
 def test_once_covers_them(source, agent):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness import wait_until
 
+from .cutovers import move
 from .steps import catch_up, insert_only_tables, replicate, start_and_catch_up, words_of
 
 FULL = {"replica_identity": "full", "heartbeat": "100ms"}
@@ -99,6 +100,32 @@ def test_drop_keeps_it_where_another_publication_needs_it(source, agent, other):
     source.sql(f"create publication theirs {other}")
     assert "theirs" in agent.command("drop", "main", "--yes").output
     source.sql("update log set n = 3")
+
+
+def test_way_back_of_a_cutover_has_it_too(source, target, agent):
+    source.sql(LOG)
+    target.sql("create table log (n int, note text)")
+    agent.configure(FULL)
+    start_and_catch_up(agent)
+    move(agent, "cutover", "--keep-rollback")
+    target.sql("update log set note = 'c'")
+    move(agent, "rollback")
+    assert source.column("select distinct note from log") == ["c"]
+
+
+def test_drop_does_not_queue_for_a_table_in_use_and_can_be_run_again(source, agent):
+    source.sql(LOG)
+    agent.configure(FULL)
+    agent.shrink(restore_for_ms=200)
+    agent.once()
+    with source.session() as reader:
+        reader.sql("begin; select from log")
+        assert "public.log, which is in use" in agent.command("drop", "main", "--yes", expect=1).stderr
+        source.sql("update log set n = 3")
+    assert source.slots() == []
+    agent.command("drop", "main", "--yes")
+    assert identities(source) == {"log": "d"}
+    assert source.publications() == []
 
 
 def test_check_and_status_name_the_tables_that_pay_in_scans(source, agent):
