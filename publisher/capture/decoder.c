@@ -2,6 +2,7 @@
 
 #include "core/base/memory.h"
 #include "core/base/text.h"
+#include "core/change/departure.h"
 #include "publisher/catalog/timescale.h"
 #include "publisher/watch.h"
 
@@ -234,6 +235,17 @@ static bool follow_tags(struct decoder *decoder, const struct relation *relation
     return ok;
 }
 
+/* It may come before the leaf's rows, for the cut that answers it is later than all of them. */
+static bool announce_departure(struct decoder *decoder, struct relation *relation, struct error *err)
+{
+    struct buffer text = {0};
+    departure_format(&text, &(struct departure){decoder->message.oid, "", false});
+    relation->has_left_unseen = false;
+    bool ok = add_notice(decoder, NOTICE_RETIRED, &relation->shape, buffer_text(&text), err);
+    buffer_free(&text);
+    return ok;
+}
+
 static bool take_change(struct decoder *decoder, size_t size, struct error *err)
 {
     struct message *message = &decoder->message;
@@ -248,6 +260,8 @@ static bool take_change(struct decoder *decoder, size_t size, struct error *err)
         error_table(err, relations_latest(decoder->relations).text);
         return false;
     }
+    if (relation->has_left_unseen && relation->is_selected && !announce_departure(decoder, relation, err))
+        return false;
     return follow_tags(decoder, relation, message, err) &&
            (!relation->is_selected || publish_change(decoder, relation, err));
 }

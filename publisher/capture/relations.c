@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "publisher/capture/pgoutput.h"
 #include "publisher/catalog/catalog.h"
+#include "publisher/catalog/timescale.h"
 #include "publisher/filter/sieves.h"
 #include "publisher/filter/tag_load.h"
 #include "publisher/history/history.h"
@@ -140,13 +141,16 @@ static json_t *index_by_oid(json_t *catalog)
     if (catalog == NULL)
         return NULL;
     json_t *history = json_object_get(catalog, "history");
-    json_t *index = json_pack("{sO?}", "history", history);
+    json_t *index = json_pack("{sO? s[]}", "history", history, "hypertables");
     const char *label;
     const char *oid;
     json_t *table;
     json_t *member;
     char key[32];
     json_object_foreach (json_object_get(catalog, "tables"), label, table) {
+        if (table_is_hypertable(table))
+            json_array_append_new(json_object_get(index, "hypertables"),
+                                  json_pack("[O{}O?]", table, history));
         json_object_foreach (json_object_get(table, "members"), oid, member)
             json_object_set_new(index, oid, json_pack("[OOO?]", table, member, history));
         json_object_foreach (json_object_get(table, "retired"), oid, member) {
@@ -403,6 +407,26 @@ static void encode_shapes(struct entry *entry)
     buffer_free(&encoded);
 }
 
+/* A chunk that came and went while nobody looked is in no catalog, but its name says whose it was. An archive
+ * needs its rows. */
+static bool find_lost_chunk(struct relations *relations, struct entry *entry, json_t **found,
+                            struct error *err)
+{
+    const struct shape *shape = &entry->relation.shape;
+    size_t i;
+    json_t *hypertable;
+    json_array_foreach (json_object_get(relations->remembered, "hypertables"), i, hypertable) {
+        bool *is_gone = &entry->relation.has_left_unseen;
+        if (!timescale_names_chunk(json_array_get(hypertable, 0), shape->schema, shape->table))
+            continue;
+        if (!pg_query_bool(relations->pg, "SELECT NOT EXISTS (SELECT FROM pg_class WHERE oid = $1::oid)",
+                           PARAMS(pg_number(entry->oid).text), is_gone, err))
+            return false;
+        *found = *is_gone ? hypertable : NULL;
+    }
+    return true;
+}
+
 static bool resolve(struct relations *relations, struct entry *entry, const struct commit *transaction,
                     struct error *err)
 {
@@ -416,6 +440,8 @@ static bool resolve(struct relations *relations, struct entry *entry, const stru
         error_set(err, ERROR_BLOCKING, "the source sent a malformed description of relation %u", entry->oid);
         return false;
     }
+    if (found == NULL && !find_lost_chunk(relations, entry, &found, err))
+        return false;
     struct resolution known = {json_array_get(found, 0), json_array_get(found, 1),
                                .history = found != NULL ? json_array_get(found, 2)
                                                         : json_object_get(relations->live, "history")};

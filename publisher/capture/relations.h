@@ -29,6 +29,7 @@ struct relation {
     const char *bound; /* of a leaf that is not its table's only one; "" if it has no usable one */
     size_t leaf_count; /* of its table when it was looked up, retired ones included */
     uint32_t root_oid;
+    bool has_left_unseen; /* its table, so the watch will not announce that. The caller clears it. */
     bool is_filtered;
     struct sieve_use filter;     /* has no sieve if the table has gone since */
     uint64_t doubted_lsn;        /* the last transaction in which a change of it raised a doubt */

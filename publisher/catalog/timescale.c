@@ -18,7 +18,8 @@
     "  FROM timescaledb_information.chunks v JOIN pg_namespace n ON n.nspname = v.chunk_schema" \
     "  JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = v.chunk_name)" \
     " SELECT json_agg(json_build_object('schema', n.nspname, 'name', c.relname, 'oid', c.oid::int8," \
-    "  'chunk_schema', h.associated_schema_name, 'chunks_by', " schema_entry "," \
+    "  'chunk_schema', h.associated_schema_name, 'chunk_prefix', h.associated_table_prefix," \
+    "  'chunks_by', " schema_entry "," \
     "  'is_superuser', current_setting('is_superuser')::bool, 'settings', h.xmin::text," \
     "  'dimensions', h.num_dimensions, 'no_rows', format('(%I IS NULL)', d.column_name)," \
     "  'children', (SELECT json_object_agg(i.inhrelid, CASE WHEN k.oid IS NOT NULL THEN json_build_object(" \
@@ -64,6 +65,17 @@ bool table_is_hypertable(const json_t *table)
     return json_object_get(table, "chunk_schema") != NULL;
 }
 
+bool timescale_names_chunk(const json_t *table, const char *schema, const char *name)
+{
+    const char *prefix = text_field(table, "chunk_prefix");
+    if (prefix[0] == '\0' || !text_equal(schema, text_field(table, "chunk_schema")) ||
+        !text_starts_with(name, prefix))
+        return false;
+    const char *rest = name + strlen(prefix);
+    size_t digits = rest[0] == '_' ? strspn(rest + 1, "0123456789") : 0;
+    return digits > 0 && text_equal(rest + 1 + digits, "_chunk");
+}
+
 static void mark_chunk(json_t *chunk, const json_t *facts, const json_t *table, const json_t *hypertable)
 {
     const json_t *root = table_root(table);
@@ -90,6 +102,7 @@ static void mark_hypertable(json_t *catalog, json_t *table, const json_t *hypert
     int64_t chunks_by = number_field(hypertable, "chunks_by");
     bool may_add = flag_field(hypertable, "is_superuser") && version >= FIRST_WITH_SCHEMA_PUBLICATIONS;
     json_object_set(table, "chunk_schema", json_object_get(hypertable, "chunk_schema"));
+    json_object_set(table, "chunk_prefix", json_object_get(hypertable, "chunk_prefix"));
     json_object_set(table, "settings", json_object_get(hypertable, "settings"));
     json_object_set_new(table, "chunks_by", json_integer(chunks_by));
     json_object_set_new(table, "wants_schema", json_boolean(chunks_by != 0 || may_add));

@@ -9,6 +9,7 @@
  *
  *   a table's
  *     chunk_schema  where its new chunks are made; only a hypertable has one
+ *     chunk_prefix  how their names begin
  *     settings      changes when compression is turned on or off
  *     chunks_by     the oid of that schema's entry in the publication, or 0
  *     wants_schema  that entry is there, or this role can add it
@@ -36,5 +37,7 @@ MUST_USE bool timescale_read(struct pg *pg, const struct publication_config *con
 int timescale_marker(const char *prefix);
 
 bool table_is_hypertable(const json_t *table);
+/* Whether that is the name which TimescaleDB gives to a chunk of this table. */
+bool timescale_names_chunk(const json_t *table, const char *schema, const char *name);
 
 #endif

@@ -255,6 +255,20 @@ def test_chunks_that_are_made_again_or_go_singly_leave_the_right_rows(source, ag
     catch_up(agent, "cpu")
 
 
+@pytest.mark.parametrize(("deletes", "count"), [("apply", 96), ("ignore", 192)])
+def test_chunk_that_comes_and_goes_while_the_agent_is_stopped_reaches_an_archive(
+    source, target, agent, deletes, count
+):
+    source.sql(TELEGRAF, day(2), TELEGRAF.replace("table cpu", "table mem").replace("'cpu'", "'mem'"))
+    agent.configure({"exclude_tables": ["mem"]}, {"deletes": deletes})
+    start_and_catch_up(agent, "cpu")
+    agent.stop()
+    source.sql(day(1), DROP_FIRST_DAY, day(1, table="mem"), DROP_FIRST_DAY.replace("cpu", "mem"))
+    agent.start()
+    agent.wait()
+    assert target.count("cpu") == count
+
+
 def test_archive_keeps_dropped_chunks(source, target, agent):
     source.sql(TELEGRAF, day(1), day(2))
     agent.configure({"tables": [{"name": "cpu", "time": "time"}]}, {"source_retention": "7d"})
