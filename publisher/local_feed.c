@@ -124,6 +124,18 @@ static bool seek_by_lsn(struct local_feed *feed, const struct marker *marker, co
     return cursor_seek(&feed->cursor, &segment, marker->commit.lsn, err);
 }
 
+/* A journal that was restored with its source keeps its epoch, and may come to have another commit that ends
+ * where the marker does. The reader would not see that one, if a block ends with it. */
+static bool check_passed(const struct cursor *cursor, const struct marker *marker, struct error *err)
+{
+    const struct commit *passed = &cursor->passed.commit;
+    if (passed->end_lsn != marker->commit.end_lsn || passed->lsn == 0 || marker->commit.lsn == 0 ||
+        commit_equal(passed, &marker->commit))
+        return true;
+    error_set(err, ERROR_GAP, FEED_DIVERGES);
+    return false;
+}
+
 static bool seek(struct feed *feed, const struct marker *marker, const struct stop *stop, struct error *err)
 {
     struct local_feed *self = local(feed);
@@ -138,7 +150,7 @@ static bool seek(struct feed *feed, const struct marker *marker, const struct st
         (end.epoch == marker->epoch && lsn > end.commit.end_lsn))
         return seek_by_lsn(self, marker, stop, err);
     acknowledge(feed, marker);
-    return cursor_seek(&self->cursor, &segment, lsn, err);
+    return cursor_seek(&self->cursor, &segment, lsn, err) && check_passed(&self->cursor, marker, err);
 }
 
 static bool read_block(struct feed *feed, int64_t timeout_ms, const struct stop *stop, struct bytes *block,

@@ -4,18 +4,20 @@
 #include "subscriber/dump/full.h"
 #include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/fit.h"
+#include "subscriber/sinks/postgres/former_names.h"
 #include "subscriber/sinks/postgres/loop.h"
 #include "subscriber/subscriber.h"
 
-static void check_override(const struct override *override, const struct schema *schema,
-                           struct findings *findings)
+static void check_override(const struct fit *fit, const struct override *override)
 {
+    const struct schema *schema = fit->schema;
     for (size_t i = 0; i < schema->table_count; i++)
-        if (patterns_match(&override->name, schema->tables[i].schema, schema->tables[i].name))
+        if (policy_is_used(override, json_object_get(fit->ledger->former_names, schema->tables[i].label),
+                           schema->tables[i].schema, schema->tables[i].name))
             return;
     struct error warning;
     policy_describe_idle(override, &warning);
-    findings_add_warning(findings, "target", &warning, NULL);
+    findings_add_warning(fit->findings, "target", &warning, NULL);
 }
 
 /* The record that the table has, or would get. It is never saved. */
@@ -62,11 +64,13 @@ static bool inspect(struct fit *fit, const char *folder, struct ledger *ledger, 
         return false;
     if (fit->schema == NULL)
         return true;
+    if (!former_names_learn(pg, ledger, fit->schema, err))
+        return false;
     for (size_t i = 0; i < ledger->config->overrides.count; i++)
-        check_override(&ledger->config->overrides.items[i], fit->schema, fit->findings);
+        check_override(fit, &ledger->config->overrides.items[i]);
     bool ok = distrust_check(ledger->config, fit->schema, err) &&
               loop_check(pg, ledger->config, fit->schema, err) &&
-              tables_load_for(pg, ledger->config, fit->schema, tables, err);
+              tables_load_for(pg, ledger, fit->schema, tables, err);
     for (size_t i = 0; ok && i < fit->schema->table_count; i++)
         ok = fit_table(fit, &fit->schema->tables[i], err);
     return ok &&

@@ -19,6 +19,7 @@ enum gap_policy {
 };
 
 enum delete_policy {
+    DELETES_UNSET,
     DELETES_APPLY,
     DELETES_IGNORE,
 };
@@ -45,6 +46,7 @@ struct dedup {
     bool is_default;
 };
 
+/* Each keeps more than the one before. */
 enum write_mode {
     WRITE_UNSET,
     WRITE_MIRROR,
@@ -64,6 +66,7 @@ struct table_policy {
     struct dedup dedup;
     enum write_mode write;
     int64_t source_retention_ms; /* zero for none, or unset */
+    enum delete_policy deletes;
 };
 
 struct override {
@@ -89,7 +92,6 @@ struct subscription_config {
     char *source; /* the URL of its publication, if that is in the same agent; else NULL */
     enum schema_mode schema;
     enum gap_policy on_gap;
-    enum delete_policy deletes;
     enum ownership own;
     char *origin_column;     /* NULL unless its tables are shared with other origins */
     char *origin;            /* what that column holds: the peer's name, or else the subscription's */

@@ -1,7 +1,7 @@
 #include "subscriber/doubts.h"
 
 #include "core/pg/lsn.h"
-#include "subscriber/stream/sequence.h"
+#include "subscriber/sinks/postgres/reuse.h"
 
 static bool save(struct subscriber *subscriber, struct pg *pg, struct ledger *ledger,
                  const struct marker *marker, struct error *err)
@@ -52,7 +52,16 @@ static bool may_be_another_box(const struct subscription_config *config, const s
                                const struct marker *head, const char *reason)
 {
     return config->is_remote && config->origin_column != NULL && head->epoch != last->epoch &&
-           (text_equal(reason, FEED_JOURNAL_IS_NEW) || text_equal(reason, SEQUENCE_DIVERGES));
+           (text_equal(reason, FEED_JOURNAL_IS_NEW) || text_equal(reason, FEED_DIVERGES));
+}
+
+/* Whether the source has lost commits that the target has. After a failover it may have. */
+static bool has_broken(const struct feed *feed, const struct marker *last, const struct marker *head,
+                       const char *reason)
+{
+    return text_equal(reason, FEED_DIVERGES) ||
+           (!feed_is_one_way(feed) &&
+            (head->commit.end_lsn < last->commit.end_lsn || head->timeline != last->timeline));
 }
 
 bool doubts_start_over(struct subscriber *subscriber, struct lease *lease, struct ledger *ledger,
@@ -73,8 +82,11 @@ bool doubts_start_over(struct subscriber *subscriber, struct lease *lease, struc
     if (ledger->marker.epoch != 0 && (head.source_id != ledger->marker.source_id ||
                                       may_be_another_box(subscriber->config, &ledger->marker, &head, reason)))
         return change_source(subscriber, pg, ledger, &head, err);
-    LEDGER_EACH (ledger, table)
+    bool is_break = has_broken(feed, &ledger->marker, &head, reason);
+    LEDGER_EACH (ledger, table) {
         ledger_doubt(table, reason, DOUBT_SUSPENDS);
+        (is_break ? reuse_note_break : reuse_note_gap)(ledger, table);
+    }
     return save(subscriber, pg, ledger, &head, err);
 }
 

@@ -5,6 +5,8 @@
 #include "core/change/record.h"
 #include "subscriber/distrust.h"
 #include "subscriber/sinks/postgres/create.h"
+#include "subscriber/sinks/postgres/former_names.h"
+#include "subscriber/sinks/postgres/reuse.h"
 #include "subscriber/sinks/postgres/schema/columns.h"
 #include "subscriber/sinks/postgres/schema/evidence.h"
 #include "subscriber/sinks/postgres/schema/known.h"
@@ -57,8 +59,8 @@ static bool has_moved_names(const json_t *known, const struct table_definition *
     return false;
 }
 
-static bool alter_for_shape(struct feed *feed, struct ledger *ledger, struct alteration *alteration,
-                            const struct shape *shape, struct arena *arena, struct error *err)
+static bool alter_for_shape(struct feed *feed, struct alteration *alteration, const struct shape *shape,
+                            struct arena *arena, struct error *err)
 {
     struct ledger_table *record = alteration->record;
     json_t *known = json_object_get(record->source, "columns");
@@ -76,7 +78,7 @@ static bool alter_for_shape(struct feed *feed, struct ledger *ledger, struct alt
     bool is_stuck = evidence == EVIDENCE_LACKING ||
                     (!alteration->has_altered && !record->is_dirty && has_moved_names(known, source));
     record->is_dirty |= known_put_off_types(known, shape);
-    if (is_stuck && !ledger_keeps_past(ledger, record))
+    if (is_stuck && !ledger_keeps_past(record))
         ledger_doubt(record, DOUBT_OF_COLUMNS, DOUBT_SUSPENDS);
     else if (evidence != EVIDENCE_CERTAIN && (record->doubt == NULL || (record->traits & DOUBT_ROUTINE) != 0))
         ledger_doubt(record, DOUBT_OF_COLUMNS, 0);
@@ -128,7 +130,7 @@ bool follow_change(struct feed *feed, struct lease *lease, struct ledger *ledger
         struct alteration alteration = {
             pg, ledger, record, tables.by_label, schema, .renamed = json_object_get(renamed, record->label)};
         ok = begin(pg, err) && ledger_save_tables(pg, ledger, err) &&
-             alter_for_shape(feed, ledger, &alteration, &shape, &arena, err);
+             alter_for_shape(feed, &alteration, &shape, &arena, err);
         *may_pass |= alteration.has_altered || record->is_dirty;
         ok = ok && commit(pg, ledger, err);
     }
@@ -172,7 +174,7 @@ static bool follow_unlisted(struct pg *pg, const struct ledger *ledger, const st
         PARAMS(ledger->config->name, source->label, pg_number(table->oid).text), err);
     if (facts == NULL || (json_is_null(facts) && table->share.column == NULL))
         return facts != NULL;
-    struct ledger scratch = {.config = ledger->config};
+    struct ledger scratch = {.config = ledger->config, .former_names = json_incref(ledger->former_names)};
     struct ledger_table *record = ledger_add_table(&scratch, source->schema, source->name);
     record->is_copying = true; /* which takes no doubt */
     json_object_set_new(record->source, "columns",
@@ -185,18 +187,32 @@ static bool follow_unlisted(struct pg *pg, const struct ledger *ledger, const st
     return ok;
 }
 
+/* Settles which of the source's tables each record is of, and so which rules hold for it. */
+static bool follow_names(struct pg *pg, struct ledger *ledger, const struct schema *schema, struct error *err)
+{
+    if (!former_names_learn(pg, ledger, schema, err) ||
+        (ledger->config->schema != SCHEMA_NONE && !renames_follow(pg, ledger, schema, err)))
+        return false;
+    LEDGER_EACH (ledger, record) {
+        ledger_place(ledger, record);
+        reuse_note_cut(ledger, record, schema);
+    }
+    return true;
+}
+
 bool follow_cut(struct pg *pg, struct ledger *ledger, const struct schema *schema, struct error *err)
 {
     struct target_tables tables = {0};
     bool has_added = false;
+    if (!follow_names(pg, ledger, schema, err))
+        return false;
     if (ledger->config->schema == SCHEMA_NONE) {
         LEDGER_EACH (ledger, record) /* the round notes them anew */
             if (schema_table(schema, record->label) != NULL)
                 json_object_del(record->source, "columns");
         return true;
     }
-    bool ok = renames_follow(pg, ledger, schema, err) && labels_follow(pg, schema, &has_added, err) &&
-              tables_load_for(pg, ledger->config, schema, &tables, err);
+    bool ok = labels_follow(pg, schema, &has_added, err) && tables_load_for(pg, ledger, schema, &tables, err);
     for (size_t i = 0; ok && i < schema->table_count; i++) {
         const struct table_definition *source = &schema->tables[i];
         const struct target_table *table = tables_find(&tables, source->label);

@@ -18,7 +18,23 @@ struct placement {
     const char *name;
 };
 
+/* By that name alone. The ledger knows better: see ledger_placement(). */
 struct placement policy_for(const struct subscription_config *config, const char *schema, const char *table);
+
+/* For a table that had other names, the oldest first. It has the rules of the first. Those of each later name
+ * hold where they keep more rows, and the last `into` does. A former name whose overrides a person has taken
+ * away counts no more, nor does the `into` of one with "has_left". */
+struct placement policy_follow(const struct subscription_config *config, const json_t *former_names,
+                               const char *schema, const char *table);
+/* An item of that list. */
+json_t *policy_former_name(const struct subscription_config *config, const char *schema, const char *table);
+/* Whether the same overrides match both names. */
+bool policy_treats_alike(const struct subscription_config *config, const char *schema, const char *table,
+                         const char *other_schema, const char *other_table);
+/* Whether its `into` names a table, rather than only a schema. */
+bool policy_names_table(const struct subscription_config *config, const char *schema, const char *table);
+bool policy_is_used(const struct override *override, const json_t *former_names, const char *schema,
+                    const char *table);
 
 /* The warning for an override that matches no table. */
 void policy_describe_idle(const struct override *override, struct error *warning);
@@ -40,11 +56,15 @@ struct kafka_settings policy_kafka(const struct subscription_config *config);
 const char *policy_end_column(enum write_mode write);
 bool policy_is_own_column(enum write_mode write, const char *name);
 
-/* What `dedup` goes by: the primary tags and the time where both are set, else the table's key. */
 struct dedup_key {
     struct names columns;
-    bool may_repeat; /* on the source */
+    bool may_repeat;       /* on the source */
+    bool passes_over_tags; /* which a stated rule would go by */
 };
-struct dedup_key policy_key(struct arena *arena, const struct table_definition *table);
+/* The primary tags and the time where both are set, else the table's key. Rows are looked up by it. */
+struct dedup_key policy_series_key(struct arena *arena, const struct table_definition *table);
+/* What `dedup` goes by: that too, but without a stated rule never a key that the source may repeat. */
+struct dedup_key policy_key(struct arena *arena, const struct table_definition *table,
+                            const struct dedup *dedup);
 
 #endif

@@ -208,6 +208,16 @@ static json_t *key_orders(const struct target_tables *tables)
     return orders;
 }
 
+static json_t *tables_with_own_deletes(const struct ledger *ledger)
+{
+    json_t *labels = json_object();
+    LEDGER_EACH (ledger, table)
+        if ((table->placement.policy.deletes == DELETES_IGNORE) !=
+            (ledger->config->policy.deletes == DELETES_IGNORE))
+            json_object_set_new(labels, table->label, json_true());
+    return labels;
+}
+
 static bool aim_stream(struct session *session, struct error *err)
 {
     struct subscriber *subscriber = session->subscriber;
@@ -221,9 +231,9 @@ static bool aim_stream(struct session *session, struct error *err)
     close_stream(session);
     if (!sync_if_due(session, err))
         return false;
-    struct sequence_options options = {session->ledger.marker, limit_lsn,
-                                       subscriber->config->deletes == DELETES_IGNORE,
-                                       key_orders(&session->tables)};
+    struct sequence_options options = {
+        session->ledger.marker, limit_lsn, subscriber->config->policy.deletes == DELETES_IGNORE,
+        key_orders(&session->tables), tables_with_own_deletes(&session->ledger)};
     session->stream = session->is_of_fleet
                           ? stream_open_lean(subscriber->feed, &options,
                                              (size_t)subscriber->config->max_connections, session->stop)

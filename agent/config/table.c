@@ -37,6 +37,10 @@
     .choices =                                                                                               \
         {[WRITE_MIRROR] = "mirror", [WRITE_SOFT_DELETE] = "soft_delete", [WRITE_HISTORY] = "history"},       \
     .help = "What the target keeps: the source's rows, deleted rows too, or every version."
+#define DELETES                                                                                              \
+    .key = "deletes", .type = OPTION_CHOICE,                                                                 \
+    .choices = {[DELETES_APPLY] = "apply", [DELETES_IGNORE] = "ignore"},                                     \
+    .help = "Whether a delete, truncate or repair may remove rows from the target."
 #define SOURCE_RETENTION                                                                                     \
     .key = "source_retention", .type = OPTION_DURATION, .least = 1, .most = 36500 * DAY,                     \
     .help = "Rows with an older event time are never deleted or compared. For tables that have a time."
@@ -182,12 +186,10 @@ const struct option options[] = {
      .choices = {[GAP_RECONCILE] = "reconcile", [GAP_STOP] = "stop"}, .preset = "reconcile",
      .help = "When changes may have been missed: mend the tables unaided, or block and ask."},
     {OF_SUBSCRIPTION(policy.copy), COPY, .flag = "copy", .preset = "true"},
-    {OF_SUBSCRIPTION(policy.dedup), DEDUP, .flag = "dedup", .unset = "`override`, but a [fleet's new box](fleet.md#boxes-come-and-go) blocks on a key of the one it replaced"},
+    {OF_SUBSCRIPTION(policy.dedup), DEDUP, .flag = "dedup", .unset = "[none](time-series.md#repeated-rows): rows go by the source's own key"},
     {OF_SUBSCRIPTION(policy.write), WRITE, .flag = "write", .preset = "mirror"},
     {OF_SUBSCRIPTION(policy.source_retention_ms), SOURCE_RETENTION, .flag = "source-retention", .unset = "none"},
-    {OF_SUBSCRIPTION(deletes), .key = "deletes", .flag = "deletes", .type = OPTION_CHOICE,
-     .choices = {[DELETES_APPLY] = "apply", [DELETES_IGNORE] = "ignore"}, .preset = "apply",
-     .help = "Whether a delete, truncate or repair may remove rows from the target."},
+    {OF_SUBSCRIPTION(policy.deletes), DELETES, .flag = "deletes", .preset = "apply"},
     {OF_SUBSCRIPTION(own), .key = "own", .flag = "own", .type = OPTION_CHOICE,
      .choices = {[OWN_IF_EMPTY] = "if_empty", [OWN_ALWAYS] = "true", [OWN_NEVER] = "false"},
      .preset = "if_empty",
@@ -232,6 +234,7 @@ const struct option options[] = {
     {OF_OVERRIDE(policy.dedup), DEDUP, INHERITED},
     {OF_OVERRIDE(policy.write), WRITE, INHERITED},
     {OF_OVERRIDE(policy.source_retention_ms), SOURCE_RETENTION, INHERITED},
+    {OF_OVERRIDE(policy.deletes), DELETES, INHERITED},
 
     {.key = NULL},
 };

@@ -9,6 +9,8 @@ static const char *find_in_policy(const struct table_policy *policy)
     if (policy->dedup.rule != DEDUP_UNSET && policy->dedup.rule != DEDUP_OVERRIDE &&
         policy->dedup.rule != DEDUP_REJECT)
         return "dedup";
+    if (policy->deletes == DELETES_IGNORE)
+        return "deletes";
     if (policy->copy == COPY_NOTHING)
         return "copy";
     return policy->source_retention_ms != 0 ? "source_retention" : NULL;
@@ -18,8 +20,6 @@ static const char *find_in_subscription(const struct subscription_config *config
 {
     if (config->origin_column != NULL)
         return "origin_column";
-    if (config->deletes == DELETES_IGNORE)
-        return "deletes";
     if (config->own == OWN_NEVER)
         return "own";
     const char *key = find_in_policy(&config->policy);

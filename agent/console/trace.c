@@ -297,7 +297,7 @@ json_t *trace_fates(const struct console_scope *scope, const json_t *story, cons
 {
     const struct subscription_config *config = scope->subscription;
     struct tracing tracing = {scope, text_field(story, "table"), key, .stop = stop};
-    struct standing standing = {.ignores_deletes = config->deletes == DELETES_IGNORE};
+    struct standing standing = {0};
     struct patterns name = {0};
     struct pg *pg =
         pg_open(&(struct pg_address){config->target, "target", config->stall_timeout_ms, .gives_way = false},
@@ -314,9 +314,10 @@ json_t *trace_fates(const struct console_scope *scope, const json_t *story, cons
         const json_t *row = json_array_get(json_object_get(there, "rows"), 0);
         standing.skipped = json_object_get(skipped, "rows");
         standing.row = row != NULL ? by_name(json_object_get(there, "columns"), row) : NULL;
-        struct dedup dedup = policy_for(config, name.items[0].schema, name.items[0].table).policy.dedup;
-        standing.discards = dedup.rule == DEDUP_DISCARD;
-        standing.greater_wins = dedup.rule == DEDUP_NEWEST ? dedup.column : NULL;
+        struct table_policy policy = policy_for(config, name.items[0].schema, name.items[0].table).policy;
+        standing.ignores_deletes = policy.deletes == DELETES_IGNORE;
+        standing.discards = policy.dedup.rule == DEDUP_DISCARD;
+        standing.greater_wins = policy.dedup.rule == DEDUP_NEWEST ? policy.dedup.column : NULL;
         fates = list_fates(&standing, story);
     }
     json_decref(standing.row);

@@ -47,6 +47,8 @@ enum notice_kind {
 
 /* The text of a doubt for which that is the only cause: no stored row was rewritten. */
 #define DOUBT_OF_COLUMNS "a column was added, renamed or retyped"
+/* That of one for a table with another oid. Subscribers go by its words too. */
+#define DOUBT_OF_NEW_TABLE "another table has taken its name"
 
 /* The texts of NOTICE_ALTERED. */
 #define ALTERED_COLUMNS "columns"

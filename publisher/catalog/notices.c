@@ -160,7 +160,7 @@ static const char *hypertable_doubt(const struct comparison *both, const json_t 
 static const char *whole_table_doubt(const struct comparison *both, const json_t *old, json_t *table)
 {
     if (!same_field(old, table, "oid"))
-        return "another table has taken its name";
+        return DOUBT_OF_NEW_TABLE;
     if (!same_field(both->before, both->now, "options"))
         return "its publication on the source was altered";
     if (!same_field(old, table, "version"))

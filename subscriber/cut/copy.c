@@ -77,7 +77,8 @@ bool copy_finish(struct pg *pg, const struct ledger *ledger, const struct mappin
     bool lacks_keys = mapping->keys != NULL && mapping->keys[0] != '\0';
     /* A table cannot be indexed while rows of a repair await a deferred check. */
     if (((table->lacks_indexes || lacks_keys) && !pg_exec(pg, err, "SET CONSTRAINTS ALL IMMEDIATE")) ||
-        (table->lacks_indexes && !create_indexes(pg, ledger->config, mapping->source, err)) ||
+        (table->lacks_indexes &&
+         !create_indexes(pg, ledger->config, mapping->source, &table->placement, err)) ||
         (lacks_keys && !pg_exec(pg, err, "%s ANALYZE %s", mapping->keys, mapping->table->quoted)) ||
         (ledger_is_filling(table) && !copy_note_newest(pg, mapping, table, err)))
         return false;

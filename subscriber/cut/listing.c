@@ -6,6 +6,7 @@
 #include "subscriber/sinks/postgres/create.h"
 #include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/fit.h"
+#include "subscriber/sinks/postgres/reuse.h"
 
 /* Tables per transaction, each of which holds a few locks. */
 #define TABLES_PER_COMMIT 100
@@ -56,8 +57,8 @@ static bool begin_without_history(const struct listing *listing, const struct ta
     table->is_copying = false;
     table->lacks_history = true;
     table->history_from_us = source->time[0] != '\0' ? listing->subscriber->cut.time_us : 0;
-    bool ok =
-        !table->lacks_indexes || create_indexes(listing->target->pg, listing->ledger->config, source, err);
+    bool ok = !table->lacks_indexes ||
+              create_indexes(listing->target->pg, listing->ledger->config, source, &table->placement, err);
     table->lacks_indexes = false;
     return ok;
 }
@@ -88,15 +89,17 @@ static bool enlist(const struct listing *listing, const struct table_definition 
                    const struct target_table *there, struct error *err)
 {
     struct pg *pg = listing->target->pg;
-    struct placement placement = policy_for(listing->ledger->config, source->schema, source->name);
+    struct placement placement = ledger_placement(listing->ledger, source);
     struct ledger_table *table;
     bool is_filled = false;
-    if (!(there != NULL ? tables_has_rows(pg, there, &is_filled, err)
-                        : create_table(pg, listing->ledger->config, listing->schema, source, err)) ||
+    if (!(there != NULL
+              ? tables_has_rows(pg, there, &is_filled, err)
+              : create_table(pg, listing->ledger->config, listing->schema, source, &placement, err)) ||
         !ledger_recall(pg, listing->ledger, source->label, name_label(placement.schema, placement.name).text,
                        &table, err))
         return false;
     if (table != NULL && is_filled && ledger_note_oid(listing->ledger, table, there->oid)) {
+        reuse_note_cut(listing->ledger, table, listing->schema);
         json_object_del(table->source, "columns");
         ledger_doubt(table, "it is published again", DOUBT_SUSPENDS | DOUBT_AGREED);
         return true;
@@ -128,7 +131,7 @@ static bool enlist_in_turn(const struct listing *listing, const struct table_def
 {
     struct pg *pg = listing->target->pg;
     const struct subscription_config *config = listing->ledger->config;
-    struct placement placement = policy_for(config, source->schema, source->name);
+    struct placement placement = ledger_placement(listing->ledger, source);
     struct target_tables anew = {0};
     struct findings findings = {0};
     struct fit fit = {listing->target, listing->ledger, listing->schema, listing->tables,
@@ -169,5 +172,5 @@ bool listing_run(const struct listing *listing, struct error *err)
         return false;
     crash_point("tables_created");
     status_show_ledger(&listing->subscriber->status, listing->ledger);
-    return tables_load_for(pg, listing->ledger->config, listing->schema, listing->tables, err);
+    return tables_load_for(pg, listing->ledger, listing->schema, listing->tables, err);
 }

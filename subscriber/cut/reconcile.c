@@ -1,7 +1,10 @@
 #include "subscriber/cut/reconcile.h"
 
 #include "subscriber/sinks/postgres/collapse.h"
+#include "subscriber/sinks/postgres/corrections.h"
 #include "subscriber/sinks/postgres/departures.h"
+#include "subscriber/sinks/postgres/kept.h"
+#include "subscriber/sinks/postgres/reuse.h"
 
 #include <stdlib.h>
 
@@ -67,9 +70,38 @@ static bool may_delete(struct reconcile *work, const struct diff *diff, uint64_t
            passes_guard(work, work->extra - departed, target_rows, err);
 }
 
+/* Gives the question its hint. */
+static bool is_accepted(const struct reconcile *work, const char *effect, struct error *question)
+{
+    const char *name = work->ledger->config->name;
+    if (work->answers == NULL) {
+        error_hint(question, "Run \"runnel verify %s --repair --accept %s\" to %s.", name, question->id,
+                   effect);
+        return work->accepted_id != NULL && text_equal(work->accepted_id, question->id);
+    }
+    error_hint(question, "Run \"runnel resume %s --accept %s\" to %s.", name, question->id, effect);
+    return answers_has(work->answers, question->id, ANSWER_ACCEPT);
+}
+
+static bool meet_reused_keys(struct reconcile *work, const struct diff *diff, struct error *err)
+{
+    const char *name = work->ledger->config->name;
+    enum key_reuse reuse = diff->mapping->has_key ? reuse_of(work->table) : REUSE_HARMLESS;
+    uint64_t rows = 0;
+    if (reuse != REUSE_HARMLESS && !reuse_meet_diff(diff, reuse, name, &rows, err))
+        return false;
+    if (reuse != REUSE_ASKS || rows == 0)
+        return true;
+    reuse_ask(work->ledger, work->table, err);
+    return is_accepted(work, REUSE_ANSWER, err) && reuse_accept(diff->pg, work->table, err) &&
+           reuse_meet_diff(diff, REUSE_DISPLACES, name, &rows, err);
+}
+
 static bool mend(struct reconcile *work, struct repair *repair, uint64_t target_rows, struct error *err)
 {
     bool is_debris = work->table->is_copying;
+    if (!meet_reused_keys(work, repair->diff, err))
+        return false;
     if (work->extra > 0 && (is_debris || ledger_owns(work->ledger, work->table))) {
         if (!(is_debris || may_delete(work, repair->diff, target_rows, err)) ||
             !repair_delete_extra(repair, err))
@@ -87,7 +119,7 @@ static bool mend(struct reconcile *work, struct repair *repair, uint64_t target_
 static enum sparing choose_sparing(const struct reconcile *work)
 {
     const struct ledger_table *table = work->table;
-    enum dedup_rule rule = ledger_dedup(table).rule;
+    enum dedup_rule rule = table->placement.policy.dedup.rule;
     bool meets_former_rows = table->has_former_rows && (table->traits & DOUBT_UNGUARDED) != 0;
     if (table->is_copying || ((table->traits & DOUBT_REDOES) != 0 && ledger_is_exact(work->ledger, table)))
         return SPARE_NONE;
@@ -120,18 +152,43 @@ static bool keeps_extra(const struct reconcile *work)
     const struct ledger_table *table = work->table;
     if (work->is_backfill || table->is_copying)
         return work->is_backfill;
-    if (table->has_former_rows)
+    if (table->has_former_rows || reuse_spares_extra(table, work->comparison->cut->time_us))
         return true;
     if (json_array_size(table->series) > 0)
-        return work->ledger->config->deletes == DELETES_IGNORE || ledger_withholds(table, OPERATION_DELETE);
-    return ledger_keeps_deleted(work->ledger, table);
+        return table->placement.policy.deletes == DELETES_IGNORE || ledger_withholds(table, OPERATION_DELETE);
+    return ledger_keeps_deleted(table);
+}
+
+static bool meet_corrections(struct reconcile *work, struct diff *diff, struct error *err)
+{
+    const struct ledger_table *table = work->table;
+    bool is_owned = ledger_owns(work->ledger, table);
+    struct correction_evidence evidence = {
+        .has_all_inserts = table->doubt != NULL && (table->traits & DOUBT_SUSPENDS) == 0 &&
+                           !flag_field(table->source, FACT_MAY_LACK_ROWS) && !table->lacks_history &&
+                           work->ledger->skipped == 0,
+        .may_replace = is_owned && !ledger_withholds(table, OPERATION_UPDATE),
+        .keeps_extra = !is_owned || keeps_extra(work)};
+    enum correction_verdict verdict;
+    bool is_mirror = is_owned && !ledger_keeps_past(table) && !kept_has_bounds(table);
+    /* A mirror gains only that the target's own columns keep their values, where tags name its rows. */
+    if (work->mapping->has_key ||
+        (is_mirror && !(evidence.has_all_inserts && flag_field(table->source, "passes_over_tags"))))
+        return true;
+    if (!corrections_weigh(diff, &evidence, &verdict, err))
+        return false;
+    if (verdict != CORRECTION_UNCLEAR)
+        return true;
+    corrections_ask(table->label, work->comparison->cut->epoch, &evidence, err);
+    text_copy(work->corrections_id, sizeof work->corrections_id, err->id);
+    return is_accepted(work, "add the source's rows, and keep all that the target has", err);
 }
 
 /* With the wanted rows in the COPY. */
 static bool look_at_rows(struct reconcile *work, struct diff *diff, const struct bucket_set *buckets,
                          uint64_t target_rows, struct error *err)
 {
-    const struct dedup dedup = ledger_dedup(work->table);
+    const struct dedup dedup = work->table->placement.policy.dedup;
     struct repair repair = {diff, work->ledger->config->name, work->comparison->target->is_replica,
                             .answers = work->answers};
     bool is_first = work->is_backfill || ledger_is_filling(work->table);
@@ -145,6 +202,7 @@ static bool look_at_rows(struct reconcile *work, struct diff *diff, const struct
          !collapse_reject_repeats(&repair, err)) ||
         !collapse_spare(&repair, &dedup, is_partial_view ? SPARE_ALL : choose_sparing(work), err) ||
         (!is_first && !spare_missing(work, diff, err)) || !diff_count(diff, err) ||
+        (work->repairs && !is_first && !meet_corrections(work, diff, err)) ||
         (buckets != NULL && (work->samples = diff_samples(diff, err)) == NULL))
         return false;
     if (has_repeats)

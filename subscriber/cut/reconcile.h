@@ -30,7 +30,9 @@ struct reconcile {
     uint64_t deleted;
     uint64_t left_out;
     uint64_t newly_skipped;
+    /* Of the questions that it has come to. */
     char guard_id[ERROR_ID_SIZE];
+    char corrections_id[ERROR_ID_SIZE];
 };
 
 /* In the caller's transaction. After a failure the connection is of no further use. */

@@ -48,7 +48,7 @@ static bool check_fit(struct round *round, struct error *err)
 {
     struct findings findings = {0};
     struct fit fit = {round->target, round->ledger, round->schema, &round->tables, .findings = &findings};
-    bool ok = tables_load_for(round->target->pg, round->ledger->config, round->schema, &round->tables, err) &&
+    bool ok = tables_load_for(round->target->pg, round->ledger, round->schema, &round->tables, err) &&
               fit_database(&fit, err);
     for (size_t i = 0; ok && i < round->schema->table_count; i++)
         if (needs_work(ledger_table(round->ledger, round->schema->tables[i].label)))
@@ -105,6 +105,8 @@ static bool settle(struct round *round, const struct comparison *comparison, con
     if (!ledger_commit(pg, round->ledger, err))
         return false;
     answers_use_up(subscriber->answers, work.guard_id);
+    if (work.corrections_id[0] != '\0')
+        answers_use_up(subscriber->answers, work.corrections_id);
     round->ledger->skipped += (int64_t)work.newly_skipped;
     subscriber->status.skipped = round->ledger->skipped;
     subscriber->status.reconciles++;

@@ -106,7 +106,7 @@ static bool reach_cut(struct verification *verification, struct error *err)
     if (!repairs)
         gate_release(gate);
     crash_point("verify_at_cut");
-    return tables_load_for(pg, subscriber->config, cut->schema, &verification->tables, err) &&
+    return tables_load_for(pg, &verification->ledger, cut->schema, &verification->tables, err) &&
            comparison_begin(&verification->comparison, subscriber->feed, cut, &verification->lease.target,
                             &subscriber->status.verification, err);
 }

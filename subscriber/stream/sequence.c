@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/change/departure.h"
 #include "core/pg/bound.h"
+#include "feed/feed.h"
 
 #include <stdlib.h>
 
@@ -21,7 +22,7 @@ bool sequence_malformed(struct error *err)
 
 static bool diverged(struct error *err)
 {
-    error_set(err, ERROR_GAP, SEQUENCE_DIVERGES);
+    error_set(err, ERROR_GAP, FEED_DIVERGES);
     return false;
 }
 
@@ -100,13 +101,21 @@ static struct batch_shape *shape_of(struct block_reading *reading, const struct 
     return shape;
 }
 
+static bool drops_removal(struct block_reading *reading, const struct record *record)
+{
+    const struct sequence_options *options = &reading->sequence->options;
+    const struct batch_shape *shape =
+        json_object_size(options->exceptions) > 0 ? shape_of(reading, record) : NULL;
+    return options->drops_removals !=
+           (shape != NULL && json_object_get(options->exceptions, shape->table->label) != NULL);
+}
+
 static bool take_change(struct block_reading *reading, const struct record *record, bool is_departure,
                         struct error *err)
 {
     struct sequence *sequence = reading->sequence;
     sequence->ordinal++;
-    if (sequence->options.drops_removals &&
-        (record->kind == RECORD_DELETE || record->kind == RECORD_TRUNCATE))
+    if ((record->kind == RECORD_DELETE || record->kind == RECORD_TRUNCATE) && drops_removal(reading, record))
         return true;
     struct change change = {.kind = record->kind,
                             .is_departure = is_departure,

@@ -14,7 +14,6 @@
 #include "checkpoint/block.h"
 #include "subscriber/stream/batch.h"
 
-#define SEQUENCE_DIVERGES "the source's history does not pass through the target's last commit"
 #define NO_LIMIT UINT64_MAX
 
 struct sequence_options {
@@ -22,6 +21,7 @@ struct sequence_options {
     uint64_t limit_lsn;  /* takes only transactions whose commit starts before this */
     bool drops_removals; /* deletes and truncates */
     json_t *key_orders;  /* see batch_shape() */
+    json_t *exceptions;  /* by label, the tables for which `drops_removals` is the other way; or NULL */
 };
 
 /* Zeroed but for the options and `marker`, which starts as options.start. */

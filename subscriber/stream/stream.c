@@ -204,6 +204,7 @@ void stream_close(struct stream *stream)
     batch_free(stream->batch);
     block_codec_free(&stream->codec);
     json_decref(stream->sequence.options.key_orders);
+    json_decref(stream->sequence.options.exceptions);
     pthread_mutex_destroy(&stream->lock);
     stop_free(stream->stop);
     free(stream);

@@ -24,7 +24,7 @@ from .metric_tables import (
     repeating_readings,
     start,
 )
-from .repairs import configure, findings, row_versions, verify
+from .repairs import configure, findings, miss, row_versions, verify
 from .steps import apply, assert_refused, replicate, start_and_catch_up
 
 ACCEPTING_RULES = [*COLLAPSING_RULES, "keep"]
@@ -92,7 +92,7 @@ def test_subscriptions_rule_holds_where_no_override_names_another(source, target
     start(agent)
     readings = repeating_readings(chance, 100, keys=20)
     apply(agent, insert_into_all([CPU, exception], readings))
-    CPU.assert_holds(target, deduplicated(rule or "override", readings))
+    CPU.assert_holds(target, deduplicated(rule or "keep", readings))
     exception.assert_holds(target, deduplicated("merge", readings))
 
 
@@ -170,6 +170,45 @@ def test_primary_tags_outrank_a_serial_key(source, target, agent, chance):
     start(agent)
     apply(agent, insert_into_all(tables, streamed))
     assert_follow_their_rules(target, tables, copied + streamed)
+
+
+@pytest.mark.parametrize("keys", [{}, {"deletes": "ignore", "origin_column": "box"}, {"write": "history"}])
+def test_with_no_rule_stated_rows_that_the_source_keeps_apart_stay_apart(source, target, agent, chance, keys):
+    numbered = dataclasses.replace(TSBS, columns=f"id serial primary key, {TSBS.columns}")
+    tables = [CPU, Table("full_identity", JSONB), Table("numbered", numbered)]
+    create(source, tables)
+    copied, streamed, missed = (repeating_readings(chance, 40, keys=10) for _ in range(3))
+    source.sql(tables[1].publish_in_full, insert_into_all(tables, copied))
+    publish(agent, tables, **keys)
+    start(agent)
+    source.sql(
+        *(f"alter table {table.name} add core text" for table in tables), insert_into_all(tables, streamed)
+    )
+    agent.wait()
+    miss(agent, insert_into_all(tables, missed))
+    agent.wait()
+    for table in tables:
+        table.assert_holds(target, copied + streamed + missed)
+    assert verify(agent)["equal"]
+
+
+def test_rule_merges_rows_from_when_it_is_stated_until_it_is_taken_away(source, target, agent, chance):
+    readings = repeating_readings(chance, 40, keys=10)
+    source.sql(CPU.create, CPU.insert(readings))
+    for keys in {}, {"dedup": "override"}, {}:
+        publish(agent, [CPU], **keys)
+        agent.once()
+        CPU.assert_holds(target, deduplicated(keys.get("dedup", "keep"), readings))
+
+
+def test_unique_index_of_the_target_merges_nothing_with_no_rule_stated(source, target, agent):
+    source.sql(CPU.create)
+    target.sql(CPU.create, "create unique index on cpu (time, host, cpu)")
+    publish(agent, [CPU])
+    start(agent)
+    source.sql(CPU.insert([Reading(4, PAST, 1)]), CPU.insert([Reading(4, PAST, 2)]))
+    assert "dedup" in agent.wait_until_blocked()["fix"]
+    CPU.assert_holds(target, [Reading(4, PAST, 1)])
 
 
 def test_reject_blocks_on_each_repeat_and_skip_keeps_the_old_row(source, target, agent, rows):

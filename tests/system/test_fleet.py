@@ -176,7 +176,7 @@ def test_new_box_that_repeats_a_key_replaces_no_old_row_unasked(fleet, source, w
         fleet.cloud.wait("all/one")
         fleet.cloud.command("verify", "all/one")
         source.sql(repeat)
-    assert "dedup: override" in words_of(fleet.wait_until_blocked("one"))
+    assert "another peer name" in words_of(fleet.wait_until_blocked("one"))
     assert fleet.rows("one") == [(1, "one"), (2, "one"), (3, "one")]
     fleet.admit("one", "two", dedup="override")
     fleet.cloud.wait("all/one")

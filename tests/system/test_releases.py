@@ -52,15 +52,27 @@ def test_rows_of_dropped_partitions_stay_through_changes_and_repairs(released):
     assert ids(agent.target, "spread") == list(range(1, 11))
 
 
-def test_collapsed_rows_lose_no_key(released):
+def test_collapsed_rows_come_back_and_no_more_are_merged(released):
     [agent] = released("collapsed")
     assert (agent.source.count("cpu"), agent.target.count("cpu")) == (3, 2)
-    go_on(agent, "cpu", "mem")
-    agent.source.sql("insert into cpu values ('2025-01-02', 'a', 4); insert into mem values (now(), 'c', 5)")
-    catch_up(agent, "mem")
-    newest = "select time, host, max(usage) from cpu group by 1, 2 order by 1, 2"
-    assert agent.target.rows(newest) == agent.source.rows(newest)
+    before = row_versions(agent.target, "cpu")
+    agent.source.sql(
+        "insert into cpu values ('2025-01-01', 'b', 4); insert into mem values ('2025-01-01', 'b', 5)"
+    )
+    agent.start()
+    catch_up(agent)
+    assert before <= row_versions(agent.target, "cpu")
+    assert agent.subscription()["reconciles"] == 1, "mem has had no repeat"
     verify(agent)
+
+
+def test_collapsed_rows_stay_so_once_the_rule_is_stated(released):
+    [agent] = released("collapsed")
+    series = {"name": "public.*", "time": "time", "primary_tags": ["host"]}
+    agent.configure({"tables": [series]}, {"dedup": "override"})
+    go_on(agent, "cpu", "mem")
+    apply(agent, "insert into cpu values ('2025-01-01', 'a', 4)")
+    assert agent.target.rows("select host, usage from cpu order by 1") == [("a", 4), ("b", 2)]
 
 
 def test_what_was_withheld_stays_withheld(released):

@@ -85,7 +85,7 @@ def test_row_that_comes_and_goes_within_one_batch_is_kept(source, target, agent,
 def test_verify_and_repair_leave_expired_rows_out(source, target, agent):
     old, recent = expired(8), retained(8)
     source.sql(CPU.create, CPU.publish_in_full, CPU.insert(old + recent))
-    publish(agent, [CPU], source_retention="7d")
+    publish(agent, [CPU], source_retention="7d", dedup="override")
     start(agent)
     apply(agent, f"{EXPIRE} and usage_user >= 4")
     target.sql("delete from cpu where usage_user = 0", "update cpu set uptime = -1 where usage_user = 1")
@@ -104,6 +104,16 @@ def test_expiry_that_no_stream_brings_deletes_nothing_and_asks_nothing(source, t
     wait_until(lambda: reconciles(agent) > 0 or agent.blocking_error(), "the table is reconciled")
     agent.wait()
     CPU.assert_holds(target, old + recent[1:])
+
+
+def test_gap_hides_no_row_that_is_older_than_the_retention(source, target, agent):
+    old = expired(12)
+    source.sql(CPU.create, CPU.insert(old[:4]))
+    publish(agent, [CPU], source_retention="7d")
+    agent.once()
+    miss(agent, EXPIRE, CPU.insert(old[4:]))
+    agent.wait()
+    CPU.assert_holds(target, old)
 
 
 def test_under_deletes_ignore_a_row_that_comes_again_is_a_repeat(source, target, agent):

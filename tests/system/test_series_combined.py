@@ -43,7 +43,7 @@ def test_deleting_a_rejected_repeat_on_the_source_keeps_the_old_row(source, targ
 
 def test_deleting_a_row_that_the_filter_left_out_keeps_the_published_row_of_its_key(source, target, agent):
     source.sql(TRUCKS, IN_FULL, "insert into readings values ('2020-01-01Z', 1, 9), ('2020-01-01Z', 1, 1)")
-    configure(agent, {"tables": [TAGGED | {"where": "fleet = 'South' or velocity > 5"}]})
+    configure(agent, {"tables": [TAGGED | {"where": "fleet = 'South' or velocity > 5"}]}, dedup="override")
     start(agent)
     change(agent, "delete from readings where velocity = 1")
     assert velocities(target) == [9]
@@ -51,7 +51,7 @@ def test_deleting_a_row_that_the_filter_left_out_keeps_the_published_row_of_its_
 
 def test_deleting_a_row_that_was_never_copied_keeps_the_streamed_row_of_its_key(source, target, agent):
     source.sql(CPU.create, CPU.publish_in_full, CPU.insert([FIRST]))
-    publish(agent, [CPU], copy=False)
+    publish(agent, [CPU], copy=False, dedup="override")
     start(agent)
     change(agent, CPU.insert([SECOND]), "delete from cpu where usage_user = 1")
     CPU.assert_holds(target, [SECOND])
@@ -59,7 +59,7 @@ def test_deleting_a_row_that_was_never_copied_keeps_the_streamed_row_of_its_key(
 
 def test_without_a_copy_a_late_key_stays_until_the_last_of_its_repeats_is_deleted(source, target, agent):
     source.sql(CPU.create, CPU.publish_in_full)
-    publish(agent, [CPU], copy=False)
+    publish(agent, [CPU], copy=False, dedup="override")
     start(agent)
     change(agent, CPU.insert([FIRST, SECOND]), "delete from cpu where usage_user = 1")
     CPU.assert_holds(target, [SECOND])
@@ -114,7 +114,7 @@ def test_old_row_that_moves_into_the_filter_comes_with_its_large_values(source, 
 
 def test_row_that_moves_into_the_filter_follows_the_dedup_rule(source, target, agent):
     source.sql(NUMBERED, "insert into readings values (1, '2020-01-01Z', 1, 8), (2, '2020-01-01Z', 1, 1)")
-    configure(agent, {"tables": [SERIES | {"where": "velocity > 5"}]})
+    configure(agent, {"tables": [SERIES | {"where": "velocity > 5"}]}, dedup="override")
     start(agent)
     change(agent, "update readings set velocity = 9 where id = 2")
     assert velocities(target) == [9]
@@ -153,7 +153,7 @@ def test_retagged_series_leaves_when_only_truncates_are_left_out(source, target,
 @pytest.mark.parametrize(("write", "end"), [("soft_delete", "_deleted_at"), ("history", "_valid_to")])
 def test_series_that_leaves_and_returns_is_written_as_the_mode_does(source, target, agent, write, end):
     source.sql(TRUCKS, "insert into readings values ('2020-01-01Z', 1, 1), ('2020-01-01Z', 1, 9)")
-    configure(agent, {"tables": [NORTH]}, write=write)
+    configure(agent, {"tables": [NORTH]}, write=write, dedup="override")
     start(agent)
     change(agent, "update tags set fleet = 'South'")
     assert (velocities(target), velocities(target, f"{end} is null")) == ([9], [])
@@ -173,7 +173,7 @@ def test_missed_update_of_an_old_rows_time_is_reconciled(source, target, agent):
 
 def test_update_onto_another_rows_key_leaves_one_row_for_it(source, target, agent):
     source.sql(TRUCKS, IN_FULL, "insert into readings values ('2020-01-01Z', 1, 1), ('2020-01-01Z', 2, 2)")
-    configure(agent, {"tables": [SERIES]})
+    configure(agent, {"tables": [SERIES]}, dedup="override")
     start(agent)
     change(agent, "update readings set tags_id = 1", "insert into readings values ('2020-01-01Z', 1, 7)")
     assert velocities(target) == [7]

@@ -251,7 +251,12 @@ def test_targets_extra_columns_get_their_defaults_and_keep_their_values(source, 
         f"create table item (v text, {own}, _deleted_at timestamptz, id int primary key)",
         cpu.create.removesuffix(")") + f", {own}); create index on cpu (host, cpu, time)",
     )
-    configure(agent, {"tables": ["item", cpu.entry]}, overrides=[{"name": "item", "write": "soft_delete"}])
+    configure(
+        agent,
+        {"tables": ["item", cpu.entry]},
+        dedup="override",
+        overrides=[{"name": "item", "write": "soft_delete"}],
+    )
     start(agent)
     target.sql("update item set note = 'mine'", "update cpu set note = 'mine'")
     again = [reading._replace(usage_user=-1) for reading in [*readings, Reading(1, PAST)]]

@@ -59,7 +59,7 @@ START_TEST(test_only_source_from_and_target_are_required)
     ck_assert(plant->retain_ms == 24 * 3600000 && plant->max_cut_age_ms == 6 * 3600000);
     ck_assert(plant->max_size == 10 * GIB && plant->max_source_wal == 10 * GIB);
     ck_assert(archive->schema == SCHEMA_TABLES && archive->on_gap == GAP_RECONCILE);
-    ck_assert(archive->deletes == DELETES_APPLY && archive->own == OWN_IF_EMPTY);
+    ck_assert(archive->policy.deletes == DELETES_APPLY && archive->own == OWN_IF_EMPTY);
     ck_assert_int_eq(archive->max_connections, 8);
     config_free(&config);
 }
@@ -78,7 +78,7 @@ START_TEST(test_every_key_reaches_its_field)
     ck_assert(patterns_match(&plant->tables, "Odd", "t") && patterns_match(&plant->tables, "sales", "q"));
     ck_assert(patterns_match(&plant->exclude_tables, "sales", "tmp_1"));
     ck_assert(archive->schema == SCHEMA_NONE && archive->on_gap == GAP_STOP && archive->own == OWN_ALWAYS);
-    ck_assert(archive->deletes == DELETES_IGNORE && archive->max_connections == 4);
+    ck_assert(archive->policy.deletes == DELETES_IGNORE && archive->max_connections == 4);
     ck_assert(plant->stall_timeout_ms == 5000 && archive->stall_timeout_ms == 60000);
     config_free(&config);
 }

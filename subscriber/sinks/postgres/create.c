@@ -250,14 +250,13 @@ bool create_take_turn(struct pg *pg, const struct subscription_config *config, s
 }
 
 bool create_table(struct pg *pg, const struct subscription_config *config, const struct schema *schema,
-                  const struct table_definition *table, struct error *err)
+                  const struct table_definition *table, const struct placement *placement, struct error *err)
 {
     struct creation creation = {.pg = pg, .config = config, .schema = schema};
-    struct placement placement = policy_for(config, table->schema, table->name);
     struct table_definition placed = *table;
-    placed.schema = placement.schema;
-    placed.name = placement.name;
-    bool ok = ensure_table(&creation, &placed, placement.policy.write, err);
+    placed.schema = placement->schema;
+    placed.name = placement->name;
+    bool ok = ensure_table(&creation, &placed, placement->policy.write, err);
     for (size_t i = 0; ok && i < table->column_count; i++)
         if (create_leaves_out(config, &table->columns[i]))
             log_warning(
@@ -271,7 +270,7 @@ bool create_table(struct pg *pg, const struct subscription_config *config, const
             error_hint(err,
                        "Give the target what it lacks, or create the table there yourself, then resume.");
     }
-    return ok && (config->origin_column == NULL || create_indexes(pg, config, table, err));
+    return ok && (config->origin_column == NULL || create_indexes(pg, config, table, placement, err));
 }
 
 static const char *list_of(struct arena *arena, const char *origin_column, const struct names *names)
@@ -310,12 +309,12 @@ static bool use_as_identity(struct pg *pg, const char *table, struct error *err)
 /* Its primary key, unless the target has one, and an index on each other list of columns that rows are looked
  * up by. */
 static bool index_keys(struct pg *pg, const struct subscription_config *config,
-                       const struct table_definition *table, const struct names *dedup_key, const char *name,
-                       struct arena *arena, struct error *err)
+                       const struct table_definition *table, const struct table_policy *policy,
+                       const struct names *dedup_key, const char *name, struct arena *arena,
+                       struct error *err)
 {
-    struct table_policy policy = policy_for(config, table->schema, table->name).policy;
     const struct names *keys[] = {&table->primary_key, &table->identity, dedup_key};
-    bool may_be_unique = policy.write != WRITE_HISTORY && policy.dedup.rule != DEDUP_KEEP;
+    bool may_be_unique = policy->write != WRITE_HISTORY && policy->dedup.rule != DEDUP_KEEP;
     bool has_unique_identity = may_be_unique && table->identity_is_unique && table->identity.count > 0;
     bool has_key;
     bool ok = pg_query_bool(pg, "SELECT true FROM pg_index WHERE indrelid = $1::regclass AND indisprimary",
@@ -332,29 +331,29 @@ static bool index_keys(struct pg *pg, const struct subscription_config *config,
         else if (is_needed)
             ok = pg_exec(pg, err, "CREATE %s INDEX ON %s (%s)%s",
                          is_identity && has_unique_identity ? "UNIQUE" : "", name, list,
-                         policy.write == WRITE_HISTORY ? " WHERE " VALID_TO " IS NULL" : "");
+                         policy->write == WRITE_HISTORY ? " WHERE " VALID_TO " IS NULL" : "");
     }
     return ok && (has_key || table->primary_key.count > 0 || !has_unique_identity ||
                   use_as_identity(pg, name, err));
 }
 
 bool create_indexes(struct pg *pg, const struct subscription_config *config,
-                    const struct table_definition *table, struct error *err)
+                    const struct table_definition *table, const struct placement *placement,
+                    struct error *err)
 {
     struct arena arena = {0};
-    struct placement placement = policy_for(config, table->schema, table->name);
-    const char *name = quote_qualified(&arena, placement.schema, placement.name);
+    const char *name = quote_qualified(&arena, placement->schema, placement->name);
     const char *origin_column = config->origin_column;
-    struct names dedup_key = policy_key(&arena, table).columns;
+    struct names dedup_key = policy_series_key(&arena, table).columns;
     bool is_keyless = table->primary_key.count + table->identity.count + dedup_key.count == 0;
-    bool ok = index_keys(pg, config, table, &dedup_key, name, &arena, err);
+    bool ok = index_keys(pg, config, table, &placement->policy, &dedup_key, name, &arena, err);
     /* A small sample, enough to plan look-ups by. Given columns, it leaves autovacuum's own analysis due. */
     if (origin_column == NULL && dedup_key.count > 0)
         ok = ok && pg_exec(pg, err, "SET LOCAL default_statistics_target = 10; ANALYZE %s (%s)", name,
                            list_of(&arena, NULL, &dedup_key));
     else if (origin_column == NULL)
         ok = ok && pg_exec(pg, err, "ANALYZE %s", name);
-    else if (is_keyless || placement.policy.write == WRITE_HISTORY)
+    else if (is_keyless || placement->policy.write == WRITE_HISTORY)
         ok = ok && pg_exec(pg, err, "CREATE INDEX ON %s (%s)", name, quote_name(&arena, origin_column));
     arena_free(&arena);
     if (!ok && err->kind == ERROR_BLOCKING) {

@@ -17,11 +17,12 @@ MUST_USE bool create_take_turn(struct pg *pg, const struct subscription_config *
  * indexes at once, because building one later would keep the other origins out; any other gets none. */
 MUST_USE bool create_table(struct pg *pg, const struct subscription_config *config,
                            const struct schema *schema, const struct table_definition *table,
-                           struct error *err);
+                           const struct placement *placement, struct error *err);
 /* Its primary key, and indexes on the columns by which changes name their rows and on the dedup key. None is
  * unique where the table keeps several rows for a key. */
 MUST_USE bool create_indexes(struct pg *pg, const struct subscription_config *config,
-                             const struct table_definition *table, struct error *err);
+                             const struct table_definition *table, const struct placement *placement,
+                             struct error *err);
 
 /* Adds to `out` all that follows the column's name in its definition, and creates the types that it needs. */
 MUST_USE bool create_column_type(struct pg *pg, const struct subscription_config *config,

@@ -130,7 +130,7 @@ static bool send_repeats(const struct sending *sending, struct keyed_row **rows,
                          struct tuples room, struct error *err)
 {
     struct route *route = sending->route;
-    if (route->rule == DEDUP_REJECT)
+    if (route->rule == DEDUP_REJECT || route->reuse != REUSE_HARMLESS)
         sending->pipeline->on_miscount(sending->pipeline->context, &(struct expectation){1, NULL}, 0);
     else
         ledger_note_repeat(route->record);

@@ -11,7 +11,8 @@
 /* Whether the rule may change the row that is there. */
 bool dedup_overwrites(enum dedup_rule rule);
 
-/* Under `reject` a repeat counts as a miscount, so that the batch goes again change by change. */
+/* Under `reject`, and where a key may have been reused, a repeat counts as a miscount, so that the batch goes
+ * again change by change. */
 MUST_USE bool dedup_send_inserts(const struct sending *sending, const struct row_set *set, struct error *err);
 
 #endif

@@ -8,7 +8,7 @@
 
 enum departure_fate departures_fate(const struct ledger *ledger, const struct ledger_table *record)
 {
-    if (ledger_keeps_deleted(ledger, record))
+    if (ledger_keeps_deleted(record))
         return FATE_KEPT;
     if (!ledger_owns(ledger, record))
         return FATE_KEPT_UNOWNED;

@@ -65,7 +65,7 @@ static bool begin(struct inspection *inspection, const struct fit *fit, const st
 {
     *inspection = (struct inspection){.fit = fit, .source = source, .pg = fit->target->pg};
     if (source != NULL) {
-        inspection->placement = policy_for(fit->ledger->config, source->schema, source->name);
+        inspection->placement = ledger_placement(fit->ledger, source);
         inspection->into = name_label(inspection->placement.schema, inspection->placement.name);
     }
     inspection->role = ask(inspection, "SELECT quote_ident(current_user)", NO_PARAMS, err);

@@ -42,7 +42,7 @@ static void describe_rival(const struct subscription_config *config, const char 
 bool fit_owner(const struct fit *fit, const struct table_definition *source, struct error *err)
 {
     const struct subscription_config *config = fit->ledger->config;
-    struct placement placement = policy_for(config, source->schema, source->name);
+    struct placement placement = ledger_placement(fit->ledger, source);
     struct label into = name_label(placement.schema, placement.name);
     bool has_schema = fit->ledger->exists;
     if (ledger_table(fit->ledger, source->label) != NULL)

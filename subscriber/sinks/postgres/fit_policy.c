@@ -21,7 +21,7 @@ static void check_alone(struct review *review)
     const struct schema *schema = review->fit->schema;
     for (const struct table_definition *other = schema->tables; other < schema->tables + schema->table_count;
          other++) {
-        struct placement placement = policy_for(review->fit->ledger->config, other->schema, other->name);
+        struct placement placement = ledger_placement(review->fit->ledger, other);
         if (other == review->source || !text_equal(placement.name, review->placement.name) ||
             !text_equal(placement.schema, review->placement.schema))
             continue;
@@ -180,9 +180,8 @@ static void suggest_index(struct review *review, const struct target_table *tabl
 void fit_policy(const struct fit *fit, const struct table_definition *source,
                 const struct target_table *table)
 {
-    struct review review = {fit, source,
-                            .placement = policy_for(fit->ledger->config, source->schema, source->name)};
-    review.key = policy_key(&review.arena, source).columns;
+    struct review review = {fit, source, .placement = ledger_placement(fit->ledger, source)};
+    review.key = policy_series_key(&review.arena, source).columns;
     bool has_into = review.placement.schema != source->schema; /* or else it borrows the source's name */
     if (has_into)
         check_alone(&review);

@@ -48,6 +48,7 @@ void ledger_free(struct ledger *ledger)
         ledger_free_table(table);
         table = next;
     }
+    json_decref(ledger->former_names);
     *ledger = (struct ledger){.config = ledger->config};
 }
 
@@ -121,6 +122,7 @@ static struct ledger_table *read_table(struct ledger *ledger, const json_t *row)
         table->traits |= flag_field(row, trait_columns[i].column) ? trait_columns[i].trait : 0;
     read_unproven(table);
     table->is_dirty = flag_field(row, "is_owned") != is_owner(ledger, table);
+    ledger_place(ledger, table);
     return table;
 }
 
@@ -172,8 +174,12 @@ bool ledger_load(struct pg *pg, struct ledger *ledger, struct error *err)
     ledger->has_backfills = flag_field(row, "has_backfills");
     ledger->skipped = number_field(row, "skipped");
     const json_t *tables = json_object_get(row, "tables");
-    for (size_t i = 0; i < json_array_size(tables); i++)
-        read_table(ledger, json_array_get(tables, i));
+    for (size_t i = 0; i < json_array_size(tables); i++) {
+        const json_t *table = json_array_get(tables, i);
+        ledger_know_former_names(ledger, text_field(table, "name"),
+                                 json_object_get(json_object_get(table, "source"), FACT_FORMER_NAMES));
+        read_table(ledger, table);
+    }
     json_decref(row);
     return true;
 }

@@ -27,6 +27,13 @@ enum doubt_trait {
 /* A routine doubt, so it is the text only while no other change can have been missed. */
 #define DOUBT_OF_DIFFERENCE "it differs from the source, where it can change without an event"
 
+/* Facts under a table's `source` that no cut replaces. */
+#define FACT_FORMER_NAMES "former_names"   /* see policy_follow() */
+#define FACT_MAY_LACK_ROWS "may_lack_rows" /* until its next reconcile: not every insert need have come */
+#define FACT_GAP_AFTER "gap_after"         /* these three are of reuse.h */
+#define FACT_BROKEN_AFTER "broken_after"
+#define FACT_DISPLACES "displaces"
+
 struct ledger_table {
     char *label; /* these three name it on the source */
     char *schema;
@@ -62,9 +69,10 @@ struct ledger_table {
     bool is_written;         /* it has had a NOTICE_WRITTEN */
 
     json_t *kept; /* by oid, the leaves that have left the source: null, or a bound as in kept.h */
-    /* As of the last cut: "time", "tags", "key" and "may_repeat" (see policy_key()), "withheld" operations,
-     * "lineage", "is_one_leaf", and by name the "generated" columns, which the target may lack. And
-     * "columns", as in schema/known.h, which a cut sets only if they are missing. */
+    /* As of the last cut: "time", "tags", "key", "may_repeat" and "passes_over_tags" (see policy_key()),
+     * "withheld" operations, "lineage", "is_one_leaf", a digest of its "leaves", and by name the "generated"
+     * columns, which the target may lack. And "columns", as in schema/known.h, which a cut sets only if they
+     * are missing. */
     json_t *source;
     int64_t oldest_time_us; /* on the target, where a reconcile has looked; not stored */
     bool is_partitioned;    /* on the target; not stored */
@@ -85,6 +93,7 @@ struct ledger {
     bool has_backfills;
     int64_t skipped;
     struct ledger_table *tables;
+    json_t *former_names; /* by label, also of tables that are yet to be listed; may be NULL */
 };
 
 #define LEDGER_EACH(ledger, table)                                                                           \
@@ -156,9 +165,14 @@ struct ledger_table *ledger_table(const struct ledger *ledger, const char *label
 struct ledger_table *ledger_add_table(struct ledger *ledger, const char *schema, const char *name);
 void ledger_free_table(struct ledger_table *table);
 struct label ledger_into(const struct ledger_table *table);
-/* The rule in force. A box that replaces another often counts its keys from the start again. So unless a
- * person has chosen a rule, its rows do not override the former one's. */
-struct dedup ledger_dedup(const struct ledger_table *table);
+/* Takes over `value`. NULL removes the fact. */
+void ledger_set_fact(struct ledger_table *table, const char *name, json_t *value);
+/* `names` is borrowed, and may be NULL. */
+void ledger_know_former_names(struct ledger *ledger, const char *label, json_t *names);
+/* Of a table that is listed or not, by its name and those that it is known to have had. */
+struct placement ledger_placement(const struct ledger *ledger, const struct table_definition *source);
+/* Gives a record those names and that placement. */
+void ledger_place(const struct ledger *ledger, struct ledger_table *table);
 /* Notes the configured placement. Returns whether the dedup rule or the write mode was another. */
 bool ledger_note_placement(struct ledger_table *table);
 /* Notes the target table's oid. False if that is another table than before, rather than one that a dump has
@@ -185,13 +199,13 @@ bool ledger_owns(const struct ledger *ledger, const struct ledger_table *table);
 bool ledger_follows_partitions(const struct ledger *ledger, const struct ledger_table *table);
 bool ledger_withholds(const struct ledger_table *table, unsigned operations);
 /* Whether rows that the source deletes stay. */
-bool ledger_keeps_deleted(const struct ledger *ledger, const struct ledger_table *table);
+bool ledger_keeps_deleted(const struct ledger_table *table);
 /* Zero if none is set, or the table has no time. */
 int64_t ledger_retention_ms(const struct ledger_table *table);
 /* Whether it has no current row that the source lacks. */
 bool ledger_is_exact(const struct ledger *ledger, const struct ledger_table *table);
 /* Whether a change that it misses may be lost for good, for a reconcile brings only the present. */
-bool ledger_keeps_past(const struct ledger *ledger, const struct ledger_table *table);
+bool ledger_keeps_past(const struct ledger_table *table);
 /* Whether the source may have several rows for one of its own. */
 bool ledger_collapses(const struct ledger_table *table);
 /* Whether it is yet to get the source's rows for the first time, by a copy or by a reconcile. */

@@ -2,6 +2,7 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/change/departure.h"
+#include "core/change/record.h"
 #include "core/pg/bound.h"
 #include "subscriber/sinks/postgres/ledger.h"
 #include "subscriber/sinks/postgres/schema/known.h"
@@ -12,7 +13,9 @@
 #define MAX_DOUBTED_SERIES 1000
 
 /* Those under `source` that no cut replaces. */
-static const char *const lasting_facts[] = {"follows_departures", "departed"};
+static const char *const lasting_facts[] = {FACT_FORMER_NAMES, FACT_MAY_LACK_ROWS, FACT_GAP_AFTER,
+                                            FACT_BROKEN_AFTER, FACT_DISPLACES,     "follows_departures",
+                                            "departed"};
 
 struct ledger_table *ledger_table(const struct ledger *ledger, const char *label)
 {
@@ -33,7 +36,7 @@ struct ledger_table *ledger_add_table(struct ledger *ledger, const char *schema,
                                    .unproven_leaves = json_object(),
                                    .kept = json_object(),
                                    .source = json_object()};
-    table->placement = policy_for(ledger->config, table->schema, table->name);
+    ledger_place(ledger, table);
     ledger_note_placement(table);
     HASH_ADD_KEYPTR(hh, ledger->tables, table->label, strlen(table->label), table);
     return table;
@@ -61,13 +64,37 @@ struct label ledger_into(const struct ledger_table *table)
     return name_label(table->placement.schema, table->placement.name);
 }
 
-struct dedup ledger_dedup(const struct ledger_table *table)
+void ledger_set_fact(struct ledger_table *table, const char *name, json_t *value)
 {
-    struct dedup dedup = table->placement.policy.dedup;
-    if (dedup.is_default && table->has_former_rows && table->origin_column[0] != '\0' &&
-        !ledger_collapses(table))
-        dedup.rule = DEDUP_REJECT;
-    return dedup;
+    const json_t *before = json_object_get(table->source, name);
+    table->is_dirty |= before != value && !json_equal(before, value);
+    if (value != NULL)
+        json_object_set_new(table->source, name, value);
+    else
+        json_object_del(table->source, name);
+}
+
+void ledger_know_former_names(struct ledger *ledger, const char *label, json_t *names)
+{
+    if (ledger->former_names == NULL)
+        ledger->former_names = json_object();
+    if (json_array_size(names) > 0)
+        json_object_set(ledger->former_names, label, names);
+    else
+        json_object_del(ledger->former_names, label);
+}
+
+struct placement ledger_placement(const struct ledger *ledger, const struct table_definition *source)
+{
+    return policy_follow(ledger->config, json_object_get(ledger->former_names, source->label), source->schema,
+                         source->name);
+}
+
+void ledger_place(const struct ledger *ledger, struct ledger_table *table)
+{
+    json_t *names = json_object_get(ledger->former_names, table->label);
+    ledger_set_fact(table, FACT_FORMER_NAMES, json_incref(names));
+    table->placement = policy_follow(ledger->config, names, table->schema, table->name);
 }
 
 bool ledger_note_placement(struct ledger_table *table)
@@ -83,7 +110,7 @@ bool ledger_note_placement(struct ledger_table *table)
     table->written_as = written_as;
     table->written_into = memory_string(ledger_into(table).text);
     table->is_dirty |= was_another;
-    return was_another;
+    return was_another || (!policy->dedup.is_default && flag_field(table->source, "passes_over_tags"));
 }
 
 bool ledger_note_oid(const struct ledger *ledger, struct ledger_table *table, uint32_t oid)
@@ -95,10 +122,18 @@ bool ledger_note_oid(const struct ledger *ledger, struct ledger_table *table, ui
     return is_same;
 }
 
+static int64_t digest_leaves(const struct table_definition *source)
+{
+    uint32_t digest = 0;
+    for (size_t i = 0; i < source->leaf_count; i++)
+        digest = (uint32_t)((uint64_t)digest * 65599 + source->leaves[i].oid);
+    return digest;
+}
+
 void ledger_note_source(struct ledger_table *table, const struct table_definition *source)
 {
     struct arena arena = {0};
-    struct dedup_key key = policy_key(&arena, source);
+    struct dedup_key key = policy_key(&arena, source, &table->placement.policy.dedup);
     json_t *facts =
         json_pack("{ss s[] s[] sb si s{}}", "time", source->time, "tags", "key", "may_repeat", key.may_repeat,
                   "withheld", (int)(ALL_OPERATIONS & ~source->operations), "generated");
@@ -108,6 +143,12 @@ void ledger_note_source(struct ledger_table *table, const struct table_definitio
     json_object_set_new(facts, "columns", known != NULL ? json_incref(known) : known_new(source));
     json_object_set_new(facts, "is_one_leaf",
                         json_boolean(source->leaf_count == 1 && source->leaves[0].oid == source->oid));
+    if (key.passes_over_tags)
+        json_object_set_new(facts, "passes_over_tags", json_true());
+    /* A new leaf may have come with rows, and the notice of that may be yet to come. */
+    json_object_set_new(facts, "leaves", json_integer(digest_leaves(source)));
+    if (number_field(table->source, "leaves") != digest_leaves(source))
+        json_object_set_new(facts, FACT_MAY_LACK_ROWS, json_true());
     json_object_set_new(facts, "lineage", json_array());
     for (size_t i = 0; i < source->lineage.count; i++)
         json_array_append_new(json_object_get(facts, "lineage"), json_string(source->lineage.items[i]));
@@ -130,6 +171,9 @@ void ledger_note_source(struct ledger_table *table, const struct table_definitio
 
 static void merge_doubt(struct ledger_table *table, const char *reason, unsigned traits)
 {
+    bool is_of_values = text_equal(reason, DOUBT_OF_DIFFERENCE) || text_equal(reason, DOUBT_OF_COLUMNS);
+    if (!is_of_values || (traits & DOUBT_SUSPENDS) != 0)
+        ledger_set_fact(table, FACT_MAY_LACK_ROWS, json_true());
     bool gives_way = (table->traits & DOUBT_ROUTINE) != 0 && (traits & DOUBT_ROUTINE) == 0;
     unsigned lasting =
         (table->traits | traits) & (DOUBT_SUSPENDS | DOUBT_FILLS | DOUBT_REDOES | DOUBT_REACHES_BACK);
@@ -216,6 +260,8 @@ void ledger_settle(struct ledger_table *table)
     free(table->doubt);
     table->doubt = NULL;
     table->traits = 0;
+    table->has_repeats &= ledger_collapses(table);
+    ledger_set_fact(table, FACT_MAY_LACK_ROWS, NULL);
     json_object_del(table->source, "departed");
     json_array_clear(table->series);
     table->is_copying = table->lacks_indexes = false;
@@ -238,9 +284,9 @@ bool ledger_withholds(const struct ledger_table *table, unsigned operations)
     return ((unsigned)number_field(table->source, "withheld") & operations) != 0;
 }
 
-bool ledger_keeps_deleted(const struct ledger *ledger, const struct ledger_table *table)
+bool ledger_keeps_deleted(const struct ledger_table *table)
 {
-    return ledger->config->deletes == DELETES_IGNORE ||
+    return table->placement.policy.deletes == DELETES_IGNORE ||
            ledger_withholds(table, OPERATION_DELETE | OPERATION_TRUNCATE);
 }
 
@@ -251,13 +297,12 @@ int64_t ledger_retention_ms(const struct ledger_table *table)
 
 bool ledger_is_exact(const struct ledger *ledger, const struct ledger_table *table)
 {
-    return ledger_owns(ledger, table) && !ledger_keeps_deleted(ledger, table) &&
-           ledger_retention_ms(table) == 0;
+    return ledger_owns(ledger, table) && !ledger_keeps_deleted(table) && ledger_retention_ms(table) == 0;
 }
 
-bool ledger_keeps_past(const struct ledger *ledger, const struct ledger_table *table)
+bool ledger_keeps_past(const struct ledger_table *table)
 {
-    return table->placement.policy.write != WRITE_MIRROR || ledger_keeps_deleted(ledger, table) ||
+    return table->placement.policy.write != WRITE_MIRROR || ledger_keeps_deleted(table) ||
            ledger_retention_ms(table) != 0;
 }
 

@@ -48,14 +48,15 @@ static const char *join_columns(struct arena *arena, const struct mapping *mappi
     return text;
 }
 
-/* Rows that the source may have expired, or that were never copied, are left out, except of a first copy. */
+/* Rows that the source may have expired, or that were never copied, are left out, except of a first copy.
+ * But a gap may have hidden rows of any age, which the source is yet to expire. */
 static struct scope implied_scope(struct arena *arena, const struct cut *cut,
                                   const struct ledger_table *record)
 {
     struct scope scope = {0};
     if (ledger_is_filling(record) || cut->is_one_way)
         return scope;
-    int64_t retention_us = ledger_retention_ms(record) * 1000;
+    int64_t retention_us = (record->traits & DOUBT_SUSPENDS) == 0 ? ledger_retention_ms(record) * 1000 : 0;
     int64_t history_us = record->oldest_time_us != 0 ? LESSER(record->history_from_us, record->oldest_time_us)
                                                      : record->history_from_us;
     if ((record->traits & DOUBT_REACHES_BACK) == 0)
@@ -89,9 +90,9 @@ struct mapping mapping_make(struct arena *arena, const struct cut *cut, const st
                                       : table->share.condition;
     mapping.rows =
         arena_format(arena, "(%s AND %s)", scope_condition(arena, source, &mapping.scope), current);
-    struct names key = source->primary_tags.count > 0 && source->time[0] != '\0'
-                           ? policy_key(arena, source).columns
-                           : table_key(source);
+    struct names key = policy_key(arena, source, &policy->dedup).columns;
+    if (key.count == 0) /* one that is deferrable holds at a cut */
+        key = table_key(source);
     if (policy->dedup.rule == DEDUP_KEEP)
         key = ledger_is_exact(ledger, record) ? table_key(source) : (struct names){0};
     match_columns(&mapping, key);

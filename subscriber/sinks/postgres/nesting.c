@@ -76,7 +76,7 @@ static bool resolve(struct pg *pg, struct ledger *ledger, const struct nested *n
 bool nesting_resolve(struct pg *pg, struct ledger *ledger, const struct schema *schema,
                      struct answers *answers, struct error *err)
 {
-    json_t *names = tables_names_for(ledger->config, schema);
+    json_t *names = tables_names_for(ledger, schema);
     char *text = json_dumps(names, JSON_COMPACT);
     PGresult *result = pg_query(pg, nested_query, PARAMS(text), err);
     bool ok = result != NULL;

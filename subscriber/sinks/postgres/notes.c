@@ -1,6 +1,7 @@
 #include "subscriber/sinks/postgres/notes.h"
 
 #include "subscriber/sinks/postgres/departures.h"
+#include "subscriber/sinks/postgres/reuse.h"
 #include "subscriber/sinks/postgres/route.h"
 
 /* Whether only a cut can say which tables there are now. `record` is NULL if the table is not listed. */
@@ -18,7 +19,7 @@ static bool calls_for_listing(const struct ledger *ledger, const struct notice *
 static void take_notice(struct ledger *ledger, struct ledger_table *record, const struct notice *notice)
 {
     if (notice->kind == NOTICE_GONE || notice->kind == NOTICE_LINEAGE ||
-        (notice->kind == NOTICE_TRUNCATED && ledger_keeps_deleted(ledger, record)))
+        (notice->kind == NOTICE_TRUNCATED && ledger_keeps_deleted(record)))
         return;
     /* A cut has the definition, in step with the rows. Whoever follows that decides what is in doubt. */
     bool is_followed = ledger->config->schema != SCHEMA_NONE;
@@ -34,6 +35,8 @@ static void take_notice(struct ledger *ledger, struct ledger_table *record, cons
         ledger_doubt_series(record, json_loads(notice->reason, 0, NULL), "the tags of a series have changed",
                             DOUBT_UNGUARDED);
     } else {
+        if (text_equal(notice->reason, DOUBT_OF_NEW_TABLE))
+            reuse_note_break(ledger, record);
         ledger_doubt(record, notice->reason, notice->kind == NOTICE_TRUNCATED ? DOUBT_UNGUARDED : 0);
     }
 }

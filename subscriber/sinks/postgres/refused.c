@@ -149,7 +149,7 @@ bool refused_set_aside(const struct ledger *ledger, struct answers *answers, str
 {
     struct ledger_table *record = record_of(change);
     /* No other row is the cause of these, and following the source's schema may mend them. */
-    bool must_go_in = ledger_keeps_past(ledger, record) &&
+    bool must_go_in = ledger_keeps_past(record) &&
                       (error_is_sqlstate(err, DATA_EXCEPTION) || error_is_sqlstate(err, NOT_NULL_VIOLATION));
     if (record->doubt != NULL && (record->traits & DOUBT_ROUTINE) == 0 && err->sqlstate[0] != '\0' &&
         !must_go_in) {

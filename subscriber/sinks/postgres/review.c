@@ -2,6 +2,7 @@
 
 #include "core/base/log.h"
 #include "subscriber/sinks/postgres/replica_mode.h"
+#include "subscriber/sinks/postgres/reuse.h"
 #include "subscriber/sinks/postgres/topic_ledger.h"
 
 #include <stdlib.h>
@@ -31,6 +32,20 @@ static bool check_triggers(const struct target *target, const struct target_tabl
     return false;
 }
 
+/* The record says that rows go by their tags and time, and no rule is stated for that, or none any more. The
+ * table goes on taking changes: a reconcile brings back the rows that were merged, but not those that came
+ * and went in the journal. */
+static void stop_merging(struct ledger *ledger, struct ledger_table *table)
+{
+    ledger_set_fact(table, "key", json_array());
+    ledger_set_fact(table, "may_repeat", json_false());
+    ledger_set_fact(table, "passes_over_tags", json_true());
+    ledger->needs_tables |= policy_topic(ledger->config)[0] == '\0'; /* for the source's own key */
+    if (table->has_repeats)
+        ledger_doubt(table, "rows with the same tags and time were merged, and no dedup rule is stated",
+                     DOUBT_AGREED | DOUBT_ROUTINE | (table->lacks_history ? 0 : DOUBT_REACHES_BACK));
+}
+
 static bool review_table(const struct target *target, struct ledger *ledger,
                          const struct target_tables *tables, struct ledger_table *table, struct error *err)
 {
@@ -58,7 +73,10 @@ static bool review_table(const struct target *target, struct ledger *ledger,
     if (ledger_note_placement(table))
         ledger_doubt(table, "its dedup rule or write mode has changed",
                      DOUBT_SUSPENDS | DOUBT_AGREED | DOUBT_REDOES);
-    return share_check(there, err) && check_triggers(target, there, err) &&
+    if (table->placement.policy.dedup.is_default && ledger_collapses(table))
+        stop_merging(ledger, table);
+    return (reuse_of(table) != REUSE_DISPLACES || reuse_prepare(target->pg, err)) &&
+           share_check(there, err) && check_triggers(target, there, err) &&
            topic_ledger_check_table(target, config, there, err);
 }
 
@@ -79,7 +97,8 @@ void review_overrides(const struct ledger *ledger)
     for (size_t i = 0; i < overrides->count; i++) {
         bool is_used = false;
         LEDGER_EACH (ledger, table)
-            is_used |= patterns_match(&overrides->items[i].name, table->schema, table->name);
+            is_used |= policy_is_used(&overrides->items[i], json_object_get(table->source, FACT_FORMER_NAMES),
+                                      table->schema, table->name);
         if (is_used)
             continue;
         struct error warning;

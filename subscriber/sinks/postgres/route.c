@@ -101,12 +101,13 @@ static bool choose_dedup_key(struct route *route, const struct ledger *ledger)
     if (!has_key || route->rule == DEDUP_KEEP)
         return false;
     choose_series_key(route);
+    route->reuse = reuse_of(record);
     route->may_meet_key = ledger_collapses(record) || !ledger_is_exact(ledger, record) ||
                           route->write == WRITE_SOFT_DELETE || route->rule != DEDUP_OVERRIDE;
     /* Two keys of the source that the target rounds to one are no repeat, but a row that it refuses. */
-    route->may_upsert = route->rule == DEDUP_OVERRIDE && route->write == WRITE_MIRROR &&
-                        !ledger_collapses(record) && (route->may_meet_key || !rounds) &&
-                        has_index_on(route, route->dedup_key);
+    route->may_upsert = route->rule == DEDUP_OVERRIDE && route->reuse == REUSE_HARMLESS &&
+                        route->write == WRITE_MIRROR && !ledger_collapses(record) &&
+                        (route->may_meet_key || !rounds) && has_index_on(route, route->dedup_key);
     return true;
 }
 
@@ -231,7 +232,8 @@ struct route *route_new(struct bytes encoded_shape, const struct ledger *ledger,
     route->finds_row = arena_take(arena, shape->column_count);
     route->dedup_key = arena_take(arena, shape->column_count);
     match_columns(route, renamed);
-    route->rule = ledger_dedup(record).rule;
+    route->rule = policy->dedup.rule;
+    route->subscription = ledger->config->name;
     route->write = policy->write;
     route->newest_column = route->rule == DEDUP_NEWEST ? find_column(route, policy->dedup.column) : NO_COLUMN;
     route->time_column = find_column(route, text_field(record->source, "time"));

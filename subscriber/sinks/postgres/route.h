@@ -6,6 +6,7 @@
 #include "subscriber/sinks/postgres/binary.h"
 #include "subscriber/sinks/postgres/ledger.h"
 #include "subscriber/sinks/postgres/pipeline.h"
+#include "subscriber/sinks/postgres/reuse.h"
 #include "subscriber/sinks/postgres/tables.h"
 
 #define NO_COLUMN SIZE_MAX
@@ -19,6 +20,7 @@ enum purpose {
     FOR_PROBE = 'Q',     /* selects the numbers of the rows whose dedup key is there */
     FOR_LATEST = 'L',    /* selects each row's number, and the latest time of its series */
     FOR_TWIN = 'T',      /* selects a second row with its dedup key */
+    FOR_REUSE = 'R',     /* counts or saves another row with its dedup key: see reuse_statement() */
     FOR_UPDATE = 'U',
     FOR_BRING = 'B', /* inserts the new row of an update unless it is there */
     FOR_MOVE = 'M',  /* an update that removes the old row and inserts the new one */
@@ -72,6 +74,8 @@ struct route {
     bool has_plain_key; /* whose values are equal only if their texts are */
     bool *series_key;   /* the dedup key without the time, if an index has those columns and then the time */
     enum dedup_rule rule;
+    enum key_reuse reuse;
+    const char *subscription;
     enum write_mode write;
     size_t newest_column; /* this and the next may be NO_COLUMN */
     size_t time_column;

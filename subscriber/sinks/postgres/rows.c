@@ -24,6 +24,16 @@ static bool counts_updates(const struct route *route)
            !route->record->has_repeats;
 }
 
+/* Before the row takes its key. */
+static bool meet_reuse(const struct sending *sending, const struct value *row, struct change *change,
+                       struct error *err)
+{
+    enum key_reuse reuse = sending->route->reuse;
+    return reuse == REUSE_HARMLESS ||
+           sending_one(sending, FOR_REUSE, row, row,
+                       (struct expectation){reuse == REUSE_ASKS ? 0 : ANY_COUNT, change}, err);
+}
+
 static bool send_insert(const struct sending *sending, const struct value *row, struct change *change,
                         struct error *err)
 {
@@ -31,7 +41,8 @@ static bool send_insert(const struct sending *sending, const struct value *row, 
     struct expectation any = {ANY_COUNT, change};
     if (route->may_upsert || !route->may_meet_key)
         return sending_one(sending, route->may_upsert ? FOR_UPSERT : FOR_INSERT, row, row, any, err);
-    return (!dedup_overwrites(route->rule) || sending_one(sending, FOR_OVERWRITE, row, row, any, err)) &&
+    return meet_reuse(sending, row, change, err) &&
+           (!dedup_overwrites(route->rule) || sending_one(sending, FOR_OVERWRITE, row, row, any, err)) &&
            sending_one(sending, FOR_ADD, row, row, (struct expectation){1, change}, err);
 }
 
@@ -71,7 +82,8 @@ static bool send_update(const struct sending *sending, const struct value *old_r
     bool moves = leaves_a_mark || (needs_move && route->may_delete_freely);
     bool purges = leaves_a_mark ||
                   (has_new_key && route->may_meet_key && route->may_upsert && route->may_delete_freely);
-    return (!purges || sending_one(sending, FOR_PURGE, old_row, new_row, any, err)) &&
+    return (!purges || (meet_reuse(sending, new_row, change, err) &&
+                        sending_one(sending, FOR_PURGE, old_row, new_row, any, err))) &&
            sending_one(sending, moves ? FOR_MOVE : FOR_UPDATE, old_row, new_row,
                        !brings && counts_updates(route) ? (struct expectation){1, change} : any, err) &&
            (!brings || sending_one(sending, FOR_BRING, old_row, new_row, any, err)) &&

@@ -6,7 +6,8 @@
 #include "subscriber/stream/batch.h"
 
 /* An insert, update or delete. The change is the subject of its statements. An insert that counts no row has
- * met its dedup key. An update that counts one where it expects none has made a twin. */
+ * met its dedup key. An update that counts one where it expects none has made a twin. But under
+ * REUSE_ASKS, whatever counts one where it expects none has met a reused key. */
 MUST_USE bool rows_send_change(struct pipeline *pipeline, struct route *route, struct change *change,
                                struct error *err);
 /* Its statements have no subject. */

@@ -37,7 +37,7 @@ static void mask_for(const struct route *route, enum purpose purpose, const stru
 {
     bool is_update = purpose == FOR_UPDATE || purpose == FOR_MOVE;
     bool by_dedup_key = purpose == FOR_ADD || purpose == FOR_OVERWRITE || purpose == FOR_PROBE ||
-                        purpose == FOR_LATEST || purpose == FOR_TWIN;
+                        purpose == FOR_LATEST || purpose == FOR_TWIN || purpose == FOR_REUSE;
     const bool *key = by_dedup_key                                     ? route->dedup_key
                       : purpose == FOR_INSERT || purpose == FOR_UPSERT ? NULL
                                                                        : route->finds_row;

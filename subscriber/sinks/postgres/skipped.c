@@ -14,7 +14,7 @@ static const char *remedy(const struct error *err)
     if (is_rejection(err))
         return "Choose another rule";
     if (error_is_sqlstate(err, "23505") || error_is_sqlstate(err, "23P01"))
-        return "Remove the row that is in its way on the target, or the constraint";
+        return "Remove the row that is in its way on the target, or the constraint; or, if the row repeats its tags and time, state a \"dedup\" rule";
     if (error_is_sqlstate(err, "23503"))
         return "Let the role set session_replication_role, or drop the foreign key on the target";
     if (error_is_sqlstate(err, "23"))
@@ -29,9 +29,6 @@ static const char *remedy(const struct error *err)
 void skipped_reject(struct error *err)
 {
     error_set(err, ERROR_BLOCKING, REJECTION);
-    error_detail(
-        err,
-        "That is also the rule, unless one is stated, for the keys of a peer that was replaced. If the new one counts its keys from the start, give it a peer name of its own. To let it replace the old rows, state \"dedup: override\".");
     text_copy(err->sqlstate, sizeof err->sqlstate, "23505");
 }
 

@@ -327,6 +327,11 @@ static const char *render(struct draft *draft)
     case FOR_TWIN:
         return SQL("SELECT FROM %s t WHERE %s OFFSET 1 LIMIT 1", route->table->quoted,
                    if_current(draft, match_key(draft, route->dedup_key, FROM_NEW_ROW)));
+    case FOR_REUSE:
+        return reuse_statement(&draft->arena, route->reuse, route->subscription, route->table,
+                               SQL("%s t WHERE %s AND %s <> %s COLLATE \"C\"", route->table->quoted,
+                                   match_key(draft, route->dedup_key, FROM_NEW_ROW), row_text(draft, NULL),
+                                   row_text(draft, &(enum provenance){FROM_NEW_ROW})));
     case FOR_UPDATE:
         return render_update(draft, route->finds_row, unless_older(draft, match_old_row(draft)));
     case FOR_BRING:

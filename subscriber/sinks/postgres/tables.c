@@ -4,6 +4,7 @@
 #include "core/change/name.h"
 #include "core/pg/quote.h"
 #include "core/pg/sql.h"
+#include "subscriber/sinks/postgres/ledger.h"
 
 #include <stdlib.h>
 
@@ -202,20 +203,20 @@ json_t *tables_name(const char *source_label, const struct placement *placement)
     return json_pack("[sss]", placement->schema, placement->name, source_label);
 }
 
-json_t *tables_names_for(const struct subscription_config *config, const struct schema *schema)
+json_t *tables_names_for(const struct ledger *ledger, const struct schema *schema)
 {
     json_t *names = json_array();
     for (size_t i = 0; i < schema->table_count; i++) {
-        struct placement placement = policy_for(config, schema->tables[i].schema, schema->tables[i].name);
+        struct placement placement = ledger_placement(ledger, &schema->tables[i]);
         json_array_append_new(names, tables_name(schema->tables[i].label, &placement));
     }
     return names;
 }
 
-bool tables_load_for(struct pg *pg, const struct subscription_config *config, const struct schema *schema,
+bool tables_load_for(struct pg *pg, const struct ledger *ledger, const struct schema *schema,
                      struct target_tables *tables, struct error *err)
 {
-    return tables_load(pg, config, tables_names_for(config, schema), tables, err);
+    return tables_load(pg, ledger->config, tables_names_for(ledger, schema), tables, err);
 }
 
 void tables_free(struct target_tables *tables)

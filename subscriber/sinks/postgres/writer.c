@@ -104,7 +104,10 @@ static void note_miscount(void *context, const struct expectation *expected, uin
         return;
     }
     const struct route *route = change->shape->route;
-    if (change->kind == RECORD_INSERT && route->rule == DEDUP_REJECT) {
+    if (route->reuse == REUSE_ASKS && expected->rows == 0) {
+        writer->has_miscounted = true;
+        writer->reuser = change;
+    } else if (change->kind == RECORD_INSERT && route->rule == DEDUP_REJECT) {
         writer->has_miscounted = true;
         writer->rejected = change;
     } else if (change->kind == RECORD_INSERT) {
@@ -290,7 +293,7 @@ static bool send_marker(struct writer *writer, const struct batch *batch, struct
 static bool attempt(struct writer *writer, struct batch *batch, struct error *err)
 {
     writer->has_miscounted = false;
-    writer->rejected = writer->pipeline.failed_subject = NULL;
+    writer->rejected = writer->reuser = writer->pipeline.failed_subject = NULL;
     if (!send_begin(writer, err) || !send_changes(writer, batch, err))
         return false;
     notes_take_repeats(batch);
@@ -333,6 +336,24 @@ static bool may_try_again(struct writer *writer, struct change *failed, struct s
     return false;
 }
 
+/* It cannot be skipped: later changes of its key would reach the target's row after all. */
+static bool may_displace(struct writer *writer, struct batch *batch, struct error *err)
+{
+    struct ledger_table *record = ((struct route *)writer->reuser->shape->route)->record;
+    reuse_ask(writer->ledger, record, err);
+    error_hint(err, "Run \"runnel resume %s --accept %s\" to " REUSE_ANSWER ".", writer->ledger->config->name,
+               err->id);
+    if (!answers_has(writer->answers, err->id, ANSWER_ACCEPT)) {
+        writer->refused = writer->reuser;
+        return false;
+    }
+    if (!undo_attempt(writer, err) || !reuse_accept(writer->target->pg, record, err))
+        return false;
+    writer_forget_routes(writer);
+    find_routes(writer, batch);
+    return true;
+}
+
 static bool write_changes(struct writer *writer, struct batch *batch, struct skips *skips, struct error *err)
 {
     writer->is_in_order = find_routes(writer, batch);
@@ -342,6 +363,11 @@ static bool write_changes(struct writer *writer, struct batch *batch, struct ski
     notes_take_event_times(batch);
     for (;;) {
         bool ok = attempt(writer, batch, err);
+        if (writer->reuser != NULL && (ok || err->kind == ERROR_BLOCKING)) {
+            if (!may_displace(writer, batch, err))
+                return false;
+            continue;
+        }
         struct change *failed = writer->pipeline.failed_subject;
         if (writer->is_in_order && writer->rejected != NULL && (ok || err->kind == ERROR_BLOCKING)) {
             skipped_reject(err);
@@ -446,6 +472,8 @@ bool writer_apply(struct writer *writer, struct batch *batch, struct error *err)
     if (!pipeline_attach(&writer->pipeline, writer->target->pg, err) || !limit_statements(writer, err))
         return false;
     notes_take_doubts(writer->ledger, batch);
+    if (batch->notice_count > 0)
+        writer_forget_routes(writer);
     bool ok = write_changes(writer, batch, &skips, err) &&
               refused_record_skips(writer->target->pg, writer->ledger, &skips, err);
     free(skips.items);

@@ -49,6 +49,7 @@ struct writer {
     int64_t sent_through_us; /* the `complete_through` that went with it */
     bool has_miscounted;
     struct change *rejected; /* the first insert that met its key under `reject` */
+    struct change *reuser;   /* or the first change that met a reused key under REUSE_ASKS */
 };
 
 /* After a failure, call writer_roll_back() or close the connection. */

@@ -12,7 +12,7 @@ static const char key_query[] =
 
 static bool drop_key(struct alteration *of, const char *action, struct error *err)
 {
-    if (!ledger_is_exact(of->ledger, of->record) || ledger_keeps_past(of->ledger, of->record) ||
+    if (!ledger_is_exact(of->ledger, of->record) || ledger_keeps_past(of->record) ||
         kept_has_bounds(of->record)) {
         error_set(err, ERROR_BLOCKING, "it may be the only key of rows that the source no longer has");
         return false;

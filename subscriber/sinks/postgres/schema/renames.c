@@ -5,6 +5,7 @@
 #include "core/change/name.h"
 #include "core/pg/quote.h"
 #include "subscriber/sinks/postgres/create.h"
+#include "subscriber/sinks/postgres/former_names.h"
 
 #include <stdlib.h>
 
@@ -22,18 +23,22 @@ struct moves {
     size_t count;
 };
 
-/* $2 has the labels by oid. A record that was let go counts too, for the notice of that comes first. */
+/* $2 has the labels by oid. A record that was let go counts too, for the notice of that comes first. A table
+ * that was once copied under a new name has several, of which only the one in use may move. */
 static const char moved_query[] =
-    "SELECT name, schema_name, table_name, written_into, target_oid, $2::jsonb ->> (source #>> '{columns,oid}')"
-    " FROM runnel.tables WHERE subscription = $1 AND is_owned AND origin_column = ''"
-    " AND source #>> '{columns,source_id}' = $3 AND $2::jsonb ->> (source #>> '{columns,oid}') <> name";
+    "SELECT * FROM (SELECT DISTINCT ON (label) name, schema_name, table_name, written_into, target_oid, label,"
+    "  (is_owned OR was_empty) AND origin_column = '', coalesce(source -> '" FACT_FORMER_NAMES "', '[]')"
+    " FROM runnel.tables, LATERAL (SELECT $2::jsonb ->> (source #>> '{columns,oid}')) now(label)"
+    " WHERE subscription = $1 AND source #>> '{columns,source_id}' = $3"
+    " ORDER BY label, is_gone, is_owned DESC, name = label DESC, target_oid DESC) t WHERE label <> name";
 
 /* $2 has what changes of each record, by its former label. Those of tables that have lost their names go. */
 static const char take_statement[] =
     "WITH gone AS (DELETE FROM runnel.tables WHERE subscription = $1 AND ($2::jsonb ? name"
     "  OR name IN (SELECT value ->> 'name' FROM jsonb_each($2::jsonb))) RETURNING *),"
     " r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name IN (SELECT name FROM gone))"
-    " SELECT jsonb_agg(to_jsonb(gone) || ($2::jsonb -> name)) FROM gone WHERE $2::jsonb ? name";
+    " SELECT jsonb_agg(to_jsonb(gone) || ($2::jsonb -> name)"
+    "  || jsonb_build_object('source', source || ($2::jsonb -> name -> 'source'))) FROM gone WHERE $2::jsonb ? name";
 
 static bool find_oid(struct pg *pg, const struct placement *placement, int64_t *oid, struct error *err)
 {
@@ -65,14 +70,19 @@ static PGresult *find_moved(struct pg *pg, const struct ledger *ledger, const st
     return result;
 }
 
-static bool list_moves(struct pg *pg, const struct subscription_config *config, const struct schema *schema,
+static bool list_moves(struct pg *pg, const struct ledger *ledger, const struct schema *schema,
                        const PGresult *moved, struct moves *moves, struct error *err)
 {
     for (int row = 0; row < PQntuples(moved); row++) {
-        struct move move = {PQgetvalue(moved, row, 0),
-                            policy_for(config, PQgetvalue(moved, row, 1), PQgetvalue(moved, row, 2)),
-                            .source = schema_table(schema, PQgetvalue(moved, row, 5))};
-        move.is = policy_for(config, move.source->schema, move.source->name);
+        json_t *former_names = pg_json(moved, row, 7, err);
+        if (former_names == NULL)
+            return false;
+        struct move move = {
+            PQgetvalue(moved, row, 0),
+            policy_follow(ledger->config, former_names, PQgetvalue(moved, row, 1), PQgetvalue(moved, row, 2)),
+            .source = schema_table(schema, PQgetvalue(moved, row, 5))};
+        json_decref(former_names);
+        move.is = ledger_placement(ledger, move.source);
         if (!find_oid(pg, &move.was, &move.target_oid, err) ||
             !find_oid(pg, &move.is, &move.occupant_oid, err))
             return false;
@@ -80,7 +90,7 @@ static bool list_moves(struct pg *pg, const struct subscription_config *config, 
         bool is_there = move.occupant_oid == pg_integer(moved, row, 4);
         if (is_there)
             move.target_oid = move.occupant_oid;
-        if (is_there || (move.target_oid == pg_integer(moved, row, 4) &&
+        if (is_there || (pg_bool(moved, row, 6) && move.target_oid == pg_integer(moved, row, 4) &&
                          text_equal(move.was.name, PQgetvalue(moved, row, 2))))
             *ARRAY_PUSH(moves->items, moves->count) = move;
     }
@@ -134,13 +144,14 @@ static bool move_records(struct pg *pg, const struct ledger *ledger, const struc
 {
     json_t *changes = json_object();
     for (const struct move *move = moves->items; move < moves->items + moves->count; move++)
-        json_object_set_new(changes, move->from,
-                            json_pack("{ss ss ss ss sb sb ss sb sb sb s[]}", "name", move->source->label,
-                                      "schema_name", move->source->schema, "table_name", move->source->name,
-                                      "written_into", name_label(move->is.schema, move->is.name).text,
-                                      "is_gone", false, "is_copying", false, "doubt", "it was renamed",
-                                      "is_suspended", true, "is_agreed", true, "is_routine", false,
-                                      "series"));
+        json_object_set_new(
+            changes, move->from,
+            json_pack("{ss ss ss ss sb sb ss sb sb sb s[] s{sO?}}", "name", move->source->label,
+                      "schema_name", move->source->schema, "table_name", move->source->name, "written_into",
+                      name_label(move->is.schema, move->is.name).text, "is_gone", false, "is_copying", false,
+                      "doubt", "it was renamed", "is_suspended", true, "is_agreed", true, "is_routine", false,
+                      "series", "source", FACT_FORMER_NAMES,
+                      json_object_get(ledger->former_names, move->source->label)));
     char *text = json_dumps(changes, JSON_COMPACT);
     char *rows = pg_query_text(pg, take_statement, PARAMS(ledger->config->name, text), err);
     bool ok =
@@ -171,9 +182,10 @@ bool renames_follow(struct pg *pg, struct ledger *ledger, const struct schema *s
 {
     struct moves moves = {0};
     PGresult *moved = find_moved(pg, ledger, schema, err);
-    bool ok = moved != NULL && list_moves(pg, ledger->config, schema, moved, &moves, err);
+    bool ok = moved != NULL && list_moves(pg, ledger, schema, moved, &moves, err);
     leave_out_blocked(&moves);
-    ok = ok && (moves.count == 0 || carry_out(pg, ledger, &moves, err));
+    ok = ok && (moves.count == 0 ||
+                (carry_out(pg, ledger, &moves, err) && former_names_learn(pg, ledger, schema, err)));
     free(moves.items);
     PQclear(moved);
     return ok;

@@ -1,5 +1,6 @@
 /* Renames and moves the target's tables as the source's were, which it tells by their oids. Only a table that
- * the subscription owns, and that has the source's name, goes along. */
+ * has the source's name, and that the subscription owns or did own, goes along. The record of one that stays
+ * where it is by its `into` moves in any case. */
 #ifndef RUNNEL_RENAMES_H
 #define RUNNEL_RENAMES_H
 
