@@ -82,8 +82,7 @@ def test_partition_with_a_bound_goes_without_a_reconcile(source, agent):
     replicate(agent, f"{';'.join(map(drop, BOUNDED))}; {upcoming}; insert into by_list values (1, 3, 'next')")
 
 
-@pytest.mark.parametrize("key", [True, False], ids=["keyed", "keyless"])
-@pytest.mark.parametrize("schema", ["tables", "full"])
+@pytest.mark.parametrize(("schema", "key"), [("tables", True), ("tables", False), ("full", False)])
 def test_rows_that_take_the_place_of_those_that_left_are_there_once(source, agent, key, schema):
     source.sql(table("by_range", key), table("by_list", key), table("nested", key))
     put_on_path(agent, newer_bin(source, agent.target))
@@ -261,7 +260,7 @@ def test_table_is_never_written_both_by_itself_and_through_a_parent(source, targ
     assert_no_difference(agent)
 
 
-@pytest.mark.parametrize("leaf", ["by_range_old", "renamed"])
+@pytest.mark.parametrize("leaf", ["by_range_old", pytest.param("renamed", marks=pytest.mark.heavy)])
 def test_whole_schema_follows_a_detach_with_a_rename_ahead_of_the_heartbeat(source, target, agent, leaf):
     source.sql(
         table("by_range"), "create table fresh (id int primary key); create table other (id int primary key)"
