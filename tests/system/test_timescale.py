@@ -94,13 +94,8 @@ def stream(agent, *transactions):
     catch_up(agent, "cpu")
 
 
-def heal(agent):
-    """The statistics that show a silent change come with a delay."""
-    wait_until(lambda: agent.wait() or not differences(agent.source.admin, agent.target, "cpu"), "it heals")
-
-
 def silently(source, statement):
-    source.sql(statement, "select pg_stat_force_next_flush()")
+    source.sql("set track_counts = off", statement)
 
 
 def warnings(agent):
@@ -183,7 +178,7 @@ def test_keyless_hypertable_takes_updates_and_gets_one_warning(source, agent, sh
     [warning] = warnings(agent)
     assert 'ALTER TABLE "public"."cpu" REPLICA IDENTITY FULL' in warning
     silently(source, f"{day(3, shape)}; update cpu set usage_idle = -1 where usage_user = 1")
-    heal(agent)
+    catch_up(agent, "cpu")
 
 
 @shapes("keyed", "full")
@@ -192,8 +187,31 @@ def test_updates_and_deletes_on_a_new_chunk_are_not_lost(source, agent, shape):
     start_and_catch_up(agent, "cpu")
     stream(agent, "update cpu set usage_idle = -1 where usage_user = 1", day(2))
     silently(source, f"{day(3)}; delete from cpu where usage_idle = 5; update cpu set usage_user = 0")
-    heal(agent)
+    catch_up(agent, "cpu")
     stream(agent, "update cpu set usage_user = 7", "delete from cpu where usage_idle = 6")
+
+
+def test_new_chunk_with_a_key_is_compared_once_and_alone(source, agent):
+    source.sql(KEYED, day(1), day(2))
+    agent.start("--verbose")
+    agent.wait()
+    stream(agent, day(3))
+    stream(agent, "update cpu set usage_user = 7")
+    assert agent.log.count(": compared ") == agent.log.count(": compared public.cpu: 96 rows") == 1
+
+
+def test_replica_identity_full_reaches_every_chunk_and_is_restored(source, agent):
+    identities = (
+        "select distinct relreplident from pg_class where relkind = 'r' and relname ~ '^cpu|^_hyper_'"
+    )
+    source.sql(TELEGRAF, day(1))
+    agent.configure({"replica_identity": "full"})
+    start_and_catch_up(agent, "cpu")
+    stream(agent, day(2))
+    stream(agent, "update cpu set usage_user = 7")
+    assert source.column(identities) == ["f"]
+    agent.command("drop", "main", "--yes")
+    assert source.column(identities) == ["d"]
 
 
 def test_rows_arrive_although_the_schema_was_taken_out_of_the_publication(source, agent):
