@@ -68,12 +68,13 @@ static const char contents_query[] =
 #define VERSIONS_BY_SCHEMA(catalog, column) \
     " UNION ALL SELECT x.oid || ' ' || x.xmin FROM " catalog " x WHERE " column " IN (SELECT oid FROM s)"
 
+/* Without the replica identity, which the other way's publication may set while it is prepared. */
 static const char stamp_query[] =
     "WITH s AS (SELECT n.oid, n.xmin version FROM pg_namespace n WHERE " SQL_IS_USERS_SCHEMA "),"
     " r AS (SELECT * FROM pg_class WHERE relnamespace IN (SELECT oid FROM s))"
     " SELECT to_json(count(*) || ' ' || sum(hashtextextended(version, 0))) FROM ("
     " SELECT oid || ' ' || version FROM s UNION ALL SELECT (oid, relname, relnamespace, relowner, relpersistence,"
-    "  relreplident, relrowsecurity, relacl, reloptions)::text FROM r"
+    "  relrowsecurity, relacl, reloptions)::text FROM r"
     " UNION ALL SELECT xmin::text FROM pg_enum UNION ALL SELECT xmin::text FROM pg_extension"
     VERSIONS_BY_RELATION("pg_attribute", "attnum > 0 AND attrelid") VERSIONS_BY_RELATION("pg_attrdef", "adrelid")
     VERSIONS_BY_RELATION("pg_trigger", "tgrelid") VERSIONS_BY_RELATION("pg_rewrite", "ev_class")
