@@ -4,7 +4,7 @@ Each writer has tables of its own, so that transactions interleave in the WAL an
 A transaction ends by adding a row to `history` and by writing a digest of all its writer's rows to `tally`.
 Whoever sees a part of one, or one twice, finds that the digest does not fit.
 
-Every table has a replica identity: a source crash would put an insert-only one in doubt.
+Every table has a replica identity, so that the stream alone must bring its changes.
 """
 
 from tests.harness import Database

@@ -8,7 +8,7 @@ from tests.harness import Agent, Database, differences, wait_until
 
 from .steps import catch_up, idle_slot, noise
 
-# With no key, a change that came twice would show. Being published in full, it outlasts lost statistics.
+# With no key, a change that came twice would show. Being published in full, it needs no proofs.
 EVENTS = "create table event (n int, v text); alter table event replica identity full"
 CHANGES = (
     "insert into event select g, 'new' from generate_series(1, 20) g",
