@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import Server, differences, user_tables, wait_until
+from tests.harness import Server, user_tables, wait_until
 from tests.harness.server import TIMESCALE_SETTINGS, timescale_bin
 
 from .conftest import SMALL_SERVER
