@@ -24,7 +24,7 @@
 #   tsan   the same under ThreadSanitizer, in build/tsan
 VARIANT ?= release
 LAYERS := core filters checkpoint feed publisher subscriber agent
-LIBRARIES := libpq libzstd jansson yaml-0.1 libxxhash libcurl libmicrohttpd gnutls rdkafka libpcre2-8
+LIBRARIES := libpq libzstd jansson yaml-0.1 libxxhash libcurl libmicrohttpd gnutls rdkafka libpcre2-8 sqlite3
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \

@@ -40,6 +40,7 @@ struct publisher {
     atomic_uint_fast64_t slots_lost;
     atomic_int cuts_opening;
     atomic_uint_fast64_t cuts_opened; /* or tried. It counts one before that stops counting as opening */
+    atomic_bool is_loading_keys;      /* see filter/passed_keys.h */
     atomic_bool lacks_slot;           /* from the loss of one until there is another */
     atomic_uint_fast64_t retained_wal_bytes;
     atomic_uint_fast64_t unconfirmed_wal_bytes;

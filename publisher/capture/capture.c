@@ -14,6 +14,7 @@ uint64_t capture_confirmable_lsn(const struct capture *capture)
     if (!capture->decoder->is_proven)
         return 0;
     struct marker head = journal_head(publisher->journal);
+    head.commit.end_lsn = LESSER(head.commit.end_lsn, passed_keys_synced_lsn(capture->decoder->keys));
     if (publisher->config->durable || retention_source_is_overfull(publisher))
         return head.commit.end_lsn;
     return LESSER(head.commit.end_lsn, readers_applied_lsn(publisher->readers, head.epoch));
@@ -25,6 +26,22 @@ bool capture_check_slot(const struct capture *capture, const struct slot *slot, 
         return true;
     error_set(err, ERROR_RETRY, "something else has moved or dropped the slot \"%s\"", capture->names.slot);
     return false;
+}
+
+bool capture_load_keys(struct capture *capture, struct error *err)
+{
+    bool ok = decoder_load_keys(capture->decoder, err);
+    capture->publisher->is_loading_keys = passed_keys_are_loading(capture->decoder->keys);
+    return ok;
+}
+
+/* Until the history is proven, the keys may be in the middle of what the slot repeats. */
+static bool sync_keys(struct capture *capture, struct error *err)
+{
+    const struct decoder *decoder = capture->decoder;
+    return passed_keys_sync(decoder->keys,
+                            decoder->is_proven ? journal_head(capture->publisher->journal).commit.end_lsn : 0,
+                            err);
 }
 
 bool capture_flush(struct capture *capture, struct error *err)
@@ -41,7 +58,9 @@ bool capture_flush(struct capture *capture, struct error *err)
     capture->unflushed_bytes = 0;
     if (retention_is_due)
         capture->retention_ms = now_ms;
-    return builder_seal(decoder->builder, err) && journal_sync(publisher->journal, err) &&
+    /* Keys come first, so that a cut for a notice in these blocks waits for them. */
+    return capture_load_keys(capture, err) && builder_seal(decoder->builder, err) &&
+           journal_sync(publisher->journal, err) && sync_keys(capture, err) &&
            (!retention_is_due || retention_run(publisher, &capture->journal_is_full, err));
 }
 
@@ -94,6 +113,7 @@ static bool wait_for_room(struct capture *capture, struct error *err)
     bool was_logged = false;
     while (capture->journal_is_full) {
         publisher->gear = "waiting";
+        publisher->is_loading_keys = false; /* a subscriber may need a cut to make room */
         if (!was_logged && clock_steady_ms() - since_ms >= 2000 && retention_is_held_up(publisher, err)) {
             log_failure(LOG_LEVEL_WARNING, err);
             was_logged = true;
@@ -125,8 +145,12 @@ void capture_run(struct publisher *publisher, struct pg *control, const struct s
 {
     struct marker head = journal_head(publisher->journal);
     struct capture capture = {.publisher = publisher, .control = control, .names = *names, .slot = *slot};
+    struct passed_keys *keys = passed_keys_open(control, publisher->folder, head.epoch, err);
+    if (keys == NULL)
+        return;
+    publisher->is_loading_keys = true;
     capture.decoder =
-        decoder_new(builder_new(publisher->journal, timeline), relations_new(control, publisher, names),
+        decoder_new(builder_new(publisher->journal, timeline), relations_new(control, publisher, names), keys,
                     names->slot, &head.commit, slot->confirmed_lsn);
     capture.is_paced = pace_is_possible(control);
     bool ok =
@@ -134,6 +158,7 @@ void capture_run(struct publisher *publisher, struct pg *control, const struct s
     while (ok)
         ok = run_a_gear(&capture, err);
     publisher->gear = NULL;
+    publisher->is_loading_keys = false;
     journal_roll_back(publisher->journal);
     decoder_free(capture.decoder);
     if (err->is_disk_failure) {

@@ -45,6 +45,8 @@ MUST_USE bool capture_take(struct capture *capture, uint64_t lsn, struct bytes m
                            struct error *err);
 /* Between transactions: seals, syncs, and runs retention. */
 MUST_USE bool capture_flush(struct capture *capture, struct error *err);
+/* Between transactions: works for a moment on the keys that have passed filters. A flush does it too. */
+MUST_USE bool capture_load_keys(struct capture *capture, struct error *err);
 /* How far the slot may be confirmed; zero for not at all. */
 uint64_t capture_confirmable_lsn(const struct capture *capture);
 /* Fails if the slot, or a copy of it, would skip commits that have not been decoded. */

@@ -8,12 +8,13 @@
 
 #include <stdlib.h>
 
-struct decoder *decoder_new(struct builder *builder, struct relations *relations, const char *slot,
-                            const struct commit *journal_end, uint64_t confirmed_lsn)
+struct decoder *decoder_new(struct builder *builder, struct relations *relations, struct passed_keys *keys,
+                            const char *slot, const struct commit *journal_end, uint64_t confirmed_lsn)
 {
     struct decoder *decoder = memory_new(sizeof *decoder);
     decoder->builder = builder;
     decoder->relations = relations;
+    decoder->keys = keys;
     text_format(decoder->prefix, sizeof decoder->prefix, WATCH_PREFIX "%s", slot);
     decoder->journal_end = *journal_end;
     decoder->decoded_lsn = journal_end->end_lsn;
@@ -27,6 +28,7 @@ void decoder_free(struct decoder *decoder)
     if (decoder == NULL)
         return;
     builder_free(decoder->builder);
+    passed_keys_close(decoder->keys);
     relations_free(decoder->relations);
     departed_free(&decoder->departed);
     buffer_free(&decoder->old_tuple);
@@ -38,6 +40,28 @@ void decoder_reach(struct decoder *decoder, uint64_t lsn)
 {
     if (decoder->is_proven && !decoder->in_transaction)
         decoder->decoded_lsn = GREATER(decoder->decoded_lsn, lsn);
+}
+
+static struct row_filter filter_of(const struct decoder *decoder)
+{
+    return (struct row_filter){decoder->relations, decoder->keys};
+}
+
+bool decoder_load_keys(struct decoder *decoder, struct error *err)
+{
+    return row_filter_work(filter_of(decoder), &decoder->transaction, err);
+}
+
+/* The journal has what the slot repeats. But after a start, the sets of keys may lack it. */
+static bool is_ignored(const struct decoder *decoder)
+{
+    return decoder->is_repeat && (decoder->is_proven || !passed_keys_exist(decoder->keys));
+}
+
+static bool add_record(struct decoder *decoder, struct block_shape *shape, const struct record *record,
+                       struct error *err)
+{
+    return decoder->is_repeat || builder_add(decoder->builder, shape, record, err);
 }
 
 static bool malformed(const struct decoder *decoder, struct error *err)
@@ -83,7 +107,7 @@ static bool add_notice(struct decoder *decoder, enum notice_kind kind, const str
                             .schema = shape->schema,
                             .table = shape->table,
                             .text = reason};
-    return builder_add(decoder->builder, NULL, &record, err);
+    return add_record(decoder, NULL, &record, err);
 }
 
 static bool add_change(struct decoder *decoder, struct block_shape *shape, struct record *record,
@@ -91,7 +115,7 @@ static bool add_change(struct decoder *decoder, struct block_shape *shape, struc
 {
     record->lsn_step = (int64_t)(decoder->message_lsn - decoder->change_lsn);
     decoder->change_lsn = decoder->message_lsn;
-    return builder_add(decoder->builder, shape, record, err);
+    return add_record(decoder, shape, record, err);
 }
 
 static struct bytes encode_row(struct buffer *out, const struct relation *relation,
@@ -157,13 +181,14 @@ static bool add_outcome(struct decoder *decoder, struct relation *relation, stru
     case OUTCOME_NOTHING:
         return true;
     case OUTCOME_DOUBT:
-        return doubt_once(decoder, relation, "a change lacked a value that its filter reads", err);
+        return doubt_once(decoder, relation, "its filter could not judge a change", err);
     case OUTCOME_INSERT:
         record.kind = RECORD_INSERT;
         record.new_tuple = encode_row(&decoder->new_tuple, relation, &message->new_row);
         break;
     case OUTCOME_UPDATE:
-        record.old_tuple = encode_row(&decoder->old_tuple, relation, &message->old_row);
+        if (!outcome.hides_old_row)
+            record.old_tuple = encode_row(&decoder->old_tuple, relation, &message->old_row);
         record.new_tuple = encode_row(&decoder->new_tuple, relation, &message->new_row);
         break;
     case OUTCOME_DELETE:
@@ -173,7 +198,7 @@ static bool add_outcome(struct decoder *decoder, struct relation *relation, stru
                                : encode_key(&decoder->old_tuple, relation, &message->new_row);
         break;
     }
-    decoder->changes++;
+    decoder->changes += !decoder->is_repeat;
     return add_change(decoder, &relation->block_shapes[outcome.presence], &record, err);
 }
 
@@ -185,18 +210,35 @@ static bool is_partial(const struct relation *relation, const struct row_image *
     return false;
 }
 
+/* The leaf's keys miss the change too. */
+static bool withhold_change(struct decoder *decoder, struct relation *relation, const char *reason,
+                            struct error *err)
+{
+    return (relation->doubted_lsn == decoder->transaction.lsn ||
+            passed_keys_upset(decoder->keys, UPSET_LEAF, relation->root_oid, decoder->message.oid, err)) &&
+           doubt_once(decoder, relation, reason, err);
+}
+
 static bool publish_change(struct decoder *decoder, struct relation *relation, struct error *err)
 {
     struct message *message = &decoder->message;
-    struct judgement judgement = {operation_of(message), VERDICT_IN, VERDICT_IN, false, false};
-    if ((relation->operations & judgement.operation) == 0)
+    struct judgement judgement = {operation_of(message), VERDICT_IN, VERDICT_IN,
+                                  .names_old_row = message->old_row.is_present};
+    bool is_wanted = (relation->operations & judgement.operation) != 0;
+    if (!is_wanted && !relation->is_filtered)
         return true;
     /* The watch refuses the table at its next look. Until then, rows that only move must not be lost or
      * doubled. */
     if (decoder->compressions > 0)
-        return doubt_once(decoder, relation, "a chunk was compressed or decompressed", err);
+        return withhold_change(decoder, relation, "a chunk was compressed or decompressed", err);
     if (relation->unsendable != NULL)
-        return doubt_once(decoder, relation, relation->unsendable, err);
+        return withhold_change(decoder, relation, relation->unsendable, err);
+    if (relation->is_filtered &&
+        !row_filter_judge(filter_of(decoder), relation, message, &decoder->transaction, decoder->is_repeat,
+                          &judgement, err))
+        return false;
+    if (!is_wanted)
+        return true;
     if (relation->columns.has_strange_names &&
         !doubt_once(decoder, relation, "the names of its columns went round", err))
         return false;
@@ -206,13 +248,8 @@ static bool publish_change(struct decoder *decoder, struct relation *relation, s
          (message->kind == MESSAGE_UPDATE && !complete_update(message, relation))))
         return add_notice(decoder, NOTICE_DOUBT, &relation->shape,
                           "a change did not say which row it was for", err);
-    if (relation->is_filtered) {
-        if (!relations_ready_filter(decoder->relations, relation, err))
-            return false;
-        sieve_judge(relation->filter.sieve, &relation->filter.layout, message, &judgement);
-        judgement.is_partial = judgement.before == VERDICT_OUT && judgement.after == VERDICT_IN &&
-                               is_partial(relation, &message->new_row);
-    }
+    judgement.is_partial = judgement.before == VERDICT_OUT && judgement.after == VERDICT_IN &&
+                           message->kind == MESSAGE_UPDATE && is_partial(relation, &message->new_row);
     return add_outcome(decoder, relation, outcome_decide(&judgement, relation->operations), err);
 }
 
@@ -228,7 +265,8 @@ static bool follow_tags(struct decoder *decoder, const struct relation *relation
             sieve_follow(follower->sieve, &follower->layout, message, &decoder->transaction);
         for (size_t i = 0; i < doubts.count; i++) {
             struct shape name = {.schema = text_field(table, "schema"), .table = text_field(table, "name")};
-            ok = ok && add_notice(decoder, NOTICE_SERIES, &name, doubts.texts[i], err);
+            ok = ok && add_notice(decoder, NOTICE_SERIES, &name, doubts.texts[i], err) &&
+                 passed_keys_upset(decoder->keys, UPSET_SERIES, (uint32_t)number_field(table, "oid"), 0, err);
             free(doubts.texts[i]);
         }
     }
@@ -316,7 +354,8 @@ static bool take_truncate(struct decoder *decoder, struct error *err)
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
         leaves[i] = relations_find(decoder->relations, reader_u32(&oids), &decoder->transaction, err);
-        ok = leaves[i] != NULL && follow_tags(decoder, leaves[i], NULL, err);
+        ok = leaves[i] != NULL && follow_tags(decoder, leaves[i], NULL, err) &&
+             (leaves[i]->filter.sieve == NULL || passed_keys_truncate(decoder->keys, &leaves[i]->key, err));
     }
     for (size_t i = 0; ok && i < count; i++)
         if (leaves[i] != NULL && leaves[i]->is_selected && (leaves[i]->operations & OPERATION_TRUNCATE) != 0)
@@ -334,12 +373,19 @@ static bool take_watch_message(struct decoder *decoder, struct error *err)
         return true;
     uint8_t flags = reader_u8(&in);
     decoder->is_urgent |= (flags & WATCH_URGENT) != 0;
-    if ((flags & WATCH_CATALOG_CHANGED) != 0)
+    if ((flags & WATCH_CATALOG_CHANGED) != 0) {
         relations_forget_catalog(decoder->relations);
+        passed_keys_review(decoder->keys);
+    }
     struct record record;
     while (in.left > 0 && record_decode(&in, &record) &&
            (record.kind == RECORD_NOTICE || record.kind == RECORD_HEARTBEAT)) {
         record.commit.time_us = LESSER(record.commit.time_us, decoder->transaction.time_us);
+        if (record.kind == RECORD_NOTICE &&
+            !row_filter_take_notice(filter_of(decoder), &record, &decoder->transaction, err))
+            return false;
+        if (decoder->is_repeat)
+            continue;
         if (record.kind == RECORD_HEARTBEAT && record.commit.time_us != 0)
             departed_note_look(&decoder->departed, &decoder->transaction);
         if (record.kind == RECORD_NOTICE && record.notice == NOTICE_RETIRED &&
@@ -375,11 +421,11 @@ bool decoder_take(struct decoder *decoder, uint64_t lsn, struct bytes bytes, str
     case MESSAGE_INSERT:
     case MESSAGE_UPDATE:
     case MESSAGE_DELETE:
-        return decoder->is_repeat || take_change(decoder, bytes.size, err);
+        return is_ignored(decoder) || take_change(decoder, bytes.size, err);
     case MESSAGE_TRUNCATE:
-        return decoder->is_repeat || take_truncate(decoder, err);
+        return is_ignored(decoder) || take_truncate(decoder, err);
     case MESSAGE_LOGICAL:
-        return decoder->is_repeat || take_watch_message(decoder, err);
+        return is_ignored(decoder) || take_watch_message(decoder, err);
     case MESSAGE_ORIGIN:
     case MESSAGE_TYPE:
         break;

@@ -5,11 +5,12 @@
 
 #include "publisher/capture/departed.h"
 #include "publisher/capture/pgoutput.h"
-#include "publisher/capture/relations.h"
+#include "publisher/capture/row_filter.h"
 
 struct decoder {
     struct builder *builder;
     struct relations *relations;
+    struct passed_keys *keys;
     char prefix[80]; /* of the watch's messages */
 
     uint64_t decoded_lsn; /* every commit that starts before this has been dealt with */
@@ -31,13 +32,15 @@ struct decoder {
     struct buffer new_tuple;
 };
 
-/* It takes over the builder and the relations. The slot stands at `confirmed_lsn`. */
-struct decoder *decoder_new(struct builder *builder, struct relations *relations, const char *slot,
-                            const struct commit *journal_end, uint64_t confirmed_lsn);
+/* It takes over the builder, the relations and the keys. The slot stands at `confirmed_lsn`. */
+struct decoder *decoder_new(struct builder *builder, struct relations *relations, struct passed_keys *keys,
+                            const char *slot, const struct commit *journal_end, uint64_t confirmed_lsn);
 void decoder_free(struct decoder *decoder);
 
 /* Fails with ERROR_GAP if the source's history turns out not to be the journal's. */
 MUST_USE bool decoder_take(struct decoder *decoder, uint64_t lsn, struct bytes message, struct error *err);
+/* Between transactions: see row_filter_work(). */
+MUST_USE bool decoder_load_keys(struct decoder *decoder, struct error *err);
 /* The source has sent every commit that starts before `lsn`. */
 void decoder_reach(struct decoder *decoder, uint64_t lsn);
 

@@ -284,9 +284,12 @@ static bool find_followers(struct relations *relations, struct entry *entry, str
 {
     struct relation *relation = &entry->relation;
     struct sieve_list list;
-    if (!sieves_with_tags(relations->sieves, &list, err))
+    if (!sieves_list(relations->sieves, &list, err))
         return false;
-    relation->followers = arena_take(&entry->arena, list.count * sizeof *relation->followers);
+    size_t count = 0;
+    for (size_t i = 0; i < list.count; i++)
+        count += number_field(list.items[i]->plan->tag_table, "oid") == entry->oid;
+    relation->followers = arena_take(&entry->arena, count * sizeof *relation->followers);
     for (size_t i = 0; i < list.count; i++) {
         const struct plan *plan = list.items[i]->plan;
         if (number_field(plan->tag_table, "oid") == entry->oid)
@@ -351,6 +354,7 @@ static bool choose_columns(struct relations *relations, struct entry *entry, str
         struct shape named =
             projection_rename(&relation->columns, &sent, filter->sieve->plan->history, &entry->arena);
         filter->layout = layout_find(filter->sieve->plan, &named, false, &entry->arena);
+        relation->key = passed_keys_find_key(filter->sieve->plan, &named, entry->oid, &entry->arena);
     }
     struct error displaced;
     if (relation->columns.is_unsafe || !columns_check_displaced(known->called, &known->rule, &displaced))
@@ -473,19 +477,26 @@ struct relation *relations_find(struct relations *relations, uint32_t oid, const
     return is_current || resolve(relations, entry, transaction, err) ? &entry->relation : NULL;
 }
 
-static bool has_tag_tables(const struct publication_config *config)
+static bool has_filters(const struct publication_config *config)
 {
     for (size_t i = 0; i < config->rules.count; i++)
-        if (config->rules.items[i].tag_table.count > 0)
+        if (rules_filter_rows(&config->rules.items[i]))
             return true;
     return false;
 }
 
+bool relations_list_filtered(struct relations *relations, const struct commit *transaction,
+                             struct sieve_list *list, struct error *err)
+{
+    *list = (struct sieve_list){0};
+    return !has_filters(relations->config) ||
+           (recall(relations, transaction, err) && sieves_list(relations->sieves, list, err));
+}
+
 bool relations_load_tags(struct relations *relations, const struct commit *transaction, struct error *err)
 {
-    struct sieve_list list = {0};
-    bool ok = !has_tag_tables(relations->config) ||
-              (recall(relations, transaction, err) && sieves_with_tags(relations->sieves, &list, err));
+    struct sieve_list list;
+    bool ok = relations_list_filtered(relations, transaction, &list, err);
     for (size_t i = 0; ok && i < list.count; i++)
         ok = tag_load(relations->pg, list.items[i], err);
     return ok;

@@ -133,6 +133,10 @@ static bool idle(struct stream *stream, struct error *err)
     nap(stream);
     if (capture->decoder->in_transaction)
         return pg_wait(stream->pg, timeout_ms, err);
+    if (passed_keys_have_work(capture->decoder->keys))
+        return (capture->publisher->config->mode == MODE_BATCH ? capture_load_keys : capture_flush)(capture,
+                                                                                                    err) &&
+               pg_wait(stream->pg, 0, err);
     if (capture->unflushed_bytes > 0 &&
         (capture->publisher->config->mode == MODE_BATCH || patience_ms(stream) > STREAM_PATIENCE_MS)) {
         int64_t due_in_ms = capture->unflushed_since_ms + patience_ms(stream) - clock_steady_ms();

@@ -258,6 +258,8 @@ static void add_rules(json_t *table, const struct publication_config *config, co
     struct arena arena = {0};
     struct table_rule rule = history_rule(config, history, &arena);
     json_object_set_new(table, "rules", json_string(rules_digest(&rule).text));
+    if (rules_filter_rows(&rule))
+        json_object_set_new(table, "is_filtered", json_true());
     if (rule.tag_table.count > 0) {
         const struct pattern *tags = &rule.tag_table.items[0];
         json_object_set_new(table, "tag_table", text_to_json(name_label(tags->schema, tags->table).text));

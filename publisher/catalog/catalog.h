@@ -11,6 +11,7 @@
  *   history       what the source's tables were called and made of; see history/tables.h
  *   tables        by label: oid, schema, name, version, columns, has_own_types, and
  *     rules       the digest of what the configuration says about it
+ *     is_filtered only some of its rows are published
  *     tag_table   the label of the table whose tags its filter reads, if any
  *     upstream    changes when the lineage of the rows that it is given does
  *     is_hidden   it is not selected, and is here only as a tag table

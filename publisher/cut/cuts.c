@@ -124,7 +124,8 @@ static bool take_snapshot(struct publisher *publisher, struct held_cut *held, ui
 static bool take_snapshot_in_turn(struct publisher *publisher, struct held_cut *held, const struct stop *stop,
                                   uint64_t *lsn, struct error *err)
 {
-    while (atomic_exchange(&publisher->cuts->is_taking_one, true))
+    /* While keys are loaded, changes raise doubts that only a later cut can settle. */
+    while (publisher->is_loading_keys || atomic_exchange(&publisher->cuts->is_taking_one, true))
         if (!stop_sleep(stop, TURN_POLL_MS))
             return stop_check(stop, err);
     held->holder = pg_open(&publisher->address, PG_SQL, stop, err);

@@ -1,5 +1,6 @@
 /* What the journal gets for one change of a row, given the table's operations and what its filter says about
- * the row before and after. No I/O. */
+ * the row before and after. Nothing of a row that may be rejected is sent: a doubt is, in its place. No I/O.
+ */
 #ifndef RUNNEL_OUTCOME_H
 #define RUNNEL_OUTCOME_H
 
@@ -12,6 +13,8 @@ struct judgement {
     enum verdict before;      /* of an update or a delete */
     enum verdict after;       /* of an insert or an update */
     bool stays_put;           /* an update changed nothing that the filter reads */
+    bool may_be_absent;       /* the old row is in, but subscribers may not have got it yet */
+    bool names_old_row;       /* an update has its old key, or its old row */
     bool is_partial;          /* the new row lacks a published value that the update left alone */
 };
 
@@ -26,6 +29,7 @@ enum outcome_kind {
 struct outcome {
     enum outcome_kind kind;
     enum presence presence;
+    bool hides_old_row; /* of an update */
 };
 
 /* The judgement's operation must be among `operations`. */

@@ -59,10 +59,12 @@ static enum value_state read_key(const struct sieve *sieve, const struct layout 
     return state;
 }
 
-static void read_new_values(struct sieve *sieve, const struct layout *layout, const struct message *message)
+static void read_values(struct sieve *sieve, const struct layout *layout, const struct message *message,
+                        bool is_old)
 {
     for (size_t i = 0; i < sieve->plan->columns.count; i++)
-        sieve->values[i] = layout_after(layout, layout->columns[i], message);
+        sieve->values[i] = is_old ? layout_before(layout, layout->columns[i], message)
+                                  : layout_after(layout, layout->columns[i], message);
 }
 
 /* Gives the tags that are not known their values from the map. */
@@ -81,32 +83,20 @@ static void recall_tags(struct sieve *sieve, uint32_t number)
 
 /* ---- Rows of the table ---- */
 
-static enum verdict judge_new_row(struct sieve *sieve, const struct layout *layout,
-                                  const struct message *message)
+static enum verdict judge_row(struct sieve *sieve, const struct layout *layout, const struct message *message,
+                              bool is_old)
 {
-    if (sieve->map == NULL) {
-        read_new_values(sieve, layout, message);
+    read_values(sieve, layout, message, is_old);
+    if (sieve->map == NULL)
         return test(sieve);
-    }
-    enum value_state key = read_key(sieve, layout, message, false, &sieve->new_key);
+    enum value_state key = read_key(sieve, layout, message, is_old, &sieve->new_key);
     if (key != VALUE_TEXT)
-        return key == VALUE_NULL ? VERDICT_OUT : VERDICT_UNKNOWN;
+        return key == VALUE_NULL || test(sieve) == VERDICT_OUT ? VERDICT_OUT : VERDICT_UNKNOWN;
     uint32_t state = tag_map_get(sieve->map, buffer_bytes(&sieve->new_key));
     if (state == SERIES_OUT || state == SERIES_IN)
         return state == SERIES_IN ? VERDICT_IN : VERDICT_OUT;
-    read_new_values(sieve, layout, message);
     recall_tags(sieve, state);
     return test(sieve);
-}
-
-/* The tags are left out of it: a series that has crossed the filter may not have been reconciled yet. */
-static enum verdict judge_old_row(struct sieve *sieve, const struct layout *layout,
-                                  const struct message *message)
-{
-    for (size_t i = 0; i < sieve->plan->columns.count; i++)
-        sieve->values[i] = layout_before(layout, layout->columns[i], message);
-    enum verdict verdict = test(sieve);
-    return verdict == VERDICT_IN && sieve->map != NULL ? VERDICT_UNKNOWN : verdict;
 }
 
 static bool are_kept(const struct layout *layout, const struct pick *picks, size_t count,
@@ -125,9 +115,11 @@ void sieve_judge(struct sieve *sieve, const struct layout *layout, const struct 
                  struct judgement *judgement)
 {
     if (message->kind != MESSAGE_INSERT)
-        judgement->before = judge_old_row(sieve, layout, message);
+        judgement->before = judge_row(sieve, layout, message, true);
     if (message->kind != MESSAGE_DELETE)
-        judgement->after = judge_new_row(sieve, layout, message);
+        judgement->after = judge_row(sieve, layout, message, false);
+    /* A series that has crossed the filter may not have been reconciled yet. */
+    judgement->may_be_absent = sieve->map != NULL;
     judgement->stays_put = message->kind == MESSAGE_UPDATE && judgement->after == VERDICT_UNKNOWN &&
                            !layout->lacks_column &&
                            are_kept(layout, layout->columns, sieve->plan->columns.count, message) &&
@@ -230,7 +222,7 @@ static struct crossing change_map(struct sieve *sieve, const struct layout *layo
     struct bytes old_key = buffer_bytes(&sieve->old_key);
     uint32_t after = SERIES_OUT;
     if (keys.has_new) {
-        read_new_values(sieve, layout, message);
+        read_values(sieve, layout, message, false);
         after = state_of(sieve, keys.has_old ? tag_map_get(sieve->map, old_key) : SERIES_LOST);
     }
     if (after == SERIES_LOST || layout->lacks_column) {
@@ -242,6 +234,11 @@ static struct crossing change_map(struct sieve *sieve, const struct layout *layo
     if (tag_map_bytes(sieve->map) > LESSER(2 * sieve->loaded_bytes + MAP_SLACK, TAG_MAP_MAX_BYTES))
         sieve_drop_map(sieve);
     return keys;
+}
+
+static bool may_pass(const struct sieve *sieve, const struct buffer *key)
+{
+    return sieve->map != NULL && tag_map_get(sieve->map, buffer_bytes(key)) != SERIES_OUT;
 }
 
 struct series_doubts sieve_follow(struct sieve *sieve, const struct layout *layout,
@@ -269,9 +266,14 @@ struct series_doubts sieve_follow(struct sieve *sieve, const struct layout *layo
                      bytes_equal(buffer_bytes(&sieve->old_key), buffer_bytes(&sieve->new_key));
     if (is_news)
         keys = change_map(sieve, layout, message, keys, keeps_key);
+    /* A key is named only if its series is known to be in, or to have been. One that is out now may have been
+     * in, unless this change gave it its first tags. */
+    bool has_crossed = is_news && sieve->map != NULL;
     if (keys.has_old && !keeps_key)
-        doubt(sieve, &sieve->old_key, &doubts);
-    if (keys.has_new)
+        doubt(sieve, has_crossed || may_pass(sieve, &sieve->old_key) ? &sieve->old_key : NULL, &doubts);
+    if (keys.has_new && (has_crossed || may_pass(sieve, &sieve->new_key)))
         doubt(sieve, &sieve->new_key, &doubts);
+    else if (keys.has_new && (keeps_key || sieve->map == NULL))
+        doubt(sieve, NULL, &doubts);
     return doubts;
 }

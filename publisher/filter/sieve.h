@@ -47,7 +47,8 @@ static inline bool sieve_needs_map(const struct sieve *sieve)
     return sieve->map == NULL && sieve->plan->tag_table != NULL;
 }
 
-/* Fills in the verdicts and `stays_put` for a change of the table. It must not need its map. */
+/* Fills in the verdicts, `stays_put` and `may_be_absent` for a change of the table. It must not need its map.
+ */
 void sieve_judge(struct sieve *sieve, const struct layout *layout, const struct message *message,
                  struct judgement *judgement);
 

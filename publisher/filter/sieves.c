@@ -18,7 +18,7 @@ struct sieves {
     json_t *catalog;
     struct known_sieve *known;
     size_t count;
-    struct sieve_list with_tags;
+    struct sieve_list listed;
     bool has_listed;
 };
 
@@ -35,7 +35,7 @@ void sieves_free(struct sieves *sieves)
         return;
     sieves_renew(sieves, NULL);
     free(sieves->known);
-    free((void *)sieves->with_tags.items);
+    free((void *)sieves->listed.items);
     free(sieves);
 }
 
@@ -63,7 +63,7 @@ void sieves_renew(struct sieves *sieves, json_t *catalog)
         free(known->label);
     }
     sieves->count = kept;
-    sieves->with_tags.count = 0;
+    sieves->listed.count = 0;
     sieves->has_listed = false;
     json_decref(sieves->catalog);
     sieves->catalog = json_incref(catalog);
@@ -87,14 +87,15 @@ bool sieves_find(struct sieves *sieves, uint32_t oid, json_t *history, struct si
     return true;
 }
 
-static bool list_with_tags(struct sieves *sieves, struct error *err)
+static bool make_list(struct sieves *sieves, struct error *err)
 {
-    struct sieve_list *list = &sieves->with_tags;
+    struct sieve_list *list = &sieves->listed;
     const char *label;
     json_t *table;
     list->count = 0;
     json_object_foreach (json_object_get(sieves->catalog, "tables"), label, table) {
-        if (json_object_get(table, "tag_table") == NULL)
+        if (json_object_get(table, "tag_table") == NULL &&
+            (!flag_field(table, "is_filtered") || flag_field(table, "only_grows")))
             continue;
         struct sieve *sieve = NULL;
         json_t *history = catalog_history_of(sieves->catalog, table);
@@ -110,9 +111,9 @@ static bool list_with_tags(struct sieves *sieves, struct error *err)
     return true;
 }
 
-bool sieves_with_tags(struct sieves *sieves, struct sieve_list *list, struct error *err)
+bool sieves_list(struct sieves *sieves, struct sieve_list *list, struct error *err)
 {
-    sieves->has_listed = sieves->has_listed || list_with_tags(sieves, err);
-    *list = sieves->with_tags;
+    sieves->has_listed = sieves->has_listed || make_list(sieves, err);
+    *list = sieves->listed;
     return sieves->has_listed;
 }

@@ -22,7 +22,8 @@ struct sieve_list {
     size_t count;
 };
 
-/* Those of the catalog's tables that have a tag table. They last until sieves_renew(). */
-MUST_USE bool sieves_with_tags(struct sieves *sieves, struct sieve_list *list, struct error *err);
+/* Those of the catalog's tables that have a tag table, or a filter and more than inserts. They last until
+ * sieves_renew(). */
+MUST_USE bool sieves_list(struct sieves *sieves, struct sieve_list *list, struct error *err);
 
 #endif

@@ -23,16 +23,15 @@ static const char snapshot_query[] =
 /* A commit is decoded once it is flushed, which is before other sessions see it. One that the stream has
  * passed and the snapshot lacks would be lost to the map. That moment is long only while the commit waits for
  * a standby. This takes no lock, so no writer waits in turn. */
-static bool outlast_writers(struct pg *pg, const json_t *table, struct error *err)
+bool tag_load_outlast_writers(struct pg *pg, uint32_t oid, const char *label, struct error *err)
 {
     int64_t deadline_ms = clock_steady_ms() + WRITER_PATIENCE_MS;
     bool was_logged = false;
     PGresult *writers = NULL;
     for (;;) {
-        PGresult *left = pg_query(pg, writers_query,
-                                  PARAMS(pg_number(number_field(table, "oid")).text,
-                                         writers != NULL ? PQgetvalue(writers, 0, 0) : NULL),
-                                  err);
+        PGresult *left =
+            pg_query(pg, writers_query,
+                     PARAMS(pg_number(oid).text, writers != NULL ? PQgetvalue(writers, 0, 0) : NULL), err);
         PQclear(writers);
         writers = left;
         if (writers == NULL)
@@ -41,8 +40,7 @@ static bool outlast_writers(struct pg *pg, const json_t *table, struct error *er
         if (PQgetisnull(writers, 0, 0) || (is_late && !pg_bool(writers, 0, 1)))
             break;
         if (is_late && !was_logged)
-            log_info("waiting for open transactions that write to the tag table %s",
-                     member_label(table).text);
+            log_info("waiting for open transactions that write to %s, to read it for a filter", label);
         was_logged |= is_late;
         stop_sleep(pg->stop, WRITER_POLL_MS);
     }
@@ -134,8 +132,9 @@ static bool copy_series(struct pg *pg, struct sieve *sieve, struct error *err)
 bool tag_load(struct pg *pg, struct sieve *sieve, struct error *err)
 {
     const json_t *table = sieve->plan->tag_table;
-    if (!sieve_needs_map(sieve) || (outlast_writers(pg, table, err) && take_snapshot(pg, sieve, err) &&
-                                    copy_series(pg, sieve, err) && pg_exec(pg, err, "COMMIT")))
+    if (!sieve_needs_map(sieve) ||
+        (tag_load_outlast_writers(pg, (uint32_t)number_field(table, "oid"), member_label(table).text, err) &&
+         take_snapshot(pg, sieve, err) && copy_series(pg, sieve, err) && pg_exec(pg, err, "COMMIT")))
         return true;
     sieve_drop_map(sieve);
     /* It has changed since the plan was made, and the next plan says how. */

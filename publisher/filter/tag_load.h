@@ -7,4 +7,7 @@
 /* Does nothing unless the sieve needs its map. After a failure, close the connection. */
 MUST_USE bool tag_load(struct pg *pg, struct sieve *sieve, struct error *err);
 
+/* Waits until the table's writers whose commits may have been decoded can be seen. */
+MUST_USE bool tag_load_outlast_writers(struct pg *pg, uint32_t oid, const char *label, struct error *err);
+
 #endif

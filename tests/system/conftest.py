@@ -34,7 +34,7 @@ ANY_VERSION = {
     "inferred_deletes", "journal", "loops", "manual", "monitoring", "origin", "ownership", "packaging",
     "page", "plain_role", "pool", "progress", "pull", "refusals", "releases", "renamed_rules", "restarts",
     "resume", "retention", "security", "series_combined", "sidecar", "signals", "skip", "stalls",
-    "state_folder", "table_list", "tag_table", "unlike_target", "write_modes",
+    "state_folder", "table_list", "tag_table", "unlike_target", "withheld_rows", "write_modes",
 }  # fmt: skip
 
 

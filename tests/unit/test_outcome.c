@@ -41,11 +41,22 @@ START_TEST(test_known_verdicts_give_exact_changes)
 }
 END_TEST
 
-START_TEST(test_unknown_old_row_may_be_absent)
+START_TEST(test_unknown_old_row_is_never_named)
 {
+    struct judgement rekeyed = update(UNKNOWN, IN);
+    rekeyed.names_old_row = true;
     expect(update(UNKNOWN, IN), ALL_OPERATIONS, OUTCOME_UPDATE, PRESENCE_AFTERWARDS);
-    expect(update(UNKNOWN, OUT), ALL_OPERATIONS, OUTCOME_DELETE, PRESENCE_AFTERWARDS);
-    expect(removal(UNKNOWN), ALL_OPERATIONS, OUTCOME_DELETE, PRESENCE_AFTERWARDS);
+    expect(rekeyed, ALL_OPERATIONS, OUTCOME_DOUBT, PRESENCE_CERTAIN);
+    expect(update(UNKNOWN, OUT), ALL_OPERATIONS, OUTCOME_DOUBT, PRESENCE_CERTAIN);
+    expect(removal(UNKNOWN), ALL_OPERATIONS, OUTCOME_DOUBT, PRESENCE_CERTAIN);
+}
+END_TEST
+
+START_TEST(test_old_row_that_may_be_absent_says_so)
+{
+    struct judgement judgement = removal(IN);
+    judgement.may_be_absent = true;
+    expect(judgement, ALL_OPERATIONS, OUTCOME_DELETE, PRESENCE_AFTERWARDS);
 }
 END_TEST
 
@@ -54,16 +65,17 @@ START_TEST(test_partial_row_is_never_inserted)
     struct judgement judgement = update(OUT, IN);
     judgement.is_partial = true;
     expect(judgement, ALL_OPERATIONS, OUTCOME_UPDATE, PRESENCE_AFTERWARDS);
+    ck_assert(outcome_decide(&judgement, ALL_OPERATIONS).hides_old_row);
 }
 END_TEST
 
-START_TEST(test_unknown_new_row_is_a_doubt_unless_it_stays_put)
+START_TEST(test_unknown_new_row_is_a_doubt)
 {
     struct judgement judgement = update(UNKNOWN, UNKNOWN);
     expect(insert(UNKNOWN), ALL_OPERATIONS, OUTCOME_DOUBT, PRESENCE_CERTAIN);
     expect(judgement, ALL_OPERATIONS, OUTCOME_DOUBT, PRESENCE_CERTAIN);
     judgement.stays_put = true;
-    expect(judgement, ALL_OPERATIONS, OUTCOME_UPDATE, PRESENCE_DOUBTFUL);
+    expect(judgement, ALL_OPERATIONS, OUTCOME_DOUBT, PRESENCE_CERTAIN);
 }
 END_TEST
 
@@ -80,7 +92,7 @@ END_TEST
 
 int main(void)
 {
-    return UNIT_RUN("outcome", test_known_verdicts_give_exact_changes, test_unknown_old_row_may_be_absent,
-                    test_partial_row_is_never_inserted, test_unknown_new_row_is_a_doubt_unless_it_stays_put,
-                    test_move_does_nothing_that_is_withheld);
+    return UNIT_RUN("outcome", test_known_verdicts_give_exact_changes, test_unknown_old_row_is_never_named,
+                    test_old_row_that_may_be_absent_says_so, test_partial_row_is_never_inserted,
+                    test_unknown_new_row_is_a_doubt, test_move_does_nothing_that_is_withheld);
 }

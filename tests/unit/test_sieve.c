@@ -73,6 +73,18 @@ START_TEST(test_change_that_was_loaded_raises_a_doubt_and_leaves_the_map)
 }
 END_TEST
 
+START_TEST(test_series_that_may_never_have_passed_is_not_named)
+{
+    struct sieve *sieve = sieve_with_series_a();
+    ck_assert_str_eq(follow(sieve, 5, 50, change(MESSAGE_INSERT, NULL, "b")), "");
+    ck_assert_str_eq(follow(sieve, 5, 60, change(MESSAGE_UPDATE, NULL, "b")), ";");
+    ck_assert_str_eq(follow(sieve, 5, 70, change(MESSAGE_DELETE, "b", NULL)), ";");
+    sieve_drop_map(sieve);
+    ck_assert_str_eq(follow(sieve, 20, 200, change(MESSAGE_INSERT, NULL, "a")), ";");
+    sieve_free(sieve);
+}
+END_TEST
+
 START_TEST(test_change_that_the_load_missed_goes_into_the_map)
 {
     struct sieve *sieve = sieve_with_series_a();
@@ -109,6 +121,7 @@ END_TEST
 int main(void)
 {
     return UNIT_RUN("sieve", test_change_that_was_loaded_raises_a_doubt_and_leaves_the_map,
+                    test_series_that_may_never_have_passed_is_not_named,
                     test_change_that_the_load_missed_goes_into_the_map, test_many_series_are_doubted_as_one,
                     test_truncate_doubts_all_and_needs_a_new_map);
 }
