@@ -197,6 +197,7 @@ test-kafka:
 	@scripts/install-packages test kafka
 	@$(MAKE) $(IN_PARALLEL) VARIANT=$(TESTED) all
 	@set -e; bin=$$(scripts/get-postgres 18); jars=$$(scripts/get-kafka broker); debezium=$$(scripts/get-kafka debezium); \
+	timescale=$$(scripts/get-timescale); RUNNEL_TIMESCALE_BIN=$$timescale \
 	RUNNEL_SOURCE_BIN=$$bin RUNNEL_TARGET_BIN=$$bin RUNNEL_KAFKA_JARS=$$jars RUNNEL_DEBEZIUM_JARS=$$debezium \
 	    $(MAKE) VARIANT=$(TESTED) system TEST_FILES='$(KAFKA_TESTS)'
 

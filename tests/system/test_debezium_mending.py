@@ -76,6 +76,7 @@ def test_new_filter_deletes_what_it_rejects_and_repeats_no_excluded_value(source
 def test_rows_that_leave_with_a_partition_get_deletes_and_the_rest_is_not_repeated(source, sender):
     source.sql(MONTHS, ITEMS)
     sender.configure({"tables": ["item"]}, on_gap="stop")
+    assert "get a delete each" in sender.agent.check().output
     sender.agent.start()
     sender.agent.wait()
     for leave in "drop table low", "alter table item detach partition middle", "truncate high":

@@ -9,7 +9,7 @@ from tests.harness import assert_equal
 
 from .guides import DOCS, Guide
 from .repairs import items
-from .steps import assert_nothing_created
+from .steps import assert_nothing_created, idle_slot
 
 
 @pytest.fixture(autouse=True)
@@ -125,6 +125,23 @@ def test_guide(source, target, broker, new_agent, authority):
     reader.wait()
     assert_equal(source, target)
     assert guide.commands == []
+
+
+def test_mending_events_asks_for_the_right_to_read_them(source, broker, new_agent):
+    address, properties = secured(broker, "SASL")
+    prefix = broker.new_name()
+    agent = new_agent(source, f"kafka://{address}/{prefix}")
+    agent.configure({}, {"format": "debezium", "kafka": properties | {"sasl.username": "Sender"}})
+    broker.grant("Sender", "TransactionalId", f"runnel.{prefix}", "Write")
+    for operation in "Create", "DescribeConfigs", "Write":
+        broker.grant("Sender", "Topic", f"{prefix}.*", operation)
+    for operation in "Create", "DescribeConfigs", "Write", "Read":
+        broker.grant("Sender", "Topic", f"__runnel.{prefix}", operation)
+    agent.once()
+    source.rows("select pg_drop_replication_slot(%s)", idle_slot(source))
+    assert "docs/kafka.md" in agent.once(expect=1).stderr
+    broker.grant("Sender", "Topic", f"{prefix}.*", "Read")
+    agent.once()
 
 
 def test_rights_that_the_guide_lists_are_asked_for_and_enough(source, target, relay):

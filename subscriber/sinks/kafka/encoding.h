@@ -61,6 +61,12 @@ struct mending {
     bool (*commit_result)(struct mending *mending, struct error *err);
 };
 
+/* Unless it does, readers keep rows that the source lacks, so none may be taken from them. */
+static inline bool publishes_removals(const struct table_definition *table)
+{
+    return (~table->operations & (OPERATION_DELETE | OPERATION_TRUNCATE)) == 0;
+}
+
 struct encoding;
 
 struct encoding_operations {
@@ -72,6 +78,9 @@ struct encoding_operations {
      * not checked. */
     bool (*record)(struct encoding *encoding, const struct record *record, struct sent_shape *shape,
                    struct error *err);
+    /* May be NULL. Between source transactions: a proof has shown that all is complete through an earlier
+     * time. */
+    bool (*vouch)(struct encoding *encoding, int64_t complete_through_us, struct error *err);
     /* The stream stands exactly at a cut. Between these two come the tables that it sends, which may be none.
      */
     void (*begin_cut)(struct encoding *encoding, const struct cut *cut);

@@ -10,6 +10,7 @@
 
 #define TABLE_PREFIX "table "
 #define DIGEST_PREFIX "digest "
+#define RECENT_PREFIX "recent "
 
 static const char *format_name(const struct subscription_config *config)
 {
@@ -66,10 +67,16 @@ static void read_marker(struct manifest *manifest, const json_t *record)
     manifest->notes = json_is_object(notes) ? json_incref(notes) : json_object();
 }
 
+static struct manifest_table *table_of(struct manifest *manifest, const json_t *record)
+{
+    return manifest_table(manifest, text_field(record, "schema"), text_field(record, "name"));
+}
+
 static void read_table(struct manifest *manifest, const json_t *record)
 {
-    struct manifest_table *table =
-        manifest_table(manifest, text_field(record, "schema"), text_field(record, "name"));
+    struct manifest_table *table = table_of(manifest, record);
+    /* The first release did not note what to keep of a table's recent inserts. */
+    manifest->needs_tables |= json_object_get(record, "needs") == NULL;
     table->is_listed = true;
     table->is_sent = flag_field(record, "is_sent");
     table->is_late = flag_field(record, "is_late");
@@ -92,7 +99,7 @@ static void read_table(struct manifest *manifest, const json_t *record)
 
 static void read_digest(struct manifest *manifest, const json_t *record)
 {
-    manifest_table(manifest, text_field(record, "schema"), text_field(record, "name"))->digest =
+    table_of(manifest, record)->digest =
         (struct digest){true, (uint64_t)number_field(record, "rows"), (uint64_t)number_field(record, "sum")};
 }
 
@@ -110,6 +117,8 @@ bool manifest_load(struct manifest *manifest, const struct stop *stop, struct er
             read_table(manifest, record);
         else if (text_starts_with(key, DIGEST_PREFIX))
             read_digest(manifest, record);
+        else if (text_starts_with(key, RECENT_PREFIX))
+            recent_from_json(&table_of(manifest, record)->recent, record);
     json_decref(records);
     return ok;
 }
@@ -136,22 +145,22 @@ static json_t *true_or_absent(bool flag)
 
 static json_t *write_table(const struct manifest_table *table)
 {
-    return json_pack(
-        "{so so sb so* so si sb sI sO* sO* sO so* so* so*}", "schema", text_to_json(table->schema), "name",
-        text_to_json(table->name), "is_sent", table->is_sent, "is_late", true_or_absent(table->is_late),
-        "doubt", table->doubt != NULL ? text_to_json(table->doubt) : json_null(), "needs", (int)table->needs,
-        "is_agreed", table->is_agreed, "rows", (json_int_t)table->rows, "definition", table->definition,
-        "former_names", table->former_names, "notes", table->notes, "keeps_rows",
-        true_or_absent(table->keeps_rows), "is_trusted", true_or_absent(table->is_trusted), "is_unproven",
-        true_or_absent(table->is_unproven || table->is_unproven_after_cut));
+    return json_pack("{sb so* so si sb sI sO* sO* sO so* so* so*}", "is_sent", table->is_sent, "is_late",
+                     true_or_absent(table->is_late), "doubt",
+                     table->doubt != NULL ? text_to_json(table->doubt) : json_null(), "needs",
+                     (int)table->needs, "is_agreed", table->is_agreed, "rows", (json_int_t)table->rows,
+                     "definition", table->definition, "former_names", table->former_names, "notes",
+                     table->notes, "keeps_rows", true_or_absent(table->keeps_rows), "is_trusted",
+                     true_or_absent(table->is_trusted), "is_unproven",
+                     true_or_absent(table->is_unproven || table->is_unproven_after_cut));
 }
 
 /* A record of its own, because it changes with every commit that has rows of the table. */
-static json_t *write_digest(const struct manifest_table *table)
+static json_t *write_digest(const struct digest *digest)
 {
-    return json_pack("{so so sI sI}", "schema", text_to_json(table->schema), "name",
-                     text_to_json(table->name), "rows", (json_int_t)table->digest.rows, "sum",
-                     (json_int_t)table->digest.sum);
+    return digest->is_known
+               ? json_pack("{sI sI}", "rows", (json_int_t)digest->rows, "sum", (json_int_t)digest->sum)
+               : NULL;
 }
 
 static bool save_record(struct producer *producer, const struct outlet *logbook, const char *prefix,
@@ -159,6 +168,8 @@ static bool save_record(struct producer *producer, const struct outlet *logbook,
 {
     char key[sizeof DIGEST_PREFIX + sizeof(struct label)];
     text_format(key, sizeof key, "%s%s", prefix, table->label);
+    json_object_set_new(record, "schema", text_to_json(table->schema));
+    json_object_set_new(record, "name", text_to_json(table->name));
     return logbook_write(producer, logbook, key, record, err);
 }
 
@@ -170,10 +181,11 @@ bool manifest_save(struct manifest *manifest, struct producer *producer, const s
         if ((table->is_dirty && !save_record(producer, logbook, TABLE_PREFIX, table,
                                              table->is_listed ? write_table(table) : NULL, err)) ||
             (table->is_digest_dirty &&
-             !save_record(producer, logbook, DIGEST_PREFIX, table,
-                          table->digest.is_known ? write_digest(table) : NULL, err)))
+             !save_record(producer, logbook, DIGEST_PREFIX, table, write_digest(&table->digest), err)) ||
+            (table->recent.is_dirty &&
+             !save_record(producer, logbook, RECENT_PREFIX, table, recent_to_json(&table->recent), err)))
             return false;
-        table->is_dirty = table->is_digest_dirty = false;
+        table->is_dirty = table->is_digest_dirty = table->recent.is_dirty = false;
     }
     return logbook_write(producer, logbook, LOGBOOK_MARKER, write_marker(manifest), err);
 }
@@ -191,6 +203,7 @@ void manifest_free(struct manifest *manifest)
         json_decref(table->definition);
         json_decref(table->former_names);
         json_decref(table->notes);
+        recent_free(&table->recent);
         free(table);
     }
     json_decref(manifest->notes);
@@ -251,7 +264,11 @@ void manifest_set_digest(struct manifest_table *table, struct digest digest)
 void manifest_prove(struct manifest_table *table)
 {
     table->is_dirty |= table->is_unproven;
-    table->is_unproven = table->is_written = false;
+    table->is_unproven = false;
+    if (table->is_unproven_after_cut)
+        return;
+    table->is_written = false;
+    recent_take_proof(&table->recent);
 }
 
 void manifest_leave_cut(struct manifest *manifest)
@@ -271,6 +288,9 @@ void manifest_let_go(struct manifest_table *table)
     table->is_dirty |= table->is_listed;
     table->is_listed = table->is_sent = table->is_late = table->is_unproven = false;
     json_object_clear(table->notes);
+    bool had_recent = table->recent.column != NULL;
+    recent_free(&table->recent);
+    table->recent.is_dirty = had_recent;
     manifest_set_digest(table, (struct digest){0});
 }
 
@@ -296,6 +316,15 @@ void manifest_doubt(const struct manifest *manifest, struct manifest_table *tabl
     free(table->doubt);
     table->doubt = memory_string(reason);
     table->is_agreed = is_agreed;
+}
+
+void manifest_doubt_digest(const struct manifest *manifest, struct manifest_table *table, bool differs)
+{
+    manifest_doubt(manifest, table,
+                   differs ? "it was updated or deleted from, which sent no event"
+                           : "it may have changed without an event",
+                   differs ? NEEDS_MENDING : NEEDS_ROWS | NEEDS_DELETES, !differs);
+    manifest_set_digest(table, (struct digest){0});
 }
 
 bool manifest_is_due(const struct manifest_table *table)

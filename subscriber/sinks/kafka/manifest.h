@@ -6,7 +6,7 @@
 #include "core/change/schema.h"
 #include "feed/kafka/logbook.h"
 #include "subscriber/config.h"
-#include "subscriber/sinks/kafka/digest.h"
+#include "subscriber/sinks/kafka/recent.h"
 
 /* What a table that was sent is due for. They add up, and are stored. */
 enum need {
@@ -35,6 +35,7 @@ struct manifest_table {
     bool keeps_rows;      /* readers have some of a former source, so no delete may be inferred */
     bool is_dirty;
 
+    struct recent recent;
     struct digest digest;
     bool is_digest_dirty;
     /* The first release kept no digest, and went by the statistics. So the first is taken on trust, in place
@@ -76,6 +77,8 @@ void manifest_let_go(struct manifest_table *table);
 /* A table that is yet to be sent has none. */
 void manifest_doubt(const struct manifest *manifest, struct manifest_table *table, const char *reason,
                     unsigned needs, bool is_agreed);
+/* Its digest differs from the source's, or else is unknown. */
+void manifest_doubt_digest(const struct manifest *manifest, struct manifest_table *table, bool differs);
 void manifest_settle(struct manifest_table *table);
 /* It ends the trust. */
 void manifest_set_digest(struct manifest_table *table, struct digest digest);

@@ -83,7 +83,12 @@ static bool take_notice(struct sender_run *run, const struct record *notice)
     case NOTICE_UNPROVEN:
         table->is_dirty |= table->is_listed && !table->is_unproven;
         table->is_unproven = true;
-        table->is_unproven_after_cut |= run->cut.id != 0;
+        table->is_unproven_after_cut |= run->cut.id != 0 || run->proving.stage != PROVING_IDLE;
+        if (!table->is_listed)
+            return false;
+        /* Soon, because an update of a new chunk's rows would spoil its proof. */
+        table->is_written |= notice->text[0] != '\0';
+        recent_take_notice(&table->recent, notice->text);
         return false;
     case NOTICE_GONE:
         manifest_let_go(table);
@@ -130,6 +135,7 @@ static void take_change(struct sender_run *run, struct known_shape *shape, const
     struct manifest_table *table = shape->table;
     run->changes++;
     run->bytes += change->old_tuple.size + change->new_tuple.size;
+    recent_take_change(&table->recent, &shape->sent.shape, change);
     if (!table->digest.is_known)
         return;
     table->is_digest_dirty = true;
@@ -142,6 +148,19 @@ static bool takes_changes(const struct sender_run *run, const struct manifest_ta
 {
     return table->is_sent || table->is_late ||
            (run->encoding->is_events && run->manifest.has_had_cut && !table->is_listed);
+}
+
+static bool pass_on_heartbeat(struct sender_run *run, int64_t time_us, struct error *err)
+{
+    if (time_us != 0) {
+        run->heard_us = time_us;
+        MANIFEST_EACH(&run->manifest, table)
+        recent_take_heartbeat(&table->recent);
+    }
+    /* A reader can prove nothing itself, so it must not hear a time that the sender does not vouch for. */
+    struct record heartbeat = {RECORD_HEARTBEAT,
+                               .commit.time_us = manifest_is_proven(&run->manifest) ? time_us : 0};
+    return run->encoding->ask->record(run->encoding, &heartbeat, NULL, err);
 }
 
 static bool pass_on(struct passage *passage, const struct block_shapes *shapes, const struct record *record,
@@ -162,13 +181,7 @@ static bool pass_on(struct passage *passage, const struct block_shapes *shapes, 
         run->unsaved_ms = run->unsaved_ms != 0 ? run->unsaved_ms : clock_steady_ms();
         break;
     case RECORD_HEARTBEAT:
-        run->heard_us = record->commit.time_us != 0 ? record->commit.time_us : run->heard_us;
-        if (manifest_is_proven(&run->manifest))
-            break;
-        /* A reader can prove nothing itself, so it must not hear a time that the sender does not vouch for.
-         */
-        return run->encoding->ask->record(run->encoding, &(struct record){.kind = RECORD_HEARTBEAT}, NULL,
-                                          err);
+        return pass_on_heartbeat(run, record->commit.time_us, err);
     case RECORD_NOTICE:
         if (!take_notice(run, record))
             return true;

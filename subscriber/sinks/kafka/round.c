@@ -1,6 +1,6 @@
-/* A sender's round: it lists the cut's tables, proves those that may have changed without events, and mends
- * or sends those that are new or in doubt. */
+/* A sender's round: it lists the cut's tables, and mends or sends those that are new or in doubt. */
 #include "core/base/clock.h"
+#include "subscriber/cut/pacing.h"
 #include "subscriber/cut/pages.h"
 #include "subscriber/sinks/kafka/transfer.h"
 
@@ -23,6 +23,9 @@ static void list_tables(struct sender_run *run)
         table->is_late |= run->encoding->is_events && manifest->has_had_cut && !table->is_listed;
         table->is_dirty |= !table->is_listed;
         table->is_listed = true;
+        if (!table->is_sent)
+            recent_take_gap(&table->recent);
+        recent_list(&table->recent, &schema->tables[i], run->cut.last_oid);
         if (run->encoding->is_events)
             manifest_define(table, &schema->tables[i]);
         /* A table that comes later has rows from before it was published, and no history to leave out. */
@@ -39,29 +42,17 @@ static struct manifest_table *record_of(struct sender_run *run, const struct tab
     return manifest_table(&run->manifest, table->schema, table->name);
 }
 
-static bool is_to_prove(const struct sender_run *run, const struct manifest_table *record)
+static bool tend_digest(struct sender_run *run, const struct table_definition *table, struct error *err)
 {
-    if (!record->is_sent || (record->needs & NEEDS_BASELINE) != 0)
-        return false;
+    const struct manifest_table *record = record_of(run, table);
+    if (!record->is_sent || (record->needs & NEEDS_BASELINE) != 0 || !digest_is_wanted(table))
+        return true;
     if (record->needs == 0)
-        return record->is_unproven &&
-               (run->proof_scope == PROVE_ALL || (run->proof_scope == PROVE_WRITTEN && record->is_written));
-    /* A digest that is as it was spares the mending. Without any, the table is sent whole in any case. */
-    return run->encoding->ask->mend != NULL &&
-           (record->is_unproven || (record->digest.is_known && (record->needs & NEEDS_ROWS) != 0));
-}
-
-static bool prove_tables(struct sender_run *run, struct error *err)
-{
-    int64_t started_ms = clock_steady_ms();
-    bool ok = true;
-    EACH_TABLE(run, table)
-    ok = ok && (!is_to_prove(run, record_of(run, table)) || transfer_prove(run, table, err));
-    int64_t now_ms = clock_steady_ms();
-    if (run->proof_scope != PROVE_NOTHING)
-        pacing_note_proof(&run->sender->proof_pace, run->proof_scope, ok ? PROOF_FINISHED : PROOF_FAILED,
-                          now_ms - started_ms, now_ms);
-    return ok;
+        return !record->is_trusted || record->digest.is_known || !digest_needs_baseline(table) ||
+               transfer_trust(run, table, err);
+    /* A format that cannot mend sends the table whole, whatever its digest. */
+    return run->encoding->ask->mend == NULL || (!record->is_unproven && !record->digest.is_known) ||
+           transfer_check(run, table, err);
 }
 
 /* Returns how many are due. */
@@ -102,7 +93,10 @@ bool sender_run_round(struct sender_run *run, struct error *err)
     bool has_doubts = false;
     list_tables(run);
     /* A table that blocks must not hold back the changes before it. */
-    bool ok = sender_commit(run, err) && prove_tables(run, err) && sender_check_policy(run, err);
+    bool ok = sender_commit(run, err);
+    EACH_TABLE(run, table)
+    ok = ok && tend_digest(run, table, err);
+    ok = ok && sender_check_policy(run, err);
     if (ok)
         encoding->ask->begin_cut(encoding, &run->cut);
     ok = ok && send_tables(run, &has_doubts, err);

@@ -74,6 +74,7 @@ static void close_cut(struct sender_run *run)
         run->sender->feed->ask->close_cut(run->sender->feed, run->cut.id);
     schema_free(run->cut.schema);
     run->cut = (struct cut){0};
+    proving_abandon(run);
     manifest_leave_cut(&run->manifest);
 }
 
@@ -104,6 +105,7 @@ static bool start_over(struct sender_run *run, const char *reason, struct error 
     MANIFEST_EACH(manifest, table)
     {
         manifest_doubt(manifest, table, reason, needs, is_replaced);
+        recent_take_gap(&table->recent);
         table->keeps_rows |= keeps_rows;
         if (keeps_rows)
             manifest_set_digest(table, (struct digest){0});
@@ -182,33 +184,12 @@ static bool tend_resending(struct sender_run *run, struct error *err)
 
 /* Cuts */
 
-static enum proof_scope find_proof_due(struct sender_run *run)
-{
-    struct sender *sender = run->sender;
-    bool has_unproven = false, has_written = false;
-    MANIFEST_EACH(&run->manifest, table)
-    {
-        has_unproven |= table->is_listed && table->is_unproven;
-        has_written |= table->is_listed && table->is_unproven && table->is_written;
-    }
-    if (!has_unproven)
-        return PROVE_NOTHING;
-    int64_t awaited_us = sender->awaited_us;
-    bool is_awaited = awaited_us > run->manifest.complete_through_us && run->heard_us >= awaited_us;
-    enum proof_scope scope = pacing_proof_due(&sender->proof_pace, is_awaited, clock_steady_ms());
-    return scope == PROVE_WRITTEN && !has_written ? PROVE_NOTHING : scope;
-}
-
-static bool is_cut_due(struct sender_run *run)
+static bool is_cut_due(const struct sender_run *run)
 {
     const struct manifest *manifest = &run->manifest;
-    if (run->cut.id != 0)
-        return false;
-    run->proof_scope = find_proof_due(run);
-    return run->proof_scope != PROVE_NOTHING ||
-           (!manifest_is_settled(manifest) &&
-            (manifest->needs_tables || run->sender->awaited_us > manifest->complete_through_us ||
-             clock_steady_ms() >= run->sender->next_round_ms));
+    return run->cut.id == 0 && run->proving.stage == PROVING_IDLE && !manifest_is_settled(manifest) &&
+           (manifest->needs_tables || run->sender->awaited_us > manifest->complete_through_us ||
+            clock_steady_ms() >= run->sender->next_round_ms);
 }
 
 /* LSNs of different epochs cannot be compared, so it waits until the stream has come to the current one. */
@@ -226,6 +207,10 @@ static bool arrive(struct sender_run *run, struct passage *passage, struct error
     bool is_exact =
         run->manifest.marker.commit.end_lsn <= run->cut.lsn && passage->limit_epoch == run->cut.epoch;
     passage_rewind(passage);
+    if (run->proving.stage == PROVING_ARRIVING) {
+        proving_arrive(run, is_exact);
+        return true;
+    }
     bool ok = !is_exact || (sender_check_policy(run, err) && sender_run_round(run, err));
     close_cut(run);
     return ok;
@@ -258,7 +243,7 @@ static bool step(struct sender_run *run, struct passage *passage, struct error *
     bool is_between = !passage->sequence.in_transaction;
     if (!stop_check(run->stop, err) ||
         (is_between && !(tend_resending(run, err) && sender_check_policy(run, err) &&
-                         (!is_cut_due(run) || seek_cut(run, err)))))
+                         proving_tend(run, err) && (!is_cut_due(run) || seek_cut(run, err)))))
         return false;
     if (run->cut.id == 0 && run->manifest.has_had_cut)
         run->sender->status.state = "streaming";

@@ -2,9 +2,9 @@
 #ifndef RUNNEL_SENDER_SHARED_H
 #define RUNNEL_SENDER_SHARED_H
 
-#include "subscriber/cut/pacing.h"
 #include "subscriber/sinks/kafka/encoding.h"
 #include "subscriber/sinks/kafka/manifest.h"
+#include "subscriber/sinks/kafka/proving.h"
 #include "subscriber/status.h"
 #include "subscriber/stream/sequence.h"
 #include "subscriber/subscription.h"
@@ -52,7 +52,7 @@ struct sender_run {
     struct encoding_context context;
     struct encoding *encoding;
     struct cut cut;
-    enum proof_scope proof_scope; /* of that cut */
+    struct proving proving;
     int64_t committed_ms;
     int64_t heard_us;   /* the last heartbeat */
     int64_t unsaved_ms; /* since when there is something to commit; or zero */

@@ -3,80 +3,33 @@
 #include "core/base/clock.h"
 #include "core/base/crash.h"
 #include "core/base/log.h"
-#include "subscriber/cut/pages.h"
-#include "subscriber/sinks/kafka/copied_rows.h"
+#include "subscriber/sinks/kafka/scan.h"
 
 #define COMMIT_INTERVAL_MS 2000
 
 struct transfer {
     struct mending mending; /* first, for its functions */
     struct sender_run *run;
-    const struct table_definition *table;
     struct manifest_table *record;
+    struct scan scan;    /* the last */
     bool settles_digest; /* what is done for the table makes its readers' rows the source's */
-
-    /* Of the last scan. */
-    struct receiver receiver;
-    const struct shape *shape;
-    struct value *values;
-    struct buffer texts;
-    int64_t rows;
-    struct digest digest;
 };
 
 static struct transfer begin_transfer(struct sender_run *run, const struct table_definition *table)
 {
     struct manifest_table *record = manifest_table(&run->manifest, table->schema, table->name);
-    return (struct transfer){.mending.table = {&run->cut, table, record->is_sent, .notes = record->notes},
-                             .run = run,
-                             .table = table,
-                             .record = record};
-}
-
-/* Scanning */
-
-static bool count_rows(void *context, struct bytes rows, struct error *err)
-{
-    struct transfer *transfer = context;
-    for (struct reader in = reader_of(rows); transfer->digest.is_known && in.left > 0;) {
-        if (!copied_rows_split(copied_rows_next(&in), transfer->shape, transfer->values, &transfer->texts,
-                               err))
-            return false;
-        digest_add_row(&transfer->digest, transfer->shape, transfer->values);
-    }
-    uint64_t count = pages_count_rows(rows);
-    transfer->rows += (int64_t)count;
-    transfer->run->sender->status.work.rows += count;
-    return transfer->receiver.take == NULL || transfer->receiver.take(transfer->receiver.context, rows, err);
+    return (struct transfer){
+        .mending.table = {&run->cut, table, record->is_sent, .notes = record->notes},
+        .run = run,
+        .scan = {run->sender->feed, run->cut.id, table, .meter = &run->sender->status.work},
+        .record = record};
 }
 
 /* The receiver may be zeroed. */
 static bool scan(struct transfer *transfer, struct receiver receiver, struct error *err)
 {
-    static const uint64_t only_bucket = 0;
-    struct sender_run *run = transfer->run;
-    const struct table_definition *table = transfer->table;
-    struct feed *feed = run->sender->feed;
-    struct meter *meter = &run->sender->status.work;
-    struct arena arena = {0};
-    struct feed_column *columns = arena_zeroed(&arena, table->column_count * sizeof *columns);
-    struct feed_range range = {
-        .cut = run->cut.id, .table = table->label, .columns = columns, .buckets = {0, &only_bucket, 1}};
-    transfer->receiver = receiver;
-    transfer->shape = copied_rows_shape(&arena, table);
-    transfer->values = arena_take(&arena, table->column_count * sizeof *transfer->values);
-    transfer->rows = 0;
-    transfer->digest = (struct digest){.is_known = digest_is_wanted(table)};
-    for (; range.column_count < transfer->shape->column_count; range.column_count++)
-        columns[range.column_count].name = transfer->shape->columns[range.column_count].name;
-    bool ok = true;
-    while (ok && pages_next_range(table, test_size("RUNNEL_RANGE_PAGES", PAGES_PER_COPY), &range)) {
-        ok = feed->ask->read_range(feed, &range, (struct receiver){count_rows, transfer}, run->stop, err);
-        meter->bytes_done += pages_range_bytes(&table->leaves[range.leaf], range.first_page, range.end_page);
-    }
-    buffer_free(&transfer->texts);
-    arena_free(&arena);
-    return ok;
+    transfer->scan.receiver = receiver;
+    return scan_table(&transfer->scan, transfer->run->stop, err);
 }
 
 static bool commit_if_due(struct sender_run *run, struct error *err)
@@ -99,34 +52,34 @@ static void settle(struct transfer *transfer)
     sender->fruitless_cuts = 0;
     if (!transfer->settles_digest)
         return;
-    manifest_set_digest(transfer->record, transfer->digest);
+    manifest_set_digest(transfer->record, transfer->scan.digest);
     manifest_prove(transfer->record);
 }
 
-/* Proving */
+/* Digests */
 
-bool transfer_prove(struct sender_run *run, const struct table_definition *table, struct error *err)
+bool transfer_trust(struct sender_run *run, const struct table_definition *table, struct error *err)
+{
+    struct transfer transfer = begin_transfer(run, table);
+    if (!scan(&transfer, (struct receiver){0}, err))
+        return false;
+    manifest_set_digest(transfer.record, transfer.scan.digest);
+    transfer.record->is_trusted = true;
+    manifest_prove(transfer.record);
+    return true;
+}
+
+bool transfer_check(struct sender_run *run, const struct table_definition *table, struct error *err)
 {
     struct transfer transfer = begin_transfer(run, table);
     struct manifest_table *record = transfer.record;
-    bool takes_on_trust =
-        record->is_trusted && !record->digest.is_known && record->needs == 0 && digest_is_wanted(table);
-    if ((record->digest.is_known || takes_on_trust) && !scan(&transfer, (struct receiver){0}, err))
+    if (record->digest.is_known && !scan(&transfer, (struct receiver){0}, err))
         return false;
-    if (takes_on_trust) {
-        manifest_set_digest(record, transfer.digest);
-        record->is_trusted = true;
-    }
-    record->is_unchanged = digest_equal(&record->digest, &transfer.digest);
+    record->is_unchanged = digest_equal(&record->digest, &transfer.scan.digest);
     if (record->is_unchanged)
         manifest_prove(record);
-    else if (record->digest.is_known)
-        manifest_doubt(&run->manifest, record,
-                       "it was updated or deleted from, and is published for inserts only", NEEDS_MENDING,
-                       false);
-    else
-        manifest_doubt(&run->manifest, record, "it may have changed without events",
-                       NEEDS_ROWS | NEEDS_DELETES, true);
+    else if ((~record->needs & (NEEDS_ROWS | NEEDS_DELETES)) != 0)
+        manifest_doubt_digest(&run->manifest, record, record->digest.is_known);
     return true;
 }
 
@@ -177,10 +130,13 @@ bool transfer_mend(struct sender_run *run, const struct table_definition *table,
     struct mending *mending = &transfer.mending;
     unsigned needs = record->is_sent ? record->needs : NEEDS_MENDING;
     if (run->encoding->ask->mend == NULL) {
-        if (needs == NEEDS_DELETES && (table->operations & (OPERATION_DELETE | OPERATION_TRUNCATE)) == 0)
+        if (needs == NEEDS_DELETES && !publishes_removals(table))
             settle(&transfer);
         return true;
     }
+    /* To send its rows counts as its proof, so those that left unseen must be found too. */
+    if (record->is_unproven && (needs & (NEEDS_ROWS | NEEDS_COPY)) != 0)
+        needs |= NEEDS_DELETES;
     *mending = (struct mending){mending->table,
                                 record->doubt != NULL ? record->doubt : "its topic has earlier events",
                                 needs,
@@ -193,7 +149,7 @@ bool transfer_mend(struct sender_run *run, const struct table_definition *table,
                                 commit_result};
     transfer.settles_digest = (needs & (NEEDS_ROWS | NEEDS_BASELINE)) != 0 && !record->is_unchanged;
     if (!run->encoding->ask->mend(run->encoding, mending, err) ||
-        (needs == NEEDS_BASELINE && !transfer.digest.is_known && digest_needs_baseline(table) &&
+        (needs == NEEDS_BASELINE && !transfer.scan.digest.is_known && digest_needs_baseline(table) &&
          !scan(&transfer, (struct receiver){0}, err)))
         return false;
     take_result(&transfer);
@@ -236,12 +192,12 @@ bool transfer_copy(struct sender_run *run, const struct table_definition *table,
     transfer.settles_digest = true;
     if (!encoding->ask->begin_table(encoding, sent, err) ||
         !scan(&transfer, (struct receiver){send_rows, &transfer}, err) ||
-        !encoding->ask->end_table(encoding, transfer.rows, err))
+        !encoding->ask->end_table(encoding, transfer.scan.rows, err))
         return false;
     settle(&transfer);
-    transfer.record->rows = transfer.rows;
+    transfer.record->rows = transfer.scan.rows;
     run->sender->status.reconciles += sent->is_again;
-    log_info("sent %s%s: %lld row%s", table->label, sent->is_again ? " again" : "", (long long)transfer.rows,
-             text_plural(transfer.rows));
+    log_info("sent %s%s: %lld row%s", table->label, sent->is_again ? " again" : "",
+             (long long)transfer.scan.rows, text_plural(transfer.scan.rows));
     return commit_if_due(run, err);
 }

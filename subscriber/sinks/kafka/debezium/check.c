@@ -3,6 +3,7 @@
 #include "subscriber/policy.h"
 #include "subscriber/sinks/kafka/copied_rows.h"
 #include "subscriber/sinks/kafka/debezium/blueprint.h"
+#include "subscriber/sinks/kafka/debezium/comparison.h"
 #include "subscriber/sinks/kafka/debezium/debezium.h"
 #include "subscriber/sinks/kafka/debezium/keys.h"
 
@@ -77,6 +78,10 @@ void debezium_check(const struct subscription_config *config, const struct schem
         const struct blueprint *blueprint = blueprint_new(&arena, &input, findings);
         check_key_rules(&arena, &settings, blueprint, findings);
         check_name(&arena, blueprint, taken, findings);
+        if (schema->tables[i].has_partitions) {
+            comparison_describe_departures(config, &settings, &schema->tables[i], &err);
+            findings_add_note(findings, "target", &err);
+        }
         ok = check_topic(kafka, &settings, blueprint, findings, &err);
         arena_free(&arena);
     }

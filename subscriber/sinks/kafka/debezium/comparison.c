@@ -139,11 +139,23 @@ static bool send_creates(struct comparison *comparison, struct error *err)
 
 /* Deciding */
 
-static bool may_infer_deletes(const struct comparison *comparison)
+static bool infers_deletes(const struct subscription_config *config, const struct debezium_settings *settings,
+                           const struct table_definition *table)
 {
-    return comparison->context->config->own != OWN_NEVER && !comparison->mending->keeps_rows &&
-           (comparison->mending->table.table->operations & OPERATION_DELETE) != 0 &&
-           (comparison->topic.events->post->settings->skipped_operations & OPERATION_DELETE) == 0;
+    return config->own != OWN_NEVER && publishes_removals(table) &&
+           (settings->skipped_operations & OPERATION_DELETE) == 0;
+}
+
+void comparison_describe_departures(const struct subscription_config *config,
+                                    const struct debezium_settings *settings,
+                                    const struct table_definition *table, struct error *note)
+{
+    bool are_deleted = infers_deletes(config, settings, table);
+    error_set(note, ERROR_BLOCKING, "rows that leave %s with a dropped or detached partition %s",
+              table->label, are_deleted ? "get a delete each" : "get no event, so consumers keep them");
+    error_table(note, table->label);
+    if (are_deleted)
+        error_hint(note, "To let consumers keep them, set \"own: false\".");
 }
 
 /* What it is to do, unless it meets a blind spot. */
@@ -154,7 +166,9 @@ static void plan(struct comparison *comparison)
     bool is_by_row = comparison->topic.is_by_row;
     if (is_by_row && mending->is_unchanged)
         mending->needs &= NEEDS_COPY;
-    comparison->sends_deletes = (mending->needs & NEEDS_DELETES) != 0 && may_infer_deletes(comparison);
+    comparison->sends_deletes =
+        (mending->needs & NEEDS_DELETES) != 0 && !mending->keeps_rows &&
+        infers_deletes(comparison->context->config, comparison->topic.events->post->settings, table);
     comparison->sends_creates = is_by_row && (mending->needs & (NEEDS_ROWS | NEEDS_COPY)) == NEEDS_ROWS;
     comparison->leaves_out = is_by_row && mending->needs == NEEDS_BASELINE && digest_needs_baseline(table);
     if ((mending->needs & NEEDS_BASELINE) != 0)

@@ -19,6 +19,11 @@ MUST_USE bool comparison_note_copy(const struct encoding_context *context, const
                                    json_t *notes, struct error *err);
 void comparison_note_copied(json_t *notes, int64_t rows);
 
+/* What becomes of the rows of a partition that leaves the table, as a note for people. */
+void comparison_describe_departures(const struct subscription_config *config,
+                                    const struct debezium_settings *settings,
+                                    const struct table_definition *table, struct error *note);
+
 /* As an encoding's `mend`. */
 MUST_USE bool comparison_mend(struct events *events, struct questions *questions, struct blueprint *blueprint,
                               struct mending *mending, struct error *err);

@@ -129,6 +129,11 @@ static bool mend(struct encoding *encoding, struct mending *mending, struct erro
 {
     struct debezium *debezium = debezium_of(encoding);
     const struct table_definition *table = mending->table.table;
+    struct error note;
+    if (table->has_partitions && (!mending->table.is_again || mending->needs == NEEDS_BASELINE)) {
+        comparison_describe_departures(debezium->post.context->config, &debezium->settings, table, &note);
+        log_failure(LOG_LEVEL_INFO, &note);
+    }
     struct blueprint *blueprint = blueprints_of_table(&debezium->blueprints, table->schema, table->name, err);
     return blueprint != NULL &&
            comparison_mend(&debezium->events, &debezium->questions, blueprint, mending, err);
@@ -181,9 +186,9 @@ static void close_debezium(struct encoding *encoding)
 
 struct encoding *debezium_open(const struct encoding_context *context)
 {
-    static const struct encoding_operations operations = {add_gap, add_record,    begin_cut, end_cut,
-                                                          mend,    begin_table,   add_rows,  end_table,
-                                                          flush,   close_debezium};
+    static const struct encoding_operations operations = {add_gap,   add_record, NULL,          begin_cut,
+                                                          end_cut,   mend,       begin_table,   add_rows,
+                                                          end_table, flush,      close_debezium};
     struct debezium *debezium = memory_new(sizeof *debezium);
     debezium->encoding = (struct encoding){&operations, .is_events = true};
     debezium->settings = debezium_settings(context->topic, &context->config->debezium);

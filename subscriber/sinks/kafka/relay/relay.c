@@ -168,6 +168,14 @@ static bool add_record(struct encoding *encoding, const struct record *record, s
     }
 }
 
+static bool vouch(struct encoding *encoding, int64_t complete_through_us, struct error *err)
+{
+    struct relay *relay = relay_of(encoding);
+    return add_to_lanes(relay, 0, relay->count,
+                        &(struct record){RECORD_HEARTBEAT, .commit.time_us = complete_through_us}, err) &&
+           end_transaction(relay, err);
+}
+
 static bool add_gap(struct encoding *encoding, const struct marker *start, const char *reason,
                     struct error *err)
 {
@@ -227,11 +235,7 @@ static void begin_cut(struct encoding *encoding, const struct cut *cut)
 
 static bool end_cut(struct encoding *encoding, int64_t complete_through_us, struct error *err)
 {
-    struct relay *relay = relay_of(encoding);
-    return send_parcel(relay, err) &&
-           add_to_lanes(relay, 0, relay->count,
-                        &(struct record){RECORD_HEARTBEAT, .commit.time_us = complete_through_us}, err) &&
-           end_transaction(relay, err);
+    return send_parcel(relay_of(encoding), err) && vouch(encoding, complete_through_us, err);
 }
 
 static bool begin_table(struct encoding *encoding, const struct sent_table *table, struct error *err)
@@ -344,8 +348,9 @@ static bool start_spreading(struct relay *relay, struct error *err)
 
 struct encoding *relay_open(const struct encoding_context *context, struct error *err)
 {
-    static const struct encoding_operations operations = {
-        add_gap, add_record, begin_cut, end_cut, NULL, begin_table, add_rows, end_table, flush, close_relay};
+    static const struct encoding_operations operations = {add_gap,   add_record, vouch,       begin_cut,
+                                                          end_cut,   NULL,       begin_table, add_rows,
+                                                          end_table, flush,      close_relay};
     int count = (int)GREATER(context->config->partitions, 1);
     const struct outlet *outlet =
         producer_outlet(context->producer, context->topic, &(struct topic_plan){count, false}, err);
