@@ -4,6 +4,7 @@
 #include "core/pg/bound.h"
 #include "core/pg/quote.h"
 #include "core/pg/sql.h"
+#include "publisher/catalog/misspellings.h"
 #include "publisher/catalog/refusals.h"
 #include "publisher/catalog/timescale.h"
 #include "publisher/catalog/upstream.h"
@@ -363,8 +364,10 @@ json_t *catalog_read(struct pg *pg, const struct publication_config *config, con
     ok = ok && refusals_apply(pg, catalog, err);
     if (ok && findings != NULL)
         refusals_report(catalog, findings);
-    if (ok && add_upstream(pg, catalog, err) && timescale_read(pg, config, names, catalog, findings, err))
+    if (ok && add_upstream(pg, catalog, err) && timescale_read(pg, config, names, catalog, findings, err)) {
+        misspellings_find(config, catalog, known);
         return catalog;
+    }
     json_decref(catalog);
     return NULL;
 }

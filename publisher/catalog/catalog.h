@@ -9,6 +9,7 @@
  *   writes        by label, for each table that needs updates and has a leaf that does not publish them: how
  *                 many updates and deletes the statistics count there. This is not remembered
  *   history       what the source's tables were called and made of; see history/tables.h
+ *   exclusions    those of the configuration; see misspellings.h
  *   tables        by label: oid, schema, name, version, columns, has_own_types, and
  *     rules       the digest of what the configuration says about it
  *     is_filtered only some of its rows are published

@@ -4,6 +4,7 @@
 #include "core/pg/quote.h"
 #include "core/pg/sql.h"
 #include "publisher/catalog/catalog.h"
+#include "publisher/catalog/misspellings.h"
 #include "publisher/filter/validate.h"
 #include "publisher/history/columns.h"
 #include "publisher/history/tables.h"
@@ -252,7 +253,7 @@ static void report_idle_exclusions(json_t *found, struct findings *findings)
 bool plan_check_all(struct pg *pg, const struct publication_config *config, json_t *catalog,
                     const json_t *known, struct findings *findings, struct error *err)
 {
-    if (!history_check_all(json_object_get(catalog, "history"), err))
+    if (!history_check_all(json_object_get(catalog, "history"), err) || !misspellings_check(catalog, err))
         findings_add_problem(findings, "source", err, NULL);
     bool ok = true;
     json_t *found = json_object();

@@ -307,6 +307,11 @@ static const char *number_once_called(const json_t *table, const char *name)
     return found;
 }
 
+bool columns_know_name(const json_t *table, const char *name)
+{
+    return number_once_called(table, name) != NULL;
+}
+
 static size_t place_in(const json_t *leaf, const char *name, size_t likeliest)
 {
     size_t count = json_array_size(leaf);

@@ -17,6 +17,8 @@
 void columns_advance(json_t *table, const struct table_rule *rule, json_t *names);
 /* Gives the columns of a new table the former names of their namesakes in the table that it was made of. */
 void columns_inherit(json_t *table, const json_t *origin);
+/* Whether any has or had this name. */
+bool columns_know_name(const json_t *table, const char *name);
 /* Whether any was renamed or dropped. */
 bool columns_have_changed(const json_t *table);
 /* Whether the entry has columns of exactly these names, in any order. */

@@ -435,6 +435,22 @@ json_t *history_advance(const struct publication_config *config, json_t *known,
 
 /* ---- For people ---- */
 
+bool history_knows_name(const json_t *history, const struct pattern *pattern)
+{
+    const char *oid;
+    json_t *table;
+    size_t i;
+    json_t *named;
+    json_object_foreach (json_object_get(history, "tables"), oid, table) {
+        if (pattern_matches(pattern, schema_of(table), name_of(table)))
+            return true;
+        json_array_foreach (inherited(table), i, named)
+            if (pattern_matches(pattern, schema_of(named), name_of(named)))
+                return true;
+    }
+    return false;
+}
+
 bool history_follows(const struct publication_config *config, const json_t *history,
                      const struct pattern *pattern)
 {

@@ -55,6 +55,8 @@ struct table_rule history_rule(const struct publication_config *config, const js
 bool history_publishes(const struct publication_config *config, const json_t *table);
 /* Whether its rule keeps back a table, columns or rows that the other's would not. */
 bool history_withholds_more(const struct publication_config *config, const json_t *table, const json_t *than);
+/* Whether a pattern matches a present or former name of any table. */
+bool history_knows_name(const json_t *history, const struct pattern *pattern);
 /* Whether a pattern matches a former name of a table that still follows its rules. */
 bool history_follows(const struct publication_config *config, const json_t *history,
                      const struct pattern *pattern);

@@ -197,12 +197,12 @@ def test_names_that_match_nothing_are_warned_of_also_after_a_reload(source, agen
     assert "0 warnings" in agent.check().stdout
     agent.start()
     agent.wait()
-    for column, table in ("secert", "probe"), ("secert", "prboe"):
+    for column, table in ("absent", "probe"), ("absent", "prboe"):
         configure_with(column, table)
         reload(agent)
         agent.wait()
     for text in agent.check().stdout, agent.log:
-        assert '"secert", which none of its tables has' in text
+        assert '"absent", which none of its tables has' in text
         assert "no published table matches the override prboe" in text
 
 

@@ -106,10 +106,10 @@ def test_removed_table_keeps_its_rows_and_catches_up_if_it_returns(source, targe
     replicate(agent, "update late set v = 'd'")
 
 
-def test_misspelt_exclusion_gets_a_warning(source, agent):
+def test_exclusion_of_a_table_that_is_not_there_gets_a_warning(source, agent):
     source.sql(items(1), LATE)
-    configure(agent, {"exclude_tables": ["itme", "late", "tmp_*"]})
-    expected = "no table on the source matches itme, so excluding it leaves nothing out"
+    configure(agent, {"exclude_tables": ["future", "late", "tmp_*"]})
+    expected = "no table on the source matches future, so excluding it leaves nothing out"
     assert expected in agent.check().output
     start_and_catch_up(agent, "item")
     [warning] = agent.publication()["warnings"]

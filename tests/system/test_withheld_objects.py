@@ -6,7 +6,7 @@ from tests.harness import wait_until
 
 from .filtering import assert_selected, assert_withheld, publish
 from .repairs import lose_state_folder, reconciles
-from .steps import apply, idle_slot, resume, words_of
+from .steps import apply, assert_refused, idle_slot, resume, words_of
 
 COLUMNS = "id int primary key, country text, note text, password text"
 STAFF = f"create table staff ({COLUMNS})"
@@ -280,6 +280,31 @@ def test_where_name_and_object_disagree_a_person_decides(source, agent, how):
     agent.start()
     assert_selected(agent, "open")
     assert_selected(agent, "staff", US)
+
+
+@pytest.mark.parametrize(
+    ("entry", "excluded", "cause"),
+    [
+        ("*", ["stafff"], "while public.staff would be published"),
+        ("*", ["hr.staff"], "while public.staff would be published"),
+        ("*", ["high"], "published as a part of public.staff"),
+        ({"name": "*", "exclude_columns": ["pasword"]}, [], 'does not cover the column "password"'),
+    ],
+    ids=["table", "schema", "partition", "column"],
+)
+def test_misspelt_exclusion_is_refused(source, agent, entry, excluded, cause):
+    source.sql(PARTITIONED, people("staff", 100))
+    publish(agent, entry, exclude_tables=excluded)
+    assert_refused(agent, cause)
+
+
+def test_exclusion_whose_table_is_dropped_later_stops_nothing(source, agent):
+    source.sql("create table log_2025 (id int primary key)", "create table log_2026 (id int primary key)")
+    start(agent, exclude_tables=["log_2025"])
+    for step in "drop table log_2025", "create table log_2027 (id int primary key)":
+        meanwhile(agent, False, step)
+        agent.wait()
+    assert_selected(agent, "log_2027")
 
 
 def test_swap_during_a_copy_leaks_nothing(source, target, agent):
