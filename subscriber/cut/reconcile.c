@@ -196,6 +196,7 @@ static bool look_at_rows(struct reconcile *work, struct diff *diff, const struct
     bool is_partial_view = buckets == NULL && work->mapping->collapses;
     bool has_repeats = false;
     if (!diff_end_rows(diff, err) ||
+        (work->mapping->collapses && work->is_proof && !collapse_favour_present(diff, &dedup, err)) ||
         (work->mapping->collapses && !collapse_wanted(diff, &dedup, &has_repeats, err)) ||
         !diff_pair(diff, work->comparison->method, buckets, err) ||
         (has_repeats && dedup.rule == DEDUP_REJECT && work->answers != NULL &&

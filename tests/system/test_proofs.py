@@ -85,6 +85,23 @@ def test_each_peer_of_a_fleet_is_proven_in_its_own_share(source, target, new_dat
     assert cloud.subscription("all/two")["reconciles"] == 0
 
 
+@pytest.mark.parametrize("rule", ["override", "merge", "newest:version"])
+def test_repeats_of_a_key_are_equal_in_any_order_and_hide_no_update(source, target, agent, rule):
+    source.sql("drop table log; create table cpu (time timestamptz, host text, version int, load int)")
+    table = {"name": "cpu", "time": "time", "primary_tags": ["host"]}
+    agent.configure({"tables": [table]}, {"dedup": rule, "on_gap": "stop"})
+    start_and_catch_up(agent)
+    with source.session() as slow:
+        slow.sql("begin; insert into cpu values ('2024-01-01', 'a', 1, 10)")
+        source.sql("insert into cpu values ('2024-01-01', 'a', 1, 20)")
+        slow.sql("commit")
+    agent.wait()
+    assert target.column("select load from cpu") == [10]
+    unseen(source, "update cpu set load = 11 where load = 10")
+    agent.command("wait", "main", expect=1)
+    assert "differs" in words_of(agent.blocking_error())
+
+
 def test_row_that_was_skipped_asks_no_question_at_each_proof(source, target, agent):
     target.sql("create table log (n int check (n < 9), note text)")
     stop_on_gaps(agent)

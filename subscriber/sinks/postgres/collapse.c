@@ -54,6 +54,44 @@ static bool merge_into_last(const struct diff *diff, struct error *err)
     return ok;
 }
 
+#define ROW_KEY "\"runnel key\""
+
+/* Over the wanted rows `w` of a key: whether they could have left the target's row `t`, in some order. */
+static const char *explains(struct arena *arena, const struct mapping *mapping, bool merges)
+{
+    const char *condition = "true";
+    for (size_t i = 0; i < mapping->column_count; i++) {
+        const char *name = mapping->targets[i]->quoted;
+        const char *same = arena_format(arena, "ROW(w.%s)::text = ROW(t.%s)::text COLLATE \"C\"", name, name);
+        condition =
+            merges ? arena_format(arena, "%s AND bool_or(num_nulls(t.%s) = 1 OR %s)", condition, name, same)
+                   : arena_format(arena, "%s AND %s", condition, same);
+    }
+    return merges ? condition : arena_format(arena, "bool_or(%s)", condition);
+}
+
+/* As the last of its key it wins, unless the rule finds a newer row, or a value that it lacks. */
+bool collapse_favour_present(const struct diff *diff, const struct dedup *dedup, struct error *err)
+{
+    const struct mapping *mapping = diff->mapping;
+    struct arena arena = {0};
+    bool ok = pg_exec(
+        diff->pg, err,
+        "WITH w AS (SELECT * FROM (SELECT *, count(*) OVER (PARTITION BY " ROW_KEY ") \"runnel count\""
+        "  FROM (SELECT ROW(%s)::text COLLATE \"C\" " ROW_KEY
+        ", %s FROM %s) k) k WHERE \"runnel count\" > 1),"
+        " t AS (SELECT row_number() OVER () " DIFF_NUMBER
+        ", * FROM (SELECT ROW(%s)::text COLLATE \"C\" " ROW_KEY ", %s"
+        "  FROM %s WHERE %s AND EXISTS (TABLE w)) k WHERE " ROW_KEY " IN (SELECT " ROW_KEY " FROM w))"
+        " INSERT INTO %s (%s) SELECT %s FROM t WHERE " DIFF_NUMBER " IN (SELECT t." DIFF_NUMBER
+        "  FROM t JOIN w USING (" ROW_KEY ") GROUP BY 1 HAVING %s)",
+        mapping->key_list, mapping->list, diff->wanted, mapping->key_list, mapping->list,
+        mapping->table->quoted, mapping->pairable, diff->wanted, mapping->list, mapping->list,
+        explains(&arena, mapping, dedup->rule == DEDUP_MERGE));
+    arena_free(&arena);
+    return ok;
+}
+
 bool collapse_wanted(const struct diff *diff, const struct dedup *dedup, bool *had_repeats, struct error *err)
 {
     struct arena arena = {0};

@@ -10,6 +10,9 @@ MUST_USE bool collapse_finds_twins(struct pg *pg, const struct mapping *mapping,
 /* Leaves it one row of each key, whichever. */
 MUST_USE bool collapse_twins(struct pg *pg, const struct mapping *mapping, struct error *err);
 
+/* Before collapse_wanted(). The stream takes a key's repeats in commit order, which the source's table does
+ * not show. So this lets the target's row win, where some order of the repeats would have left it. */
+MUST_USE bool collapse_favour_present(const struct diff *diff, const struct dedup *dedup, struct error *err);
 /* Makes one wanted row of those that share a key, taking them in the source's physical order. */
 MUST_USE bool collapse_wanted(const struct diff *diff, const struct dedup *dedup, bool *had_repeats,
                               struct error *err);
