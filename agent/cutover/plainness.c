@@ -42,7 +42,9 @@ static void check_table(const struct pair *pair, const json_t *history, const st
         {!text_equal(name_label(placement.schema, placement.name).text, table->label),
          "another name, \"into\""},
         {!keeps_all, "a \"dedup\" rule that collapses rows"},
-        {placement.policy.deletes == DELETES_IGNORE, "\"deletes: ignore\""},
+        {placement.policy.deletes == DELETES_IGNORE &&
+             pair->subscription.section.subscription.policy.deletes != DELETES_IGNORE,
+         "\"deletes: ignore\""},
         {placement.policy.write != WRITE_MIRROR, "another \"write\" mode"},
         {placement.policy.copy == COPY_NOTHING, "\"copy: false\""},
         {placement.policy.source_retention_ms != 0 && table->time[0] != '\0', "a \"source_retention\""},
@@ -70,6 +72,7 @@ void plainness_check(const struct pair *pair, const struct publisher_survey *sur
     const struct subscription_config *subscription = &pair->subscription.section.subscription;
     const struct setting_in_use settings[] = {
         {subscription->origin_column != NULL, "an \"origin_column\""},
+        {subscription->policy.deletes == DELETES_IGNORE, "\"deletes: ignore\""},
         {has_idle_override(subscription, survey->schema),
          "an override that matches no table, and may follow a renamed one"},
     };
