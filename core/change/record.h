@@ -54,6 +54,7 @@ enum notice_kind {
 #define ALTERED_COLUMNS "columns"
 #define ALTERED_LABELS "labels"
 #define ALTERED_PARTITIONS "partitions"
+#define ALTERED_SEQUENCES "sequences" /* by TRUNCATE ... RESTART IDENTITY */
 
 struct record {
     enum record_kind kind;

@@ -1,5 +1,7 @@
 #include "publisher/capture/pgoutput.h"
 
+#define TRUNCATE_RESTARTS_IDENTITY 2
+
 static int64_t parse_time(struct reader *in)
 {
     return (int64_t)(reader_u64(in) + PG_EPOCH_US);
@@ -63,7 +65,7 @@ bool pgoutput_parse(struct bytes bytes, struct message *message)
         break;
     case MESSAGE_TRUNCATE: {
         size_t count = reader_u32(&in);
-        reader_u8(&in);
+        message->restarts_identity = (reader_u8(&in) & TRUNCATE_RESTARTS_IDENTITY) != 0;
         message->content = reader_bytes(&in, count * 4);
         break;
     }

@@ -38,6 +38,7 @@ struct message {
     bool is_transactional; /* LOGICAL */
     const char *prefix;
     struct bytes content; /* LOGICAL. RELATION: what follows the oid. TRUNCATE: the oids, four bytes each. */
+    bool restarts_identity; /* TRUNCATE */
 };
 
 /* False if the bytes are not a message. */

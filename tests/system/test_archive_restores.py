@@ -180,3 +180,18 @@ def test_table_that_is_made_anew_can_go_into_another_one(source, target, agent, 
         {"monday": 1, "tuesday": 1},
         {"wednesday": 1},
     )
+
+
+@pytest.mark.parametrize("keys", [{"deletes": "ignore"}, {"write": "soft_delete"}], ids=min)
+def test_sequence_that_a_truncate_restarts_overwrites_no_row_unasked(source, target, agent, keys):
+    source.sql("create table item (id serial primary key, day text)")
+    configure(agent, **keys)
+    agent.once()
+    insert = "insert into item (day) values ('{}')"
+    source.sql(insert.format("monday"), f"truncate item restart identity; {insert.format('tuesday')}")
+    agent.start()
+    question = agent.wait_until_blocked()
+    assert days(target, "item") == {"monday": 1}
+    resume(agent, "--accept", question["id"])
+    agent.wait()
+    assert (days(target, "item"), displaced(target, "item")) == ({"tuesday": 1}, ["monday"])

@@ -46,6 +46,11 @@ void notes_take_doubts(struct ledger *ledger, const struct batch *batch)
     for (size_t i = 0; i < batch->notice_count; i++) {
         const struct notice *notice = &batch->notices[i];
         struct ledger_table *record = ledger_table(ledger, notice->label);
+        if (record != NULL && notice->kind == NOTICE_ALTERED &&
+            text_equal(notice->reason, ALTERED_SEQUENCES)) {
+            reuse_note_break(ledger, record);
+            continue;
+        }
         ledger->needs_tables |= calls_for_listing(ledger, notice, record);
         if (record == NULL)
             continue;
