@@ -95,7 +95,8 @@ static void add_field(struct drawing *drawing, size_t place, bool is_key)
                                               column->type_oid, column->type_modifier, &field.type);
     const struct table_definition *published = schema_table(input->schema, drawing->blueprint->label);
     bool is_excluded_since = published != NULL && table_column(published, column->name) == NULL;
-    if ((verdict == TYPE_UNSUPPORTED && is_excluded_since && !is_key) ||
+    /* The description has no type of an excluded column, and does not tell that from a dropped one. */
+    if (((verdict == TYPE_UNSUPPORTED || verdict == TYPE_FORGOTTEN) && is_excluded_since && !is_key) ||
         !judge_type(drawing, verdict, column->name, is_key))
         return;
     const struct column_definition *now =
