@@ -57,17 +57,15 @@ static void find_leaves(const json_t *before, const json_t *now, const json_t *o
     }
 }
 
-/* Negative if the catalog does not say. The first release remembered them, for each leaf. */
+/* Zero after a restart, so that writes which may have come meanwhile are told of. Only the first release
+ * remembered them, for each leaf. */
 static int64_t count_writes(const json_t *catalog, const char *label)
 {
-    if (entry(catalog, "writes", label) != NULL)
-        return json_integer_value(entry(catalog, "writes", label));
-    int64_t count = -1;
+    int64_t count = json_integer_value(entry(catalog, "writes", label));
     const char *oid;
     json_t *member;
     json_object_foreach (json_object_get(entry(catalog, "tables", label), "members"), oid, member)
-        if (json_object_get(entry(catalog, "activity", oid), "writes") != NULL)
-            count = GREATER(count, 0) + number_field(entry(catalog, "activity", oid), "writes");
+        count += number_field(entry(catalog, "activity", oid), "writes");
     return count;
 }
 
@@ -96,7 +94,7 @@ void unproven_find(struct unproven *state, const struct unproven_moment *moment,
             add_notice(records, NOTICE_UNPROVEN, table, "");
             json_object_set_new(state->announced, label, json_true());
         }
-        if (count_writes(before, label) >= 0 && count_writes(before, label) != json_integer_value(writes))
+        if (count_writes(before, label) != json_integer_value(writes))
             add_notice(records, NOTICE_WRITTEN, table, "");
     }
 }

@@ -102,6 +102,15 @@ def test_repeats_of_a_key_are_equal_in_any_order_and_hide_no_update(source, targ
     assert "differs" in words_of(agent.blocking_error())
 
 
+def test_table_that_cannot_be_compared_says_why_and_is_not_called_complete(source, target, agent):
+    agent.configure(subscription={"schema": "none"})
+    target.sql("create table log (n int, note text)")
+    start_and_catch_up(agent)
+    target.sql("alter table log drop column note")
+    unseen(source, "update log set note = 'c'")
+    assert "note" in agent.command("wait", "main", "--timeout", "60s", expect=1).stderr
+
+
 def test_row_that_was_skipped_asks_no_question_at_each_proof(source, target, agent):
     target.sql("create table log (n int check (n < 9), note text)")
     stop_on_gaps(agent)

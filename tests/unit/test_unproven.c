@@ -92,7 +92,8 @@ END_TEST
 START_TEST(test_counter_that_moves_is_a_hint)
 {
     assert_change(catalog("{}"), "{}", "");
-    assert_change(catalog("{}"), WRITES(3), "u ;");
+    assert_change(catalog("{}"), WRITES(0), "u ;");
+    assert_change(catalog("{}"), WRITES(3), "u ;w ;");
     assert_change(catalog(WRITES(2)), WRITES(3), "u ;w ;");
     assert_change(catalog(ACTIVITY("'writes': 3")), WRITES(3), "u ;");
     assert_change(catalog(ACTIVITY("'writes': 3")), WRITES(0), "u ;w ;");
