@@ -1,5 +1,6 @@
 #include "filters/datum.h"
 
+#include "core/base/datetime.h"
 #include "core/base/memory.h"
 #include "core/pg/lsn.h"
 #include "filters/jsonb.h"
@@ -111,54 +112,19 @@ static bool read_float_quickly(enum form form, struct bytes text, double *number
     return quotient == nearest || rounded(form, opposite) != opposite;
 }
 
-/* Takes `pattern`, in which '0' stands for a digit, and appends those digits to the number. */
-static inline bool take(const char **at, const char *end, const char *pattern, int64_t *number)
-{
-    size_t size = strlen(pattern);
-    if ((size_t)(end - *at) < size)
-        return false;
-    int64_t value = *number;
-    for (size_t i = 0; i < size; i++) {
-        char byte = (*at)[i];
-        if (pattern[i] == '0' ? !is_digit(byte) : byte != pattern[i])
-            return false;
-        if (pattern[i] == '0')
-            value = value * 10 + (byte - '0');
-    }
-    *at += size;
-    *number = value;
-    return true;
-}
-
 /* All times are in UTC, so they are ordered by their fields: the day is YYYYMMDD, and the time of day
- * HHMMSSffffff. No calendar is needed. */
+ * HHMMSSffffff. No calendar is needed. The journal's index stores hashes of these two numbers. */
 static bool read_time(struct bytes text, struct datum *datum)
 {
-    const char *at = text.data;
-    const char *end = at + text.size;
-    int64_t year = 0;
-    int64_t day = 0;
-    int64_t time = 0;
-    if (!take(&at, end, "0000", &year)) {
+    struct datetime fields;
+    if (!datetime_parse(text, &fields)) {
         datum->major = is_word(text, "infinity") ? INT64_MAX : INT64_MIN;
         datum->minor = 0;
         return is_word(text, "infinity") || is_word(text, "-infinity");
     }
-    for (int i = 0; i < 3 && take(&at, end, "0", &year); i++)
-        continue;
-    if (!take(&at, end, "-00-00", &day))
-        return false;
-    if (take(&at, end, " 00:00:00", &time)) {
-        bool has_fraction = at < end && *at == '.';
-        at += has_fraction;
-        for (int i = 0; i < 6; i++)
-            time = time * 10 + (has_fraction && at < end && is_digit(*at) ? *at++ - '0' : 0);
-        at += end - at >= 3 && memcmp(at, "+00", 3) == 0 ? 3 : 0;
-    }
-    struct bytes era = {at, (size_t)(end - at)};
-    datum->major = (era.size > 0 ? -year : year) * 10000 + day;
-    datum->minor = time;
-    return era.size == 0 || is_word(era, " BC");
+    datum->major = (fields.is_bc ? -fields.year : fields.year) * 10000 + fields.month * 100 + fields.day;
+    datum->minor = (fields.hour * 10000 + fields.minute * 100 + fields.second) * 1000000 + fields.fraction_us;
+    return true;
 }
 
 static bool read_lsn(struct bytes text, struct datum *datum)

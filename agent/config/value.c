@@ -1,12 +1,12 @@
 #include "agent/config/value.h"
 
+#include "core/base/datetime.h"
 #include "core/base/memory.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <time.h>
 
 #define SLOT_NAME_LIMIT 50
 #define TOKEN_LIMIT 1024
@@ -154,67 +154,9 @@ bool value_boolean(const char *text, bool *value, struct error *err)
            refuse(text, "true or false", "Write true or false.", err);
 }
 
-static bool take_digits(const char **at, int count, int most, int *number)
-{
-    *number = 0;
-    for (int i = 0; i < count; i++, (*at)++) {
-        if (!isdigit((unsigned char)**at))
-            return false;
-        *number = *number * 10 + (**at - '0');
-    }
-    return *number <= most;
-}
-
-static bool take_date(const char **at, int64_t *seconds)
-{
-    int year, month, day;
-    if (!take_digits(at, 4, 9999, &year) || !take_character(at, "-") || !take_digits(at, 2, 12, &month) ||
-        !take_character(at, "-") || !take_digits(at, 2, 31, &day))
-        return false;
-    struct tm date = {.tm_year = year - 1900, .tm_mon = month - 1, .tm_mday = day};
-    *seconds = timegm(&date);
-    /* timegm() moves a day that does not exist into another month. */
-    return date.tm_mon == month - 1;
-}
-
-static bool take_time_of_day(const char **at, int64_t *us)
-{
-    int hour, minute, second = 0;
-    if (!take_digits(at, 2, 23, &hour) || !take_character(at, ":") || !take_digits(at, 2, 59, &minute))
-        return false;
-    if (take_character(at, ":") && !take_digits(at, 2, 60, &second))
-        return false;
-    *us = ((hour * 60 + minute) * 60 + second) * 1000000LL;
-    if (take_character(at, ".,"))
-        for (int64_t scale = 100000; isdigit((unsigned char)**at); (*at)++, scale /= 10)
-            *us += (**at - '0') * scale;
-    return true;
-}
-
-static bool take_zone(const char *at, int64_t *east_seconds)
-{
-    *east_seconds = 0;
-    at += strspn(at, " ");
-    if (is_among(at, strlen(at), "z utc"))
-        return true;
-    int64_t sign = *at == '-' ? -1 : 1;
-    int hours, minutes = 0;
-    if (!take_character(&at, "+-") || !take_digits(&at, 2, 23, &hours))
-        return false;
-    if ((take_character(&at, ":") || *at != '\0') && !take_digits(&at, 2, 59, &minutes))
-        return false;
-    *east_seconds = sign * (hours * 60 + minutes) * 60;
-    return *at == '\0';
-}
-
 bool value_time(const char *text, int64_t *wall_us, struct error *err)
 {
-    const char *at = text;
-    int64_t date_seconds = 0, day_us = 0, east_seconds = 0;
-    bool ok = take_date(&at, &date_seconds) && take_character(&at, "Tt ") && take_time_of_day(&at, &day_us) &&
-              take_zone(at, &east_seconds);
-    *wall_us = (date_seconds - east_seconds) * 1000000 + day_us;
-    return (ok && *wall_us > 0) ||
+    return (datetime_parse_zoned(bytes_of(text), wall_us) && *wall_us > 0) ||
            refuse(text, "a time with a zone, after 1970",
                   "Write it as in 2026-01-31T12:00:00Z or \"2026-01-31 13:00:00.5+01:00\".", err);
 }

@@ -1,6 +1,7 @@
 #include "core/base/clock.h"
 
-#include <stdlib.h>
+#include "core/base/datetime.h"
+
 #include <time.h>
 
 static int64_t read_us(clockid_t clock)
@@ -44,8 +45,7 @@ json_t *clock_to_json(int64_t wall_us)
 
 int64_t clock_from_json(const json_t *time)
 {
-    struct tm utc = {0};
-    const char *fraction =
-        json_is_string(time) ? strptime(json_string_value(time), "%Y-%m-%dT%H:%M:%S.", &utc) : NULL;
-    return fraction != NULL ? (int64_t)timegm(&utc) * 1000000 + strtoll(fraction, NULL, 10) : 0;
+    int64_t wall_us;
+    return json_is_string(time) && datetime_parse_zoned(bytes_of(json_string_value(time)), &wall_us) ? wall_us
+                                                                                                     : 0;
 }

@@ -16,7 +16,7 @@ int64_t clock_cpu_us(void);
 struct short_text clock_format(int64_t wall_us);
 /* The same as a JSON string, or null for none. */
 json_t *clock_to_json(int64_t wall_us);
-/* The reverse. Anything but such a string is none. */
+/* The reverse. Anything but a string with a time and its zone is none. */
 int64_t clock_from_json(const json_t *time);
 
 #endif

@@ -1,9 +1,9 @@
 #include "subscriber/sinks/kafka/recent.h"
 
+#include "core/base/datetime.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
 #include "core/change/departure.h"
-#include "subscriber/sinks/postgres/binary.h"
 
 #include <stdlib.h>
 #include <uthash.h>
@@ -143,7 +143,7 @@ void recent_take_gap(struct recent *recent)
 static bool parse_period(struct bytes text, int64_t *number, bool *is_at_start)
 {
     char digits[INTEGER_SIZE] = "", *end;
-    if (binary_parse_time(text, number)) {
+    if (datetime_parse_utc(text, number)) {
         *is_at_start = *number % MINUTE_US == 0;
         *number = *number / MINUTE_US - (*number % MINUTE_US < 0);
         return true;

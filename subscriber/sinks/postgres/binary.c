@@ -1,5 +1,6 @@
 #include "subscriber/sinks/postgres/binary.h"
 
+#include "core/base/datetime.h"
 #include "core/base/text.h"
 
 #include <errno.h>
@@ -9,7 +10,6 @@
 #define EXACT_DIGITS 15
 #define MAX_INTEGER_DIGITS 18
 #define YEAR_2000_US 946684800000000LL
-#define DAYS_BEFORE_1970 719468 /* from the first of March of the year 0 */
 
 static inline bool add_number(struct buffer *out, uint64_t number, size_t width)
 {
@@ -95,56 +95,11 @@ static bool encode_float8(struct buffer *out, struct bytes text)
     return add_number(out, bits, 8);
 }
 
-static inline bool take_field(struct reader *in, size_t digits, int64_t least, int64_t most, char after,
-                              int64_t *number)
-{
-    *number = 0;
-    return take_digits(in, digits, number) == digits && *number >= least && *number <= most &&
-           (after == '\0' || skip(in, after));
-}
-
-static bool take_date(struct reader *in, int64_t *days)
-{
-    static const int lengths[] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
-    int64_t year;
-    int64_t month;
-    int64_t day;
-    if (!take_field(in, 4, 1, 9999, '-', &year) || !take_field(in, 2, 1, 12, '-', &month))
-        return false;
-    bool has_leap_day = month == 2 && year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-    if (!take_field(in, 2, 1, lengths[month - 1] + has_leap_day, '\0', &day))
-        return false;
-    year -= month <= 2;
-    int64_t since_march = (153 * ((month + 9) % 12) + 2) / 5 + day - 1;
-    *days = year * 365 + year / 4 - year / 100 + year / 400 + since_march - DAYS_BEFORE_1970;
-    return true;
-}
-
-bool binary_parse_time(struct bytes text, int64_t *wall_us)
-{
-    struct reader in = reader_of(text);
-    int64_t days;
-    int64_t hour = 0;
-    int64_t minute = 0;
-    int64_t second = 0;
-    int64_t micros = 0;
-    if (!take_date(&in, &days))
-        return false;
-    bool has_clock = in.left > 0;
-    if (has_clock && !(skip(&in, ' ') && take_field(&in, 2, 0, 23, ':', &hour) &&
-                       take_field(&in, 2, 0, 59, ':', &minute) && take_field(&in, 2, 0, 59, '\0', &second)))
-        return false;
-    for (size_t digits = skip(&in, '.') ? take_digits(&in, 6, &micros) : 6; digits < 6; digits++)
-        micros *= 10;
-    *wall_us = (((days * 24 + hour) * 60 + minute) * 60 + second) * 1000000 + micros;
-    return in.left == 0 || bytes_equal((struct bytes){in.at, in.left}, bytes_of("+00"));
-}
-
 /* The session's zone is UTC, so the two kinds of timestamp read the same texts alike. */
 static bool encode_timestamp(struct buffer *out, struct bytes text)
 {
     int64_t wall_us;
-    return binary_parse_time(text, &wall_us) && add_number(out, (uint64_t)(wall_us - YEAR_2000_US), 8);
+    return datetime_parse_utc(text, &wall_us) && add_number(out, (uint64_t)(wall_us - YEAR_2000_US), 8);
 }
 
 static bool encode_bool(struct buffer *out, struct bytes text)

@@ -11,7 +11,4 @@ typedef bool binary_encoder(struct buffer *out, struct bytes text);
 /* By the type's name in pg_catalog; NULL if there is none. */
 binary_encoder *binary_encoder_for(const char *type);
 
-/* A date or a timestamp in UTC, of the years 1 to 9999. */
-MUST_USE bool binary_parse_time(struct bytes text, int64_t *wall_us);
-
 #endif

@@ -1,5 +1,6 @@
 #include "subscriber/sinks/postgres/dedup.h"
 
+#include "core/base/datetime.h"
 #include "subscriber/stream/fold.h"
 
 #include <stdlib.h>
@@ -80,7 +81,7 @@ static bool find_new_rows(const struct sending *sending, struct keyed_row **rows
         latest_us[i] = INT64_MAX;
     for (int row = 0; row < PQntuples(result); row++) {
         int64_t time_us = INT64_MIN;
-        if (PQgetisnull(result, row, 1) || binary_parse_time(bytes_of(PQgetvalue(result, row, 1)), &time_us))
+        if (PQgetisnull(result, row, 1) || datetime_parse_utc(bytes_of(PQgetvalue(result, row, 1)), &time_us))
             latest_us[(size_t)pg_integer(result, row, 0) % room.count] = time_us;
     }
     PQclear(result);
@@ -88,7 +89,7 @@ static bool find_new_rows(const struct sending *sending, struct keyed_row **rows
         int64_t time_us;
         series += starts_series(rows, i);
         rows[i]->is_surely_new =
-            binary_parse_time(bytes_of(rows[i]->row.key.data + rows[i]->series_size + 1), &time_us) &&
+            datetime_parse_utc(bytes_of(rows[i]->row.key.data + rows[i]->series_size + 1), &time_us) &&
             time_us > latest_us[series - 1];
     }
     return true;

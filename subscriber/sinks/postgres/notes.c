@@ -1,5 +1,6 @@
 #include "subscriber/sinks/postgres/notes.h"
 
+#include "core/base/datetime.h"
 #include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/reuse.h"
 #include "subscriber/sinks/postgres/route.h"
@@ -95,7 +96,7 @@ void notes_take_event_times(const struct batch *batch)
         if (change->kind != RECORD_INSERT || route == NULL || route->time_column == NO_COLUMN)
             continue;
         (void)!tuple_decode(change->new_tuple, values, route->time_column + 1);
-        if (!binary_parse_time(values[route->time_column].text, &time_us))
+        if (!datetime_parse_utc(values[route->time_column].text, &time_us))
             continue;
         struct ledger_table *record = route->record;
         record->late_rows += record->newest_time_us != 0 && time_us < record->newest_time_us;
