@@ -3,7 +3,7 @@
 #include "agent/commands/help.h"
 #include "agent/config/value.h"
 #include "agent/control/client.h"
-#include "agent/supervisor/requests.h"
+#include "agent/process/requests.h"
 #include "core/base/log.h"
 #include "core/base/nearest.h"
 

@@ -1,7 +1,7 @@
 /* runnel sync and runnel run. */
 #include "agent/commands/commands.h"
 #include "agent/control/folder.h"
-#include "agent/supervisor/supervisor.h"
+#include "agent/process/process.h"
 
 #include <stdlib.h>
 
@@ -29,8 +29,8 @@ enum exit_status command_sync(const struct arguments *arguments)
     }
     if (arguments->flags[FLAG_CONFIG] != NULL)
         file = folder_resolve(arguments->flags[FLAG_CONFIG], &err);
-    struct supervision supervision = {state, file, arguments->flags[FLAG_ONCE] != NULL};
-    bool ok = supervisor_run(&supervision, &config);
+    struct launch launch = {state, file, arguments->flags[FLAG_ONCE] != NULL};
+    bool ok = process_run(&launch, &config);
     free(file);
     free(state);
     return ok ? EXIT_DONE : EXIT_FAILED;

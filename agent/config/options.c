@@ -4,7 +4,6 @@
 #include "agent/config/files.h"
 #include "agent/config/terms.h"
 #include "agent/config/value.h"
-#include "agent/monitor/webhook.h"
 #include "core/base/memory.h"
 #include "core/pg/url.h"
 #include "feed/http/client.h"
@@ -154,7 +153,7 @@ static bool check_text(const struct option *option, const char *text, struct err
         [OPTION_PROXY] = http_check_proxy,
         [OPTION_TOKEN] = value_token,
         [OPTION_SLOT] = value_slot_name,
-        [OPTION_WEBHOOK] = webhook_check_url,
+        [OPTION_WEBHOOK] = value_webhook_url,
         [OPTION_FILTER] = term_check_filter,
     };
     return option->type >= COUNT_OF(checks) || checks[option->type] == NULL ||

@@ -4,6 +4,7 @@
 #include "core/base/memory.h"
 
 #include <ctype.h>
+#include <curl/curl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -197,6 +198,19 @@ bool value_token(const char *text, struct error *err)
     error_set(err, ERROR_USAGE, "a token is one word of 1 to %d ASCII characters", TOKEN_LIMIT);
     error_hint(err, "Make one with: openssl rand -hex 32");
     return false;
+}
+
+bool value_webhook_url(const char *url, struct error *err)
+{
+    CURLU *parsed = curl_url();
+    bool ok = (strncasecmp(url, "http://", 7) == 0 || strncasecmp(url, "https://", 8) == 0) &&
+              curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK;
+    curl_url_cleanup(parsed);
+    if (!ok) {
+        error_set(err, ERROR_USAGE, "it is not an HTTP URL");
+        error_hint(err, "Write it as in https://hooks.example/path, with any space percent-encoded.");
+    }
+    return ok;
 }
 
 bool value_slot_name(const char *text, struct error *err)

@@ -27,6 +27,8 @@ MUST_USE bool value_task_reference(const char *text, struct error *err);
 MUST_USE bool value_slot_name(const char *text, struct error *err);
 /* One that passes is safe in an HTTP header. The error does not repeat it. */
 MUST_USE bool value_token(const char *text, struct error *err);
+/* The error does not repeat this either, for the URL may hold a secret. */
+MUST_USE bool value_webhook_url(const char *url, struct error *err);
 
 /* In the largest unit that it is a whole number of. */
 struct short_text value_format_duration(int64_t ms);

@@ -15,6 +15,25 @@
 #define TEND_INTERVAL_MS 500
 #define STALL_TIMEOUT_MS 30000
 
+/* A way back goes by the name that was cut over, under which the URLs keep their flags. */
+static void add_drop_name(struct buffer *out, const char *state, const char *task)
+{
+    buffer_add_text(out, migration_of(state, task).text);
+}
+
+void cutovers_open(struct cutovers *cutovers, struct agent *agent)
+{
+    *cutovers = (struct cutovers){.agent = agent};
+    pthread_mutex_init(&cutovers->moving, NULL);
+    agent->hooks = (struct agent_hooks){fence_check_first_start, add_drop_name};
+}
+
+void cutovers_close(struct cutovers *cutovers)
+{
+    config_free(&cutovers->shelf);
+    pthread_mutex_destroy(&cutovers->moving);
+}
+
 static json_t *new_result(const struct migration *migration, const char *outcome,
                           const struct findings *findings)
 {
@@ -152,15 +171,19 @@ static json_t *run(struct move *move, const struct cutover_request *request, str
                                              : answer_from_record(migration, request->way, err);
 }
 
-json_t *cutover_run_in(struct agent *agent, const struct cutover_request *request, struct error *err)
+json_t *cutover_run_in(struct cutovers *cutovers, const struct cutover_request *request, struct error *err)
 {
-    while (pthread_mutex_trylock(&agent->moving) != 0) {
+    struct agent *agent = cutovers->agent;
+    while (pthread_mutex_trylock(&cutovers->moving) != 0) {
         error_set(err, ERROR_BLOCKING, "another cutover or rollback is under way");
         if (!channel_linger(request->client, TURN_POLL_MS))
             return NULL;
     }
-    struct move move = {
-        .agent = agent, .client = request->client, .user = request->user, .timeout_ms = request->timeout_ms};
+    struct move move = {.agent = agent,
+                        .shelf = &cutovers->shelf,
+                        .client = request->client,
+                        .user = request->user,
+                        .timeout_ms = request->timeout_ms};
     struct findings findings = {0};
     json_t *result = NULL;
     bool is_configured;
@@ -171,10 +194,10 @@ json_t *cutover_run_in(struct agent *agent, const struct cutover_request *reques
     /* The command takes any other kind for an agent that has gone. */
     if (result == NULL && err->kind != ERROR_USAGE)
         err->kind = ERROR_BLOCKING;
-    agent->has_unsettled_move |= move.migration.step != STEP_SETTLED;
+    cutovers->has_unsettled_move |= move.migration.step != STEP_SETTLED;
     findings_free(&findings);
     move_close(&move);
-    pthread_mutex_unlock(&agent->moving);
+    pthread_mutex_unlock(&cutovers->moving);
     return result;
 }
 
@@ -248,9 +271,9 @@ json_t *cutover_run_alone(const char *state, const struct cutover_request *reque
 }
 
 /* Returns whether it is settled. */
-static bool tend_one(struct agent *agent, const char *name, struct backoff *backoff)
+static bool tend_one(struct cutovers *cutovers, const char *name, struct backoff *backoff)
 {
-    struct move move = {.agent = agent, .user = geteuid()};
+    struct move move = {.agent = cutovers->agent, .shelf = &cutovers->shelf, .user = geteuid()};
     const struct migration *migration = &move.migration;
     struct error err;
     bool is_configured;
@@ -272,18 +295,19 @@ static bool tend_one(struct agent *agent, const char *name, struct backoff *back
 
 void cutover_tend(void *argument)
 {
-    struct agent *agent = argument;
+    struct cutovers *cutovers = argument;
+    struct agent *agent = cutovers->agent;
     struct backoff backoff = {0};
     bool is_first = true;
     do {
-        if (pthread_mutex_trylock(&agent->moving) != 0)
+        if (pthread_mutex_trylock(&cutovers->moving) != 0)
             continue;
-        json_t *names = is_first || agent->has_unsettled_move ? migration_list(agent->state) : NULL;
-        is_first = agent->has_unsettled_move = false;
+        json_t *names = is_first || cutovers->has_unsettled_move ? migration_list(agent->state) : NULL;
+        is_first = cutovers->has_unsettled_move = false;
         for (size_t i = 0; i < json_array_size(names); i++)
-            agent->has_unsettled_move |=
-                !tend_one(agent, json_string_value(json_array_get(names, i)), &backoff);
+            cutovers->has_unsettled_move |=
+                !tend_one(cutovers, json_string_value(json_array_get(names, i)), &backoff);
         json_decref(names);
-        pthread_mutex_unlock(&agent->moving);
+        pthread_mutex_unlock(&cutovers->moving);
     } while (stop_sleep(agent->stop, TEND_INTERVAL_MS));
 }

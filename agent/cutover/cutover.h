@@ -8,6 +8,19 @@
 
 #include <sys/types.h>
 
+/* What the cutovers of one agent share. */
+struct cutovers {
+    struct agent *agent;
+    struct config
+        shelf; /* configured tasks that a cutover has set aside; guarded by the agent's `changing` */
+    pthread_mutex_t moving;  /* held through a cutover or a rollback, and taken before `changing` */
+    bool has_unsettled_move; /* guarded by that */
+};
+
+/* Also sets the agent's hooks, so it comes before agent_open(). */
+void cutovers_open(struct cutovers *cutovers, struct agent *agent);
+void cutovers_close(struct cutovers *cutovers);
+
 struct cutover_request {
     const char *name;
     enum way way; /* that it ends */
@@ -28,12 +41,12 @@ struct cutover_request {
  *   undone        an interrupted move the other way
  *
  * A move that fails before its switch is undone. */
-json_t *cutover_run_in(struct agent *agent, const struct cutover_request *request, struct error *err);
+json_t *cutover_run_in(struct cutovers *cutovers, const struct cutover_request *request, struct error *err);
 /* While no agent runs, it can only repeat a report or lift a fence. Otherwise it leaves `err` as it is. */
 json_t *cutover_run_alone(const char *state, const struct cutover_request *request, struct error *err);
 
 /* Finishes or undoes the moves that were interrupted. Runs on a thread of its own, until the stop of the
- * agent, which is its argument. */
+ * agent. Its argument is the struct cutovers. */
 void cutover_tend(void *argument);
 
 #endif

@@ -11,7 +11,7 @@ bool move_open(struct move *move, const char *name, bool *is_configured, struct 
     struct agent *agent = move->agent;
     bool ok = migration_load(&move->migration, agent->state, name, err);
     pthread_mutex_lock(&agent->changing);
-    *is_configured = ok && ways_find(move->ways, &move->migration, &agent->config, &agent->shelf);
+    *is_configured = ok && ways_find(move->ways, &move->migration, &agent->config, move->shelf);
     pthread_mutex_unlock(&agent->changing);
     return ok;
 }

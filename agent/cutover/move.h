@@ -1,5 +1,5 @@
 /* One cutover or rollback under way. A rollback is a cutover the other way, so "source" and "target" are
- * always those of the way that it ends. It belongs to the thread that holds the agent's `moving`. */
+ * always those of the way that it ends. It belongs to the thread that holds the `moving` of cutover.h. */
 #ifndef RUNNEL_MOVE_H
 #define RUNNEL_MOVE_H
 
@@ -11,6 +11,7 @@
 
 struct move {
     struct agent *agent;
+    struct config *shelf;   /* see cutover.h */
     struct channel *client; /* or NULL */
     uid_t user;
     int64_t timeout_ms;

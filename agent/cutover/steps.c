@@ -86,7 +86,7 @@ static bool mark(struct move *move, int64_t deadline_ms, struct error *err)
 static void run_recorded_tasks(const struct move *move)
 {
     struct agent *agent = move->agent;
-    ways_arrange(&move->migration, &agent->config, &agent->shelf);
+    ways_arrange(&move->migration, &agent->config, move->shelf);
     agent_apply(agent);
 }
 

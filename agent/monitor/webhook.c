@@ -11,7 +11,6 @@
 #include "feed/http/transfer.h"
 
 #include <stdlib.h>
-#include <strings.h>
 
 #define TIMEOUT_MS 10000L
 
@@ -26,19 +25,6 @@ struct webhook {
     uint64_t sent;
     bool is_backing_off;
 };
-
-bool webhook_check_url(const char *url, struct error *err)
-{
-    CURLU *parsed = curl_url();
-    bool ok = (strncasecmp(url, "http://", 7) == 0 || strncasecmp(url, "https://", 8) == 0) &&
-              curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK;
-    curl_url_cleanup(parsed);
-    if (!ok) {
-        error_set(err, ERROR_USAGE, "it is not an HTTP URL");
-        error_hint(err, "Write it as in https://hooks.example/path, with any space percent-encoded.");
-    }
-    return ok;
-}
 
 static size_t ignore_body(const char *data, size_t one, size_t size, void *context)
 {

@@ -16,9 +16,6 @@ struct webhook_counts {
     uint64_t dropped;
 };
 
-/* Fails with ERROR_USAGE. */
-MUST_USE bool webhook_check_url(const char *url, struct error *err);
-
 struct webhook *webhook_new(void);
 /* Gives up what is not yet sent. */
 void webhook_free(struct webhook *webhook);

@@ -1,6 +1,5 @@
 #include "agent/supervisor/admission.h"
 
-#include "agent/cutover/fence.h"
 #include "agent/remote.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
@@ -22,6 +21,7 @@ struct admission {
     struct task *const *tasks;
     size_t count;
     enum refusal refusal;
+    source_check *check_source;
     struct stop *agent_stop;
     struct stop *stop;
     pthread_t thread;
@@ -81,7 +81,7 @@ static bool check_family(struct admission *admission, size_t index)
         subscription_check(&task->config.section.subscription, task->folder, survey.schema, admission->stop,
                            &verdicts[i].findings);
         if (survey.schema != NULL)
-            fence_check_first_start(&publication->config.section.publication, admission->stop,
+            admission->check_source(&publication->config.section.publication, admission->stop,
                                     &verdicts[i].findings);
     }
     publisher_survey_free(&survey);
@@ -212,12 +212,13 @@ static void run_rounds(void *argument)
 }
 
 struct admission *admission_open(struct task *const *tasks, size_t count, enum refusal refusal,
-                                 struct stop *agent_stop)
+                                 source_check *check_source, struct stop *agent_stop)
 {
     struct admission *admission = memory_new(sizeof *admission);
     *admission = (struct admission){.tasks = tasks,
                                     .count = count,
                                     .refusal = refusal,
+                                    .check_source = check_source,
                                     .agent_stop = agent_stop,
                                     .stop = stop_new(agent_stop),
                                     .verdicts = memory_new(count * sizeof(struct verdict))};

@@ -15,12 +15,16 @@ enum refusal {
     REFUSE_ANY,
 };
 
+/* Adds the reasons why a new subscription must not copy from this publication's source. */
+typedef void source_check(const struct publication_config *config, const struct stop *stop,
+                          struct findings *findings);
+
 struct admission;
 
 /* `tasks` has the publications first, and must stay as it is until admission_close(). On a refusal it logs
  * every problem and requests `agent_stop`. */
 struct admission *admission_open(struct task *const *tasks, size_t count, enum refusal refusal,
-                                 struct stop *agent_stop);
+                                 source_check *check_source, struct stop *agent_stop);
 /* Ends the checks. Returns false if the start was refused. */
 bool admission_close(struct admission *admission);
 

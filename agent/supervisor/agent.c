@@ -1,6 +1,5 @@
 #include "agent/supervisor/agent.h"
 
-#include "agent/cutover/migration.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
@@ -146,7 +145,8 @@ static void start_all(struct agent *agent, enum refusal refusal)
             await_peers(&agent->config, agent->tasks.items[i]);
         task_start(agent->tasks.items[i]);
     }
-    agent->admission = admission_open(agent->tasks.items, agent->tasks.count, refusal, agent->stop);
+    agent->admission = admission_open(agent->tasks.items, agent->tasks.count, refusal,
+                                      agent->hooks.check_source, agent->stop);
 }
 
 static void end_admission(struct agent *agent)
@@ -158,7 +158,6 @@ static void end_admission(struct agent *agent)
 bool agent_open(struct agent *agent, enum refusal refusal, struct error *err)
 {
     pthread_mutex_init(&agent->changing, NULL);
-    pthread_mutex_init(&agent->moving, NULL);
     pthread_mutex_init(&agent->list_lock, NULL);
     gateway_open(&agent->gateway, agent->routes);
     gateway_admit(&agent->gateway, &agent->config);
@@ -168,11 +167,12 @@ bool agent_open(struct agent *agent, enum refusal refusal, struct error *err)
     return true;
 }
 
-/* A way back goes by the name that was cut over, under which the URLs keep their flags. */
 static void add_drop_command(struct buffer *command, const struct agent *agent, const char *name)
 {
     buffer_separate(command, " && ");
-    buffer_format(command, "runnel drop %s %s", migration_of(agent->state, name).text, agent->locator);
+    buffer_add_text(command, "runnel drop ");
+    agent->hooks.add_drop_name(command, agent->state, name);
+    buffer_format(command, " %s", agent->locator);
 }
 
 static void announce_slot(const struct agent *agent, struct task *publication, bool urls_at_hand)
@@ -302,7 +302,6 @@ bool agent_close(struct agent *agent)
     json_decref(agent->reload_error);
     config_free(&agent->config);
     pthread_mutex_destroy(&agent->list_lock);
-    pthread_mutex_destroy(&agent->moving);
     pthread_mutex_destroy(&agent->changing);
     return !agent->refused;
 }

@@ -16,7 +16,15 @@ struct tasks {
     size_t count;
 };
 
+/* What those who build on the supervisor add to its work. */
+struct agent_hooks {
+    source_check *check_source;
+    /* Appends the name that `runnel drop` takes for this task. */
+    void (*add_drop_name)(struct buffer *out, const char *state, const char *task);
+};
+
 struct agent {
+    struct agent_hooks hooks;
     const char *state;
     const char *locator; /* the flags that lead a command to this agent, quoted for a shell */
     bool locator_has_urls;
@@ -25,11 +33,8 @@ struct agent {
     struct web *web;
     pthread_mutex_t changing; /* held through a reload or a drop; guards `config` */
     struct config config;     /* what should run */
-    struct config shelf;      /* configured tasks that a cutover has set aside; guarded likewise */
     struct remains remains;   /* who is still let in after a reload has failed; guarded likewise */
     bool has_remains;
-    pthread_mutex_t moving;  /* held through a cutover or a rollback, and taken before `changing` */
-    bool has_unsettled_move; /* guarded by that */
 
     /* The rest is private to agent.c, but for the gateway's directory. */
     pthread_mutex_t list_lock;

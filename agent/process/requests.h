@@ -22,9 +22,10 @@
 #define RUNNEL_REQUESTS_H
 
 #include "agent/control/server.h"
-#include "agent/supervisor/agent.h"
+#include "agent/cutover/cutover.h"
 
-struct responder requests_responder(struct agent *agent);
+/* For the agent that has these cutovers. */
+struct responder requests_responder(struct cutovers *cutovers);
 
 /* Does what can be done while no agent runs: status, pause, resume, drop and a part of cutover and rollback.
  * It takes the folder's lock where it needs it. For any other request it returns NULL and leaves `err` as it

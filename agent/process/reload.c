@@ -1,4 +1,4 @@
-#include "agent/supervisor/reload.h"
+#include "agent/process/reload.h"
 
 #include "agent/config/load.h"
 #include "agent/cutover/ways.h"
@@ -13,14 +13,12 @@ static void set_remains(struct agent *agent, const struct remains *remains)
 }
 
 static bool take_up(struct agent *agent, struct observer *observer, const struct config *config,
-                    const struct config *shelf, struct error *err)
+                    struct error *err)
 {
     if (!text_same(config->state, agent->config.state))
         log_warning("a change of the state folder takes effect only after a restart");
     config_free(&agent->config);
-    config_free(&agent->shelf);
     agent->config = *config;
-    agent->shelf = *shelf;
     set_remains(agent, NULL);
     log_set_format(config->monitoring.log_format);
     observer_configure(observer, &config->monitoring);
@@ -98,20 +96,22 @@ static void take_away(struct agent *agent, struct observer *observer, const char
     name_locked_out(agent, err);
 }
 
-void reload_file(struct agent *agent, struct observer *observer, const char *file)
+void reload_file(struct agent *agent, struct config *shelf, struct observer *observer, const char *file)
 {
     struct config config = {0};
-    struct config shelf = {0};
+    struct config new_shelf = {0};
     bool is_over;
     struct error err;
     bool ok = config_load(&config, file, CONFIG_WHOLE, &err);
     pthread_mutex_lock(&agent->changing);
-    if (ok && ways_arrange_all(agent->state, &config, &shelf, &is_over, &err)) {
-        ok = take_up(agent, observer, &config, &shelf, &err);
+    if (ok && ways_arrange_all(agent->state, &config, &new_shelf, &is_over, &err)) {
+        config_free(shelf);
+        *shelf = new_shelf;
+        ok = take_up(agent, observer, &config, &err);
     } else {
         ok = false;
         config_free(&config);
-        config_free(&shelf);
+        config_free(&new_shelf);
         take_away(agent, observer, file, &err);
     }
     pthread_mutex_unlock(&agent->changing);

@@ -1,8 +1,7 @@
-#include "agent/supervisor/requests.h"
+#include "agent/process/requests.h"
 
 #include "agent/config/value.h"
 #include "agent/control/folder.h"
-#include "agent/cutover/cutover.h"
 #include "agent/cutover/farewell.h"
 #include "agent/supervisor/catch_up.h"
 #include "agent/supervisor/errand.h"
@@ -17,7 +16,8 @@
 
 struct request {
     const char *state;
-    struct agent *agent; /* NULL while none runs */
+    struct agent *agent;       /* NULL while none runs */
+    struct cutovers *cutovers; /* likewise */
     struct channel *client;
     const json_t *fields;
     const char *name;
@@ -268,7 +268,7 @@ static json_t *respond_move(const struct request *request, struct error *err)
                                    .timeout_ms = number_field(request->fields, "timeout_ms"),
                                    .client = request->client,
                                    .user = request->user};
-    return request->agent != NULL ? cutover_run_in(request->agent, &move, err)
+    return request->agent != NULL ? cutover_run_in(request->cutovers, &move, err)
                                   : cutover_run_alone(request->state, &move, err);
 }
 
@@ -420,9 +420,10 @@ static const struct handler *find_handler(struct request *request, struct error 
 
 static json_t *respond(void *context, const json_t *fields, struct channel *client, struct error *err)
 {
-    struct agent *agent = context;
-    struct request request = {.state = agent->state,
-                              .agent = agent,
+    struct cutovers *cutovers = context;
+    struct request request = {.state = cutovers->agent->state,
+                              .agent = cutovers->agent,
+                              .cutovers = cutovers,
                               .client = client,
                               .fields = fields,
                               .user = channel_peer(client)};
@@ -430,9 +431,9 @@ static json_t *respond(void *context, const json_t *fields, struct channel *clie
     return handler != NULL ? handler->respond(&request, err) : NULL;
 }
 
-struct responder requests_responder(struct agent *agent)
+struct responder requests_responder(struct cutovers *cutovers)
 {
-    return (struct responder){respond, agent};
+    return (struct responder){respond, cutovers};
 }
 
 /* Only a drop that names its servers has work to do in a folder that is not there. */

@@ -6,7 +6,7 @@
 #include "agent/supervisor/agent.h"
 
 /* A file with a mistake adds nothing, and still takes away what it lacks: see agent/config/remains.h. The
- * outcome goes to the log, the status and the observer. */
-void reload_file(struct agent *agent, struct observer *observer, const char *file);
+ * outcome goes to the log, the status and the observer. `shelf` is that of the cutovers. */
+void reload_file(struct agent *agent, struct config *shelf, struct observer *observer, const char *file);
 
 #endif
