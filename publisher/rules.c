@@ -170,15 +170,26 @@ bool rules_publish_column(const struct table_rule *rule, const char *column)
            !name_list_has(&rule->exclude_columns, column);
 }
 
-bool rules_use_column(const struct table_rule *rule, const char *column)
+struct names rules_filtered_columns(const struct table_rule *rule, struct arena *arena)
 {
     struct error ignored; /* a filter that cannot be read stops the publication where it is bound */
     struct filter *filter = rule->where != NULL ? filter_parse(rule->where, &ignored) : NULL;
     struct names filtered = filter != NULL ? filter_columns(filter) : (struct names){0};
+    struct name_list copy = {0};
+    for (size_t i = 0; i < filtered.count; i++)
+        rules_add_name(&copy, arena_string(arena, filtered.items[i]), arena);
+    filter_free(filter);
+    return rules_names(&copy);
+}
+
+bool rules_use_column(const struct table_rule *rule, const char *column)
+{
+    struct arena arena = {0};
+    struct names filtered = rules_filtered_columns(rule, &arena);
     bool is_used = names_contain(&filtered, column) || text_same(rule->time, column) ||
                    name_list_has(&rule->columns, column) || name_list_has(&rule->primary_tags, column) ||
                    name_list_has(&rule->tags, column);
-    filter_free(filter);
+    arena_free(&arena);
     return is_used;
 }
 

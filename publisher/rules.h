@@ -33,6 +33,8 @@ struct names rules_names(const struct name_list *list);
 void rules_add_name(struct name_list *list, const char *name, struct arena *arena);
 /* Whether `columns` and `exclude_columns` let a column of this name through. */
 bool rules_publish_column(const struct table_rule *rule, const char *column);
+/* The columns that `where` reads, as configured. */
+struct names rules_filtered_columns(const struct table_rule *rule, struct arena *arena);
 /* Whether any key but `exclude_columns` has this column. */
 bool rules_use_column(const struct table_rule *rule, const char *column);
 /* The same for equal rules; "" for one that says nothing. */

@@ -318,6 +318,7 @@ bool watch_look(struct watch *watch, struct error *err)
         catalog = NULL;
         ok = true;
     }
+    catalog_withhold_bounds(catalog, watch->publisher->config);
     time_us = findings_pass(&findings, &problem) ? time_us : 0;
     ok = ok &&
          announce(watch, catalog, &moment, time_us, asked.requested > asked.served ? WATCH_URGENT : 0, err);

@@ -144,3 +144,20 @@ bool bound_is_plain(const char *text)
     const char *end = strlen(text) <= MAX_LENGTH && text_is_utf8(text) ? condition(text, 0) : NULL;
     return end != NULL && *end == '\0';
 }
+
+bool bound_next_column(const char **at, struct buffer *column)
+{
+    const char *start = *at;
+    while (*start != '\0' && comparison(start, 0) == NULL)
+        start++;
+    if (*start == '\0')
+        return false;
+    *at = comparison(start, 0);
+    start += strspn(start, " (");
+    bool is_quoted = *start == '"';
+    const char *end = name(start) - is_quoted;
+    buffer_reset(column);
+    for (const char *next = start + is_quoted; next < end; next += *next == '"' ? 2 : 1)
+        buffer_add_byte(column, *next);
+    return true;
+}

@@ -383,7 +383,9 @@ static void place_under_root(struct relations *relations, struct entry *entry, s
     relation->is_selected = (past != NULL || !json_is_object(known->history)) &&
                             catalog_selects(relations->config, known->called);
     relation->operations = known->rule.operations;
-    relation->bound = arena_string(&entry->arena, text_field(known->member, "bound"));
+    const char *bound = text_field(known->member, "bound");
+    relation->bound =
+        columns_publish_bound(known->called, &known->rule, bound) ? arena_string(&entry->arena, bound) : "";
     relation->leaf_count = GREATER(count_leaves(known->table), 1);
 }
 

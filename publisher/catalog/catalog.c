@@ -8,6 +8,7 @@
 #include "publisher/catalog/refusals.h"
 #include "publisher/catalog/timescale.h"
 #include "publisher/catalog/upstream.h"
+#include "publisher/history/columns.h"
 #include "publisher/history/history.h"
 #include "publisher/rules.h"
 
@@ -259,8 +260,10 @@ static void add_rules(json_t *table, const struct publication_config *config, co
     struct arena arena = {0};
     struct table_rule rule = history_rule(config, history, &arena);
     json_object_set_new(table, "rules", json_string(rules_digest(&rule).text));
-    if (rules_filter_rows(&rule))
+    if (rules_filter_rows(&rule)) {
         json_object_set_new(table, "is_filtered", json_true());
+        json_object_set_new(table, "filter_reads", columns_filtered(history, &rule));
+    }
     if (rule.tag_table.count > 0) {
         const struct pattern *tags = &rule.tag_table.items[0];
         json_object_set_new(table, "tag_table", text_to_json(name_label(tags->schema, tags->table).text));
@@ -397,6 +400,36 @@ bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, stru
     json_object_set_new(member, "is_empty", json_boolean(pg_bool(result, 0, 1)));
     PQclear(result);
     return true;
+}
+
+static void withhold_bounds(json_t *leaves, const json_t *history, const struct table_rule *rule)
+{
+    static const char *const fields[] = {"bound", "time_range"};
+    const char *oid;
+    json_t *leaf;
+    json_object_foreach (leaves, oid, leaf)
+        for (size_t i = 0; i < COUNT_OF(fields); i++)
+            if (!columns_publish_bound(history, rule, text_field(leaf, fields[i])))
+                json_object_set_new(leaf, fields[i], json_string(""));
+}
+
+void catalog_withhold_bounds(json_t *catalog, const struct publication_config *config)
+{
+    const char *label;
+    json_t *table;
+    json_object_foreach (json_object_get(catalog, "tables"), label, table) {
+        if (text_field(table, "rules")[0] == '\0')
+            continue;
+        struct arena arena = {0};
+        json_t *history = catalog_history_of(catalog, table);
+        struct table_rule rule = history_rule(config, history, &arena);
+        if (columns_are_guarded(history, &rule)) {
+            withhold_bounds(json_object_get(table, "members"), history, &rule);
+            withhold_bounds(json_object_get(table, "retired"), history, &rule);
+        }
+        json_decref(history);
+        arena_free(&arena);
+    }
 }
 
 json_t *catalog_recall(struct pg *pg, const struct source_names *names, struct error *err)

@@ -13,6 +13,7 @@
  *   tables        by label: oid, schema, name, version, columns, has_own_types, and
  *     rules       the digest of what the configuration says about it
  *     is_filtered only some of its rows are published
+ *     filter_reads  the numbers of its columns that its filter reads
  *     tag_table   the label of the table whose tags its filter reads, if any
  *     upstream    changes when the lineage of the rows that it is given does
  *     is_hidden   it is not selected, and is here only as a tag table
@@ -64,6 +65,9 @@ json_t *catalog_read_after_recall(struct pg *pg, const struct publication_config
 
 /* Sets "bound" and "is_empty" of a partition that has no "bound" yet. It needs a brief lock on it. */
 MUST_USE bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, struct error *err);
+
+/* Empties the bounds, of members and retired leaves, that read a withheld column. */
+void catalog_withhold_bounds(json_t *catalog, const struct publication_config *config);
 
 /* JSON's null if nothing is remembered. */
 json_t *catalog_recall(struct pg *pg, const struct source_names *names, struct error *err);

@@ -58,7 +58,8 @@ static void carry_over_table(json_t *before, json_t *now, bool was_truncated, ui
         if (member == NULL && text_equal(text_field(old, "kind"), "r")) {
             json_object_set_new(retired, oid, retire(old, was_truncated, lsn));
         } else if (member != NULL && json_object_get(member, "bound") == NULL &&
-                   same_field(old, member, "link") && same_field(before, now, "columns")) {
+                   same_field(old, member, "link") && same_field(before, now, "columns") &&
+                   same_field(before, now, "rules")) {
             json_object_set(member, "bound", json_object_get(old, "bound"));
         }
     }
@@ -167,6 +168,9 @@ static const char *whole_table_doubt(const struct comparison *both, const json_t
         return "it was renamed, moved or given another owner";
     if (!same_field(table_root(old), table_root(table), "key"))
         return "its key changed";
+    /* The first release did not note them. */
+    if (json_object_get(old, "filter_reads") != NULL && !same_field(old, table, "filter_reads"))
+        return "a column that its filter reads was replaced";
     if (both->types_changed && flag_field(table, "has_own_types"))
         return "an enum's label or a composite's fields changed";
     return table_is_hypertable(table) ? hypertable_doubt(both, old, table) : NULL;

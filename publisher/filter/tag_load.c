@@ -4,7 +4,9 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/pg/quote.h"
+#include "core/pg/sql.h"
 #include "publisher/catalog/catalog.h"
+#include "publisher/filter/validate.h"
 
 #define WRITER_PATIENCE_MS 1000
 #define WRITER_POLL_MS 10
@@ -101,6 +103,25 @@ static bool take_row(void *context, struct bytes row, struct error *err)
     return false;
 }
 
+/* The watch has yet to say what the filter means once a name has passed to another column. */
+static bool check_names(struct pg *pg, const json_t *table, struct error *err)
+{
+    json_t *names = pg_query_json(pg, "SELECT " SQL_COLUMN_NAMES("$1::oid"),
+                                  PARAMS(pg_number(number_field(table, "oid")).text), err);
+    bool ok = names != NULL;
+    const char *number;
+    json_t *name;
+    json_object_foreach (names, number, name) {
+        if (facts_column(table, json_string_value(name)) != NULL &&
+            !json_equal(name, json_object_get(json_object_get(table, "names"), number))) {
+            error_set(err, ERROR_RETRY, "another column has taken the name \"%s\"", json_string_value(name));
+            ok = false;
+        }
+    }
+    json_decref(names);
+    return ok;
+}
+
 static bool copy_series(struct pg *pg, struct sieve *sieve, struct error *err)
 {
     const struct plan *plan = sieve->plan;
@@ -134,7 +155,8 @@ bool tag_load(struct pg *pg, struct sieve *sieve, struct error *err)
     const json_t *table = sieve->plan->tag_table;
     if (!sieve_needs_map(sieve) ||
         (tag_load_outlast_writers(pg, (uint32_t)number_field(table, "oid"), member_label(table).text, err) &&
-         take_snapshot(pg, sieve, err) && copy_series(pg, sieve, err) && pg_exec(pg, err, "COMMIT")))
+         take_snapshot(pg, sieve, err) && check_names(pg, table, err) && copy_series(pg, sieve, err) &&
+         pg_exec(pg, err, "COMMIT")))
         return true;
     sieve_drop_map(sieve);
     /* It has changed since the plan was made, and the next plan says how. */

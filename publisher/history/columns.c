@@ -1,5 +1,6 @@
 #include "publisher/history/columns.h"
 
+#include "core/pg/bound.h"
 #include "publisher/rules.h"
 
 #define INHERIT_HINT                                                                                         \
@@ -216,6 +217,68 @@ bool columns_check_filtered(const json_t *table, const char *configured, struct 
     return false;
 }
 
+static void add_numbers(json_t *numbers, const json_t *table, struct names configured)
+{
+    for (size_t i = 0; i < configured.count; i++) {
+        const char *number = number_of(table, columns_present_name(table, configured.items[i]));
+        if (number != NULL)
+            json_array_append_new(numbers, json_string(number));
+    }
+}
+
+json_t *columns_filtered(const json_t *table, const struct table_rule *rule)
+{
+    struct arena arena = {0};
+    json_t *numbers = json_array();
+    add_numbers(numbers, table, rules_filtered_columns(rule, &arena));
+    if (rule->tag_table.count > 0)
+        add_numbers(numbers, table, rules_names(&rule->primary_tags));
+    arena_free(&arena);
+    return numbers;
+}
+
+static bool check_tag(struct entry_pair tags, const char *name, struct error *err)
+{
+    const char *was = number_of(tags.before, name);
+    const char *renamed = json_string_value(json_object_get(present_names(tags.now), was));
+    if (renamed == NULL || text_equal(renamed, name) || number_of(tags.now, name) == NULL)
+        return true;
+    error_set(err, ERROR_BLOCKING,
+              "the column \"%s\" of its tag table was renamed to \"%s\", and another has taken its name",
+              name, renamed);
+    return false;
+}
+
+/* A column of the table itself comes before a tag of the same name. */
+static bool check_filtered_tag(struct entry_pair table, struct entry_pair tags, const char *name,
+                               struct error *err)
+{
+    if (table.before == NULL || number_of(table.before, columns_present_name(table.before, name)) != NULL)
+        return true;
+    if (number_of(table.now, name) == NULL || number_of(tags.before, name) == NULL)
+        return check_tag(tags, name, err);
+    error_set(err, ERROR_BLOCKING,
+              "where read \"%s\" in its tag table, and the table itself has got a column of that name", name);
+    return false;
+}
+
+bool columns_check_tags(struct entry_pair table, struct entry_pair tags, const struct table_rule *rule,
+                        struct error *err)
+{
+    struct arena arena = {0};
+    struct names filtered = rules_filtered_columns(rule, &arena);
+    bool ok = true;
+    for (size_t i = 0; ok && i < filtered.count; i++)
+        ok = check_filtered_tag(table, tags, filtered.items[i], err);
+    for (size_t i = 0; ok && i < rule->tag_key.count; i++)
+        ok = check_tag(tags, rule->tag_key.items[i], err);
+    arena_free(&arena);
+    if (!ok)
+        error_hint(err,
+                   "Undo that, or make sure that the rules name the columns that you mean. " INHERIT_HINT);
+    return ok;
+}
+
 static void rename_list(const json_t *table, struct name_list *list, struct arena *arena)
 {
     struct name_list renamed = {0};
@@ -310,6 +373,20 @@ static const char *number_once_called(const json_t *table, const char *name)
 bool columns_know_name(const json_t *table, const char *name)
 {
     return number_once_called(table, name) != NULL;
+}
+
+bool columns_publish_bound(const json_t *table, const struct table_rule *rule, const char *bound)
+{
+    if (bound[0] == '\0' || !columns_are_guarded(table, rule))
+        return true;
+    struct buffer name = {0};
+    bool is_published = true;
+    while (is_published && bound_next_column(&bound, &name)) {
+        const char *number = number_once_called(table, buffer_text(&name));
+        is_published = number != NULL && columns_publish(table, rule, number);
+    }
+    buffer_free(&name);
+    return is_published;
 }
 
 static size_t place_in(const json_t *leaf, const char *name, size_t likeliest)

@@ -1,6 +1,6 @@
 /* The history of a table's columns, so that a rule belongs to the column and not to its name. No I/O.
  *
- * The entry of a table that has rules holds:
+ * The entry of a table that has rules, or is a tag table, holds:
  *
  *   column_names   by number: the name of each column that it has
  *   former_names   by number, for a column that was renamed or dropped: each name that it had, with flags
@@ -28,6 +28,8 @@ bool columns_are_alike(const json_t *table, json_t *names);
 bool columns_publish(const json_t *table, const struct table_rule *rule, const char *number);
 /* The present name of the column that the configuration calls so. */
 NEVER_NULL const char *columns_present_name(const json_t *table, const char *configured);
+/* An array with the numbers of the table's own columns that its filter reads. The caller releases it. */
+json_t *columns_filtered(const json_t *table, const struct table_rule *rule);
 /* Rewrites all keys of the rule but `where` to the columns' present names. The other functions here take the
  * rule as it was configured. */
 void columns_rename_in_rule(const json_t *table, struct table_rule *rule, struct arena *arena);
@@ -38,6 +40,19 @@ const char *columns_find_inherited(const json_t *table, const struct table_rule 
  * taken the name of a published one, or another has taken the name of one that `where` reads. */
 MUST_USE bool columns_check_displaced(const json_t *table, const struct table_rule *rule, struct error *err);
 MUST_USE bool columns_check_filtered(const json_t *table, const char *configured, struct error *err);
+
+/* Likewise where a name that the rule read in its tag table stands for another column than at the last look.
+ * Each pair has an entry as it was then, or NULL, and as it is. */
+struct entry_pair {
+    const json_t *before;
+    const json_t *now;
+};
+MUST_USE bool columns_check_tags(struct entry_pair table, struct entry_pair tags,
+                                 const struct table_rule *rule, struct error *err);
+
+/* Whether a partition's bound reads only published columns. Another would tell of a withheld one's name and
+ * values, and mean nothing to a subscriber. */
+bool columns_publish_bound(const json_t *table, const struct table_rule *rule, const char *bound);
 
 /* What a change's columns are, given that it carries their names of the time and no numbers. */
 struct column_match {

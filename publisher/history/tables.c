@@ -115,6 +115,11 @@ static bool has_rules(const struct publication_config *config, const json_t *tab
     return any;
 }
 
+static bool tracks_columns(const struct publication_config *config, const json_t *table)
+{
+    return has_rules(config, table) || rules_need_tags_of(config, schema_of(table), name_of(table));
+}
+
 /* ---- Names ---- */
 
 /* It replaces the list, which other entries may share. A name that is there moves to its end. */
@@ -222,7 +227,7 @@ bool history_needs_columns(const struct publication_config *config, const json_t
 {
     const json_t *before = same_object(known, source, "tables", oid);
     return before == NULL || !is_called(before, schema_of(table), name_of(table)) ||
-           has_rules(config, before);
+           tracks_columns(config, before);
 }
 
 static void inherit_all(json_t *table, const json_t *origin, const char *how)
@@ -344,7 +349,7 @@ static json_t *advance_table(const struct step *step, const char *oid, const jso
     find_displacement(step->config, table, was_published);
 
     rule = history_rule(step->config, table, &arena);
-    if (!has_rules(step->config, table)) {
+    if (!tracks_columns(step->config, table)) {
         json_object_del(table, "column_names");
         json_object_del(table, "former_names");
     } else if (names != NULL) {
@@ -376,6 +381,32 @@ static void check_attached(const struct step *step, json_t *tables, const char *
         json_sprintf("it has a new partition or child that comes from %s, whose rules withhold more",
                      label_of(was).text));
     json_object_set_new(tables, root_oid.text, table);
+}
+
+static void check_tags(const struct step *step, json_t *tables, const char *oid)
+{
+    const char *source = step->live->source;
+    json_t *table = json_object_get(tables, oid);
+    struct arena arena = {0};
+    struct table_rule rule = history_rule(step->config, table, &arena);
+    bool follows = rule.tag_table.count > 0 && rule.inherits != INHERITS_NOTHING &&
+                   history_publishes(step->config, table);
+    struct error err;
+    bool ok = true;
+    const char *tags_oid;
+    json_t *tags;
+    json_object_foreach (follows ? tables : NULL, tags_oid, tags)
+        if (patterns_match(&rule.tag_table, schema_of(tags), name_of(tags)))
+            ok = columns_check_tags(
+                (struct entry_pair){same_object(step->known, source, "tables", oid), table},
+                (struct entry_pair){same_object(step->known, source, "tables", tags_oid), tags}, &rule, &err);
+    arena_free(&arena);
+    if (ok)
+        return;
+    table = json_copy(table);
+    json_object_set_new(table, "conflict", text_to_json(err.message));
+    json_object_set_new(table, "fix", text_to_json(err.hint));
+    json_object_set_new(tables, oid, table);
 }
 
 static bool keeps_rules_for_namesake(const struct publication_config *config, const json_t *table)
@@ -429,6 +460,8 @@ json_t *history_advance(const struct publication_config *config, json_t *known,
         json_object_set_new(tables, oid, advance_table(&step, oid, item));
     json_object_foreach (live->parts, oid, item)
         check_attached(&step, tables, oid, item);
+    json_object_foreach (live->tables, oid, item)
+        check_tags(&step, tables, oid);
     keep_gone_tables(&step, tables);
     return json_pack("{ss sO so}", "source", live->source, "parts", live->parts, "tables", tables);
 }
@@ -483,7 +516,11 @@ bool history_check(const json_t *table, struct error *err)
     error_set(err, ERROR_BLOCKING, "cannot publish %s: %s", label_of(table).text,
               text_field(table, "conflict"));
     error_table(err, label_of(table).text);
-    error_hint(err, "To keep those rows back, give it the same rules in the configuration. " INHERIT_HINT);
+    if (json_object_get(table, "fix") != NULL)
+        error_hint(err, "%s", text_field(table, "fix"));
+    else
+        error_hint(err,
+                   "To keep those rows back, give it the same rules in the configuration. " INHERIT_HINT);
     return false;
 }
 

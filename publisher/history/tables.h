@@ -9,6 +9,7 @@
  *     inherits    [{schema, name, how}]: the other names whose rules hold for it, oldest first
  *     until       it is gone, or has become a part, and had no change of its own after this LSN
  *     conflict    why it cannot be published until a person has decided. Such a history is never saved
+ *     fix         what to do about that, if not to give it the same rules
  *
  * columns.h adds the names of its columns. */
 #ifndef RUNNEL_HISTORY_TABLES_H

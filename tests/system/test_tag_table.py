@@ -2,7 +2,7 @@
 
 import pytest
 
-from .filtering import assert_each_refused, assert_selected, journal_records, publish
+from .filtering import assert_each_refused, assert_selected, assert_withheld, journal_records, publish
 from .repairs import findings, reconciles, verify
 from .steps import apply, noise, resume, words_of
 
@@ -236,3 +236,37 @@ def test_unfit_tag_tables_are_refused_with_cause_and_fix(source, new_agent, targ
         ),
     )
     assert_each_refused(agent, [cause for _, cause in refusals])
+
+
+SWAP = "alter table tags rename fleet to x; alter table tags rename driver to fleet; alter table tags rename x to driver"
+RETAG = "insert into tags values (13, 'late', 'South', 'North')"
+REJECTED = "insert into readings values (now(), 13, 0, '\"hush\"'), (now(), 1, 0, '\"hush\"')"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (SWAP, 'of its tag table was renamed to "driver"'),
+        ("alter table readings add fleet text default 'North'", "has got a column of that name"),
+    ],
+    ids=["swapped", "shadowed"],
+)
+def test_tag_whose_name_passes_to_another_column_blocks(source, agent, change, cause):
+    source.sql(TSBS, "update tags set driver = 'North'", readings(0))
+    start(agent, NORTH)
+    source.sql(f"{change}; {RETAG}; {REJECTED}")
+    words = words_of(agent.wait_until_blocked())
+    assert cause in words
+    assert "inherit_rules: false" in words
+    assert_withheld(agent)
+    publish(agent, RULE | {"where": NORTH, "inherit_rules": False})
+    agent.start()
+    assert_selected(agent, "readings", "exists (select from tags where id = tags_id)")
+
+
+def test_tags_whose_names_went_round_unseen_let_no_series_in(source, agent):
+    source.sql(TSBS, readings(0))
+    start(agent, NORTH)
+    source.sql(f"{SWAP}; {RETAG}; {REJECTED}; {SWAP}")
+    assert_follows(agent, NORTH)
+    assert_withheld(agent)

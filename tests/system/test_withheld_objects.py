@@ -335,6 +335,27 @@ def test_types_and_indexes_of_withheld_columns_are_not_described(source, target,
     assert_withheld(agent)
 
 
+def test_bounds_that_read_a_withheld_column_are_not_sent(source, agent):
+    source.sql("create table staff (id int, n int, hush_kind text) partition by list (hush_kind)")
+    for n in range(4):
+        source.sql(
+            f"create table p{n} partition of staff (primary key (id)) for values in ('hush{n}')",
+            f"insert into staff values ({n}, 0, 'hush{n}')",
+        )
+    start(agent, {"name": "staff", "exclude_columns": ["hush_kind"]})
+    for change in (
+        "update staff set n = 1",
+        "truncate p0",
+        "drop table p1",
+        "alter table staff rename hush_kind to hush_sort; truncate p2",
+        "create table p4 partition of staff (primary key (id)) for values in ('hush4');"
+        "insert into staff values (4, 0, 'hush4')",
+    ):
+        source.sql(change)
+        assert_selected(agent, "staff")
+    assert_withheld(agent)
+
+
 def test_cutover_refuses_a_table_that_keeps_a_filter(source, agent):
     source.sql(STAFF, people("staff", 1))
     start(agent, RULE)

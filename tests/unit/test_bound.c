@@ -23,6 +23,28 @@ START_TEST(test_comparisons_with_constants_are_plain)
 }
 END_TEST
 
+static void assert_columns(const char *bound, const char *expected)
+{
+    struct buffer name = {0};
+    struct buffer all = {0};
+    while (bound_next_column(&bound, &name))
+        buffer_format(&all, "%s;", buffer_text(&name));
+    ck_assert_str_eq(buffer_text(&all), expected);
+    buffer_free(&all);
+    buffer_free(&name);
+}
+
+START_TEST(test_columns_are_told_from_constants_and_types)
+{
+    assert_columns(plain[3], "at;at;");
+    assert_columns(plain[6], "a;b;a;a;b;");
+    assert_columns(plain[8], "code;code;");
+    assert_columns(plain[9], "Odd \"one\";Odd \"one\";");
+    assert_columns("(a = 'b = 1'::text)", "a;");
+    assert_columns("", "");
+}
+END_TEST
+
 START_TEST(test_anything_else_is_not)
 {
     static const char *const others[] = {
@@ -119,5 +141,6 @@ END_TEST
 int main(void)
 {
     return UNIT_RUN("bound", test_comparisons_with_constants_are_plain, test_anything_else_is_not,
-                    test_depth_and_length_are_bounded, test_plain_text_never_reaches_outside_its_clause);
+                    test_columns_are_told_from_constants_and_types, test_depth_and_length_are_bounded,
+                    test_plain_text_never_reaches_outside_its_clause);
 }
