@@ -11,10 +11,10 @@ bool row_filter_judge(struct row_filter filter, const struct relation *relation,
     sieve_judge(relation->filter.sieve, &relation->filter.layout, message, judgement);
     struct keyed_change change = {&relation->key, relation->filter.sieve->plan, message, transaction,
                                   is_repeat};
-    return passed_keys_judge(filter.keys, &change, judgement, err) &&
-           (message->kind == MESSAGE_DELETE || judgement->after != VERDICT_UNKNOWN ||
-            (relations_await_visible(filter.relations, transaction->xid, err) &&
-             passed_keys_ask_source(filter.keys, &change, err)));
+    bool must_ask;
+    return passed_keys_judge(filter.keys, &change, judgement, &must_ask, err) &&
+           (!must_ask || (relations_await_visible(filter.relations, transaction->xid, err) &&
+                          passed_keys_ask_source(filter.keys, &change, err)));
 }
 
 static bool find_upset(const struct record *notice, enum key_upset *upset)
@@ -23,7 +23,8 @@ static bool find_upset(const struct record *notice, enum key_upset *upset)
     case NOTICE_ADDED:
     case NOTICE_DOUBT:
         *upset = UPSET_TABLE;
-        return true;
+        /* A filter that reads other columns raises a doubt of its own, and a set notices another key. */
+        return !text_equal(notice->text, DOUBT_OF_COLUMNS);
     case NOTICE_RETIRED:
     case NOTICE_UNPROVEN:
         *upset = UPSET_LEAF;

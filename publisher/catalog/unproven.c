@@ -49,9 +49,8 @@ static void find_leaves(const json_t *before, const json_t *now, const json_t *o
               may_have_been_unlogged(oid, leaf, entry(before, "activity", oid), entry(now, "activity", oid))))
             continue;
         struct buffer text = {0};
-        if (text_field(leaf, "bound")[0] != '\0')
-            departure_format(&text, &(struct departure){(uint32_t)strtoul(oid, NULL, 10),
-                                                        text_field(leaf, "bound"), false});
+        departure_format(
+            &text, &(struct departure){(uint32_t)strtoul(oid, NULL, 10), text_field(leaf, "bound"), false});
         add_notice(records, NOTICE_UNPROVEN, table, buffer_text(&text));
         buffer_free(&text);
     }

@@ -13,7 +13,8 @@ static const char leaves_query[] =
 
 /* The key's columns are in the order in which a change has them. */
 static const char leaf_query[] =
-    "SELECT json_build_object('schema', n.nspname, 'name', c.relname, 'key', (SELECT json_agg(a.attname ORDER BY a.attnum)"
+    "SELECT json_build_object('schema', n.nspname, 'name', c.relname,"
+    " 'key', (SELECT json_object_agg(a.attname, a.atttypid::int8 ORDER BY a.attnum)"
     "  FROM pg_index i JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])"
     "  WHERE i.indrelid = c.oid AND i.indisvalid AND i.indimmediate"
     "  AND CASE c.relreplident WHEN 'i' THEN i.indisreplident WHEN 'd' THEN i.indisprimary END))"
@@ -30,13 +31,14 @@ static bool is_decided_by(const struct plan *plan, struct names key)
     return true;
 }
 
-const char *key_load_basis(const struct plan *plan, struct names key, struct arena *arena)
+const char *key_load_basis(const struct plan *plan, struct names key, const uint32_t *type_oids,
+                           struct arena *arena)
 {
     struct buffer basis = {0};
     for (size_t i = 0; i < key.count && !is_decided_by(plan, key); i++) {
         const char *number;
         json_t *name;
-        buffer_add_byte(&basis, ',');
+        buffer_format(&basis, ",%u:", type_oids[i]);
         json_object_foreach (json_object_get(plan->table, "names"), number, name)
             if (text_equal(json_string_value(name), key.items[i]))
                 buffer_add_text(&basis, number);
@@ -78,8 +80,16 @@ static bool find_leaf(struct reading *reading, struct error *err)
     if (!json_is_null(leaf))
         reading->name =
             quote_qualified(&reading->arena, text_field(leaf, "schema"), text_field(leaf, "name"));
-    reading->key = names_from_json(&reading->arena, json_object_get(leaf, "key"));
-    reading->basis = key_load_basis(reading->plan, reading->key, &reading->arena);
+    json_t *key = json_object_get(leaf, "key");
+    uint32_t *type_oids = arena_take(&reading->arena, json_object_size(key) * sizeof *type_oids);
+    reading->key.items = (const char **)arena_take(&reading->arena, json_object_size(key) * sizeof(char *));
+    const char *name;
+    json_t *type;
+    json_object_foreach (key, name, type) {
+        type_oids[reading->key.count] = (uint32_t)json_integer_value(type);
+        reading->key.items[reading->key.count++] = arena_string(&reading->arena, name);
+    }
+    reading->basis = key_load_basis(reading->plan, reading->key, type_oids, &reading->arena);
     json_decref(leaf);
     return true;
 }
@@ -177,6 +187,7 @@ static bool read_pages(struct reading *reading, struct error *err)
                    err))
         return false;
     set->next_page = end;
+    set->loaded_lsn = set->exact_from_lsn;
     set->is_loaded = end == set->end_page;
     return key_store_save(reading->store, set, err);
 }

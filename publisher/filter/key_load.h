@@ -7,8 +7,10 @@
 #include "publisher/filter/key_store.h"
 #include "publisher/filter/plan.h"
 
-/* The numbers of the key's columns as a text, or "" if the filter reads no others, or there is no key. */
-NEVER_NULL const char *key_load_basis(const struct plan *plan, struct names key, struct arena *arena);
+/* The numbers and types of the key's columns as a text, or "" if the filter reads no others, or there is no
+ * key. A change of type can spell the same keys differently, with no rewrite. */
+NEVER_NULL const char *key_load_basis(const struct plan *plan, struct names key, const uint32_t *type_oids,
+                                      struct arena *arena);
 
 /* Gives each leaf of the plan's table a set that is not loaded. */
 MUST_USE bool key_load_list(struct pg *pg, struct key_store *store, const struct plan *plan,

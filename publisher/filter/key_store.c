@@ -18,7 +18,7 @@ static const char setup_script[] =
     "PRAGMA journal_size_limit = 8388608; PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY; BEGIN;"
     "CREATE TABLE IF NOT EXISTS about (version, epoch);"
     "CREATE TABLE IF NOT EXISTS sets (id INTEGER PRIMARY KEY, subject, root, basis, is_loaded, is_outdated,"
-    " filenode, next_page, end_page, exact_from_lsn);"
+    " filenode, next_page, end_page, exact_from_lsn, loaded_lsn);"
     "CREATE TABLE IF NOT EXISTS keys (set_id, key, PRIMARY KEY (set_id, key)) WITHOUT ROWID";
 
 enum statement {
@@ -44,7 +44,7 @@ static const char *const texts[STATEMENT_COUNT] = {
     [ADD_SET] = "INSERT INTO sets (subject, root, basis) VALUES (?1, ?2, ?3) RETURNING id",
     [SAVE_SET] =
         ("UPDATE sets SET is_loaded = ?2, is_outdated = ?3, filenode = ?4, next_page = ?5, end_page = ?6,"
-         " exact_from_lsn = ?7 WHERE id = ?1"),
+         " exact_from_lsn = ?7, loaded_lsn = ?8 WHERE id = ?1"),
     [DISCARD_SET] = "UPDATE sets SET subject = NULL WHERE id = ?1",
     [FIND_DISCARDED] = "SELECT id FROM sets WHERE subject IS NULL",
     [SWEEP_SET] =
@@ -122,7 +122,8 @@ static bool read_sets(struct key_store *store, struct error *err)
                                   .filenode = (uint32_t)sqlite3_column_int64(row, 6),
                                   .next_page = (uint32_t)sqlite3_column_int64(row, 7),
                                   .end_page = (uint32_t)sqlite3_column_int64(row, 8),
-                                  .exact_from_lsn = (uint64_t)sqlite3_column_int64(row, 9)},
+                                  .exact_from_lsn = (uint64_t)sqlite3_column_int64(row, 9),
+                                  .loaded_lsn = (uint64_t)sqlite3_column_int64(row, 10)},
                 (const char *)sqlite3_column_text(row, 3));
     return sqlite3_reset(row) == SQLITE_OK || fail(store, err);
 }
@@ -252,7 +253,7 @@ bool key_store_save(struct key_store *store, const struct key_set *set, struct e
 {
     return run(store, SAVE_SET,
                NUMBERS(set->id, set->is_loaded, set->is_outdated, set->filenode, set->next_page,
-                       set->end_page, (int64_t)set->exact_from_lsn),
+                       set->end_page, (int64_t)set->exact_from_lsn, (int64_t)set->loaded_lsn),
                NO_BYTES, NULL, err);
 }
 

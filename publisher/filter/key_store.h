@@ -23,7 +23,8 @@ struct key_set {
     uint32_t filenode; /* of the load under way, or zero before it */
     uint32_t next_page;
     uint32_t end_page;
-    uint64_t exact_from_lsn;
+    uint64_t loaded_lsn;     /* the end of the WAL when its last page was read */
+    uint64_t exact_from_lsn; /* the same when any of its rows was last read */
 
     UT_hash_handle hh;
 };

@@ -27,6 +27,9 @@ static struct outcome of_update(const struct judgement *judgement, unsigned oper
     if (judgement->after == VERDICT_OUT)
         return (operations & OPERATION_DELETE) != 0 ? of_old_row(OUTCOME_DELETE, judgement, operations)
                                                     : plain(OUTCOME_NOTHING);
+    /* Without deletes, subscribers still have a row that passed once before. */
+    if ((operations & (OPERATION_INSERT | OPERATION_DELETE)) == 0 && !judgement->names_old_row)
+        return (struct outcome){OUTCOME_UPDATE, .presence = PRESENCE_DOUBTFUL};
     if (judgement->before != VERDICT_OUT || (operations & OPERATION_INSERT) == 0)
         return of_old_row(OUTCOME_UPDATE, judgement, operations);
     return judgement->is_partial

@@ -32,13 +32,15 @@ struct leaf_key passed_keys_find_key(const struct plan *plan, const struct shape
     struct leaf_key key = {leaf, (uint32_t)number_field(plan->table, "oid"),
                            .positions = arena_take(arena, sent->column_count * sizeof *key.positions)};
     struct names names = {(const char **)arena_take(arena, sent->column_count * sizeof *names.items), 0};
+    uint32_t *type_oids = arena_take(arena, sent->column_count * sizeof *type_oids);
     for (size_t i = 0; sent->identity == IDENTITY_KEY && i < sent->column_count; i++) {
         if (sent->columns[i].is_key) {
             key.positions[names.count] = i;
+            type_oids[names.count] = sent->columns[i].type_oid;
             names.items[names.count++] = sent->columns[i].name;
         }
     }
-    key.basis = key_load_basis(plan, names, arena);
+    key.basis = key_load_basis(plan, names, type_oids, arena);
     key.count = key.basis[0] != '\0' ? names.count : 0;
     return key;
 }
@@ -140,11 +142,22 @@ static bool judge_old_row(struct passed_keys *keys, const struct keyed_change *c
     return true;
 }
 
+/* Whether the set has the right answer for the row of an update, whatever the filter would say of it. Asking
+ * the source makes the set inexact up to the present, so under steady writes each question would bring the
+ * next. */
+static bool stays_as_it_is(const struct keyed_change *change, const struct key_set *set,
+                           const struct judgement *judgement)
+{
+    /* Until the last page was read, the row could move from a page that was to come to one that was done. */
+    return judgement->stays_put && set->is_loaded && change->transaction->lsn >= set->loaded_lsn;
+}
+
 bool passed_keys_judge(struct passed_keys *keys, const struct keyed_change *change,
-                       struct judgement *judgement, struct error *err)
+                       struct judgement *judgement, bool *must_ask, struct error *err)
 {
     const struct message *message = change->message;
     struct key_set *set;
+    *must_ask = false;
     if (!find_set(keys, change->key, &set, err))
         return false;
     if (set == NULL || change->key->count == 0)
@@ -152,18 +165,24 @@ bool passed_keys_judge(struct passed_keys *keys, const struct keyed_change *chan
     bool was_in = false;
     if (message->kind != MESSAGE_INSERT && !judge_old_row(keys, change, set, judgement, &was_in, err))
         return false;
-    bool is_in = message->kind != MESSAGE_DELETE && judgement->after == VERDICT_IN;
+    enum verdict after = message->kind != MESSAGE_DELETE ? judgement->after : VERDICT_OUT;
     struct bytes old_key = buffer_bytes(&keys->old_key);
     struct bytes new_key = message->kind != MESSAGE_DELETE
                                ? read_key(&keys->new_key, change->key, &message->new_row, &message->old_row)
                                : old_key;
-    if (message->kind != MESSAGE_INSERT && judgement->before == VERDICT_UNKNOWN && !is_in &&
-        set->is_outdated && set->is_loaded)
+    bool is_in_doubt =
+        after == VERDICT_UNKNOWN || (after == VERDICT_OUT && judgement->before == VERDICT_UNKNOWN);
+    if (is_in_doubt && set->is_outdated && set->is_loaded)
         return load_again(keys, change->key->leaf, set->root, set->basis, err);
-    if (was_in && is_in && bytes_equal(old_key, new_key))
+    /* An update that is not published leaves its row with the subscribers, who will need its delete. */
+    bool is_left_behind =
+        was_in && message->kind == MESSAGE_UPDATE && (change->plan->rule.operations & OPERATION_UPDATE) == 0;
+    if (message->kind == MESSAGE_UPDATE && bytes_equal(old_key, new_key) &&
+        (is_left_behind || (was_in && after == VERDICT_IN) || stays_as_it_is(change, set, judgement)))
         return true;
-    return (!was_in || key_store_put(keys->store, set, old_key, false, err)) &&
-           (!is_in || key_store_put(keys->store, set, new_key, true, err));
+    *must_ask = after == VERDICT_UNKNOWN;
+    return (!was_in || is_left_behind || key_store_put(keys->store, set, old_key, false, err)) &&
+           (after != VERDICT_IN || key_store_put(keys->store, set, new_key, true, err));
 }
 
 /* The source refused, as for a lock or a column that has just been renamed. */
@@ -176,8 +195,6 @@ bool passed_keys_ask_source(struct passed_keys *keys, const struct keyed_change 
 {
     const struct leaf_key *key = change->key;
     struct key_set *set = key_store_find(keys->store, key->leaf);
-    if (set == NULL || key->count == 0)
-        return true;
     if (!key_load_row(keys->pg, keys->store, change->plan, set, buffer_bytes(&keys->new_key), err))
         return may_pass(keys, err) && load_again(keys, key->leaf, key->root, key->basis, err);
     keys->is_loading |= !key_store_find(keys->store, key->leaf)->is_loaded;
@@ -240,16 +257,14 @@ bool passed_keys_have_work(const struct passed_keys *keys)
            (keys->retry_ms != 0 && clock_steady_ms() >= keys->retry_ms);
 }
 
-/* NULL if that table needs no sets. */
+/* NULL if that table needs no sets. One without a key has them too, since a plan outlasts the adding of one.
+ */
 static const struct plan *plan_of(struct sieve_list filtered, uint32_t root)
 {
     for (size_t i = 0; i < filtered.count; i++) {
         const struct plan *plan = filtered.items[i]->plan;
         if (number_field(plan->table, "oid") == root)
-            return (plan->rule.operations & (OPERATION_UPDATE | OPERATION_DELETE)) != 0 &&
-                           json_array_size(json_object_get(plan->table, "keys")) > 0
-                       ? plan
-                       : NULL;
+            return (plan->rule.operations & (OPERATION_UPDATE | OPERATION_DELETE)) != 0 ? plan : NULL;
     }
     return NULL;
 }

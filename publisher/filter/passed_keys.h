@@ -24,7 +24,7 @@ struct leaf_key {
     uint32_t root;
     size_t *positions;
     size_t count;      /* zero if it needs no set */
-    const char *basis; /* the columns' numbers */
+    const char *basis; /* see key_load_basis() */
 };
 
 /* `sent` has all the columns of the leaf's messages, named as in the plan. */
@@ -48,10 +48,10 @@ struct keyed_change {
     bool is_repeat; /* the set may have later changes already */
 };
 
-/* Fills in the verdicts that the set knows and the message does not give, and notes the change. If the new
- * row's is still unknown, call passed_keys_ask_source() next, once the connection sees the transaction. */
+/* Fills in the verdicts that the set knows and the message does not give, and notes the change. If that sets
+ * `*must_ask`, call passed_keys_ask_source() next, once the connection sees the transaction. */
 MUST_USE bool passed_keys_judge(struct passed_keys *keys, const struct keyed_change *change,
-                                struct judgement *judgement, struct error *err);
+                                struct judgement *judgement, bool *must_ask, struct error *err);
 MUST_USE bool passed_keys_ask_source(struct passed_keys *keys, const struct keyed_change *change,
                                      struct error *err);
 MUST_USE bool passed_keys_truncate(struct passed_keys *keys, const struct leaf_key *key, struct error *err);

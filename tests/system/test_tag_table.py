@@ -238,7 +238,8 @@ def test_unfit_tag_tables_are_refused_with_cause_and_fix(source, new_agent, targ
     assert_each_refused(agent, [cause for _, cause in refusals])
 
 
-SWAP = "alter table tags rename fleet to x; alter table tags rename driver to fleet; alter table tags rename x to driver"
+SWAP = """alter table tags rename fleet to x; alter table tags rename driver to fleet;
+    alter table tags rename x to driver"""
 RETAG = "insert into tags values (13, 'late', 'South', 'North')"
 REJECTED = "insert into readings values (now(), 13, 0, '\"hush\"'), (now(), 1, 0, '\"hush\"')"
 

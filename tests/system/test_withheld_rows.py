@@ -4,7 +4,7 @@ import pytest
 
 from .filtering import assert_selected, assert_withheld, publish
 from .repairs import lose_state_folder, miss, reconciles
-from .steps import apply, noise
+from .steps import apply, idle_slot, noise
 
 POINTS = "create table point (tag text primary key, box text, value int, doc text)"
 PARTITIONED = f"""{POINTS} partition by range (tag);
@@ -104,6 +104,97 @@ def test_rows_that_came_to_pass_with_no_event_get_their_deletes(source, agent, c
     apply(agent, "delete from point")
     assert agent.target.count("point") == 0
     assert_withheld(agent)
+
+
+def test_rows_that_moved_in_before_their_partition_sent_updates_get_their_deletes(source, agent):
+    source.sql(f"{POINTS.replace('primary key', '')} partition by list (lower(doc))")
+    start(agent)
+    source.sql(
+        f"""create table later partition of point (primary key (tag)) for values in (''); {points(1, 20)};
+            update point set box = 'mine', tag = 'in' || value where box = 'other'"""
+    )
+    assert_selected(agent, "point", MINE)
+    apply(agent, "delete from point")
+    assert agent.target.count("point") == 0
+
+
+def test_table_that_gets_its_key_later_costs_no_more_reconciles(source, agent):
+    source.sql(POINTS.replace("primary key", ""), points(1, 60))
+    start(agent)
+    source.sql("alter table point add primary key (tag)")
+    assert_selected(agent, "point", MINE)
+    apply(agent, *churn(0))
+    assert_selected(agent, "point", MINE)
+    assert_withheld(agent)
+
+
+def test_column_that_is_added_under_writes_costs_no_reconcile(source, agent):
+    source.sql(POINTS, points(1, 60))
+    start(agent)
+    agent.stop()
+    source.sql("alter table point add more int")
+    agent.start(hold_at="gear_due")
+    agent.wait_until_held()
+    source.sql(*churn(0))
+    agent.release()
+    assert_selected(agent, "point", MINE)
+    assert reconciles(agent) == 0
+
+
+@pytest.mark.parametrize("excluded", [["doc"], ["box", "next"]], ids=["published", "excluded"])
+def test_rows_follow_a_column_that_replaces_the_one_that_the_filter_reads(source, agent, excluded):
+    source.sql(POINTS, points(1, 60), "alter table point add next text", "update point set next = 'mine'")
+    source.sql("update point set next = 'other' where value % 4 = 0")
+    start(agent, exclude_columns=excluded)
+    source.sql("alter table point drop box; alter table point rename next to box")
+    agent.wait()
+    assert (agent.target.count("point"), agent.target.count("point where value % 4 = 0")) == (45, 0)
+    apply(agent, "delete from point")
+    assert agent.target.count("point") == 0
+
+
+def test_keys_that_a_new_type_spells_differently_get_their_deletes(source, agent):
+    source.sql(
+        "create table point (at timestamp primary key, box text)",
+        "insert into point select date '2026-01-01' + g, 'mine' from generate_series(1, 9) g",
+    )
+    start(agent)
+    source.sql(
+        "set local timezone = 'UTC'; alter table point alter at type timestamptz;"
+        "delete from point where at < '2026-01-05'"
+    )
+    assert_selected(agent, "point", MINE)
+    apply(agent, "delete from point")
+    assert agent.target.count("point") == 0
+
+
+def test_row_that_left_by_a_withheld_operation_gets_its_later_changes(source, target, agent):
+    source.sql(POINTS, points(1, 20), "create table other (like point including all)")
+    source.sql(points(1, 20, table="other"))
+    publish(
+        agent,
+        {"name": "point", "where": MINE, "operations": ["insert", "delete"]},
+        {"name": "other", "where": MINE, "operations": ["update"]},
+    )
+    agent.start()
+    agent.wait()
+    apply(agent, "update point set box = 'done'; update other set box = 'done' where box = 'mine'")
+    apply(agent, "delete from point; update other set box = 'mine', value = 0 where box = 'done'")
+    assert (target.count("point"), target.count("other where value = 0")) == (0, 10)
+    assert_withheld(agent)
+
+
+def test_one_question_to_the_source_does_not_bring_one_for_each_later_update(source, agent):
+    source.sql(POINTS, points(1, 100, f"0 || {noise(4096)}"))
+    where = "doc like '0%' and tag <> ''"
+    start(agent, where)
+    agent.stop()
+    source.sql("update point set tag = 'x' where value = 1", "update point set value = -value")
+    agent.start()
+    assert_selected(agent, "point", where)
+    agent.stop()
+    idle_slot(source)
+    assert source.value("select idx_scan from pg_stat_user_tables where relname = 'point'") < 10
 
 
 def test_values_of_a_rejected_row_stay_back_when_its_large_column_is_left_alone(source, agent):

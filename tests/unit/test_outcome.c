@@ -84,6 +84,7 @@ START_TEST(test_move_does_nothing_that_is_withheld)
     unsigned no_insert = OPERATION_UPDATE | OPERATION_DELETE;
     expect(update(IN, OUT), OPERATION_INSERT | OPERATION_UPDATE, OUTCOME_NOTHING, PRESENCE_CERTAIN);
     expect(update(OUT, IN), no_insert, OUTCOME_NOTHING, PRESENCE_CERTAIN);
+    expect(update(OUT, IN), OPERATION_UPDATE, OUTCOME_UPDATE, PRESENCE_DOUBTFUL);
     expect(update(UNKNOWN, IN), no_insert, OUTCOME_UPDATE, PRESENCE_DOUBTFUL);
     expect(update(IN, IN), no_insert, OUTCOME_UPDATE, PRESENCE_DOUBTFUL);
     expect(removal(IN), no_insert, OUTCOME_DELETE, PRESENCE_DOUBTFUL);

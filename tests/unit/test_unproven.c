@@ -104,7 +104,7 @@ START_TEST(test_leaf_that_joins_the_updates_late_is_unproven_alone)
 {
     assert_change(catalog("{}"), LEAF("'updates': 6"), "u 11 (a < 5);");
     assert_change(parse(without_leaf), LEAF("'updates': 6"), "u 11 (a < 5);");
-    assert_change(parse(without_leaf), LEAF("'updates': 6, 'bound': ''"), "u ;");
+    assert_change(parse(without_leaf), LEAF("'updates': 6, 'bound': ''"), "u 11 ;");
     assert_change(parse(without_leaf), LEAF("'updates_by': 6"), "");
     assert_change(catalog(LEAF("'updates_by': 6")), LEAF("'updates': 6"), "");
 }
