@@ -3,6 +3,7 @@
 #include "core/base/crash.h"
 #include "core/base/memory.h"
 #include "core/base/thread.h"
+#include "core/pg/quote.h"
 #include "subscriber/cut/pages.h"
 
 #include <math.h>
@@ -83,8 +84,9 @@ static bool hash_both(const struct comparison *comparison, const struct mapping 
         comparison,         mapping,   before_first_range(comparison, mapping, &suspects->buckets),
         stop_new(pg->stop), more_bits, .children = buckets};
     pthread_t thread = thread_start("hash", hash_source, &pass);
-    char *from_where =
-        memory_format("FROM %s WHERE %s AND NOT %s", mapping->table->quoted, mapping->rows, mapping->kept);
+    struct arena arena = {0};
+    const char *from_where = arena_format(&arena, "FROM %s WHERE %s", mapping->table->quoted,
+                                          mapping_rows_from(&arena, mapping, suspects->hashed_from_us));
     struct row_terms terms = {comparison->method, mapping->list, mapping->key_list};
     uint64_t beside_the_target = 0;
     bool ok = buckets_add_rows(pg, from_where, &terms, &suspects->buckets, more_bits,
@@ -93,7 +95,7 @@ static bool hash_both(const struct comparison *comparison, const struct mapping 
         stop_request(pass.stop);
     thread_join(thread);
     stop_free(pass.stop);
-    free(from_where);
+    arena_free(&arena);
     suspects->bytes_moved += pass.bytes_moved;
     if (ok && !pass.ok)
         *err = pass.err;
@@ -167,6 +169,48 @@ static bool suspect_all(const struct comparison *comparison, const struct mappin
     return result != NULL;
 }
 
+static bool count_unexpired(const struct comparison *comparison, const struct mapping *mapping,
+                            struct suspects *suspects, uint64_t *count, struct error *err)
+{
+    struct feed *feed = comparison->feed;
+    struct feed_range range = before_first_range(comparison, mapping, &suspects->buckets);
+    struct bucket all = {0};
+    if (range.scope.to_us == 0 || range.scope.to_us > mapping->expiry_us)
+        range.scope.to_us = mapping->expiry_us;
+    while (next_range(mapping, &range))
+        if (!feed->ask->hash_range(feed, &range, 0, &all, &suspects->bytes_moved,
+                                   comparison->target->pg->stop, err))
+            return false;
+    *count = all.rows;
+    return true;
+}
+
+static bool choose_oldest_hashed(const struct comparison *comparison, const struct mapping *mapping,
+                                 struct suspects *suspects, struct error *err)
+{
+    uint64_t count = 0;
+    suspects->hashed_from_us = mapping->expiry_us;
+    if (mapping->expiry_us != 0 && !count_unexpired(comparison, mapping, suspects, &count, err))
+        return false;
+    if (count == 0)
+        return true;
+    struct arena arena = {0};
+    const char *time = quote_name(&arena, mapping->source->time);
+    PGresult *result =
+        pg_command(comparison->target->pg, err,
+                   "SELECT (extract(epoch FROM min(greatest(%s::timestamptz, '0002-01-01'))) * 1e6)::int8"
+                   " FROM (SELECT %s FROM %s WHERE %s AND %s ORDER BY 1 DESC LIMIT %llu) newest",
+                   time, time, mapping->table->quoted, mapping_rows_from(&arena, mapping, 0),
+                   scope_condition(&arena, mapping->source, &(struct scope){.to_us = mapping->expiry_us}),
+                   (unsigned long long)count);
+    arena_free(&arena);
+    if (result == NULL)
+        return false;
+    suspects->hashed_from_us = pg_integer(result, 0, 0);
+    PQclear(result);
+    return true;
+}
+
 bool comparison_narrow(const struct comparison *comparison, const struct mapping *mapping,
                        struct suspects *suspects, struct error *err)
 {
@@ -174,6 +218,8 @@ bool comparison_narrow(const struct comparison *comparison, const struct mapping
     unsigned more_bits = 0;
     if (comparison->cut->is_one_way)
         return suspect_all(comparison, mapping, suspects, err);
+    if (!choose_oldest_hashed(comparison, mapping, suspects, err))
+        return false;
     do {
         struct finding_size size;
         if (!split(comparison, mapping, suspects, more_bits, &size, err))

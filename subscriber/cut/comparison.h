@@ -2,7 +2,11 @@
  *
  * Both sides hash their rows at the same time. The first pass has one bucket, which settles the usual case of
  * equal tables. Each further pass splits the buckets that differ, for as long as the hashes cost less to
- * move than the rows in them would. */
+ * move than the rows in them would.
+ *
+ * Every row of the source is compared. Of the target's rows past `source_retention`, only those are hashed
+ * that the source is likely to have yet: the newest, as many as it has. A wrong guess costs traffic, and
+ * hides nothing. */
 #ifndef RUNNEL_COMPARISON_H
 #define RUNNEL_COMPARISON_H
 
@@ -21,8 +25,9 @@ struct comparison {
 struct suspects {
     struct bucket_set buckets; /* none if the table is equal */
     uint64_t *ids;             /* of those; the caller frees them */
+    int64_t hashed_from_us;    /* the target's older rows were left out; or zero */
     uint64_t source_rows;
-    uint64_t target_rows; /* without those of retired partitions */
+    uint64_t target_rows; /* that were hashed */
     uint64_t bytes_moved;
 };
 

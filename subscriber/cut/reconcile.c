@@ -22,13 +22,13 @@ static bool count_kept(struct reconcile *work, struct error *err)
     const struct mapping *mapping = work->mapping;
     PGresult *result =
         pg_command(work->comparison->target->pg, err, "SELECT count(*) FROM %s WHERE %s AND %s",
-                   mapping->table->quoted, mapping->rows, mapping->kept);
+                   mapping->table->quoted, mapping->rows, mapping->retired);
     work->kept = result != NULL ? (uint64_t)pg_integer(result, 0, 0) : 0;
     PQclear(result);
     return result != NULL;
 }
 
-/* `unexplained` of the extra rows did not leave with a partition. */
+/* `unexplained` of the extra rows did not leave with a partition, and were not updated. */
 static bool passes_guard(struct reconcile *work, uint64_t unexplained, uint64_t target_rows,
                          struct error *err)
 {
@@ -61,13 +61,24 @@ static bool passes_guard(struct reconcile *work, uint64_t unexplained, uint64_t 
     return answers_has(work->answers, err->id, ANSWER_ACCEPT);
 }
 
+/* Then only an update can have made a row that the target lacks. */
+static bool has_all_inserts(const struct reconcile *work)
+{
+    const struct ledger_table *table = work->table;
+    return table->doubt != NULL && (table->traits & DOUBT_SUSPENDS) == 0 &&
+           !flag_field(table->source, FACT_MAY_LACK_ROWS) && !table->lacks_history &&
+           work->ledger->skipped == 0;
+}
+
 static bool may_delete(struct reconcile *work, const struct diff *diff, uint64_t target_rows,
                        struct error *err)
 {
     uint64_t departed;
+    /* Without a key, each updated row is both missing and extra. */
+    uint64_t updated = !work->mapping->has_key && has_all_inserts(work) ? work->missing : 0;
     return departures_count(diff, work->table, &departed, err) &&
            (departed == 0 || departures_permit(work->ledger, work->table, work->answers, err)) &&
-           passes_guard(work, work->extra - departed, target_rows, err);
+           passes_guard(work, work->extra - LESSER(departed + updated, work->extra), target_rows, err);
 }
 
 /* Gives the question its hint. */
@@ -163,12 +174,10 @@ static bool meet_corrections(struct reconcile *work, struct diff *diff, struct e
 {
     const struct ledger_table *table = work->table;
     bool is_owned = ledger_owns(work->ledger, table);
-    struct correction_evidence evidence = {
-        .has_all_inserts = table->doubt != NULL && (table->traits & DOUBT_SUSPENDS) == 0 &&
-                           !flag_field(table->source, FACT_MAY_LACK_ROWS) && !table->lacks_history &&
-                           work->ledger->skipped == 0,
-        .may_replace = is_owned && !ledger_withholds(table, OPERATION_UPDATE),
-        .keeps_extra = !is_owned || keeps_extra(work)};
+    struct correction_evidence evidence = {.has_all_inserts = has_all_inserts(work),
+                                           .may_replace =
+                                               is_owned && !ledger_withholds(table, OPERATION_UPDATE),
+                                           .keeps_extra = !is_owned || keeps_extra(work)};
     enum correction_verdict verdict;
     bool is_mirror = is_owned && !ledger_keeps_past(table) && !kept_has_bounds(table);
     /* A mirror gains only that the target's own columns keep their values, where tags name its rows. */
@@ -254,6 +263,7 @@ bool reconcile_table(struct reconcile *work, struct error *err)
     if (differs)
         ok = diff_begin(&diff, pg, work->mapping, err) &&
              comparison_fetch(comparison, work->mapping, &suspects, (struct receiver){pass_on, pg}, err);
+    diff.hashed_from_us = suspects.hashed_from_us;
     work->source_rows = suspects.source_rows;
     ok = ok && (!differs || look_at_rows(work, &diff, &suspects.buckets, suspects.target_rows, err));
     work->bytes_moved = suspects.bytes_moved;

@@ -196,3 +196,14 @@ def test_replaced_source_is_noticed_without_the_state_folder(source, target, age
     assert ids(target) == [1, 2, 3]
     resume(agent, "--accept", error["id"])
     catch_up(agent)
+
+
+def test_updates_of_a_keyless_table_are_no_loss_to_the_guard_and_hide_none(source, target, agent):
+    source.sql("create table log as select g n, 0 v from generate_series(1, 3000) g")
+    configure(agent)
+    start_and_catch_up(agent)
+    source.sql("update log set v = 1")
+    catch_up(agent)
+    source.sql("update log set v = 2; delete from log where n > 1000")
+    assert "would delete" in words_of(agent.wait_until_blocked())
+    assert target.count("log where v = 1") == 3000

@@ -82,15 +82,15 @@ def test_row_that_comes_and_goes_within_one_batch_is_kept(source, target, agent,
         table.assert_holds(target, old)
 
 
-def test_verify_and_repair_leave_expired_rows_out(source, target, agent):
+def test_verify_and_repair_leave_out_only_rows_that_the_source_has_expired(source, target, agent):
     old, recent = expired(8), retained(8)
     source.sql(CPU.create, CPU.publish_in_full, CPU.insert(old + recent))
     publish(agent, [CPU], source_retention="7d", dedup="override")
     start(agent)
     apply(agent, f"{EXPIRE} and usage_user >= 4")
     target.sql("delete from cpu where usage_user = 0", "update cpu set uptime = -1 where usage_user = 1")
-    assert findings(verify(agent, "--repair"), "cpu") == {"missing": 1, "changed": 1}
-    CPU.assert_holds(target, [old[1]._replace(uptime=-1), *old[2:], *recent])
+    assert findings(verify(agent, "--repair"), "cpu") == {"missing": 2, "changed": 2}
+    CPU.assert_holds(target, old + recent)
     assert verify(agent)["equal"]
 
 
@@ -129,3 +129,35 @@ def test_under_deletes_ignore_a_row_that_comes_again_is_a_repeat(source, target,
     assert [findings(report, table.name) for table in tables] == [{"kept": 4}, {"kept": 4}]
     merged.assert_holds(target, [reading._replace(uptime=6) for reading in first[:4]] + first[4:])
     discarded.assert_holds(target, first)
+
+
+@pytest.mark.parametrize("count", [8, 3000], ids=["fetched whole", "narrowed down"])
+def test_update_without_an_event_arrives_whatever_the_age_of_its_row(source, target, agent, count):
+    source.sql(
+        "create table cpu (time timestamptz, n int, v int default 0)",
+        f"""insert into cpu select now() - interval '20 days' * g / {count}, g
+            from generate_series(1, {count}) g""",
+    )
+    configure(agent, {"tables": [{"name": "cpu", "time": "time"}]}, source_retention="7d")
+    start(agent)
+    source.sql("delete from cpu where time < now() - interval '16 days'")
+    for change in [f"v = 1 where n = {count * 3 // 4}", "time = time - interval '8 days' where n = 1"]:
+        source.sql(f"update cpu set {change}")
+        agent.wait()
+        assert set(source.rows("table cpu")) < set(target.rows("table cpu"))
+        assert target.count("cpu") == count
+    report = verify(agent)
+    assert report["equal"]
+    assert report["bytes_moved"] < 1000
+
+
+def test_partition_that_is_attached_with_old_rows_brings_them(source, target, agent):
+    source.sql("create table cpu (time timestamptz primary key) partition by range (time)")
+    configure(agent, {"tables": [{"name": "cpu", "time": "time"}]}, source_retention="7d")
+    start(agent)
+    source.sql(
+        """create table old (like cpu); insert into old values ('2020-02-02');
+        alter table cpu attach partition old for values from ('2020-01-01') to ('2021-01-01')"""
+    )
+    agent.wait()
+    assert target.count("cpu") == 1

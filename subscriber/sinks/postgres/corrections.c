@@ -104,10 +104,11 @@ static const char *with_forms(struct arena *arena, const struct diff *diff, cons
         "  JOIN (SELECT " DIFF_NUMBER ", %s FROM %s) w ON " DIFF_WANTED_ROW " WHERE " DIFF_IS_MISSING "),"
         " forms AS (SELECT id, kind, content, true is_new, NULL::oid leaf, NULL::tid place, false is_kept FROM missing"
         "  UNION ALL SELECT p.id, kind, content, false, leaf, place, t.is_kept"
-        "  FROM (SELECT tableoid leaf, ctid place, %s is_kept, %s FROM %s WHERE %s) t LEFT JOIN %s p USING (leaf, place)"
+        "  FROM (SELECT tableoid leaf, ctid place, %s is_kept, %s FROM %s WHERE %s AND NOT %s) t LEFT JOIN %s p USING (leaf, place)"
         "  WHERE CASE WHEN p.id IS NULL THEN t.is_kept ELSE " DIFF_IS_EXTRA " END%s)",
         diff->pairs, terms, diff->wanted, mapping->kept, terms, mapping->table->quoted, mapping->rows,
-        diff->pairs, likeness->is_time ? " AND (t.at < (SELECT min(at) FROM missing)) IS NOT TRUE" : "");
+        diff_equal_rows(arena, diff), diff->pairs,
+        likeness->is_time ? " AND (t.at < (SELECT min(at) FROM missing)) IS NOT TRUE" : "");
 }
 
 /* Their values would have to go with the right one of several rows that are alike. */

@@ -102,6 +102,8 @@ bool diff_pair(struct diff *diff, enum hash_method method, const struct bucket_s
     const struct mapping *mapping = diff->mapping;
     struct arena arena = {0};
     struct row_terms terms = {method, mapping->list, mapping->key_list};
+    diff->method = method;
+    diff->buckets = buckets;
     const char *wanted =
         numbered_rows(&arena, mapping, DIFF_NUMBER, "false", arena_format(&arena, "FROM %s", diff->wanted));
     const char *present = buckets == NULL
@@ -115,6 +117,16 @@ bool diff_pair(struct diff *diff, enum hash_method method, const struct bucket_s
         diff->pairs);
     arena_free(&arena);
     return ok;
+}
+
+const char *diff_equal_rows(struct arena *arena, const struct diff *diff)
+{
+    const struct mapping *mapping = diff->mapping;
+    struct row_terms terms = {diff->method, mapping->list, mapping->key_list};
+    if (diff->buckets == NULL)
+        return "false";
+    return arena_format(arena, "(%s AND NOT (%s))", mapping_rows_from(arena, mapping, diff->hashed_from_us),
+                        buckets_condition(arena, &terms, diff->buckets));
 }
 
 /* clang-format off */

@@ -28,6 +28,10 @@ struct diff {
     const struct mapping *mapping;
     char wanted[48];
     char pairs[48];
+    /* What diff_pair() was given. */
+    enum hash_method method;
+    const struct bucket_set *buckets;
+    int64_t hashed_from_us; /* set by the caller, as in its suspects */
 
     uint64_t missing;
     uint64_t extra;
@@ -43,6 +47,8 @@ MUST_USE bool diff_end_rows(struct diff *diff, struct error *err);
  * keys. */
 MUST_USE bool diff_pair(struct diff *diff, enum hash_method method, const struct bucket_set *buckets,
                         struct error *err);
+/* SQL: true for the rows of the table that are in no pair because their bucket was equal. */
+const char *diff_equal_rows(struct arena *arena, const struct diff *diff);
 MUST_USE bool diff_count(struct diff *diff, struct error *err);
 /* {"missing": [key], "extra": [key], "changed": [key]}, with a few of each. */
 json_t *diff_samples(const struct diff *diff, struct error *err);

@@ -48,19 +48,17 @@ static const char *join_columns(struct arena *arena, const struct mapping *mappi
     return text;
 }
 
-/* Rows that the source may have expired, or that were never copied, are left out, except of a first copy.
- * But a gap may have hidden rows of any age, which the source is yet to expire. */
+/* Rows that were never copied are left out, except of a first copy. */
 static struct scope implied_scope(struct arena *arena, const struct cut *cut,
                                   const struct ledger_table *record)
 {
     struct scope scope = {0};
     if (ledger_is_filling(record) || cut->is_one_way)
         return scope;
-    int64_t retention_us = (record->traits & DOUBT_SUSPENDS) == 0 ? ledger_retention_ms(record) * 1000 : 0;
     int64_t history_us = record->oldest_time_us != 0 ? LESSER(record->history_from_us, record->oldest_time_us)
                                                      : record->history_from_us;
     if ((record->traits & DOUBT_REACHES_BACK) == 0)
-        scope.from_us = GREATER(history_us, retention_us != 0 ? cut->time_us - retention_us : 0);
+        scope.from_us = history_us;
     if (json_array_size(record->series) > 0) {
         char *series = json_dumps(record->series, JSON_COMPACT);
         scope.series = arena_string(arena, series);
@@ -81,7 +79,7 @@ struct mapping mapping_make(struct arena *arena, const struct cut *cut, const st
         .table = table,
         .columns = arena_take(arena, source->column_count * sizeof(struct feed_column)),
         .targets = (const struct target_column **)arena_take(arena, source->column_count * sizeof(void *)),
-        .kept = kept_condition(arena, record),
+        .retired = kept_condition(arena, record),
         .scope = scope != NULL ? *scope : implied_scope(arena, cut, record),
         .write = record->is_copying ? WRITE_MIRROR : policy->write,
         .has_valid_from = policy->write == WRITE_HISTORY,
@@ -99,8 +97,10 @@ struct mapping mapping_make(struct arena *arena, const struct cut *cut, const st
     /* A row's time may have crossed a bound of the scope, unless it is part of the key. */
     bool may_cross = mapping.has_key && source->time[0] != '\0' && !names_contain(&key, source->time);
     mapping.pairable = may_cross ? current : mapping.rows;
+    mapping.kept = mapping.retired;
     if (ledger_retention_ms(record) != 0 && !record->is_copying) {
-        struct scope expired = {.to_us = cut->time_us - ledger_retention_ms(record) * 1000};
+        mapping.expiry_us = cut->time_us - ledger_retention_ms(record) * 1000;
+        struct scope expired = {.to_us = mapping.expiry_us};
         mapping.kept = arena_format(arena, "(%s OR (%s) IS TRUE)", mapping.kept,
                                     scope_condition(arena, source, &expired));
     }
@@ -109,6 +109,12 @@ struct mapping mapping_make(struct arena *arena, const struct cut *cut, const st
     mapping.key_list = join_columns(arena, &mapping, true, true);
     mapping.key_names = join_columns(arena, &mapping, true, false);
     return mapping;
+}
+
+const char *mapping_rows_from(struct arena *arena, const struct mapping *mapping, int64_t from_us)
+{
+    return arena_format(arena, "(%s AND NOT %s AND %s)", mapping->rows, mapping->retired,
+                        scope_condition(arena, mapping->source, &(struct scope){.from_us = from_us}));
 }
 
 const char *mapping_removal(struct arena *arena, const struct mapping *mapping, const char *others,

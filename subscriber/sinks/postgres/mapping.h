@@ -15,7 +15,9 @@ struct mapping {
     const char *list;      /* SQL: all of them */
     const char *key_list;  /* SQL: those that name a row, or all */
     const char *key_names; /* the same for people */
-    const char *kept;      /* SQL: true for the rows of kept.h, and those past `source_retention` */
+    const char *retired;   /* SQL: true for the rows of kept.h */
+    const char *kept;      /* SQL: true for those, and for rows from before `expiry_us` */
+    int64_t expiry_us;     /* older rows are past `source_retention`; or zero */
     const char *keys;      /* SQL that builds its keys after the rows, under `schema: full`; or NULL */
     bool has_key;
     bool collapses; /* the source may repeat the key, and the target has it once */
@@ -33,6 +35,9 @@ struct mapping {
 struct mapping mapping_make(struct arena *arena, const struct cut *cut, const struct table_definition *source,
                             const struct target_table *table, const struct ledger *ledger,
                             const struct scope *scope);
+
+/* SQL: true for the rows within the scope that are not retired, from an event time on, or with zero all. */
+const char *mapping_rows_from(struct arena *arena, const struct mapping *mapping, int64_t from_us);
 
 /* A statement that takes rows `t` out as the write mode does. `others` is a FROM list or "". */
 const char *mapping_removal(struct arena *arena, const struct mapping *mapping, const char *others,
