@@ -106,6 +106,7 @@ struct table_definition {
     unsigned operations;
     bool lacks_rows;           /* the cut of a one-way feed did not bring them */
     bool is_sent_again;        /* it did, and not for the first time */
+    bool has_all_inserts;      /* and only for updates or deletes that had no event */
     const char *time;          /* the column with the event time: a timestamp or a date; or "" */
     struct names primary_tags; /* name a series; with `time`, they name a row */
     struct names lineage;      /* see lineage.h; it ends with this table */

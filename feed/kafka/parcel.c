@@ -65,6 +65,7 @@ static bool place_tables(struct parcel *parcel, struct partition_reader *reader,
             log_warning("the rows of %s have expired in the topic", table->label);
         table->lacks_rows = !are_there;
         table->is_sent_again = are_there && flag_field(sent, "is_again");
+        table->has_all_inserts = flag_field(sent, "has_all_inserts");
         /* A file of its own for each cut, because the spans of two have nothing in common. */
         struct leaf_definition leaf = {UINT32_MAX,
                                        (uint32_t)parcel->rows_id,

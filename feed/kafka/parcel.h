@@ -2,7 +2,7 @@
  * Those lie before it, in spans. A span is a run of row units in one partition.
  *
  *   {"id", "time_us", "last_oid", "schema",
- *    "tables": {LABEL: {"is_again", "bytes", "spans": [[partition, offset]]}}} */
+ *    "tables": {LABEL: {"is_again", "has_all_inserts", "bytes", "spans": [[partition, offset]]}}} */
 #ifndef RUNNEL_KAFKA_PARCEL_H
 #define RUNNEL_KAFKA_PARCEL_H
 

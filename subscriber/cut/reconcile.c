@@ -1,5 +1,6 @@
 #include "subscriber/cut/reconcile.h"
 
+#include "subscriber/guard.h"
 #include "subscriber/sinks/postgres/collapse.h"
 #include "subscriber/sinks/postgres/corrections.h"
 #include "subscriber/sinks/postgres/departures.h"
@@ -7,10 +8,6 @@
 #include "subscriber/sinks/postgres/reuse.h"
 
 #include <stdlib.h>
-
-/* A repair asks before it deletes more than both of these. */
-#define GUARD_ROWS 1000
-#define GUARD_DIVISOR 10
 
 static bool pass_on(void *pg, struct bytes rows, struct error *err)
 {
@@ -28,13 +25,10 @@ static bool count_kept(struct reconcile *work, struct error *err)
     return result != NULL;
 }
 
-/* `unexplained` of the extra rows did not leave with a partition, and were not updated. */
-static bool passes_guard(struct reconcile *work, uint64_t unexplained, uint64_t target_rows,
-                         struct error *err)
+static bool passes_guard(struct reconcile *work, uint64_t explained, uint64_t target_rows, struct error *err)
 {
     const char *name = work->ledger->config->name;
-    bool is_many = unexplained > GUARD_ROWS && unexplained > target_rows / GUARD_DIVISOR;
-    if (unexplained == 0 || (work->source_rows > 0 && !is_many) ||
+    if (!guard_asks(work->extra, explained, target_rows, work->source_rows) ||
         (work->table->traits & DOUBT_UNGUARDED) != 0)
         return true;
     error_set(err, ERROR_BLOCKING, "making %s equal to the source would delete %llu of its %llu rows",
@@ -78,7 +72,7 @@ static bool may_delete(struct reconcile *work, const struct diff *diff, uint64_t
     uint64_t updated = !work->mapping->has_key && has_all_inserts(work) ? work->missing : 0;
     return departures_count(diff, work->table, &departed, err) &&
            (departed == 0 || departures_permit(work->ledger, work->table, work->answers, err)) &&
-           passes_guard(work, work->extra - LESSER(departed + updated, work->extra), target_rows, err);
+           passes_guard(work, departed + updated, target_rows, err);
 }
 
 /* Gives the question its hint. */

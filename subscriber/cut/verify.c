@@ -174,7 +174,7 @@ static enum proof_verdict judge(const struct reconcile *work)
     /* Rows that were never to be copied are missing too. An update of one that was leaves its old self. */
     bool lacks_all_history = work->table->lacks_history && work->table->history_from_us == 0;
     if (work->missing == 0 || (lacks_all_history && work->extra + work->kept == 0))
-        return PROOF_EQUAL;
+        return work->extra > 0 ? PROOF_HAS_EXTRA : PROOF_EQUAL;
     return work->missing <= (uint64_t)work->ledger->skipped ? PROOF_LACKS_SKIPPED : PROOF_DIFFERS;
 }
 

@@ -117,3 +117,41 @@ def test_new_chunk_is_proven_without_sending_its_table_again(broker, target, new
             assert target.rows("table cpu order by time") == source.rows("table cpu order by time")
             assert reconciles(relay.sender) == resent, changes
         relay.sender.stop()
+
+
+def test_update_of_many_keyless_rows_needs_nobody_in_either_format(
+    source, target, broker, relay, new_agent, new_database
+):
+    source.sql(
+        """create table log as select timestamp '2020-01-01' + g * interval '1 s' as at, g id, 0 v
+        from generate_series(1, 1300) g"""
+    )
+    archive = relay.new_reader(new_database(target.server), deletes="ignore")
+    events = Sender(broker, source, lambda *ends: new_agent(*ends, name="events"))
+    relay.start()
+    for agent in archive, events.agent:
+        agent.start()
+        agent.wait()
+    unseen(source, "delete from log where id <= 100; update log set v = 1")
+    relay.catch_up()
+    for agent in archive, events.agent:
+        agent.wait()
+    assert archive.target.rows("select v, count(*) from log group by 1 order by 1") == [(0, 100), (1, 1200)]
+    assert [row[1:] for row in events.held("log")] == source.rows("select id, v from log order by id")
+
+
+def test_truncated_partition_repeats_no_other_row_and_hides_no_delete(source, broker, new_agent):
+    source.sql(
+        """create table item (id int primary key) partition by range (id);
+        create table low partition of item for values from (1) to (3);
+        create table middle partition of item for values from (3) to (5);
+        create table high partition of item for values from (5) to (9);
+        insert into item select generate_series(1, 8)"""
+    )
+    sender = Sender(broker, source, new_agent)
+    sender.agent.once()
+    source.sql("truncate low")
+    sender.agent.once()
+    source.sql("alter table middle set unlogged", "truncate middle", "alter table middle set logged")
+    sender.agent.once()
+    assert sorted(sender.changes()[8:]) == [("d", id) for id in range(1, 5)]

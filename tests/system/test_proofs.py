@@ -310,3 +310,13 @@ def test_source_that_only_takes_writes_sees_no_ddl(source, target, agent):
     agent.stop()
     start_and_catch_up(agent)
     assert source.count("ddl") == seen
+
+
+def test_table_that_is_not_owned_says_that_its_deletes_do_not_arrive(source, target, agent):
+    target.sql(LOG)
+    start_and_catch_up(agent)
+    for n in 1, 2:
+        unseen(source, f"delete from log where n = {n}")
+        agent.wait()
+    assert target.count("log") == 3
+    assert agent.log.count("keeps rows that the source lacks") == 1

@@ -38,9 +38,10 @@ struct sent_shape {
 struct sent_table {
     const struct cut *cut;
     const struct table_definition *table;
-    bool is_again; /* it was sent before */
-    bool is_last;  /* of the tables that this cut sends */
-    json_t *notes; /* an object of the encoding's own, saved with the table */
+    bool is_again;        /* it was sent before */
+    bool is_last;         /* of the tables that this cut sends */
+    json_t *notes;        /* an object of the encoding's own, saved with the table */
+    bool has_all_inserts; /* as in the manifest */
 };
 
 /* A table that is new or in doubt, for an encoding whose readers cannot compare it themselves. */

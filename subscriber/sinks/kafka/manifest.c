@@ -91,6 +91,7 @@ static void read_table(struct manifest *manifest, const json_t *record)
         table->needs = NEEDS_MENDING;
     table->is_trusted = flag_field(record, "is_trusted") || json_object_get(record, "needs") == NULL;
     table->keeps_rows = flag_field(record, "keeps_rows");
+    table->has_all_inserts = flag_field(record, "has_all_inserts");
     table->is_unproven = flag_field(record, "is_unproven");
     json_decref(table->former_names);
     table->former_names = json_incref(json_object_get(record, "former_names"));
@@ -145,14 +146,14 @@ static json_t *true_or_absent(bool flag)
 
 static json_t *write_table(const struct manifest_table *table)
 {
-    return json_pack("{sb so* so si sb sI sO* sO* sO so* so* so*}", "is_sent", table->is_sent, "is_late",
+    return json_pack("{sb so* so si sb sI sO* sO* sO so* so* so* so*}", "is_sent", table->is_sent, "is_late",
                      true_or_absent(table->is_late), "doubt",
                      table->doubt != NULL ? text_to_json(table->doubt) : json_null(), "needs",
                      (int)table->needs, "is_agreed", table->is_agreed, "rows", (json_int_t)table->rows,
                      "definition", table->definition, "former_names", table->former_names, "notes",
-                     table->notes, "keeps_rows", true_or_absent(table->keeps_rows), "is_trusted",
-                     true_or_absent(table->is_trusted), "is_unproven",
-                     true_or_absent(table->is_unproven || table->is_unproven_after_cut));
+                     table->notes, "keeps_rows", true_or_absent(table->keeps_rows), "has_all_inserts",
+                     true_or_absent(table->has_all_inserts), "is_trusted", true_or_absent(table->is_trusted),
+                     "is_unproven", true_or_absent(table->is_unproven || table->is_unproven_after_cut));
 }
 
 /* A record of its own, because it changes with every commit that has rows of the table. */
@@ -249,7 +250,7 @@ void manifest_settle(struct manifest_table *table)
     free(table->doubt);
     table->doubt = NULL;
     table->needs = 0;
-    table->is_late = false;
+    table->is_late = table->has_all_inserts = false;
     table->is_sent = table->is_dirty = true;
 }
 
@@ -308,6 +309,7 @@ void manifest_doubt(const struct manifest *manifest, struct manifest_table *tabl
     if (!table->is_sent)
         return;
     table->needs |= needs;
+    table->has_all_inserts = false;
     table->is_dirty = true;
     if (table->doubt != NULL && (is_agreed || !table->is_agreed))
         return;
@@ -320,10 +322,12 @@ void manifest_doubt(const struct manifest *manifest, struct manifest_table *tabl
 
 void manifest_doubt_digest(const struct manifest *manifest, struct manifest_table *table, bool differs)
 {
+    bool is_only_doubt = differs && table->is_sent && table->needs == 0;
     manifest_doubt(manifest, table,
                    differs ? "it was updated or deleted from, which sent no event"
                            : "it may have changed without an event",
                    differs ? NEEDS_MENDING : NEEDS_ROWS | NEEDS_DELETES, !differs);
+    table->has_all_inserts = is_only_doubt;
     manifest_set_digest(table, (struct digest){0});
 }
 

@@ -26,8 +26,9 @@ struct manifest_table {
     bool is_sent;   /* so its changes are sent too */
     bool is_late;   /* it came after the first cut and is not sent yet, but its events are */
     unsigned needs;
-    char *doubt;    /* why, or NULL */
-    bool is_agreed; /* `on_gap: stop` need not ask */
+    char *doubt;          /* why, or NULL */
+    bool is_agreed;       /* `on_gap: stop` need not ask */
+    bool has_all_inserts; /* only its digest has put it in doubt, so a row that was not sent is an update */
     int64_t rows;
     json_t *definition;   /* as of the last cut, for a format that wants it; or NULL */
     json_t *former_names; /* of its renamed columns, each with the column's number; or NULL */

@@ -81,6 +81,9 @@ static bool take_notice(struct sender_run *run, const struct record *notice)
         }
         return false;
     case NOTICE_UNPROVEN:
+        /* A restart may have lost which leaves were meant. */
+        if (table->is_unproven && json_object_size(table->recent.leaves) == 0)
+            recent_take_notice(&table->recent, "");
         table->is_dirty |= table->is_listed && !table->is_unproven;
         table->is_unproven = true;
         table->is_unproven_after_cut |= run->cut.id != 0 || run->proving.stage != PROVING_IDLE;

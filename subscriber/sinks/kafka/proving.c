@@ -5,6 +5,7 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/base/thread.h"
+#include "core/change/departure.h"
 #include "subscriber/sinks/kafka/scan.h"
 #include "subscriber/sinks/kafka/shared.h"
 
@@ -19,6 +20,7 @@ struct proof_check {
     struct manifest_table *record;
     struct digest expected; /* if it is unknown, nothing is read */
     struct scan scan;
+    bool has_only_lost; /* all its unproven leaves are empty, as after a TRUNCATE */
 };
 
 /* The other thread */
@@ -111,6 +113,24 @@ static void begin_if_due(struct sender_run *run)
     start_thread(run, open_cut);
 }
 
+static bool is_empty_leaf(const struct table_definition *table, const char *text)
+{
+    for (size_t i = 0; i < table->leaf_count; i++)
+        if (table->leaves[i].oid == departure_parse(text).oid)
+            return table->leaves[i].pages == 0;
+    return false;
+}
+
+static bool has_only_lost(const struct manifest_table *record, const struct table_definition *table)
+{
+    const char *text;
+    json_t *nothing;
+    json_object_foreach (record->recent.leaves, text, nothing)
+        if (!is_empty_leaf(table, text))
+            return false;
+    return json_object_size(record->recent.leaves) > 0 && !digest_is_wanted(table);
+}
+
 /* Its new chunks if nothing else is unproven and all of them can be told, and else the whole table. */
 static void add_checks(struct proving *proving, struct manifest_table *record)
 {
@@ -130,6 +150,7 @@ static void add_checks(struct proving *proving, struct manifest_table *record)
     proving->check_count = first;
     check.expected = record->digest;
     check.scan.only_leaf = 0;
+    check.has_only_lost = has_only_lost(record, table);
     *ARRAY_PUSH(proving->checks, proving->check_count) = check;
 }
 
@@ -163,7 +184,12 @@ static bool finish(struct sender_run *run, struct error *err)
          check++) {
         if (digest_equal(&check->expected, &check->scan.digest))
             continue;
-        manifest_doubt_digest(manifest, check->record, check->expected.is_known);
+        if (check->has_only_lost) {
+            manifest_doubt(manifest, check->record, "a partition was emptied", NEEDS_DELETES, true);
+            manifest_prove(check->record);
+        } else {
+            manifest_doubt_digest(manifest, check->record, check->expected.is_known);
+        }
         proven_us = 0;
     }
     /* Whatever mends one that is in doubt proves it too. */

@@ -19,7 +19,8 @@ static struct transfer begin_transfer(struct sender_run *run, const struct table
 {
     struct manifest_table *record = manifest_table(&run->manifest, table->schema, table->name);
     return (struct transfer){
-        .mending.table = {&run->cut, table, record->is_sent, .notes = record->notes},
+        .mending.table = {&run->cut, table, record->is_sent, .notes = record->notes,
+                          .has_all_inserts = record->has_all_inserts},
         .run = run,
         .scan = {run->sender->feed, run->cut.id, table, .meter = &run->sender->status.work},
         .record = record};

@@ -67,6 +67,7 @@ struct ledger_table {
     int64_t proven_us;       /* until then, the time through which it is complete */
     json_t *unproven_leaves; /* by oid, the bounds of those that are; empty for the whole table */
     bool is_written;         /* it has had a NOTICE_WRITTEN */
+    bool has_told_of_extra;  /* a proof has warned of rows that no reconcile may delete */
 
     json_t *kept; /* by oid, the leaves that have left the source: null, or a bound as in kept.h */
     /* As of the last cut: "time", "tags", "key", "may_repeat" and "passes_over_tags" (see policy_key()),

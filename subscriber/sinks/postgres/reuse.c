@@ -66,7 +66,9 @@ void reuse_ask(const struct ledger *ledger, const struct ledger_table *table, st
               "the source may have reused keys of %s, and would overwrite rows that only the target has",
               table->label);
     error_table(question, table->label);
-    error_identify(question, "reused keys %s %s", ledger->config->name, table->label);
+    /* One id for all partitions of a topic, so that one answer serves. */
+    const char *name = ledger->config->name;
+    error_identify(question, "reused keys %.*s %s", (int)strcspn(name, "#"), name, table->label);
     error_detail(
         question,
         "The source or that table may have been restored, replaced or reset since. So either those rows were updated, or a serial has given their keys out again. To have old and new rows side by side instead, give the table another \"into\"%s, or move the target's rows to other keys and resume.",

@@ -1,7 +1,6 @@
 #include "subscriber/sinks/kafka/debezium/questions.h"
 
-#define GUARD_ROWS 1000
-#define GUARD_DIVISOR 10
+#include "subscriber/guard.h"
 
 static const char *const blind_spots[] = {
     [BLIND_EXPIRED] = "Some of its topic's messages have expired or were deleted",
@@ -75,8 +74,8 @@ bool questions_may_delete(struct questions *questions, const struct mending *men
                           const struct difference *difference, struct error *err)
 {
     uint64_t gone = difference->gone_count;
-    bool is_many = gone > GUARD_ROWS && gone > difference->held_count / GUARD_DIVISOR;
-    if (gone == 0 || (!is_many && difference->source_count > 0))
+    uint64_t updated = mending->table.has_all_inserts ? difference->unsent_count : 0;
+    if (!guard_asks(gone, updated, difference->held_count, difference->source_count))
         return true;
     const char *label = mending->table.table->label;
     error_set(err, ERROR_BLOCKING, "%llu of the %llu rows in the topic of %s would get a delete: %s",

@@ -255,9 +255,13 @@ static bool end_table(struct encoding *encoding, int64_t rows, struct error *err
 {
     (void)rows;
     struct relay *relay = relay_of(encoding);
+    const struct sent_table *table = &relay->table;
+    /* Under `copy: false` this may be the first that readers get of its history. */
+    bool has_all_inserts = table->has_all_inserts && relay->context->config->policy.copy != COPY_NOTHING;
     relay->has_news = true;
-    return json_object_set_new_nocheck(relay->parcel, relay->table.table->label,
-                                       spans_end_table(&relay->spans, relay->table.is_again, err)) == 0;
+    return json_object_set_new_nocheck(
+               relay->parcel, table->table->label,
+               spans_end_table(&relay->spans, table->is_again, has_all_inserts, err)) == 0;
 }
 
 /* Its life */

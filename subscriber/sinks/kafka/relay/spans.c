@@ -39,12 +39,12 @@ bool spans_add(struct spans *spans, struct bytes rows, struct error *err)
     return (spans->rows.size < UNIT_BYTES && !ends_span) || send_rows(spans, ends_span, err);
 }
 
-json_t *spans_end_table(struct spans *spans, bool is_again, struct error *err)
+json_t *spans_end_table(struct spans *spans, bool is_again, bool has_all_inserts, struct error *err)
 {
     if (spans->span_bytes > 0 && !send_rows(spans, true, err))
         return NULL;
-    json_t *entry = json_pack("{sb sI so}", "is_again", is_again, "bytes", (json_int_t)spans->table_bytes,
-                              "spans", spans->list);
+    json_t *entry = json_pack("{sb sb sI so}", "is_again", is_again, "has_all_inserts", has_all_inserts,
+                              "bytes", (json_int_t)spans->table_bytes, "spans", spans->list);
     spans->list = NULL;
     return entry;
 }

@@ -22,7 +22,7 @@ struct spans {
 void spans_begin_table(struct spans *spans, uint64_t cut);
 MUST_USE bool spans_add(struct spans *spans, struct bytes rows, struct error *err);
 /* The table's entry in a parcel. */
-json_t *spans_end_table(struct spans *spans, bool is_again, struct error *err);
+json_t *spans_end_table(struct spans *spans, bool is_again, bool has_all_inserts, struct error *err);
 void spans_free(struct spans *spans);
 
 #endif
