@@ -127,6 +127,7 @@ static bool split(const struct comparison *comparison, const struct mapping *map
     }
     if (suspects->buckets.bits + more_bits == 0) {
         suspects->source_rows = source[0].rows;
+        suspects->source_sum = source[0].sum;
         suspects->target_rows = target[0].rows;
     }
     free(suspects->ids);
@@ -211,7 +212,47 @@ static bool choose_oldest_hashed(const struct comparison *comparison, const stru
     return true;
 }
 
-bool comparison_narrow(const struct comparison *comparison, const struct mapping *mapping,
+/* SQL, or NULL. Without a `time`, the first timestamp stands in: a wrong one only fails to spare a fetch. */
+static const char *age_column(const struct mapping *mapping)
+{
+    const char *first = NULL;
+    for (size_t i = 0; i < mapping->column_count; i++) {
+        const struct target_column *column = mapping->targets[i];
+        if (text_equal(column->name, mapping->source->time))
+            return column->quoted;
+        if (first == NULL && text_starts_with(column->builtin, "timestamp"))
+            first = column->quoted;
+    }
+    return first;
+}
+
+/* After the first pass. */
+static bool clear_if_newest_match(const struct comparison *comparison, const struct mapping *mapping,
+                                  struct suspects *suspects, struct error *err)
+{
+    const char *age = age_column(mapping);
+    if (suspects->source_rows == 0)
+        suspects->buckets.count = 0;
+    if (suspects->buckets.count == 0 || age == NULL || suspects->target_rows <= suspects->source_rows)
+        return true;
+    struct arena arena = {0};
+    const char *all = arena_format(&arena, "FROM %s WHERE %s", mapping->table->quoted, mapping->rows);
+    const char *newest = arena_format(
+        &arena,
+        "%s AND (%s IS NULL OR %s >= (SELECT min(age) FROM (SELECT %s age %s ORDER BY 1 DESC LIMIT %llu) newest))",
+        all, age, age, age, all, (unsigned long long)suspects->source_rows);
+    struct row_terms terms = {comparison->method, mapping->list, mapping->key_list};
+    struct bucket found = {0};
+    uint64_t beside_the_target = 0;
+    bool ok = buckets_add_rows(comparison->target->pg, newest, &terms, &suspects->buckets, 0, &found,
+                               &beside_the_target, err);
+    if (ok && found.rows == suspects->source_rows && found.sum == suspects->source_sum)
+        suspects->buckets.count = 0;
+    arena_free(&arena);
+    return ok;
+}
+
+bool comparison_narrow(const struct comparison *comparison, const struct mapping *mapping, bool may_have_more,
                        struct suspects *suspects, struct error *err)
 {
     *suspects = (struct suspects){.buckets = mapping_range(mapping, 0).buckets};
@@ -224,7 +265,9 @@ bool comparison_narrow(const struct comparison *comparison, const struct mapping
         struct finding_size size;
         if (!split(comparison, mapping, suspects, more_bits, &size, err))
             return false;
-        more_bits = choose_bits(comparison, mapping, suspects, &size);
+        if (may_have_more && more_bits == 0 && !clear_if_newest_match(comparison, mapping, suspects, err))
+            return false;
+        more_bits = suspects->buckets.count > 0 ? choose_bits(comparison, mapping, suspects, &size) : 0;
     } while (more_bits > 0);
     return true;
 }

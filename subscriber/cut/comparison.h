@@ -27,15 +27,17 @@ struct suspects {
     uint64_t *ids;             /* of those; the caller frees them */
     int64_t hashed_from_us;    /* the target's older rows were left out; or zero */
     uint64_t source_rows;
+    uint64_t source_sum;  /* of their hashes */
     uint64_t target_rows; /* that were hashed */
     uint64_t bytes_moved;
 };
 
 MUST_USE bool comparison_begin(struct comparison *comparison, struct feed *feed, const struct cut *cut,
                                const struct target *target, struct meter *meter, struct error *err);
-/* The target must be in a transaction. */
+/* The target must be in a transaction. Where it may have more rows, and nobody asks how many, it counts as
+ * equal if its newest rows are the source's. So an archive is proven without moving a row. */
 MUST_USE bool comparison_narrow(const struct comparison *comparison, const struct mapping *mapping,
-                                struct suspects *suspects, struct error *err);
+                                bool may_have_more, struct suspects *suspects, struct error *err);
 /* Hands over the source's rows in the suspect buckets. */
 MUST_USE bool comparison_fetch(const struct comparison *comparison, const struct mapping *mapping,
                                struct suspects *suspects, struct receiver receiver, struct error *err);

@@ -251,8 +251,10 @@ bool reconcile_table(struct reconcile *work, struct error *err)
     struct pg *pg = comparison->target->pg;
     struct suspects suspects = {0};
     struct diff diff;
-    bool ok = drop_twins(work, err) && comparison_narrow(comparison, work->mapping, &suspects, err) &&
-              count_kept(work, err);
+    bool ok =
+        drop_twins(work, err) &&
+        comparison_narrow(comparison, work->mapping, work->is_proof && keeps_extra(work), &suspects, err) &&
+        count_kept(work, err);
     bool differs = ok && suspects.buckets.count > 0;
     if (differs)
         ok = diff_begin(&diff, pg, work->mapping, err) &&

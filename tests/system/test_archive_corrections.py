@@ -148,3 +148,21 @@ def test_partition_that_comes_with_its_rows_needs_nobody(source, target, agent):
         "alter table cpu attach partition late for values from (10) to (20)",
     )
     assert values(target) == [*range(12)]
+
+
+@pytest.mark.parametrize("publication", [None, DESCRIBED], ids=["plain", "described"])
+def test_proof_fetches_no_row_where_the_source_has_only_expired_some(target, agent, publication):
+    archive(agent, publication=publication, **IGNORE)
+    target.sql(
+        """create sequence scratch_tables;
+        create function count_one() returns event_trigger language plpgsql
+            as $$begin perform nextval('public.scratch_tables'); end$$;
+        create event trigger count_one on ddl_command_start when tag in ('CREATE TABLE')
+            execute function count_one();
+        alter event trigger count_one enable always"""
+    )
+    change(agent, readings([10]), "delete from cpu where hour < 5")
+    assert not target.value("select is_called from scratch_tables")
+    change(agent, "update cpu set v = 106 where hour = 6")
+    assert target.value("select is_called from scratch_tables")
+    assert values(target) == [0, 1, 2, 3, 4, 5, 106, 7, 8, 9, 10]
