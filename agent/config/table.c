@@ -43,7 +43,7 @@
     .help = "Whether a delete, truncate or repair may remove rows from the target."
 #define SOURCE_RETENTION                                                                                     \
     .key = "source_retention", .type = OPTION_DURATION, .least = 1, .most = 36500 * DAY,                     \
-    .help = "Rows with an older event time are never deleted or compared. For tables that have a time."
+    .help = "Rows with an older event time are never deleted. For tables that have a time."
 /* How a task calls another agent. */
 /* clang-format off */
 #define DIAL(kind, group) \
