@@ -1,9 +1,9 @@
 #include "publisher/capture/relations.h"
 
 #include "core/base/memory.h"
+#include "publisher/capture/leaf_index.h"
 #include "publisher/capture/pgoutput.h"
 #include "publisher/catalog/catalog.h"
-#include "publisher/catalog/timescale.h"
 #include "publisher/filter/sieves.h"
 #include "publisher/filter/tag_load.h"
 #include "publisher/history/history.h"
@@ -16,9 +16,8 @@ struct entry {
     uint32_t oid;
     struct buffer described; /* the last RELATION message */
     uint64_t generation;     /* of the catalog that it was resolved with; zero for unresolved */
-    uint64_t valid_until_lsn;
+    struct leaf_search search;
     uint64_t last_change_lsn;
-    bool has_awaited_look;
     bool was_inspected; /* its columns were read from the source */
     struct arena arena;
     struct relation relation;
@@ -27,25 +26,20 @@ struct entry {
 
 struct relations {
     struct pg *pg;
-    struct publisher *publisher;
     const struct publication_config *config;
-    struct source_names names;
     struct sieves *sieves;
     struct entry *entries;
     struct entry *latest;
-    uint64_t generation;
-    json_t *remembered; /* each is an index: by oid, [table, member, history]; and "history" */
-    json_t *live;
-    uint64_t live_for_lsn; /* the transaction for which `live` was read */
-    uint32_t ended_xid;    /* the transactions before this one have ended; zero if that is not known */
+    struct leaf_index index;
 };
 
 struct relations *relations_new(struct pg *pg, struct publisher *publisher, const struct source_names *names)
 {
     struct relations *relations = memory_new(sizeof *relations);
     *relations = (struct relations){
-        .pg = pg, .publisher = publisher, .config = publisher->config, .names = *names, .generation = 1};
-    relations->sieves = sieves_new(pg, publisher->config);
+        .pg = pg, .config = publisher->config, .sieves = sieves_new(pg, publisher->config)};
+    relations->index = (struct leaf_index){
+        .pg = pg, .publisher = publisher, .names = *names, .sieves = relations->sieves, .generation = 1};
     return relations;
 }
 
@@ -56,11 +50,7 @@ struct pg *relations_connection(const struct relations *relations)
 
 void relations_forget_catalog(struct relations *relations)
 {
-    json_decref(relations->remembered);
-    json_decref(relations->live);
-    relations->remembered = relations->live = NULL;
-    relations->ended_xid = 0;
-    relations->generation++;
+    leaf_index_forget(&relations->index);
 }
 
 void relations_free(struct relations *relations)
@@ -134,131 +124,15 @@ struct label relations_latest(const struct relations *relations)
     return name_label(schema, reader_string(&names));
 }
 
-/* Takes over the catalog. A leaf that was detached from one table and is now part of another is under both
- * its oid and "retired" plus its oid. */
-static json_t *index_by_oid(json_t *catalog)
-{
-    if (catalog == NULL)
-        return NULL;
-    json_t *history = json_object_get(catalog, "history");
-    json_t *index = json_pack("{sO? s[]}", "history", history, "hypertables");
-    const char *label;
-    const char *oid;
-    json_t *table;
-    json_t *member;
-    char key[32];
-    json_object_foreach (json_object_get(catalog, "tables"), label, table) {
-        if (table_is_hypertable(table))
-            json_array_append_new(json_object_get(index, "hypertables"),
-                                  json_pack("[O{}O?]", table, history));
-        json_object_foreach (json_object_get(table, "members"), oid, member)
-            json_object_set_new(index, oid, json_pack("[OOO?]", table, member, history));
-        json_object_foreach (json_object_get(table, "retired"), oid, member) {
-            text_format(key, sizeof key, "retired %s", oid);
-            json_object_set_new(index, key, json_pack("[OOO?]", table, member, history));
-        }
-    }
-    json_decref(catalog);
-    return index;
-}
-
-/* A commit is decoded once it is flushed, which may be before other sessions see what it created. */
 bool relations_await_visible(struct relations *relations, uint32_t xid, struct error *err)
 {
-    struct pg *pg = relations->pg;
-    if (relations->ended_xid != 0 && (int32_t)(xid - relations->ended_xid) < 0)
-        return true;
-    for (;;) {
-        bool is_running;
-        if (!pg_query_bool(
-                pg,
-                "SELECT true FROM pg_locks WHERE transactionid = $1::xid AND mode = 'ExclusiveLock' AND granted",
-                PARAMS(pg_number(xid).text), &is_running, err))
-            return false;
-        if (!is_running)
-            return true;
-        stop_sleep(pg->stop, 5);
-    }
-}
-
-static bool read_live(struct relations *relations, const struct commit *transaction, struct error *err)
-{
-    json_decref(relations->live);
-    relations->live = NULL;
-    relations->live_for_lsn = transaction->lsn;
-    if (relations_await_visible(relations, transaction->xid, err))
-        relations->live = index_by_oid(catalog_read(relations->pg, relations->config, &relations->names,
-                                                    relations->remembered, NULL, err));
-    return relations->live != NULL;
-}
-
-/* It reads only in a new generation, so no current relation has a sieve that is freed here. */
-static bool recall(struct relations *relations, const struct commit *transaction, struct error *err)
-{
-    if (relations->remembered != NULL)
-        return true;
-    json_t *catalog = relations_await_visible(relations, transaction->xid, err)
-                          ? catalog_recall(relations->pg, &relations->names, err)
-                          : NULL;
-    if (catalog == NULL)
-        return false;
-    sieves_renew(relations->sieves, catalog);
-    relations->remembered = index_by_oid(catalog);
-    return true;
+    return leaf_index_await_visible(&relations->index, xid, err);
 }
 
 bool relations_find_retired(struct relations *relations, uint32_t oid, const struct commit *transaction,
                             json_t **found, struct error *err)
 {
-    char key[32];
-    text_format(key, sizeof key, "retired %u", oid);
-    bool ok = recall(relations, transaction, err);
-    *found = json_object_get(relations->remembered, key);
-    return ok;
-}
-
-/* The watch can miss only a leaf that it has seen. One that came and went between two looks would leave its
- * rows on the target for good. */
-static bool await_look(struct relations *relations, struct error *err)
-{
-    struct publisher *publisher = relations->publisher;
-    pthread_mutex_lock(&publisher->lock);
-    uint64_t request = ++publisher->heartbeats.requested;
-    pthread_mutex_unlock(&publisher->lock);
-    bell_ring(&publisher->heartbeat_wanted);
-    for (bool is_done = false; !is_done && stop_sleep(relations->pg->stop, 2);) {
-        pthread_mutex_lock(&publisher->lock);
-        is_done = publisher->heartbeats.tried >= request;
-        pthread_mutex_unlock(&publisher->lock);
-    }
-    relations_forget_catalog(relations);
-    return stop_check(relations->pg->stop, err);
-}
-
-/* Sets `found` to an entry of an index, or to NULL if no catalog knows the relation. */
-static bool look_up(struct relations *relations, struct entry *entry, const struct commit *transaction,
-                    json_t **found, struct error *err)
-{
-    if (!relations_find_retired(relations, entry->oid, transaction, found, err))
-        return false;
-    entry->valid_until_lsn = (uint64_t)number_field(json_array_get(*found, 1), "until");
-    if (transaction->lsn < entry->valid_until_lsn)
-        return true;
-    entry->valid_until_lsn = UINT64_MAX;
-    struct short_text oid = pg_number(entry->oid);
-    *found = json_object_get(relations->remembered, oid.text);
-    if (*found != NULL)
-        return true;
-    bool is_fresh = relations->live != NULL && relations->live_for_lsn == transaction->lsn;
-    if (json_object_get(relations->live, oid.text) == NULL && !is_fresh &&
-        !read_live(relations, transaction, err))
-        return false;
-    *found = json_object_get(relations->live, oid.text);
-    if (number_field(json_array_get(*found, 1), "parent") != 0 && !entry->has_awaited_look) {
-        entry->has_awaited_look = true;
-        return await_look(relations, err) && look_up(relations, entry, transaction, found, err);
-    }
-    return *found == NULL || catalog_inspect_member(relations->pg, oid.text, json_array_get(*found, 1), err);
+    return leaf_index_find_retired(&relations->index, oid, transaction, found, err);
 }
 
 static bool key_spans_root(const struct shape *shape, const json_t *member)
@@ -321,7 +195,7 @@ static bool inspect_leaf(struct relations *relations, struct entry *entry, struc
     if (!relations_await_visible(relations, transaction->xid, err) ||
         (known->present = history_read_leaf(relations->pg, entry->oid, relation->root_oid, err)) == NULL)
         return false;
-    relations->ended_xid = (uint32_t)number_field(known->present, "ended_xid");
+    relations->index.ended_xid = (uint32_t)number_field(known->present, "ended_xid");
     json_t *names = json_object_get(known->present, "names");
     if (entry->was_inspected && json_is_object(names))
         columns_advance(known->called, &known->rule, names);
@@ -413,31 +287,11 @@ static void encode_shapes(struct entry *entry)
     buffer_free(&encoded);
 }
 
-/* A chunk that came and went while nobody looked is in no catalog, but its name says whose it was. An archive
- * needs its rows. */
-static bool find_lost_chunk(struct relations *relations, struct entry *entry, json_t **found,
-                            struct error *err)
-{
-    const struct shape *shape = &entry->relation.shape;
-    size_t i;
-    json_t *hypertable;
-    json_array_foreach (json_object_get(relations->remembered, "hypertables"), i, hypertable) {
-        bool *is_gone = &entry->relation.has_left_unseen;
-        if (!timescale_names_chunk(json_array_get(hypertable, 0), shape->schema, shape->table))
-            continue;
-        if (!pg_query_bool(relations->pg, "SELECT NOT EXISTS (SELECT FROM pg_class WHERE oid = $1::oid)",
-                           PARAMS(pg_number(entry->oid).text), is_gone, err))
-            return false;
-        *found = *is_gone ? hypertable : NULL;
-    }
-    return true;
-}
-
 static bool resolve(struct relations *relations, struct entry *entry, const struct commit *transaction,
                     struct error *err)
 {
     json_t *found;
-    if (!look_up(relations, entry, transaction, &found, err))
+    if (!leaf_index_find(&relations->index, entry->oid, &entry->search, transaction, &found, err))
         return false;
     struct relation *relation = &entry->relation;
     arena_free(&entry->arena);
@@ -446,11 +300,14 @@ static bool resolve(struct relations *relations, struct entry *entry, const stru
         error_set(err, ERROR_BLOCKING, "the source sent a malformed description of relation %u", entry->oid);
         return false;
     }
-    if (found == NULL && !find_lost_chunk(relations, entry, &found, err))
+    bool is_unknown = found == NULL;
+    if (is_unknown &&
+        !leaf_index_find_lost_chunk(&relations->index, entry->oid, &relation->shape, &found, err))
         return false;
+    relation->has_left_unseen = is_unknown && found != NULL;
     struct resolution known = {json_array_get(found, 0), json_array_get(found, 1),
                                .history = found != NULL ? json_array_get(found, 2)
-                                                        : json_object_get(relations->live, "history")};
+                                                        : json_object_get(relations->index.live, "history")};
     place_under_root(relations, entry, &known);
     bool ok = history_check(known.called, err) && find_followers(relations, entry, err) &&
               inspect_leaf(relations, entry, &known, transaction, err) &&
@@ -462,7 +319,7 @@ static bool resolve(struct relations *relations, struct entry *entry, const stru
         return false;
     choose_identity(entry, known.member);
     encode_shapes(entry);
-    entry->generation = relations->generation;
+    entry->generation = relations->index.generation;
     return true;
 }
 
@@ -475,7 +332,8 @@ struct relation *relations_find(struct relations *relations, uint32_t oid, const
         return NULL;
     }
     entry->last_change_lsn = transaction->lsn;
-    bool is_current = entry->generation == relations->generation && transaction->lsn < entry->valid_until_lsn;
+    bool is_current =
+        entry->generation == relations->index.generation && transaction->lsn < entry->search.valid_until_lsn;
     return is_current || resolve(relations, entry, transaction, err) ? &entry->relation : NULL;
 }
 
@@ -491,8 +349,8 @@ bool relations_list_filtered(struct relations *relations, const struct commit *t
                              struct sieve_list *list, struct error *err)
 {
     *list = (struct sieve_list){0};
-    return !has_filters(relations->config) ||
-           (recall(relations, transaction, err) && sieves_list(relations->sieves, list, err));
+    return !has_filters(relations->config) || (leaf_index_recall(&relations->index, transaction, err) &&
+                                               sieves_list(relations->sieves, list, err));
 }
 
 bool relations_load_tags(struct relations *relations, const struct commit *transaction, struct error *err)

@@ -1,7 +1,6 @@
-/* Maps the leaves under which changes arrive to their roots. Capture thread only.
+/* Says what is published of each leaf under which changes arrive, and as which table. Capture thread only.
  *
- * The stream is history and the catalog is the present, so a leaf is looked for first among those that the
- * watch remembers, dropped ones too, and then in the live catalog. A relation that is nobody's child goes
+ * leaf_index.h finds a leaf's root. A relation that is nobody's child goes
  * under the name that it had at the time, in the schema that the catalog gives. */
 #ifndef RUNNEL_RELATIONS_H
 #define RUNNEL_RELATIONS_H
