@@ -108,11 +108,6 @@ static inline bool feed_is_one_way(const struct feed *feed)
 /* Accepts NULL. It closes the cuts that are still open. */
 void feed_close(struct feed *feed);
 
-/* The message of the gap for a marker from before a publisher's state folder. Subscribers go by its words. */
-#define FEED_JOURNAL_IS_NEW "the journal is new, and the slot does not go on where the target ends"
-/* Likewise, for a marker that is of another history. */
-#define FEED_DIVERGES "the source's history does not pass through the target's last commit"
-
 /* The question that both ends of a feed ask about a replaced source. Its id is the same at both, so that one
  * answer serves. */
 void feed_ask_about_new_source(struct error *err, const char *task, uint64_t source_id);

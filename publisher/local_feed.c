@@ -93,7 +93,7 @@ static bool head(struct feed *feed, const struct stop *stop, struct marker *mark
 
 static bool gap(const struct segment *last, const struct marker *marker, struct error *err)
 {
-    const char *reason = last->reason[0] != '\0' ? last->reason : FEED_JOURNAL_IS_NEW;
+    const char *reason = last->reason[0] != '\0' ? last->reason : reason_text(REASON_JOURNAL_IS_NEW);
     error_set(err, ERROR_GAP, "%s",
               last->start.epoch == marker->epoch
                   ? "the journal no longer has the changes that the target lacks"
@@ -132,7 +132,7 @@ static bool check_passed(const struct cursor *cursor, const struct marker *marke
     if (passed->end_lsn != marker->commit.end_lsn || passed->lsn == 0 || marker->commit.lsn == 0 ||
         commit_equal(passed, &marker->commit))
         return true;
-    error_set(err, ERROR_GAP, FEED_DIVERGES);
+    error_set(err, ERROR_GAP, "%s", reason_text(REASON_DIVERGES));
     return false;
 }
 

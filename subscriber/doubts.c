@@ -49,17 +49,17 @@ static bool change_source(struct subscriber *subscriber, struct pg *pg, struct l
 
 /* Boxes that are made from one disk image all have the same source id. */
 static bool may_be_another_box(const struct subscription_config *config, const struct marker *last,
-                               const struct marker *head, const char *reason)
+                               const struct marker *head, enum reason_code code)
 {
     return config->is_remote && config->origin_column != NULL && head->epoch != last->epoch &&
-           (text_equal(reason, FEED_JOURNAL_IS_NEW) || text_equal(reason, FEED_DIVERGES));
+           (code == REASON_JOURNAL_IS_NEW || code == REASON_DIVERGES);
 }
 
 /* Whether the source has lost commits that the target has. After a failover it may have. */
 static bool has_broken(const struct feed *feed, const struct marker *last, const struct marker *head,
-                       const char *reason)
+                       enum reason_code code)
 {
-    return text_equal(reason, FEED_DIVERGES) ||
+    return code == REASON_DIVERGES ||
            (!feed_is_one_way(feed) &&
             (head->commit.end_lsn < last->commit.end_lsn || head->timeline != last->timeline));
 }
@@ -79,10 +79,11 @@ bool doubts_start_over(struct subscriber *subscriber, struct lease *lease, struc
         return false;
     }
     ledger->needs_tables = true;
+    enum reason_code code = reason_code_of(reason);
     if (ledger->marker.epoch != 0 && (head.source_id != ledger->marker.source_id ||
-                                      may_be_another_box(subscriber->config, &ledger->marker, &head, reason)))
+                                      may_be_another_box(subscriber->config, &ledger->marker, &head, code)))
         return change_source(subscriber, pg, ledger, &head, err);
-    bool is_break = has_broken(feed, &ledger->marker, &head, reason);
+    bool is_break = has_broken(feed, &ledger->marker, &head, code);
     LEDGER_EACH (ledger, table) {
         ledger_doubt(table, reason, DOUBT_SUSPENDS);
         (is_break ? reuse_note_break : reuse_note_gap)(ledger, table);

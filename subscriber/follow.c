@@ -79,9 +79,9 @@ static bool alter_for_shape(struct feed *feed, struct alteration *alteration, co
                     (!alteration->has_altered && !record->is_dirty && has_moved_names(known, source));
     record->is_dirty |= known_put_off_types(known, shape);
     if (is_stuck && !ledger_keeps_past(record))
-        ledger_doubt(record, DOUBT_OF_COLUMNS, DOUBT_SUSPENDS);
+        ledger_doubt(record, reason_text(REASON_COLUMNS), DOUBT_SUSPENDS);
     else if (evidence != EVIDENCE_CERTAIN && (record->doubt == NULL || (record->traits & DOUBT_ROUTINE) != 0))
-        ledger_doubt(record, DOUBT_OF_COLUMNS, 0);
+        ledger_doubt(record, reason_text(REASON_COLUMNS), 0);
     return true;
 }
 

@@ -100,7 +100,7 @@ static void take_verdict(const struct proof *proof, struct ledger_table *table, 
                      DOUBT_ROUTINE | DOUBT_AGREED);
         break;
     case PROOF_DIFFERS:
-        ledger_doubt(table, DOUBT_OF_DIFFERENCE, DOUBT_ROUTINE);
+        ledger_doubt(table, reason_text(REASON_DIFFERENCE), DOUBT_ROUTINE);
         break;
     }
 }

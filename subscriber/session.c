@@ -320,7 +320,8 @@ static void doubt_what_came_again(struct ledger *ledger, const struct schema *sc
         if (source == NULL || !source->is_sent_again)
             continue;
         if (table->doubt == NULL)
-            ledger_doubt(table, source->has_all_inserts ? DOUBT_OF_DIFFERENCE : "it was sent again",
+            ledger_doubt(table,
+                         source->has_all_inserts ? reason_text(REASON_DIFFERENCE) : "it was sent again",
                          DOUBT_AGREED);
         json_array_clear(table->series);
     }

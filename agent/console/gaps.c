@@ -144,7 +144,7 @@ static const char *cause_of(enum notice_kind kind, const char *text)
 {
     switch (kind) {
     case NOTICE_DOUBT:
-        return text_equal(text, DOUBT_OF_COLUMNS) ? NULL : text;
+        return reason_code_of(text) == REASON_COLUMNS ? NULL : text;
     case NOTICE_ADDED:
         return "it is published only since then";
     case NOTICE_GONE:

@@ -119,6 +119,7 @@ bool record_decode(struct reader *in, struct record *record)
         record->notice = (enum notice_kind)reader_u8(in);
         in->failed |= !is_notice_kind(record->notice);
         decode_table(in, record);
+        record->reason_code = reason_code_of(record->text);
         break;
     case RECORD_TRUNCATE:
         record->lsn_step = decode_step(in);

@@ -6,6 +6,7 @@
 #define RUNNEL_RECORD_H
 
 #include "core/base/buffer.h"
+#include "core/change/reason.h"
 
 /* A source transaction. Two histories that agree on all four fields of one agree on everything before it. */
 struct commit {
@@ -45,17 +46,6 @@ enum notice_kind {
     NOTICE_WRITTEN = 'w', /* a hint to compare it soon: the statistics count writes that are not published */
 };
 
-/* The text of a doubt for which that is the only cause: no stored row was rewritten. */
-#define DOUBT_OF_COLUMNS "a column was added, renamed or retyped"
-/* That of one for a table with another oid. Subscribers go by its words too. */
-#define DOUBT_OF_NEW_TABLE "another table has taken its name"
-
-/* The texts of NOTICE_ALTERED. */
-#define ALTERED_COLUMNS "columns"
-#define ALTERED_LABELS "labels"
-#define ALTERED_PARTITIONS "partitions"
-#define ALTERED_SEQUENCES "sequences" /* by TRUNCATE ... RESTART IDENTITY */
-
 struct record {
     enum record_kind kind;
     struct commit commit;   /* BEGIN: all but end_lsn. COMMIT: end_lsn. HEARTBEAT: time_us. */
@@ -67,7 +57,8 @@ struct record {
     int64_t lsn_step;
     uint64_t lsn; /* not encoded: sequence_next() adds up the steps */
     enum notice_kind notice;
-    const char *schema; /* TRUNCATE, NOTICE */
+    enum reason_code reason_code; /* NOTICE; not encoded: record_decode() finds it by the text */
+    const char *schema;           /* TRUNCATE, NOTICE */
     const char *table;
     const char *text; /* TRUNCATE: the leaf's bound, or "" for the whole table. NOTICE: the reason. */
 };

@@ -360,7 +360,8 @@ static bool take_truncate(struct decoder *decoder, struct error *err)
     for (size_t i = 0; ok && i < count; i++)
         if (leaves[i] != NULL && leaves[i]->is_selected && (leaves[i]->operations & OPERATION_TRUNCATE) != 0)
             ok = (!decoder->message.restarts_identity ||
-                  add_notice(decoder, NOTICE_ALTERED, &leaves[i]->shape, ALTERED_SEQUENCES, err)) &&
+                  add_notice(decoder, NOTICE_ALTERED, &leaves[i]->shape,
+                             reason_text(REASON_ALTERED_SEQUENCES), err)) &&
                  truncate_table(decoder, leaves + i, count - i, err);
     free((void *)leaves);
     return ok;

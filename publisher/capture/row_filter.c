@@ -24,7 +24,7 @@ static bool find_upset(const struct record *notice, enum key_upset *upset)
     case NOTICE_DOUBT:
         *upset = UPSET_TABLE;
         /* A filter that reads other columns raises a doubt of its own, and a set notices another key. */
-        return !text_equal(notice->text, DOUBT_OF_COLUMNS);
+        return notice->reason_code != REASON_COLUMNS;
     case NOTICE_RETIRED:
     case NOTICE_UNPROVEN:
         *upset = UPSET_LEAF;

@@ -161,7 +161,7 @@ static const char *hypertable_doubt(const struct comparison *both, const json_t 
 static const char *whole_table_doubt(const struct comparison *both, const json_t *old, json_t *table)
 {
     if (!same_field(old, table, "oid"))
-        return DOUBT_OF_NEW_TABLE;
+        return reason_text(REASON_NEW_TABLE);
     if (!same_field(both->before, both->now, "options"))
         return "its publication on the source was altered";
     if (!same_field(old, table, "version"))
@@ -197,7 +197,7 @@ static bool find_doubt(const struct comparison *both, const json_t *old, json_t 
 
 static bool find_columns_doubt(const json_t *old, const json_t *table, char *reason)
 {
-    text_copy(reason, REASON_SIZE, DOUBT_OF_COLUMNS);
+    text_copy(reason, REASON_SIZE, reason_text(REASON_COLUMNS));
     return has_changed_entry(json_object_get(old, "columns"), json_object_get(table, "columns"), true);
 }
 
@@ -287,12 +287,12 @@ static bool has_new_key(const json_t *before, json_t *now, const char *prefix)
 static const char *find_alteration(const struct comparison *both, const json_t *old, const json_t *table)
 {
     if (!same_field(root_activity(both->before, old), root_activity(both->now, table), "columns"))
-        return ALTERED_COLUMNS;
+        return reason_text(REASON_ALTERED_COLUMNS);
     if (both->has_new_labels && flag_field(table, "has_own_types"))
-        return ALTERED_LABELS;
+        return reason_text(REASON_ALTERED_LABELS);
     return !table_is_hypertable(table) && text_equal(text_field(table_root(table), "kind"), "p") &&
                    has_new_key(json_object_get(old, "members"), json_object_get(table, "members"), "")
-               ? ALTERED_PARTITIONS
+               ? reason_text(REASON_ALTERED_PARTITIONS)
                : NULL;
 }
 

@@ -119,7 +119,8 @@ bool batch_add_change(struct batch *batch, const struct change *change)
 void batch_add_notice(struct batch *batch, const struct record *notice)
 {
     const char *label = arena_string(&batch->arena, name_label(notice->schema, notice->table).text);
-    *ARRAY_PUSH(batch->notices, batch->notice_count) = (struct notice){notice->notice, label, notice->text};
+    *ARRAY_PUSH(batch->notices, batch->notice_count) =
+        (struct notice){notice->notice, label, notice->text, notice->reason_code};
 }
 
 void batch_finish(struct batch *batch)

@@ -85,6 +85,7 @@ struct notice {
     enum notice_kind kind;
     const char *label;
     const char *reason;
+    enum reason_code reason_code;
 };
 
 struct batch {

@@ -22,7 +22,7 @@ bool sequence_malformed(struct error *err)
 
 static bool diverged(struct error *err)
 {
-    error_set(err, ERROR_GAP, FEED_DIVERGES);
+    error_set(err, ERROR_GAP, "%s", reason_text(REASON_DIVERGES));
     return false;
 }
 

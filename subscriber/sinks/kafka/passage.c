@@ -101,7 +101,7 @@ static bool take_notice(struct sender_run *run, const struct record *notice)
         manifest->needs_tables = true;
         break;
     case NOTICE_DOUBT:
-        if (run->encoding->is_events && text_equal(notice->text, DOUBT_OF_COLUMNS))
+        if (run->encoding->is_events && notice->reason_code == REASON_COLUMNS)
             manifest->needs_tables = true;
         else
             manifest_doubt(manifest, table, notice->text, NEEDS_MENDING, false);

@@ -24,9 +24,6 @@ enum doubt_trait {
     DOUBT_REACHES_BACK = 64, /* to rows of any age, which comparisons otherwise leave out */
 };
 
-/* A routine doubt, so it is the text only while no other change can have been missed. */
-#define DOUBT_OF_DIFFERENCE "it differs from the source, where it can change without an event"
-
 /* Facts under a table's `source` that no cut replaces. */
 #define FACT_FORMER_NAMES "former_names"   /* see policy_follow() */
 #define FACT_MAY_LACK_ROWS "may_lack_rows" /* until its next reconcile: not every insert need have come */

@@ -171,7 +171,8 @@ void ledger_note_source(struct ledger_table *table, const struct table_definitio
 
 static void merge_doubt(struct ledger_table *table, const char *reason, unsigned traits)
 {
-    bool is_of_values = text_equal(reason, DOUBT_OF_DIFFERENCE) || text_equal(reason, DOUBT_OF_COLUMNS);
+    enum reason_code code = reason_code_of(reason);
+    bool is_of_values = code == REASON_DIFFERENCE || code == REASON_COLUMNS;
     if (!is_of_values || (traits & DOUBT_SUSPENDS) != 0)
         ledger_set_fact(table, FACT_MAY_LACK_ROWS, json_true());
     bool gives_way = (table->traits & DOUBT_ROUTINE) != 0 && (traits & DOUBT_ROUTINE) == 0;

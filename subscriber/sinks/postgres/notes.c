@@ -24,10 +24,10 @@ static void take_notice(struct ledger *ledger, struct ledger_table *record, cons
         return;
     /* A cut has the definition, in step with the rows. Whoever follows that decides what is in doubt. */
     bool is_followed = ledger->config->schema != SCHEMA_NONE;
-    if (notice->kind == NOTICE_ALTERED || (is_followed && text_equal(notice->reason, DOUBT_OF_COLUMNS))) {
-        ledger->needs_tables |= is_followed && (!text_equal(notice->reason, ALTERED_PARTITIONS) ||
+    if (notice->kind == NOTICE_ALTERED || (is_followed && notice->reason_code == REASON_COLUMNS)) {
+        ledger->needs_tables |= is_followed && (notice->reason_code != REASON_ALTERED_PARTITIONS ||
                                                 ledger_follows_partitions(ledger, record));
-        if (text_equal(notice->reason, DOUBT_OF_COLUMNS))
+        if (notice->reason_code == REASON_COLUMNS)
             departures_note_new_columns(record);
     } else if (notice->kind == NOTICE_RETIRED) {
         struct departure departure = departure_parse(notice->reason);
@@ -36,7 +36,7 @@ static void take_notice(struct ledger *ledger, struct ledger_table *record, cons
         ledger_doubt_series(record, json_loads(notice->reason, 0, NULL), "the tags of a series have changed",
                             DOUBT_UNGUARDED);
     } else {
-        if (text_equal(notice->reason, DOUBT_OF_NEW_TABLE))
+        if (notice->reason_code == REASON_NEW_TABLE)
             reuse_note_break(ledger, record);
         ledger_doubt(record, notice->reason, notice->kind == NOTICE_TRUNCATED ? DOUBT_UNGUARDED : 0);
     }
@@ -48,7 +48,7 @@ void notes_take_doubts(struct ledger *ledger, const struct batch *batch)
         const struct notice *notice = &batch->notices[i];
         struct ledger_table *record = ledger_table(ledger, notice->label);
         if (record != NULL && notice->kind == NOTICE_ALTERED &&
-            text_equal(notice->reason, ALTERED_SEQUENCES)) {
+            notice->reason_code == REASON_ALTERED_SEQUENCES) {
             reuse_note_break(ledger, record);
             continue;
         }

@@ -62,7 +62,7 @@ static bool find_routes(struct writer *writer, struct batch *batch)
             continue;
         const struct target_table *table = route->table;
         if (route->has_strange_names && route->missing_column == NULL)
-            ledger_doubt(route->record, DOUBT_OF_COLUMNS, 0);
+            ledger_doubt(route->record, reason_text(REASON_COLUMNS), 0);
         needs_order |= route->missing_column != NULL || route->is_retyped || table->has_replica_triggers ||
                        (!writer->target->is_replica && (table->references.count > 0 || table->is_referenced));
         shape->table->needs_order |=

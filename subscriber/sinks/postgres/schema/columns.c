@@ -22,7 +22,7 @@ struct work {
 
 static void doubt(struct work *work)
 {
-    ledger_doubt(work->of->record, DOUBT_OF_COLUMNS, 0);
+    ledger_doubt(work->of->record, reason_text(REASON_COLUMNS), 0);
 }
 
 static const char *quoted(struct work *work, const char *name)
