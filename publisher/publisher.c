@@ -104,7 +104,7 @@ static json_t *limits_to_json(const struct publisher *publisher)
         has_disk ? json_integer((json_int_t)disk.f_bavail * (json_int_t)disk.f_frsize) : json_null());
 }
 
-json_t *publisher_status(struct publisher *publisher)
+json_t *publisher_status(struct publisher *publisher, bool is_brief)
 {
     const char *gear = publisher->gear;
     bool wal_is_measured = publisher->wal_is_measured; /* before the figure that it vouches for */
@@ -115,14 +115,15 @@ json_t *publisher_status(struct publisher *publisher)
     if (retention_is_held_up(publisher, &full))
         json_array_append_new(warnings, error_to_json(&full));
     pthread_mutex_lock(&publisher->lock);
-    for (size_t i = 0; i < publisher->warnings.count; i++)
+    for (size_t i = 0; !is_brief && i < publisher->warnings.count; i++)
         json_array_append_new(warnings, error_to_json(&publisher->warnings.items[i].error));
     json_t *status = json_pack(
-        "{ss so ss? ss? sI sI sI sI so so}", "state", gear != NULL ? "streaming" : "starting", "source",
+        "{ss so ss? ss? sI sI sI sI so so*}", "state", gear != NULL ? "streaming" : "starting", "source",
         text_to_json(source), "slot", publisher->names.slot[0] != '\0' ? publisher->names.slot : NULL, "gear",
         gear, "journal_bytes", (json_int_t)journal_bytes(publisher->journal), "retained_wal_bytes",
         (json_int_t)publisher->retained_wal_bytes, "gulps", (json_int_t)publisher->gulps, "changes",
-        (json_int_t)publisher->changes, "warnings", warnings, "tables", json_deep_copy(publisher->tables));
+        (json_int_t)publisher->changes, "warnings", warnings, "tables",
+        is_brief ? NULL : json_deep_copy(publisher->tables));
     pthread_mutex_unlock(&publisher->lock);
     json_object_update_new(status, json_pack("{sI sI sb}", "bytes", (json_int_t)publisher->bytes,
                                              "slots_lost", (json_int_t)publisher->slots_lost, "lacks_slot",

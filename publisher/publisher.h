@@ -55,8 +55,9 @@ bool publisher_answer(struct publisher *publisher, enum answer answer, const cha
  *  "journal_max_bytes", "max_source_wal_bytes", "disk_bytes", "disk_free_bytes",
  *  "warnings": [as error_to_json()], "readers": as readers_status(),
  *  "tables": [{"name", "insert_only"}]}
- * "slot" is null until it is known. "streaming" means that this run got as far as capturing. */
-json_t *publisher_status(struct publisher *publisher);
+ * "slot" is null until it is known. "streaming" means that this run got as far as capturing. A brief one has
+ * no "tables" and no warnings about them. */
+json_t *publisher_status(struct publisher *publisher, bool is_brief);
 
 /* What publisher_check() saw besides problems. Release it with publisher_survey_free(). */
 struct publisher_survey {

@@ -16,6 +16,7 @@
 #include "subscriber/policy.h"
 #include "subscriber/sinks/postgres/target.h"
 #include "subscriber/sinks/postgres/topic_ledger.h"
+#include "subscriber/status.h"
 
 #include <stdlib.h>
 
@@ -340,7 +341,7 @@ static bool answer(struct subscription *subscription, enum answer given, const c
     return is_asked;
 }
 
-static json_t *status(struct subscription *subscription)
+static json_t *status(struct subscription *subscription, bool is_brief)
 {
     struct member *member = member_of(subscription);
     const char *waiting_for = member->waiting_for;
@@ -348,12 +349,14 @@ static json_t *status(struct subscription *subscription)
     json_t *sum = member_status_new(waiting_for != NULL ? "starting" : "streaming");
     for (int i = 0; i < KAFKA_MAX_PARTITIONS; i++)
         if (member->workers[i] != NULL && (waiting_for != NULL || (member->working >> i & 1) != 0))
-            member_status_add(sum, i, subscriber_status(member->workers[i]->subscriber));
+            member_status_add(sum, i, subscriber_status(member->workers[i]->subscriber, false));
     if (waiting_for != NULL)
         json_object_update_new(sum, json_pack("{ss? s[]}", "waiting_for",
                                               waiting_for[0] != '\0' ? waiting_for : NULL, "partitions"));
     json_object_set_new(sum, "target", text_to_json(target));
     member_status_finish(sum, member->complete_through_us);
+    if (is_brief)
+        status_abridge(sum);
     free(target);
     return sum;
 }

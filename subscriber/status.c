@@ -27,13 +27,44 @@ static json_t *table_to_json(const struct ledger *ledger, const struct ledger_ta
                      table->doubt != NULL ? text_to_json(table->doubt) : json_null());
 }
 
-void status_show_json(struct status *status, const char *label, json_t *table)
+static void tally(struct table_totals *totals, const json_t *table, int sign)
 {
-    pthread_mutex_lock(&status->lock);
+    totals->rows_copied += sign * number_field(table, "rows_copied");
+    totals->late_rows += sign * number_field(table, "late_rows");
+    totals->in_doubt += text_field(table, "doubt")[0] != '\0' ? sign : 0;
+}
+
+static json_t *totals_to_json(struct table_totals totals)
+{
+    return json_pack("{sI sI sI}", "rows_copied", (json_int_t)totals.rows_copied, "late_rows",
+                     (json_int_t)totals.late_rows, "tables_in_doubt", (json_int_t)totals.in_doubt);
+}
+
+void status_abridge(json_t *shown)
+{
+    struct table_totals totals = {0};
+    const json_t *tables = json_object_get(shown, "tables");
+    for (size_t i = 0; i < json_array_size(tables); i++)
+        tally(&totals, json_array_get(tables, i), 1);
+    json_object_del(shown, "tables");
+    json_object_update_new(shown, totals_to_json(totals));
+}
+
+/* With the lock. */
+static void replace_table(struct status *status, const char *label, json_t *table)
+{
+    tally(&status->totals, json_object_get(status->tables, label), -1);
+    tally(&status->totals, table, 1);
     if (table != NULL)
         json_object_set_new(status->tables, label, table);
     else
         json_object_del(status->tables, label);
+}
+
+void status_show_json(struct status *status, const char *label, json_t *table)
+{
+    pthread_mutex_lock(&status->lock);
+    replace_table(status, label, table);
     pthread_mutex_unlock(&status->lock);
 }
 
@@ -46,8 +77,9 @@ void status_show_ledger(struct status *status, const struct ledger *ledger)
 {
     pthread_mutex_lock(&status->lock);
     json_object_clear(status->tables);
+    status->totals = (struct table_totals){0};
     LEDGER_EACH (ledger, table)
-        json_object_set_new(status->tables, table->label, table_to_json(ledger, table));
+        replace_table(status, table->label, table_to_json(ledger, table));
     pthread_mutex_unlock(&status->lock);
     status->is_settled = ledger_is_settled(ledger);
     status->skipped = ledger->skipped;
@@ -96,6 +128,14 @@ static json_t *tables_to_json(struct status *status, int64_t complete_through_us
     return tables;
 }
 
+static struct table_totals read_totals(struct status *status)
+{
+    pthread_mutex_lock(&status->lock);
+    struct table_totals totals = status->totals;
+    pthread_mutex_unlock(&status->lock);
+    return totals;
+}
+
 /* Work under a cut that is open needs the link, but no new changes. */
 static const char *shown_state(const struct status *status, enum feed_flow flow)
 {
@@ -104,22 +144,24 @@ static const char *shown_state(const struct status *status, enum feed_flow flow)
     return gets_on || text_equal(state, "starting") ? state : "waiting";
 }
 
-json_t *status_to_json(struct status *status, struct feed *feed)
+json_t *status_to_json(struct status *status, struct feed *feed, bool is_brief)
 {
     char waiting_for[512];
     enum feed_flow flow = feed->ask->waiting_for(feed, waiting_for, sizeof waiting_for);
     int64_t complete_through_us = status->complete_through_us;
-    json_t *tables = tables_to_json(status, complete_through_us);
-    return json_pack("{ss so so sf so sI sI sI sI sI sI so so}", "state", shown_state(status, flow),
-                     "waiting_for", waiting_for[0] != '\0' ? text_to_json(waiting_for) : json_null(),
-                     "lag_seconds", lag_to_json(status), "lag_allowance_seconds",
-                     (double)status->allowance_ms / 1000, "complete_through",
-                     clock_to_json(complete_through_us), "skipped", (json_int_t)status->skipped, "changes",
-                     (json_int_t)status->changes, "bytes", (json_int_t)status->bytes, "conflicts",
-                     (json_int_t)status->conflicts, "fallbacks", (json_int_t)status->fallbacks, "reconciles",
-                     (json_int_t)status->reconciles, "progress",
-                     meter_to_json(status->work.activity != NULL ? &status->work : &status->verification),
-                     "tables", tables);
+    json_t *tables = is_brief ? totals_to_json(read_totals(status))
+                              : json_pack("{so}", "tables", tables_to_json(status, complete_through_us));
+    json_t *shown =
+        json_pack("{ss so so sf so sI sI sI sI sI sI so}", "state", shown_state(status, flow), "waiting_for",
+                  waiting_for[0] != '\0' ? text_to_json(waiting_for) : json_null(), "lag_seconds",
+                  lag_to_json(status), "lag_allowance_seconds", (double)status->allowance_ms / 1000,
+                  "complete_through", clock_to_json(complete_through_us), "skipped",
+                  (json_int_t)status->skipped, "changes", (json_int_t)status->changes, "bytes",
+                  (json_int_t)status->bytes, "conflicts", (json_int_t)status->conflicts, "fallbacks",
+                  (json_int_t)status->fallbacks, "reconciles", (json_int_t)status->reconciles, "progress",
+                  meter_to_json(status->work.activity != NULL ? &status->work : &status->verification));
+    json_object_update_new(shown, tables);
+    return shown;
 }
 
 void meter_start(struct meter *meter, const char *activity, uint64_t bytes_total)

@@ -15,6 +15,12 @@ struct meter {
     _Atomic uint64_t rows;
 };
 
+struct table_totals {
+    int64_t rows_copied;
+    int64_t late_rows;
+    int64_t in_doubt;
+};
+
 struct status {
     _Atomic(const char *) state; /* a literal */
     _Atomic int64_t complete_through_us;
@@ -35,7 +41,8 @@ struct status {
     struct meter verification;
 
     pthread_mutex_t lock;
-    json_t *tables; /* by label */
+    json_t *tables;             /* by label */
+    struct table_totals totals; /* of those */
 };
 
 void status_open(struct status *status);
@@ -46,7 +53,9 @@ void status_show_table(struct status *status, const struct ledger *ledger, const
 /* Takes over the object. NULL removes the table. */
 void status_show_json(struct status *status, const char *label, json_t *table);
 /* All of subscriber_status() but "target". */
-json_t *status_to_json(struct status *status, struct feed *feed);
+json_t *status_to_json(struct status *status, struct feed *feed, bool is_brief);
+/* Makes a whole status a brief one. */
+void status_abridge(json_t *shown);
 
 void meter_start(struct meter *meter, const char *activity, uint64_t bytes_total);
 

@@ -60,9 +60,9 @@ bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const 
     return answers_give(subscriber->answers, answer, id, dry_run);
 }
 
-json_t *subscriber_status(struct subscriber *subscriber)
+json_t *subscriber_status(struct subscriber *subscriber, bool is_brief)
 {
-    json_t *status = status_to_json(&subscriber->status, subscriber->feed);
+    json_t *status = status_to_json(&subscriber->status, subscriber->feed, is_brief);
     const char *awaited = NULL;
     if (subscriber->is_queued)
         awaited = "a connection to the target, which other peers are using (see max_connections)";

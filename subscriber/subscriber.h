@@ -47,8 +47,9 @@ bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const 
  * "state": "copying" | "reconciling" | "streaming", "rows_copied", "owned", "doubt": text | null, "into":
  * text, "newest_event_time": time | null, "late_rows", "complete_through"}]} Any state but "starting" means
  * that this run has reached the target. "lag_seconds" is the age of the oldest change in hand, or else the
- * delay of the last one. */
-json_t *subscriber_status(struct subscriber *subscriber);
+ * delay of the last one. A brief one costs the same for any number of tables: in place of "tables" it has
+ * their totals, as "rows_copied", "late_rows" and "tables_in_doubt". */
+json_t *subscriber_status(struct subscriber *subscriber, bool is_brief);
 
 struct verify_request {
     struct patterns tables; /* none: all */

@@ -15,19 +15,6 @@ static void copy_time(json_t *into, const json_t *from, const char *key)
         json_object_set_new(into, key, json_real((double)time_us / 1e6));
 }
 
-static void sum_tables(json_t *sample, const json_t *tables)
-{
-    json_int_t copied = 0, late = 0, in_doubt = 0;
-    for (size_t i = 0; i < json_array_size(tables); i++) {
-        const json_t *table = json_array_get(tables, i);
-        copied += number_field(table, "rows_copied");
-        late += number_field(table, "late_rows");
-        in_doubt += text_field(table, "doubt")[0] != '\0';
-    }
-    json_object_update_new(sample, json_pack("{sI sI sI}", "rows_copied", copied, "late_rows", late,
-                                             "tables_in_doubt", in_doubt));
-}
-
 static json_t *outline_error(const json_t *error)
 {
     json_t *outline = json_object();
@@ -59,7 +46,5 @@ json_t *sample_new(enum task_kind kind, json_t *status)
     if (kind == TASK_PUBLICATION)
         json_object_set_new(sample, "journal_is_full",
                             json_boolean(text_equal(text_field(status, "gear"), "waiting")));
-    else
-        sum_tables(sample, json_object_get(status, "tables"));
     return sample;
 }

@@ -5,9 +5,9 @@
 
 #include "agent/config/config.h"
 
-/* Every number and flag of the status under its own key, and
+/* Every number and flag of a brief status under its own key, and
  * {"kind", "name", "peer", "state", "complete_through": seconds since 1970, "journal_is_full",
- * "offer_is_connected", "rows_copied", "late_rows", "tables_in_doubt", "error": {"id", "sqlstate", "table"}},
+ * "offer_is_connected", "error": {"id", "sqlstate", "table"}},
  * where they apply. "retained_wal_bytes" is left out while it is not measured. */
 json_t *sample_new(enum task_kind kind, json_t *status);
 

@@ -82,11 +82,11 @@ int64_t engine_rest(const struct engine *engine, const struct stop *stop)
     return engine->publisher != NULL ? publisher_tend_source(engine->publisher, stop) : INT32_MAX;
 }
 
-json_t *engine_status(const struct engine *engine)
+json_t *engine_status(const struct engine *engine, bool is_brief)
 {
     if (engine->publisher == NULL)
-        return engine->subscription->ask->status(engine->subscription);
-    json_t *status = publisher_status(engine->publisher);
+        return engine->subscription->ask->status(engine->subscription, is_brief);
+    json_t *status = publisher_status(engine->publisher, is_brief);
     json_object_set_new(status, "offer", engine->offer != NULL ? offer_status(engine->offer) : json_null());
     return status;
 }

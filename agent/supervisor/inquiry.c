@@ -208,7 +208,7 @@ bool inquiry_run_in(struct agent *agent, const json_t *fields, struct channel *c
         task_hold(host);
     tasks_release(&held);
     struct publisher *publisher = host != NULL && choice.publication != NULL ? host->engine.publisher : NULL;
-    json_t *status = publisher != NULL ? publisher_status(publisher) : NULL;
+    json_t *status = publisher != NULL ? publisher_status(publisher, true) : NULL;
     struct console_scope scope = {.journal = publisher != NULL ? publisher_journal(publisher) : NULL,
                                   .readers = json_object_get(status, "readers"),
                                   .knows_rules = true};

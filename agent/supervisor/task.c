@@ -63,13 +63,13 @@ static const char *overriding_state(const struct task *task, bool is_running, bo
     return is_running ? NULL : "starting";
 }
 
-json_t *task_status(struct task *task)
+static json_t *read_status(struct task *task, bool is_brief)
 {
     pthread_mutex_lock(&task->lock);
     uint64_t run = task->run;
     pthread_mutex_unlock(&task->lock);
     json_t *status = json_pack("{ss}", "name", task->config.name);
-    json_object_update_new(status, engine_status(&task->engine));
+    json_object_update_new(status, engine_status(&task->engine, is_brief));
     const char *peer = task->config.feed.peer;
     if (task->config.kind == TASK_SUBSCRIPTION)
         json_object_update_new(status, json_pack("{so ss?}", "from",
@@ -94,6 +94,11 @@ json_t *task_status(struct task *task)
     if (task->config.kind == TASK_SUBSCRIPTION)
         freshness_show_tables(status);
     return status;
+}
+
+json_t *task_status(struct task *task)
+{
+    return read_status(task, false);
 }
 
 struct task_condition task_condition(struct task *task)
@@ -124,7 +129,7 @@ static void save_if_admitted(struct task *task)
 
 json_t *task_tend(struct task *task)
 {
-    json_t *status = task_status(task);
+    json_t *status = read_status(task, true);
     const char *state = text_field(status, "state");
     int64_t now_ms = clock_steady_ms();
     if (!text_equal(state, task->saved_state) || now_ms - task->saved_ms >= SAVE_INTERVAL_MS) {

@@ -65,7 +65,8 @@ void task_release(struct task *task);
 struct task_condition task_condition(struct task *task);
 /* The engine's status with the name, the condition and the history. */
 json_t *task_status(struct task *task);
-/* The same, from the one thread that calls this regularly. It also keeps the record current. */
+/* A brief one, without the list of tables, from the one thread that calls this regularly. It also keeps the
+ * record current. */
 json_t *task_tend(struct task *task);
 
 /* Returns once the engine has stopped. If the record cannot be saved, the task is paused all the same. */
