@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.harness import wait_until
+
 from .steps import apply, assert_refused, catch_up, replicate, resume, start_and_catch_up, words_of
 
 ITEMS = "create table item (id int primary key, v text); insert into item values (1, 'a'), (2, 'b')"
@@ -256,3 +258,17 @@ def test_target_can_be_the_source_of_a_further_copy(source, target, target_serve
     replicate(first_leg, "update item set v = 'c'; delete from item where id = 1")
     replicate(second_leg)
     assert [table["name"] for table in second_leg.subscription()["tables"]] == ["public.item"]
+
+
+@pytest.mark.parametrize("probe_from_tables", [1, 200], ids=["as with many tables", "as with few"])
+def test_table_that_is_dropped_on_an_idle_target_is_copied_anew(source, target, agent, probe_from_tables):
+    source.sql("create table item (id int primary key); insert into item values (1)")
+    agent.shrink(probe_from_tables=probe_from_tables)
+    agent.configure({"heartbeat": "1h"})
+    start_and_catch_up(agent)
+    looked = "select query_start from pg_stat_activity where datname = current_database() and query ~ %s"
+    check = r"^SELECT (pg_snapshot_xmax|coalesce\(sum)"
+    wait_until(lambda: target.rows(looked, check), "the agent has checked the target's catalog")
+    target.sql("drop table item")
+    agent.wait_for_log("was dropped on the target")
+    catch_up(agent)

@@ -1,5 +1,6 @@
 #include "subscriber/sinks/postgres/tables.h"
 
+#include "core/base/crash.h"
 #include "core/base/memory.h"
 #include "core/change/name.h"
 #include "core/pg/quote.h"
@@ -7,6 +8,11 @@
 #include "subscriber/sinks/postgres/ledger.h"
 
 #include <stdlib.h>
+
+/* For fewer, it is cheaper to look each one up than to scan catalogs that may be large with others' tables.
+ */
+#define PROBE_FROM_TABLES 200
+#define STAMPED_CATALOGS "{pg_catalog.pg_attribute, pg_catalog.pg_index, pg_catalog.pg_trigger}"
 
 /* clang-format off */
 /* Changes whenever the columns, indexes or triggers of the pg_class row c do. */
@@ -72,7 +78,8 @@ static const char tables_query[] =
     "   WHERE tgrelid = ANY (tree.oids) AND tgenabled IN ('R', 'A')),"
     " 'references', (SELECT json_agg(DISTINCT coalesce(pg_partition_root(confrelid), confrelid)::oid::text)"
     "   FROM pg_constraint WHERE conrelid = ANY (tree.oids) AND contype = 'f'),"
-    " 'is_referenced', EXISTS (SELECT FROM pg_constraint WHERE confrelid = ANY (tree.oids)),"
+    /* No index has confrelid, so it is read once for all tables. */
+    " 'is_referenced', tree.oids && ARRAY(SELECT DISTINCT confrelid FROM pg_constraint WHERE confrelid <> 0),"
     " 'has_cascades', EXISTS (SELECT FROM pg_constraint WHERE conrelid = ANY (tree.oids) AND confdeltype = 'c'),"
     " 'lacking_privileges', (SELECT string_agg(p, ', ') FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p"
     "   WHERE NOT has_table_privilege(c.oid, p)),"
@@ -224,9 +231,10 @@ void tables_free(struct target_tables *tables)
     HASH_CLEAR(hh, tables->by_label);
     arena_free(&tables->arena);
     tables->stamp = 0;
+    change_probe_free(&tables->probe);
 }
 
-bool tables_have_changed(struct pg *pg, const struct target_tables *tables, bool *changed, struct error *err)
+static bool compare_stamp(struct pg *pg, const struct target_tables *tables, bool *changed, struct error *err)
 {
     struct buffer oids = {0};
     buffer_add_byte(&oids, '{');
@@ -238,6 +246,20 @@ bool tables_have_changed(struct pg *pg, const struct target_tables *tables, bool
     *changed = ok && pg_integer(result, 0, 0) != tables->stamp;
     PQclear(result);
     buffer_free(&oids);
+    return ok;
+}
+
+bool tables_have_changed(struct pg *pg, struct target_tables *tables, bool *changed, struct error *err)
+{
+    bool is_same;
+    *changed = false;
+    if (HASH_COUNT(tables->by_label) < test_size("RUNNEL_PROBE_FROM_TABLES", PROBE_FROM_TABLES))
+        return compare_stamp(pg, tables, changed, err);
+    bool ok = change_probe_check(pg, &tables->probe, &is_same, err) &&
+              (is_same || (change_probe_start(pg, &tables->probe, STAMPED_CATALOGS, err) &&
+                           compare_stamp(pg, tables, changed, err)));
+    if (!ok || *changed)
+        change_probe_free(&tables->probe);
     return ok;
 }
 

@@ -3,6 +3,7 @@
 #define RUNNEL_TABLES_H
 
 #include "core/change/schema.h"
+#include "core/pg/change_probe.h"
 #include "core/pg/query.h"
 #include "subscriber/policy.h"
 #include "subscriber/sinks/postgres/share.h"
@@ -71,6 +72,7 @@ struct target_tables {
     struct arena arena;
     struct target_table *by_label;
     int64_t stamp;
+    struct change_probe probe; /* has a baseline only from when the stamp was found to hold */
 };
 
 /* Replaces the contents with those that exist of `names`, an array of tables_name(), which it takes over. */
@@ -82,7 +84,7 @@ MUST_USE bool tables_load_for(struct pg *pg, const struct ledger *ledger, const 
                               struct target_tables *tables, struct error *err);
 void tables_free(struct target_tables *tables);
 /* Whether any was altered or dropped since it was loaded. */
-MUST_USE bool tables_have_changed(struct pg *pg, const struct target_tables *tables, bool *changed,
+MUST_USE bool tables_have_changed(struct pg *pg, struct target_tables *tables, bool *changed,
                                   struct error *err);
 
 /* Whether its share has any. */
