@@ -11,6 +11,7 @@ from pathlib import Path
 from tests.harness import runnel_binary
 
 from . import (
+    catalog,
     catch_up,
     chart,
     console,
@@ -38,6 +39,8 @@ SCENARIOS: dict[str, Callable[[Rig], list[Figure]]] = {
     "steady": steady.measure,
     "large-backlog": shapes.large_backlog,
     "tables": shapes.many_tables,
+    "500-tables": catalog.few,
+    "5000-tables": catalog.many,
     "columns": shapes.many_columns,
     "large-values": shapes.large_values,
     "uuid": shapes.uuid_keys,
