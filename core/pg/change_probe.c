@@ -10,7 +10,7 @@
 /* Unlike to_regclass(), it needs no right on a schema. */
 static const char tables_query[] =
     "SELECT format('%I.%I', n.nspname, c.relname), pg_snapshot_xmin(pg_current_snapshot()),"
-    " has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')"
+    " has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'), c.relkind = 'r'"
     " FROM unnest($1::text[]) t JOIN pg_namespace n ON n.nspname = split_part(t, '.', 1)::name"
     " JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = split_part(t, '.', 2)::name";
 
@@ -19,6 +19,7 @@ static const char tables_query[] =
 #define TABLE_DIGEST                                                                                         \
     "(SELECT count(*) || ':' || md5(coalesce(string_agg(xmin::text, ' ')"                                    \
     " FILTER (WHERE age(xmin) <= (SELECT age($1::xid8::xid)) AND age(xmin) >= 0), '')) FROM ONLY %s)"
+#define VIEW_DIGEST "(SELECT md5(coalesce(string_agg(v::text, ' '), '')) FROM %s v)"
 
 /* A table has gone, is locked, or may no longer be read. */
 static bool is_inconclusive(const struct error *err)
@@ -53,7 +54,8 @@ bool change_probe_start(struct pg *pg, struct change_probe *probe, const char *t
     buffer_add_text(&query, "SELECT pg_snapshot_xmax(pg_current_snapshot()),"
                             " (SELECT r::text FROM pg_roles r WHERE rolname = current_user)");
     for (int row = 0; row < PQntuples(found); row++) {
-        buffer_format(&query, " || ' ' || " TABLE_DIGEST, PQgetvalue(found, row, 0));
+        buffer_format(&query, pg_bool(found, row, 3) ? " || ' ' || " TABLE_DIGEST : " || ' ' || " VIEW_DIGEST,
+                      PQgetvalue(found, row, 0));
         probe->horizon_xid = pg_integer(found, row, 1);
         may_read = may_read && pg_bool(found, row, 2);
     }

@@ -3,7 +3,8 @@
  *
  * Every row that appears after a snapshot has an xmin at or above that snapshot's horizon, and the rows of a
  * transaction that has ended can only become fewer. So the rows are the same if their count is, and the xmins
- * at or above the horizon are. It does not see what VACUUM and ANALYZE write in place, such as relpages. */
+ * at or above the horizon are. It does not see what VACUUM and ANALYZE write in place, such as relpages.
+ * A view has no xmins, so its rows are compared. */
 #ifndef RUNNEL_CHANGE_PROBE_H
 #define RUNNEL_CHANGE_PROBE_H
 
