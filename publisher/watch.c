@@ -7,6 +7,7 @@
 #include "publisher/catalog/identities.h"
 #include "publisher/catalog/notices.h"
 #include "publisher/catalog/publications.h"
+#include "publisher/catalog/shortcut.h"
 #include "publisher/catalog/unproven.h"
 #include "publisher/filter/plan.h"
 #include "publisher/health.h"
@@ -15,6 +16,7 @@
 #include <stdlib.h>
 
 #define HEALTH_INTERVAL_MS 1000
+#define MAX_ALIGNMENTS 5
 
 struct watch {
     struct publisher *publisher;
@@ -24,9 +26,18 @@ struct watch {
     json_t *copied_history; /* as in the state folder; NULL before the first look */
     bool has_checked_rules; /* against `known` */
     struct unproven unproven;
+    struct shortcut shortcut;
     struct stop *stop;
     pthread_t thread;
     struct error failure;
+};
+
+struct look {
+    int64_t time_us; /* for its heartbeat */
+    uint64_t lsn;
+    struct unproven_moment moment;
+    int flags;
+    bool has_news; /* the catalog had to be remembered anew */
 };
 
 struct watch *watch_new(struct publisher *publisher, struct pg *pg, const struct source_names *names,
@@ -94,29 +105,47 @@ static json_t *set_identities(struct watch *watch, json_t *catalog, struct findi
     return ok ? read_catalog(watch, NULL, err) : NULL;
 }
 
-/* Leaves out what could not be published, so that it counts as added when it can. */
-static json_t *read_aligned_catalog(struct watch *watch, struct findings *findings, struct error *err)
+static json_t *align(struct watch *watch, enum alignment_outcome *outcome, struct findings *findings,
+                     struct error *err)
 {
-    bool altered = false;
     json_t *catalog = read_catalog(watch, findings, err);
     for (size_t i = 0; i < findings->count; i++)
         findings->items[i].is_warning = true; /* a table that is missing may yet be created */
     if (catalog != NULL)
         catalog = set_identities(watch, catalog, findings, err);
-    bool ok =
-        catalog != NULL && publications_align(watch->pg, &watch->names, catalog, &altered, findings, err);
-    if (!ok || altered) {
+    if (catalog != NULL && publications_align(watch->pg, &watch->names, catalog, outcome, findings, err))
+        return catalog;
+    json_decref(catalog);
+    return NULL;
+}
+
+/* A table that was renamed under it must be published before a heartbeat may vouch for it. */
+static json_t *read_aligned_catalog(struct watch *watch, struct findings *findings, struct error *err)
+{
+    enum alignment_outcome outcome = ALIGNMENT_OUTDATED;
+    for (int tries = 0; tries < MAX_ALIGNMENTS && outcome == ALIGNMENT_OUTDATED; tries++) {
+        findings_free(findings);
+        json_t *catalog = align(watch, &outcome, findings, err);
+        if (catalog == NULL || outcome == ALIGNMENT_NOT_NEEDED)
+            return catalog;
         json_decref(catalog);
-        catalog = ok ? read_catalog(watch, NULL, err) : NULL;
     }
+    return read_catalog(watch, NULL, err);
+}
+
+/* So that each counts as added when it is published. Returns whether there was any. */
+static bool leave_out_unpublished(json_t *catalog)
+{
+    json_t *tables = json_object_get(catalog, "tables");
+    size_t count = json_object_size(tables);
     const char *label;
     json_t *table;
     void *next;
-    json_object_foreach_safe (json_object_get(catalog, "tables"), next, label, table) {
+    json_object_foreach_safe (tables, next, label, table) {
         if (number_field(table_root(table), "inserts") == 0)
-            json_object_del(json_object_get(catalog, "tables"), label);
+            json_object_del(tables, label);
     }
-    return catalog;
+    return json_object_size(tables) < count;
 }
 
 static bool inspect_new_partitions(struct pg *pg, json_t *catalog, struct error *err)
@@ -189,14 +218,17 @@ static bool should_remember(const struct watch *watch, json_t *catalog)
     return changed;
 }
 
-/* `catalog` is to be remembered in the same transaction, if it is given. */
-static bool emit(struct watch *watch, int flags, struct bytes records, const json_t *catalog,
+/* Adds the heartbeat to the records. `catalog` is to be remembered in the same transaction, if it is given.
+ */
+static bool emit(struct watch *watch, const struct look *look, struct buffer *records, const json_t *catalog,
                  struct error *err)
 {
     struct buffer hex = {0};
-    buffer_format(&hex, "%02x%02x", WATCH_VERSION, flags | (catalog != NULL ? WATCH_CATALOG_CHANGED : 0));
-    for (size_t i = 0; i < records.size; i++)
-        buffer_format(&hex, "%02x", (unsigned char)records.data[i]);
+    record_encode(records, &(struct record){.kind = RECORD_HEARTBEAT, .commit.time_us = look->time_us});
+    buffer_format(&hex, "%02x%02x", WATCH_VERSION,
+                  look->flags | (catalog != NULL ? WATCH_CATALOG_CHANGED : 0));
+    for (size_t i = 0; i < records->size; i++)
+        buffer_format(&hex, "%02x", (unsigned char)records->data[i]);
     bool ok = catalog == NULL ||
               (pg_exec(watch->pg, err, "BEGIN") && catalog_remember(watch->pg, &watch->names, catalog, err));
     ok = ok && pg_exec(watch->pg, err,
@@ -204,8 +236,10 @@ static bool emit(struct watch *watch, int flags, struct bytes records, const jso
                        watch->names.slot, buffer_text(&hex), catalog != NULL ? "; COMMIT" : "");
     buffer_free(&hex);
     /* With a comment, an event trigger may have written anything. */
-    if (ok && catalog == NULL)
+    if (ok && catalog == NULL) {
         unproven_excuse_heartbeat(&watch->unproven);
+        shortcut_excuse_heartbeat(&watch->shortcut);
+    }
     return ok;
 }
 
@@ -241,18 +275,16 @@ static void report(struct watch *watch, struct findings *findings)
 }
 
 /* Where the catalog cannot be vouched for, the heartbeat has no time, and only lets WAL be released. */
-static bool announce(struct watch *watch, json_t *catalog, const struct unproven_moment *moment,
-                     int64_t time_us, int flags, struct error *err)
+static bool announce(struct watch *watch, json_t *catalog, struct look *look, struct error *err)
 {
     struct buffer records = {0};
     if (catalog != NULL) {
         notices_find(watch->known, catalog, &records);
-        unproven_find(&watch->unproven, moment, watch->known, catalog, &records);
+        unproven_find(&watch->unproven, &look->moment, watch->known, catalog, &records);
         forget_emptiness(catalog);
+        look->has_news = should_remember(watch, catalog);
     }
-    record_encode(&records, &(struct record){.kind = RECORD_HEARTBEAT, .commit.time_us = time_us});
-    bool ok = emit(watch, flags, buffer_bytes(&records),
-                   catalog != NULL && should_remember(watch, catalog) ? catalog : NULL, err);
+    bool ok = emit(watch, look, &records, look->has_news ? catalog : NULL, err);
     buffer_free(&records);
     if (ok && catalog != NULL) {
         json_decref(watch->known);
@@ -263,8 +295,7 @@ static bool announce(struct watch *watch, json_t *catalog, const struct unproven
 }
 
 /* The statement's time is from before its snapshot. */
-static bool read_clock(struct watch *watch, int64_t *time_us, uint64_t *lsn, struct unproven_moment *moment,
-                       struct error *err)
+static bool read_clock(struct watch *watch, struct look *look, struct error *err)
 {
     PGresult *now = pg_query(watch->pg,
                              "SELECT (extract(epoch FROM statement_timestamp()) * 1e6)::int8,"
@@ -272,11 +303,11 @@ static bool read_clock(struct watch *watch, int64_t *time_us, uint64_t *lsn, str
                              NO_PARAMS, err);
     if (now == NULL)
         return false;
-    *time_us = pg_integer(now, 0, 0);
-    *lsn = (uint64_t)pg_integer(now, 0, 1);
-    moment->ended = pg_integer(now, 0, 2);
-    moment->is_opening_cut = watch->publisher->cuts_opening > 0;
-    moment->cuts_opened = watch->publisher->cuts_opened;
+    look->time_us = pg_integer(now, 0, 0);
+    look->lsn = (uint64_t)pg_integer(now, 0, 1);
+    look->moment.ended = pg_integer(now, 0, 2);
+    look->moment.is_opening_cut = watch->publisher->cuts_opening > 0;
+    look->moment.cuts_opened = watch->publisher->cuts_opened;
     PQclear(now);
     return true;
 }
@@ -292,23 +323,14 @@ static void answer_request(struct publisher *publisher, uint64_t request, int64_
     pthread_mutex_unlock(&publisher->lock);
 }
 
-bool watch_look(struct watch *watch, struct error *err)
+/* Leaves the look's time at zero if it cannot vouch for the catalog. */
+static bool look_closely(struct watch *watch, struct look *look, struct error *err)
 {
-    struct publisher *publisher = watch->publisher;
-    pthread_mutex_lock(&publisher->lock);
-    struct heartbeats asked = publisher->heartbeats;
-    pthread_mutex_unlock(&publisher->lock);
-
-    int64_t time_us;
-    uint64_t lsn;
-    struct unproven_moment moment;
-    if (!read_clock(watch, &time_us, &lsn, &moment, err))
-        return false;
-
     struct findings findings = {0};
     struct error problem;
     json_t *catalog = read_aligned_catalog(watch, &findings, err);
-    notices_carry_over(watch->known, catalog, lsn);
+    bool has_left_out = leave_out_unpublished(catalog);
+    notices_carry_over(watch->known, catalog, look->lsn);
     bool ok = catalog != NULL && inspect_new_partitions(watch->pg, catalog, err) &&
               check_rules(watch, catalog, err);
     if (!ok && error_is_sqlstate(err, "55P03")) {
@@ -319,16 +341,49 @@ bool watch_look(struct watch *watch, struct error *err)
         ok = true;
     }
     catalog_withhold_bounds(catalog, watch->publisher->config);
-    time_us = findings_pass(&findings, &problem) ? time_us : 0;
-    ok = ok &&
-         announce(watch, catalog, &moment, time_us, asked.requested > asked.served ? WATCH_URGENT : 0, err);
+    look->time_us = findings_pass(&findings, &problem) ? look->time_us : 0;
+    ok = ok && announce(watch, catalog, look, err);
+    /* The history and what is carried over depend on the last look too. Only when a look changes nothing will
+     * the next one of the same catalog do the same. */
+    if (ok && look->time_us != 0 && !look->has_news && !identities_are_lacking(catalog))
+        shortcut_open(&watch->shortcut, catalog, has_left_out);
     json_decref(catalog);
-    if (!ok) {
+    if (ok)
+        report(watch, &findings);
+    else
         findings_free(&findings);
+    return ok;
+}
+
+/* The catalog is as it was, but rows may have changed without an event. */
+static bool look_briefly(struct watch *watch, const struct look *look, struct error *err)
+{
+    json_t *catalog = shortcut_catalog(watch->pg, &watch->shortcut, watch->known, err);
+    if (catalog == NULL)
         return false;
-    }
-    report(watch, &findings);
-    answer_request(publisher, asked.requested, time_us);
+    struct buffer records = {0};
+    unproven_find(&watch->unproven, &look->moment, watch->known, catalog, &records);
+    bool ok = emit(watch, look, &records, NULL, err);
+    buffer_free(&records);
+    json_decref(watch->known);
+    watch->known = catalog;
+    return ok;
+}
+
+bool watch_look(struct watch *watch, struct error *err)
+{
+    struct publisher *publisher = watch->publisher;
+    pthread_mutex_lock(&publisher->lock);
+    struct heartbeats asked = publisher->heartbeats;
+    pthread_mutex_unlock(&publisher->lock);
+
+    struct look look = {.flags = asked.requested > asked.served ? WATCH_URGENT : 0};
+    bool is_same;
+    if (!read_clock(watch, &look, err) ||
+        !shortcut_try(watch->pg, &watch->shortcut, watch->known, look.moment.ended, &is_same, err) ||
+        !(is_same ? look_briefly(watch, &look, err) : look_closely(watch, &look, err)))
+        return false;
+    answer_request(publisher, asked.requested, look.time_us);
     return true;
 }
 
@@ -376,5 +431,6 @@ void watch_close(struct watch *watch, struct error *err)
     json_decref(watch->copied_history);
     json_decref(watch->known);
     unproven_free(&watch->unproven);
+    shortcut_free(&watch->shortcut);
     free(watch);
 }

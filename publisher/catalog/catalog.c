@@ -1,5 +1,6 @@
 #include "publisher/catalog/catalog.h"
 
+#include "core/base/crash.h"
 #include "core/base/memory.h"
 #include "core/pg/bound.h"
 #include "core/pg/quote.h"
@@ -15,6 +16,7 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
+#define MAX_READS 10
 #define NAMING_HINT "Write schema.table. For a partition or a child table, name its root. " CAPITALS_HINT
 
 static const char roots_query[] =
@@ -68,7 +70,7 @@ static const char members_query[] =
     "  'inserts', " PUBLISHED_BY("$2") ", 'updates', " PUBLISHED_BY("$3") "),"
     " json_build_object('file', c.relfilenode::int8, 'columns', a.versions,"
     "  'toast', c.reltoastrelid::int8,"
-    "  'writes', pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid)),"
+    "  'writes', " SQL_WRITES("c.oid") "),"
     " CASE WHEN t.oid = t.root THEN json_build_object('oid', c.oid::int8, 'schema', n.nspname, 'name', c.relname,"
     "  'version', (SELECT xmin::text FROM pg_type WHERE oid = c.reltype), 'columns', a.forms,"
     "  'has_own_types', a.own_types) END"
@@ -149,6 +151,12 @@ bool member_is_leaf(const json_t *member)
     return text_equal(text_field(member, "kind"), "r") && flag_field(member, "is_logged");
 }
 
+bool member_has_unsent_writes(const json_t *table, const json_t *member)
+{
+    return number_field(member, "updates_by") == 0 && member_is_leaf(member) &&
+           !flag_field(table, "only_grows");
+}
+
 struct label member_label(const json_t *member)
 {
     return name_label(text_field(member, "schema"), text_field(member, "name"));
@@ -227,6 +235,7 @@ static bool select_roots(struct pg *pg, const struct publication_config *config,
     PGresult *roots = pg_query(pg, roots_query, NO_PARAMS, err);
     if (roots == NULL)
         return false;
+    crash_point("roots_selected");
     buffer_add_byte(oids, '{');
     for (int row = 0; row < PQntuples(roots); row++) {
         const char *schema = PQgetvalue(roots, row, 1);
@@ -276,7 +285,7 @@ static void add_rules(json_t *table, const struct publication_config *config, co
     arena_free(&arena);
 }
 
-static void add_writes(json_t *catalog, const char *label, int64_t count)
+void catalog_add_writes(json_t *catalog, const char *label, int64_t count)
 {
     json_t *writes = json_object_get(catalog, "writes");
     json_object_set_new(writes, label, json_integer(number_field(writes, label) + count));
@@ -299,7 +308,7 @@ static bool add_member(json_t *catalog, const struct publication_config *config,
     }
     if (history_has_elsewhere(json_object_get(catalog, "history"), oid,
                               (uint32_t)pg_integer(result, row, 0))) {
-        error_set(err, ERROR_RETRY, "a table was attached to %s while the source's catalog was read",
+        error_set(err, ERROR_STALE, "a table was attached to %s while the source's catalog was read",
                   member_label(*table).text);
         return false;
     }
@@ -309,6 +318,11 @@ static bool add_member(json_t *catalog, const struct publication_config *config,
     if (activity == NULL)
         return false;
     const json_t *root = json_object_get(json_object_get(*table, "members"), PQgetvalue(result, row, 0));
+    if (number_field(root, "parent") != 0) {
+        error_set(err, ERROR_STALE, "%s was attached while the source's catalog was read",
+                  member_label(root).text);
+        return false;
+    }
     /* A partition is published through its root, and any leaf may also be so by itself. */
     bool through_root = text_equal(text_field(root, "kind"), "p");
     int64_t updates = number_field(member, "updates");
@@ -317,8 +331,8 @@ static bool add_member(json_t *catalog, const struct publication_config *config,
     if (through_root && updates == 0)
         updates = number_field(root, "updates");
     json_object_set_new(member, "updates_by", json_integer(updates));
-    if (updates == 0 && member_is_leaf(member) && !flag_field(*table, "only_grows"))
-        add_writes(catalog, member_label(*table).text, number_field(activity, "writes"));
+    if (member_has_unsent_writes(*table, member))
+        catalog_add_writes(catalog, member_label(*table).text, number_field(activity, "writes"));
     json_object_del(activity, "writes");
     json_object_set_new(json_object_get(catalog, "activity"), oid, activity);
     if (findings != NULL && !member_is_leaf(member) && !text_equal(text_field(member, "kind"), "p"))
@@ -338,8 +352,10 @@ static bool add_upstream(struct pg *pg, json_t *catalog, struct error *err)
     return ok;
 }
 
-json_t *catalog_read(struct pg *pg, const struct publication_config *config, const struct source_names *names,
-                     const json_t *known, struct findings *findings, struct error *err)
+/* Each statement has a snapshot of its own. Fails with ERROR_STALE where they disagree. */
+static json_t *read_once(struct pg *pg, const struct publication_config *config,
+                         const struct source_names *names, const json_t *known, struct findings *findings,
+                         struct error *err)
 {
     struct buffer roots = {0};
     PGresult *members = NULL;
@@ -375,6 +391,34 @@ json_t *catalog_read(struct pg *pg, const struct publication_config *config, con
     return NULL;
 }
 
+/* A function that is given the oid of a relation which has just gone reports an internal error. */
+static bool may_have_vanished(const struct pg *pg, const struct error *err)
+{
+    return PQtransactionStatus(pg->conn) == PQTRANS_IDLE &&
+           (error_is_sqlstate(err, "XX000") || error_is_sqlstate(err, "42P01"));
+}
+
+json_t *catalog_read(struct pg *pg, const struct publication_config *config, const struct source_names *names,
+                     const json_t *known, struct findings *findings, struct error *err)
+{
+    for (int reads = 1;; reads++) {
+        struct findings found = {0};
+        json_t *catalog = read_once(pg, config, names, known, findings != NULL ? &found : NULL, err);
+        for (size_t i = 0; catalog != NULL && i < found.count; i++) {
+            const struct finding *item = &found.items[i];
+            (item->is_warning ? findings_add_warning : findings_add_problem)(findings, item->side,
+                                                                             &item->error, item->sql);
+        }
+        findings_free(&found);
+        if (catalog != NULL || (err->kind != ERROR_STALE && !may_have_vanished(pg, err)))
+            return catalog;
+        if (reads == MAX_READS) {
+            err->kind = err->kind == ERROR_STALE ? ERROR_RETRY : err->kind;
+            return NULL;
+        }
+    }
+}
+
 json_t *catalog_read_after_recall(struct pg *pg, const struct publication_config *config,
                                   const struct source_names *names, struct findings *findings,
                                   struct error *err)
@@ -385,6 +429,16 @@ json_t *catalog_read_after_recall(struct pg *pg, const struct publication_config
     return catalog;
 }
 
+/* After a failure, which stays in `err` unless the check fails too. */
+static bool has_left_parent(struct pg *pg, const char *oid, const json_t *member, struct error *err)
+{
+    bool is_there;
+    return may_have_vanished(pg, err) &&
+           pg_query_bool(pg, "SELECT true FROM pg_inherits WHERE inhrelid = $1 AND inhparent = $2",
+                         PARAMS(oid, pg_number(number_field(member, "parent")).text), &is_there, err) &&
+           !is_there;
+}
+
 bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, struct error *err)
 {
     if (json_object_get(member, "bound") != NULL)
@@ -392,8 +446,12 @@ bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, stru
     PGresult *result =
         pg_query(pg, "SELECT pg_get_partition_constraintdef($1::oid), pg_relation_size($1::oid) = 0",
                  PARAMS(oid), err);
-    if (result == NULL)
-        return false;
+    if (result == NULL) {
+        if (!has_left_parent(pg, oid, member, err))
+            return false;
+        json_object_set_new(member, "bound", json_string(""));
+        return true;
+    }
     const char *bound = PQgetvalue(result, 0, 0);
     json_object_set_new(member, "bound",
                         text_to_json(flag_field(member, "is_stable") && bound_is_plain(bound) ? bound : ""));

@@ -47,6 +47,9 @@
     " (SELECT oid FROM pg_namespace WHERE nspname IN ('runnel', 'information_schema', 'pg_catalog'))"        \
     " AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)"
 
+/* The updates and deletes that the statistics count for a leaf. */
+#define SQL_WRITES(oid) "pg_stat_get_tuples_updated(" oid ") + pg_stat_get_tuples_deleted(" oid ")"
+
 /* For an entry of the history. False for a hidden table. */
 bool catalog_selects(const struct publication_config *config, const json_t *history);
 /* The history's entry for an object with an oid, a schema and a name, as of that name. The caller releases
@@ -55,7 +58,7 @@ json_t *catalog_history_of(const json_t *catalog, const json_t *table);
 
 /* The live catalog, without bounds or retired leaves. Its history goes on from that of `known`, an earlier
  * one, which may be JSON's null. `findings`, if given, learns of selected tables that cannot be published and
- * of patterns that match nothing. */
+ * of patterns that match nothing. It reads again if a table is moved or dropped under it. */
 json_t *catalog_read(struct pg *pg, const struct publication_config *config, const struct source_names *names,
                      const json_t *known, struct findings *findings, struct error *err);
 /* The same, going on from the one that is remembered. */
@@ -63,7 +66,8 @@ json_t *catalog_read_after_recall(struct pg *pg, const struct publication_config
                                   const struct source_names *names, struct findings *findings,
                                   struct error *err);
 
-/* Sets "bound" and "is_empty" of a partition that has no "bound" yet. It needs a brief lock on it. */
+/* Sets "bound" and "is_empty" of a partition that has no "bound" yet. It needs a brief lock on it. One that
+ * has gone meanwhile gets the bound "", which is for one that is not known. */
 MUST_USE bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, struct error *err);
 
 /* Empties the bounds, of members and retired leaves, that read a withheld column. */
@@ -84,6 +88,9 @@ bool field_lists(const json_t *object, const char *key, const char *name);
 json_t *table_root(const json_t *table);
 /* Whether it holds rows that reach the WAL. */
 bool member_is_leaf(const json_t *member);
+/* Whether it is a leaf that counts in the catalog's "writes". */
+bool member_has_unsent_writes(const json_t *table, const json_t *member);
+void catalog_add_writes(json_t *catalog, const char *label, int64_t count);
 struct label member_label(const json_t *member);
 
 #endif

@@ -132,6 +132,14 @@ static bool list_candidates(json_t *catalog, struct buffer *oids)
     return oids->size > 1;
 }
 
+bool identities_are_lacking(json_t *catalog)
+{
+    struct buffer oids = {0};
+    bool any = list_candidates(catalog, &oids);
+    buffer_free(&oids);
+    return any;
+}
+
 static bool set_one(struct pg *pg, const struct source_names *names, const PGresult *tables, int row,
                     json_t *remembered, struct error *err)
 {

@@ -15,6 +15,9 @@
 MUST_USE bool identities_set(struct pg *pg, const struct source_names *names, json_t *catalog, bool *altered,
                              struct findings *warnings, struct error *err);
 
+/* Whether identities_set() has any leaf to try. */
+bool identities_are_lacking(json_t *catalog);
+
 /* Undoes that, and appends a phrase for each table to `removed`. With `dry_run` it only lists them. The
  * publication for updates is of no further use. A table whose updates another publication has stays as it is,
  * because they would fail. */

@@ -107,7 +107,15 @@ struct alignment {
     struct pg *pg;
     bool altered;
     struct findings *failures;
+    bool is_outdated;
 };
+
+/* The name is gone, with its schema perhaps, or has passed to a table that is or is not published already. */
+static bool is_of_outdated_name(const struct error *err)
+{
+    return error_is_sqlstate(err, "42P01") || error_is_sqlstate(err, "3F000") ||
+           error_is_sqlstate(err, "42710") || error_is_sqlstate(err, "42704");
+}
 
 static bool alter(struct alignment *work, const char *publication, bool add, const char *schema,
                   const char *name, struct error *err)
@@ -122,6 +130,7 @@ static bool alter(struct alignment *work, const char *publication, bool add, con
     work->altered |= ok;
     if (!ok && err->sqlstate[0] != '\0' && PQstatus(pg->conn) == CONNECTION_OK) {
         struct label label = name_label(schema, name);
+        work->is_outdated |= is_of_outdated_name(err);
         error_context(err, "cannot %s %s", add ? "publish" : "stop publishing", label.text);
         error_table(err, label.text);
         if (error_is_sqlstate(err, "42501"))
@@ -201,13 +210,13 @@ static bool align_schemas(struct alignment *work, const char *publication, json_
     return ok;
 }
 
-bool publications_align(struct pg *pg, const struct source_names *names, json_t *catalog, bool *altered,
-                        struct findings *failures, struct error *err)
+bool publications_align(struct pg *pg, const struct source_names *names, json_t *catalog,
+                        enum alignment_outcome *outcome, struct findings *failures, struct error *err)
 {
     PGresult *state = pg_query(pg, state_query, PARAMS(names->inserts, names->updates), err);
     if (state == NULL)
         return false;
-    struct alignment work = {pg, false, failures};
+    struct alignment work = {.pg = pg, .failures = failures};
     json_t *inserts = json_object();
     json_t *updates = json_object();
     const char *label;
@@ -226,7 +235,9 @@ bool publications_align(struct pg *pg, const struct source_names *names, json_t 
     ok = ok && restore_options(pg, names, &work.altered, err) &&
          align_schemas(&work, names->inserts, catalog, err) && add_all(&work, names->updates, updates, err) &&
          add_all(&work, names->inserts, inserts, err);
-    *altered = work.altered;
+    *outcome = work.is_outdated ? ALIGNMENT_OUTDATED
+               : work.altered   ? ALIGNMENT_ALTERED
+                                : ALIGNMENT_NOT_NEEDED;
     refusals_report(catalog, failures);
     json_decref(updates);
     json_decref(inserts);

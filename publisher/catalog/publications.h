@@ -14,11 +14,19 @@ bool publications_server_is_fixed(int version);
 MUST_USE bool publications_create(struct pg *pg, const struct source_names *names, struct error *err);
 MUST_USE bool publications_drop(struct pg *pg, const struct source_names *names, struct error *err);
 
-/* Adds and removes tables, each in a transaction of its own, until the publications fit the catalog. Sets
- * `altered` if it did any. One that fails becomes a problem in `failures`, and the others go on. So does a
+enum alignment_outcome {
+    ALIGNMENT_NOT_NEEDED,
+    ALIGNMENT_ALTERED,
+    ALIGNMENT_OUTDATED, /* a table was dropped or renamed since the catalog was read; that is among the
+                           failures */
+};
+
+/* Adds and removes tables, each in a transaction of its own, until the publications fit the catalog.
+ * One that fails becomes a problem in `failures`, and the others go on. So does a
  * table that is refused. */
 MUST_USE bool publications_align(struct pg *pg, const struct source_names *names, json_t *catalog,
-                                 bool *altered, struct findings *failures, struct error *err);
+                                 enum alignment_outcome *outcome, struct findings *failures,
+                                 struct error *err);
 
 /* For when no watch runs: takes out of the publication for updates each table that has no replica identity
  * any more, or such a partition. The next watch sees that as it would anybody's doing, and puts the table in
