@@ -3,7 +3,7 @@
 #include "agent/config/load.h"
 #include "agent/control/channel.h"
 #include "agent/control/client.h"
-#include "agent/supervisor/inquiry.h"
+#include "agent/process/inquiry.h"
 #include "core/base/clock.h"
 #include "core/base/log.h"
 

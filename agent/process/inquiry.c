@@ -1,4 +1,4 @@
-#include "agent/supervisor/inquiry.h"
+#include "agent/process/inquiry.h"
 
 #include "agent/console/trace.h"
 #include "agent/control/folder.h"
