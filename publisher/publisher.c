@@ -53,6 +53,13 @@ struct journal *publisher_journal(const struct publisher *publisher)
     return publisher->journal;
 }
 
+void publisher_slot(struct publisher *publisher, char *name, size_t size)
+{
+    pthread_mutex_lock(&publisher->lock);
+    text_copy(name, size, publisher->names.slot);
+    pthread_mutex_unlock(&publisher->lock);
+}
+
 bool publisher_is_capturing(const struct publisher *publisher)
 {
     return publisher->gear != NULL;
@@ -117,13 +124,13 @@ json_t *publisher_status(struct publisher *publisher, bool is_brief)
     pthread_mutex_lock(&publisher->lock);
     for (size_t i = 0; !is_brief && i < publisher->warnings.count; i++)
         json_array_append_new(warnings, error_to_json(&publisher->warnings.items[i].error));
-    json_t *status = json_pack(
-        "{ss so ss? ss? sI sI sI sI so so*}", "state", gear != NULL ? "streaming" : "starting", "source",
-        text_to_json(source), "slot", publisher->names.slot[0] != '\0' ? publisher->names.slot : NULL, "gear",
-        gear, "journal_bytes", (json_int_t)journal_bytes(publisher->journal), "retained_wal_bytes",
-        (json_int_t)publisher->retained_wal_bytes, "gulps", (json_int_t)publisher->gulps, "changes",
-        (json_int_t)publisher->changes, "warnings", warnings, "tables",
-        is_brief ? NULL : json_deep_copy(publisher->tables));
+    json_t *status =
+        json_pack("{so ss? ss? sI sI sI sI so so*}", "source", text_to_json(source), "slot",
+                  publisher->names.slot[0] != '\0' ? publisher->names.slot : NULL, "gear", gear,
+                  "journal_bytes", (json_int_t)journal_bytes(publisher->journal), "retained_wal_bytes",
+                  (json_int_t)publisher->retained_wal_bytes, "gulps", (json_int_t)publisher->gulps, "changes",
+                  (json_int_t)publisher->changes, "warnings", warnings, "tables",
+                  is_brief ? NULL : json_deep_copy(publisher->tables));
     pthread_mutex_unlock(&publisher->lock);
     json_object_update_new(status, json_pack("{sI sI sb}", "bytes", (json_int_t)publisher->bytes,
                                              "slots_lost", (json_int_t)publisher->slots_lost, "lacks_slot",

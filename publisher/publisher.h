@@ -35,6 +35,8 @@ struct feed *publisher_feed(struct publisher *publisher, const char *reader);
 /* To read, without holding anything back. */
 struct journal *publisher_journal(const struct publisher *publisher);
 bool publisher_is_capturing(const struct publisher *publisher);
+/* The name of its slot; "" until that is known. */
+void publisher_slot(struct publisher *publisher, char *name, size_t size);
 
 /* The journal keeps what a reader lacks, across restarts, from publisher_expect() or its feed's first `head`
  * or `seek` until publisher_forget(). */
@@ -49,13 +51,13 @@ MUST_USE bool publisher_forget(struct publisher *publisher, const char *reader, 
  * the next publisher_run() acts on it. */
 bool publisher_answer(struct publisher *publisher, enum answer answer, const char *id, bool dry_run);
 
-/* {"state": "starting" | "streaming", "source", "slot", "gear": "stream" | "gulp" | "waiting" | null,
+/* {"source", "slot", "gear": "stream" | "gulp" | "waiting" | null,
  *  "journal_bytes", "retained_wal_bytes", "gulps", "changes", "bytes", "slots_lost", "lacks_slot",
  *  "journal_unread_bytes", "wal_is_measured",
  *  "journal_max_bytes", "max_source_wal_bytes", "disk_bytes", "disk_free_bytes",
  *  "warnings": [as error_to_json()], "readers": as readers_status(),
  *  "tables": [{"name", "insert_only"}]}
- * "slot" is null until it is known. "streaming" means that this run got as far as capturing. A brief one has
+ * "slot" is null until it is known. A brief one has
  * no "tables" and no warnings about them. */
 json_t *publisher_status(struct publisher *publisher, bool is_brief);
 

@@ -341,20 +341,29 @@ static bool answer(struct subscription *subscription, enum answer given, const c
     return is_asked;
 }
 
-static json_t *status(struct subscription *subscription, bool is_brief)
+static json_t *status(struct subscription *subscription, bool is_brief, struct task_standing *standing)
 {
     struct member *member = member_of(subscription);
     const char *waiting_for = member->waiting_for;
     char *target = url_label(member->config->target);
-    json_t *sum = member_status_new(waiting_for != NULL ? "starting" : "streaming");
-    for (int i = 0; i < KAFKA_MAX_PARTITIONS; i++)
-        if (member->workers[i] != NULL && (waiting_for != NULL || (member->working >> i & 1) != 0))
-            member_status_add(sum, i, subscriber_status(member->workers[i]->subscriber, false));
-    if (waiting_for != NULL)
+    json_t *sum = member_status_new();
+    *standing =
+        (struct task_standing){.state = waiting_for != NULL ? TASK_STARTING : TASK_STREAMING, .lag_us = -1};
+    for (int i = 0; i < KAFKA_MAX_PARTITIONS; i++) {
+        if (member->workers[i] == NULL || (waiting_for == NULL && (member->working >> i & 1) == 0))
+            continue;
+        struct task_standing part;
+        member_status_add(sum, i, subscriber_status(member->workers[i]->subscriber, false, &part));
+        member_standing_add(standing, &part);
+    }
+    if (waiting_for != NULL) {
+        standing->is_held_up = waiting_for[0] != '\0';
         json_object_update_new(sum, json_pack("{ss? s[]}", "waiting_for",
-                                              waiting_for[0] != '\0' ? waiting_for : NULL, "partitions"));
+                                              standing->is_held_up ? waiting_for : NULL, "partitions"));
+    }
+    standing->complete_through_us = member->complete_through_us;
     json_object_set_new(sum, "target", text_to_json(target));
-    member_status_finish(sum, member->complete_through_us);
+    member_status_finish(sum, standing->complete_through_us);
     if (is_brief)
         status_abridge(sum);
     free(target);

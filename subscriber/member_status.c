@@ -2,12 +2,11 @@
 
 #include "core/base/clock.h"
 
-static const char *const counts[] = {"skipped", "changes", "bytes", "conflicts", "fallbacks", "reconciles"};
+static const char *const counts[] = {"bytes", "conflicts", "fallbacks", "reconciles"};
 
-json_t *member_status_new(const char *state)
+json_t *member_status_new(void)
 {
-    json_t *sum = json_pack("{ss sn sn sn s[] s[]}", "state", state, "lag_seconds", "progress", "waiting_for",
-                            "tables", "partitions");
+    json_t *sum = json_pack("{sn sn s[] s[]}", "progress", "waiting_for", "tables", "partitions");
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         json_object_set_new(sum, counts[i], json_integer(0));
     return sum;
@@ -29,18 +28,13 @@ static void add_doubts(json_t *tables, const json_t *others)
 
 void member_status_add(json_t *sum, int partition, json_t *status)
 {
-    static const char *const firsts[] = {"progress", "waiting_for", "lag_seconds"};
-    json_t *lag = json_object_get(status, "lag_seconds");
-    if (text_equal(text_field(sum, "state"), "streaming"))
-        json_object_set(sum, "state", json_object_get(status, "state"));
+    static const char *const firsts[] = {"progress", "waiting_for"};
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         json_object_set_new(sum, counts[i],
                             json_integer(number_field(sum, counts[i]) + number_field(status, counts[i])));
     for (size_t i = 0; i < COUNT_OF(firsts); i++)
         if (json_is_null(json_object_get(sum, firsts[i])))
             json_object_set(sum, firsts[i], json_object_get(status, firsts[i]));
-    if (json_number_value(lag) > json_number_value(json_object_get(sum, "lag_seconds")))
-        json_object_set(sum, "lag_seconds", lag);
     if (json_array_size(json_object_get(sum, "tables")) == 0)
         json_object_set(sum, "tables", json_object_get(status, "tables"));
     else
@@ -49,10 +43,19 @@ void member_status_add(json_t *sum, int partition, json_t *status)
     json_decref(status);
 }
 
+void member_standing_add(struct task_standing *sum, const struct task_standing *part)
+{
+    if (sum->state == TASK_STREAMING)
+        sum->state = part->state;
+    sum->is_held_up |= part->is_held_up;
+    sum->lag_us = GREATER(sum->lag_us, part->lag_us);
+    sum->changes += part->changes;
+    sum->skipped += part->skipped;
+}
+
 void member_status_finish(json_t *sum, int64_t complete_through_us)
 {
     const json_t *tables = json_object_get(sum, "tables");
-    json_object_set_new(sum, "complete_through", clock_to_json(complete_through_us));
     for (size_t i = 0; i < json_array_size(tables); i++) {
         json_t *table = json_array_get(tables, i);
         if (!json_is_null(json_object_get(table, "complete_through")))

@@ -95,11 +95,10 @@ static json_t *meter_to_json(const struct meter *meter)
                      "bytes_total", (json_int_t)meter->bytes_total, "rows", (json_int_t)meter->rows);
 }
 
-static json_t *lag_to_json(const struct status *status)
+static int64_t read_lag_us(const struct status *status)
 {
     int64_t since_us = status->behind_since_us;
-    int64_t lag_us = since_us != 0 ? GREATER(clock_wall_us() - since_us, 0) : status->last_lag_us;
-    return lag_us >= 0 ? json_real((double)lag_us / 1e6) : json_null();
+    return since_us != 0 ? GREATER(clock_wall_us() - since_us, 0) : status->last_lag_us;
 }
 
 static int64_t table_complete_through_us(const json_t *table, int64_t subscription_us, int64_t heard_us)
@@ -137,29 +136,33 @@ static struct table_totals read_totals(struct status *status)
 }
 
 /* Work under a cut that is open needs the link, but no new changes. */
-static const char *shown_state(const struct status *status, enum feed_flow flow)
+static enum task_state read_state(const struct status *status, enum feed_flow flow)
 {
-    const char *state = status->state;
+    enum task_state state = task_state_named(status->state);
     bool gets_on = flow == FEED_FLOWING || (flow == FEED_DRY && status->work.activity != NULL);
-    return gets_on || text_equal(state, "starting") ? state : "waiting";
+    return gets_on || state == TASK_STARTING ? state : TASK_WAITING;
 }
 
-json_t *status_to_json(struct status *status, struct feed *feed, bool is_brief)
+json_t *status_to_json(struct status *status, struct feed *feed, bool is_brief,
+                       struct task_standing *standing)
 {
     char waiting_for[512];
     enum feed_flow flow = feed->ask->waiting_for(feed, waiting_for, sizeof waiting_for);
     int64_t complete_through_us = status->complete_through_us;
     json_t *tables = is_brief ? totals_to_json(read_totals(status))
                               : json_pack("{so}", "tables", tables_to_json(status, complete_through_us));
-    json_t *shown =
-        json_pack("{ss so so sf so sI sI sI sI sI sI so}", "state", shown_state(status, flow), "waiting_for",
-                  waiting_for[0] != '\0' ? text_to_json(waiting_for) : json_null(), "lag_seconds",
-                  lag_to_json(status), "lag_allowance_seconds", (double)status->allowance_ms / 1000,
-                  "complete_through", clock_to_json(complete_through_us), "skipped",
-                  (json_int_t)status->skipped, "changes", (json_int_t)status->changes, "bytes",
-                  (json_int_t)status->bytes, "conflicts", (json_int_t)status->conflicts, "fallbacks",
-                  (json_int_t)status->fallbacks, "reconciles", (json_int_t)status->reconciles, "progress",
-                  meter_to_json(status->work.activity != NULL ? &status->work : &status->verification));
+    *standing = (struct task_standing){.state = read_state(status, flow),
+                                       .is_held_up = waiting_for[0] != '\0',
+                                       .complete_through_us = complete_through_us,
+                                       .lag_us = read_lag_us(status),
+                                       .allowance_ms = status->allowance_ms,
+                                       .changes = (int64_t)status->changes,
+                                       .skipped = status->skipped};
+    json_t *shown = json_pack(
+        "{so sI sI sI sI so}", "waiting_for", standing->is_held_up ? text_to_json(waiting_for) : json_null(),
+        "bytes", (json_int_t)status->bytes, "conflicts", (json_int_t)status->conflicts, "fallbacks",
+        (json_int_t)status->fallbacks, "reconciles", (json_int_t)status->reconciles, "progress",
+        meter_to_json(status->work.activity != NULL ? &status->work : &status->verification));
     json_object_update_new(shown, tables);
     return shown;
 }

@@ -2,6 +2,7 @@
 #ifndef RUNNEL_SUBSCRIBER_STATUS_H
 #define RUNNEL_SUBSCRIBER_STATUS_H
 
+#include "core/base/standing.h"
 #include "feed/feed.h"
 #include "subscriber/sinks/postgres/ledger.h"
 
@@ -53,7 +54,8 @@ void status_show_table(struct status *status, const struct ledger *ledger, const
 /* Takes over the object. NULL removes the table. */
 void status_show_json(struct status *status, const char *label, json_t *table);
 /* All of subscriber_status() but "target". */
-json_t *status_to_json(struct status *status, struct feed *feed, bool is_brief);
+json_t *status_to_json(struct status *status, struct feed *feed, bool is_brief,
+                       struct task_standing *standing);
 /* Makes a whole status a brief one. */
 void status_abridge(json_t *shown);
 

@@ -60,16 +60,17 @@ bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const 
     return answers_give(subscriber->answers, answer, id, dry_run);
 }
 
-json_t *subscriber_status(struct subscriber *subscriber, bool is_brief)
+json_t *subscriber_status(struct subscriber *subscriber, bool is_brief, struct task_standing *standing)
 {
-    json_t *status = status_to_json(&subscriber->status, subscriber->feed, is_brief);
+    json_t *status = status_to_json(&subscriber->status, subscriber->feed, is_brief, standing);
     const char *awaited = NULL;
     if (subscriber->is_queued)
         awaited = "a connection to the target, which other peers are using (see max_connections)";
-    else if (text_field(status, "waiting_for")[0] == '\0' && feed_is_one_way(subscriber->feed) &&
-             !subscriber->status.is_settled && text_equal(subscriber->status.state, "streaming"))
+    else if (!standing->is_held_up && feed_is_one_way(subscriber->feed) && !subscriber->status.is_settled &&
+             text_equal(subscriber->status.state, "streaming"))
         awaited =
             "tables to be sent; if this lasts, run \"runnel backfill NAME TABLE\" for the subscription that writes the topic";
+    standing->is_held_up |= awaited != NULL;
     if (awaited != NULL)
         json_object_set_new(status, "waiting_for", json_string(awaited));
     char *target = url_label(subscriber->config->target);

@@ -6,6 +6,7 @@
 #define RUNNEL_SUBSCRIBER_H
 
 #include "core/base/findings.h"
+#include "core/base/standing.h"
 #include "core/base/stop.h"
 #include "core/change/name.h"
 #include "subscriber/config.h"
@@ -40,16 +41,18 @@ int64_t subscriber_complete_through(struct subscriber *subscriber);
  * returns false, because the publisher asks about a replaced source first, under the same id. */
 bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const char *id, bool dry_run);
 
-/* {"state": "starting" | "copying" | "reconciling" | "streaming" | "waiting", "target",
- *  "waiting_for": text | null, "lag_seconds": number | null, "complete_through", "skipped", "changes",
- * "bytes", "conflicts", "fallbacks", "reconciles", "progress": null | {"activity": "copying" | "indexing" |
- * "reconciling" | "backfilling" | "verifying", "bytes_done", "bytes_total", "rows"}, "tables": [{"name",
- * "state": "copying" | "reconciling" | "streaming", "rows_copied", "owned", "doubt": text | null, "into":
- * text, "newest_event_time": time | null, "late_rows", "complete_through"}]} Any state but "starting" means
- * that this run has reached the target. "lag_seconds" is the age of the oldest change in hand, or else the
- * delay of the last one. A brief one costs the same for any number of tables: in place of "tables" it has
- * their totals, as "rows_copied", "late_rows" and "tables_in_doubt". */
-json_t *subscriber_status(struct subscriber *subscriber, bool is_brief);
+/* Fills in `standing`, and returns the rest of the status:
+ *
+ *   {"target", "waiting_for": text | null, "bytes", "conflicts", "fallbacks", "reconciles",
+ *    "progress": null | {"activity": "copying" | "indexing" | "reconciling" | "backfilling" | "verifying",
+ *                        "bytes_done", "bytes_total", "rows"},
+ *    "tables": [{"name", "state": "copying" | "reconciling" | "streaming", "rows_copied", "owned",
+ *                "doubt": text | null, "into": text, "newest_event_time": time | null, "late_rows",
+ *                "complete_through"}]}
+ *
+ * A brief one costs the same for any number of tables: in place of "tables" it has their totals, as
+ * "rows_copied", "late_rows" and "tables_in_doubt". */
+json_t *subscriber_status(struct subscriber *subscriber, bool is_brief, struct task_standing *standing);
 
 struct verify_request {
     struct patterns tables; /* none: all */

@@ -40,9 +40,9 @@ static bool answer(struct subscription *subscription, enum answer given, const c
     return subscriber_answer(subscriber_of(subscription), given, id, dry_run);
 }
 
-static json_t *status(struct subscription *subscription, bool is_brief)
+static json_t *status(struct subscription *subscription, bool is_brief, struct task_standing *standing)
 {
-    return subscriber_status(subscriber_of(subscription), is_brief);
+    return subscriber_status(subscriber_of(subscription), is_brief, standing);
 }
 
 static json_t *verify(struct subscription *subscription, const struct verify_request *request,

@@ -20,7 +20,7 @@ struct subscription_operations {
                         const struct stop *stop, int64_t *source_time_us, struct error *err);
     int64_t (*complete_through)(struct subscription *subscription);
     bool (*answer)(struct subscription *subscription, enum answer answer, const char *id, bool dry_run);
-    json_t *(*status)(struct subscription *subscription, bool is_brief);
+    json_t *(*status)(struct subscription *subscription, bool is_brief, struct task_standing *standing);
     json_t *(*verify)(struct subscription *subscription, const struct verify_request *request,
                       const struct stop *stop, struct error *err);
     json_t *(*backfill)(struct subscription *subscription, const struct backfill_request *request,

@@ -47,17 +47,17 @@ static struct publisher_survey survey(const struct move *move, const struct pair
     return seen;
 }
 
-bool checks_none_skipped(const json_t *status, struct error *err)
+bool checks_none_skipped(const struct move *move, int64_t skipped, struct error *err)
 {
-    if (number_field(status, "skipped") == 0)
+    const char *name = move_ending(move)->subscription.name;
+    if (skipped == 0)
         return true;
-    error_set(err, ERROR_BLOCKING, "%s has skipped changes: %lld", text_field(status, "name"),
-              (long long)number_field(status, "skipped"));
+    error_set(err, ERROR_BLOCKING, "%s has skipped changes: %lld", name, (long long)skipped);
     error_hint(
         err,
         "They are in runnel.skipped on the target. Mend the rows with \"runnel verify %s --repair\", delete "
         "those records, then pause and resume the subscription.",
-        text_field(status, "name"));
+        name);
     return false;
 }
 
@@ -160,10 +160,8 @@ static bool check_replication(const struct move *move, struct findings *findings
     bool can_cut = findings->count == before;
     if (are_active && check_lag(move, findings) && can_cut)
         check_rows(move, findings);
-    json_t *status = move_status(move, &move_ending(move)->subscription);
-    if (!checks_none_skipped(status, err))
+    if (!checks_none_skipped(move, move_standing(move).skipped, err))
         findings_add_problem(findings, "target", err, NULL);
-    json_decref(status);
     return true;
 }
 

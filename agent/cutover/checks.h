@@ -12,6 +12,6 @@
 MUST_USE bool checks_run(struct move *move, bool dry_run, struct findings *findings, struct error *err);
 
 /* Fails if the subscription has set a change aside. */
-MUST_USE bool checks_none_skipped(const json_t *status, struct error *err);
+MUST_USE bool checks_none_skipped(const struct move *move, int64_t skipped, struct error *err);
 
 #endif

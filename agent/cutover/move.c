@@ -85,12 +85,13 @@ void move_say(const struct move *move, const char *format, ...)
     buffer_free(&text);
 }
 
-json_t *move_status(const struct move *move, const struct task_config *task)
+struct task_standing move_standing(const struct move *move)
 {
-    struct task *running = agent_hold_task(move->agent, task->kind, task->name);
-    json_t *status = running != NULL ? task_status(running) : NULL;
-    task_release(running);
-    return status;
+    struct task *task = agent_hold_task(move->agent, TASK_SUBSCRIPTION, move_ending(move)->subscription.name);
+    struct task_standing standing =
+        task != NULL ? task_standing(task) : (struct task_standing){.state = TASK_STOPPED};
+    task_release(task);
+    return standing;
 }
 
 bool move_drain(const struct move *move, int64_t deadline_ms, struct error *err)

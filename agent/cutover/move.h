@@ -40,8 +40,8 @@ MUST_USE bool move_audit(const struct move *move, const char *event, json_t *ent
 /* To the log, and to the command's standard error. */
 PRINTF_LIKE(2, 3) void move_say(const struct move *move, const char *format, ...);
 
-/* NULL if the task does not run. */
-json_t *move_status(const struct move *move, const struct task_config *task);
+/* Of the subscription of the way that it ends; TASK_STOPPED, with no counts, if that does not run. */
+struct task_standing move_standing(const struct move *move);
 /* Waits until the target has all that the source has committed so far. */
 MUST_USE bool move_drain(const struct move *move, int64_t deadline_ms, struct error *err);
 

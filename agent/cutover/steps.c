@@ -185,11 +185,9 @@ static bool drain(const struct move *move, int64_t deadline_ms, int64_t *changes
 {
     if (!move_drain(move, deadline_ms, err))
         return false;
-    json_t *status = move_status(move, &move_ending(move)->subscription);
-    *changes = number_field(status, "changes");
-    bool ok = checks_none_skipped(status, err);
-    json_decref(status);
-    return ok;
+    struct task_standing standing = move_standing(move);
+    *changes = standing.changes;
+    return checks_none_skipped(move, standing.skipped, err);
 }
 
 /* A transaction that has written is either still open at the first look, or arrives in the drain after it. */

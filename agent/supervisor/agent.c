@@ -6,6 +6,7 @@
 #include "core/pg/url.h"
 #include "feed/http/offer.h"
 #include "feed/kafka/address.h"
+#include "publisher/binding.h"
 
 #include <stdlib.h>
 
@@ -189,16 +190,16 @@ static void announce_slot(const struct agent *agent, struct task *publication, b
             add_drop_command(&command, agent, config->name);
     }
     add_drop_command(&command, agent, name);
-    json_t *status = task_status(publication);
-    if (task_condition(publication).admitted && text_field(status, "slot")[0] != '\0') {
+    char slot[SLOT_NAME_SIZE];
+    publisher_slot(publication->engine.publisher, slot, sizeof slot);
+    if (task_condition(publication).admitted && slot[0] != '\0') {
         log_info("%s: the slot \"%s\" stays on the source, and holds WAL there until Runnel runs again",
-                 publication->label, text_field(status, "slot"));
+                 publication->label, slot);
         log_info("%s: to remove it for good%s, run: %s", publication->label,
                  has_password && !urls_at_hand ? " (with --source and --target added, for the passwords)"
                                                : "",
                  buffer_text(&command));
     }
-    json_decref(status);
     buffer_free(&command);
 }
 

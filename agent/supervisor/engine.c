@@ -82,10 +82,12 @@ int64_t engine_rest(const struct engine *engine, const struct stop *stop)
     return engine->publisher != NULL ? publisher_tend_source(engine->publisher, stop) : INT32_MAX;
 }
 
-json_t *engine_status(const struct engine *engine, bool is_brief)
+json_t *engine_status(const struct engine *engine, bool is_brief, struct task_standing *standing)
 {
     if (engine->publisher == NULL)
-        return engine->subscription->ask->status(engine->subscription, is_brief);
+        return engine->subscription->ask->status(engine->subscription, is_brief, standing);
+    *standing = (struct task_standing){.state = publisher_is_capturing(engine->publisher) ? TASK_STREAMING
+                                                                                          : TASK_STARTING};
     json_t *status = publisher_status(engine->publisher, is_brief);
     json_object_set_new(status, "offer", engine->offer != NULL ? offer_status(engine->offer) : json_null());
     return status;

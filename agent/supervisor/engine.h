@@ -28,7 +28,8 @@ void engine_run(const struct engine *engine, const struct stop *stop, struct err
 /* Between runs: looks after what a publisher has on its source. Returns in how many milliseconds to call
  * again. */
 int64_t engine_rest(const struct engine *engine, const struct stop *stop);
-json_t *engine_status(const struct engine *engine, bool is_brief);
+/* Fills in `standing`, and returns the rest of the status. */
+json_t *engine_status(const struct engine *engine, bool is_brief, struct task_standing *standing);
 /* Of a subscription: whether its carrier has no link to the publisher. */
 bool engine_is_offline(const struct engine *engine);
 bool engine_answer(const struct engine *engine, enum answer answer, const char *id, bool dry_run);

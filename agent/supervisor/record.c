@@ -57,9 +57,14 @@ void record_refuse_name(const char *state, const char *name, struct error *err)
     error_hint(err, "\"runnel status\" lists the names. For another folder, add --state.");
 }
 
+enum task_state record_state(const json_t *record)
+{
+    return task_state_named(text_field(record, "state"));
+}
+
 static void set_stopped(json_t *record)
 {
-    json_object_set_new(record, "state", json_string("stopped"));
+    json_object_set_new(record, "state", json_string(task_state_name(TASK_STOPPED)));
     json_object_set_new(record, "error", json_null());
 }
 
@@ -71,8 +76,7 @@ static void freeze(json_t *record)
     for (size_t i = 0; i < COUNT_OF(live_keys); i++)
         if (json_object_get(record, live_keys[i]) != NULL)
             json_object_set_new(record, live_keys[i], json_null());
-    const char *state = text_field(record, "state");
-    if (!text_equal(state, "paused") && !text_equal(state, "blocked"))
+    if (record_state(record) != TASK_PAUSED && record_state(record) != TASK_BLOCKED)
         set_stopped(record);
 }
 
@@ -91,7 +95,7 @@ static json_t *load_frozen(const char *state, enum task_kind kind, const char *n
         json_object_set_new(record, "name", json_string(name));
         freeze(record);
         if (kind == TASK_SUBSCRIPTION)
-            freshness_show_tables(record);
+            freshness_show_tables(record, record_state(record));
     }
     record_free_binding(&binding);
     free(folder);
@@ -153,7 +157,7 @@ bool record_set_paused(const char *state, const char *name, bool paused, struct 
             json_t *record = json_array_get(records, i);
             set_stopped(record);
             if (paused)
-                json_object_set_new(record, "state", json_string("paused"));
+                json_object_set_new(record, "state", json_string(task_state_name(TASK_PAUSED)));
             char *folder = folder_of_task(state, kind, text_field(record, "name"));
             ok = record_save(folder, record, err) && (text_equal(text_field(record, "name"), name) ||
                                                       record_set_fleet_paused(state, name, paused, err));

@@ -4,10 +4,13 @@
 #define RUNNEL_TASK_RECORD_H
 
 #include "agent/config/config.h"
+#include "core/base/standing.h"
 
 /* Sets `record` to NULL if there is none. */
 MUST_USE bool record_load(const char *folder, json_t **record, struct error *err);
 MUST_USE bool record_save(const char *folder, json_t *status, struct error *err);
+/* The one in which it was saved. */
+enum task_state record_state(const json_t *record);
 
 /* What the folder is bound to: the URL without its password and, for a subscription, its publication.
  * Both are NULL for a task that has never run. Release it with record_free_binding(). */

@@ -23,9 +23,9 @@ static void note_time(struct task *task, const char *key)
 }
 
 /* With the lock, given what the engine said during the current run. */
-static void observe(struct task *task, const json_t *status)
+static void observe(struct task *task, const struct task_standing *standing)
 {
-    if (text_equal(text_field(status, "state"), "starting"))
+    if (standing->state == TASK_STARTING)
         return;
     task->condition.retrying = false;
     task->condition.has_worked = true;
@@ -36,7 +36,7 @@ static void observe(struct task *task, const json_t *status)
         return;
     task->backoff.ceiling_ms = 0;
     /* It may be waiting for the very peer whose absence ended the last run. */
-    if (text_field(status, "waiting_for")[0] != '\0')
+    if (standing->is_held_up)
         return;
     if (task->backoff.logged_count > 0)
         log_info("%s: working again", task->label);
@@ -48,57 +48,73 @@ static struct instant now(void)
     return (struct instant){clock_wall_us(), clock_steady_ms()};
 }
 
-/* NULL where the engine's own state holds. Runs start and fail in turn while a peer is away, which is no
- * news of the peer. */
-static const char *overriding_state(const struct task *task, bool is_running, bool lacks_peer)
+/* Runs start and fail in turn while a peer is away, which is no news of the peer. */
+static enum task_state overall_state(const struct task *task, enum task_state of_engine, bool lacks_peer)
 {
     if (task->condition.paused)
-        return "paused";
+        return TASK_PAUSED;
     if (task->condition.blocked)
-        return "blocked";
+        return TASK_BLOCKED;
     if (lacks_peer)
-        return "offline";
-    if (task->condition.retrying)
-        return "retrying";
-    return is_running ? NULL : "starting";
+        return TASK_OFFLINE;
+    return task->condition.retrying ? TASK_RETRYING : of_engine;
 }
 
-static json_t *read_status(struct task *task, bool is_brief)
+static json_t *standing_to_json(const struct task_config *config, const struct task_standing *standing)
+{
+    json_t *status = json_pack("{ss ss}", "name", config->name, "state", task_state_name(standing->state));
+    if (config->kind != TASK_SUBSCRIPTION)
+        return status;
+    const char *peer = config->feed.peer;
+    json_object_update_new(
+        status,
+        json_pack("{so ss? sf sf so sI sI}", "from", text_to_json(config->section.subscription.from), "peer",
+                  peer[0] != '\0' ? peer : NULL, "lag_seconds", (double)standing->lag_us / 1e6,
+                  "lag_allowance_seconds", (double)standing->allowance_ms / 1000, "complete_through",
+                  clock_to_json(standing->complete_through_us), "skipped", (json_int_t)standing->skipped,
+                  "changes", (json_int_t)standing->changes));
+    return status;
+}
+
+static json_t *read_status(struct task *task, bool is_brief, struct task_standing *standing)
 {
     pthread_mutex_lock(&task->lock);
     uint64_t run = task->run;
     pthread_mutex_unlock(&task->lock);
-    json_t *status = json_pack("{ss}", "name", task->config.name);
-    json_object_update_new(status, engine_status(&task->engine, is_brief));
-    const char *peer = task->config.feed.peer;
-    if (task->config.kind == TASK_SUBSCRIPTION)
-        json_object_update_new(status, json_pack("{so ss?}", "from",
-                                                 text_to_json(task->config.section.subscription.from), "peer",
-                                                 peer[0] != '\0' ? peer : NULL));
+    json_t *details = engine_status(&task->engine, is_brief, standing);
     bool lacks_peer = task->config.feed.kind == FEED_DIAL_IN && engine_is_offline(&task->engine);
 
     pthread_mutex_lock(&task->lock);
     bool is_running = run == task->run && run % 2 == 1;
     if (is_running)
-        observe(task, status);
-    const char *state = overriding_state(task, is_running, lacks_peer);
-    if (state != NULL)
-        json_object_set_new(status, "state", json_string(state));
+        observe(task, standing);
+    standing->state = overall_state(task, is_running ? standing->state : TASK_STARTING, lacks_peer);
+    if (task->config.kind == TASK_SUBSCRIPTION)
+        freshness_judge(&task->freshness, standing, now());
     bool failing = task->condition.blocked || task->condition.retrying;
-    json_object_set_new(status, "error", failing ? error_to_json(&task->condition.error) : json_null());
-    json_object_set_new(status, "reconnects", json_integer(task->reconnects));
-    json_object_update_new(status, json_deep_copy(task->history));
-    if (task->config.kind == TASK_SUBSCRIPTION)
-        freshness_show_lag(&task->freshness, status, now());
+    json_object_set_new(details, "error", failing ? error_to_json(&task->condition.error) : json_null());
+    json_object_set_new(details, "reconnects", json_integer(task->reconnects));
+    json_object_update_new(details, json_deep_copy(task->history));
     pthread_mutex_unlock(&task->lock);
+
+    json_t *status = standing_to_json(&task->config, standing);
+    json_object_update_new(status, details);
     if (task->config.kind == TASK_SUBSCRIPTION)
-        freshness_show_tables(status);
+        freshness_show_tables(status, standing->state);
     return status;
+}
+
+struct task_standing task_standing(struct task *task)
+{
+    struct task_standing standing;
+    json_decref(read_status(task, true, &standing));
+    return standing;
 }
 
 json_t *task_status(struct task *task)
 {
-    return read_status(task, false);
+    struct task_standing standing;
+    return read_status(task, false, &standing);
 }
 
 struct task_condition task_condition(struct task *task)
@@ -129,11 +145,11 @@ static void save_if_admitted(struct task *task)
 
 json_t *task_tend(struct task *task)
 {
-    json_t *status = read_status(task, true);
-    const char *state = text_field(status, "state");
+    struct task_standing standing;
+    json_t *status = read_status(task, true, &standing);
     int64_t now_ms = clock_steady_ms();
-    if (!text_equal(state, task->saved_state) || now_ms - task->saved_ms >= SAVE_INTERVAL_MS) {
-        text_copy(task->saved_state, sizeof task->saved_state, state);
+    if (standing.state != task->saved_state || now_ms - task->saved_ms >= SAVE_INTERVAL_MS) {
+        task->saved_state = standing.state;
         task->saved_ms = now_ms;
         save_if_admitted(task);
     }
@@ -260,8 +276,8 @@ static bool load_record(struct task *task, const char *state, struct error *err)
                               clock_to_json(clock_wall_us()), "last_start", "last_stop", "last_failure");
     if (record != NULL)
         json_object_update_existing(task->history, record);
-    task->freshness = freshness_start(record, now());
-    task->condition.paused = record != NULL ? text_equal(text_field(record, "state"), "paused")
+    task->freshness = freshness_start(clock_from_json(json_object_get(record, "complete_through")), now());
+    task->condition.paused = record != NULL ? record_state(record) == TASK_PAUSED
                                             : task_name_split(task->config.name).peer != NULL &&
                                                   record_is_fleet_paused(state, task->config.name);
     json_decref(record);
@@ -306,6 +322,7 @@ struct task *task_open(const struct task_config *config, const char *state, stru
     text_format(task->label, sizeof task->label, "%s %s", task_kind_name(config->kind), config->name);
     task->folder = folder_of_task(state, config->kind, config->name);
     task->upstream = upstream;
+    task->saved_state = TASK_STOPPED;
     task->life = stop_new(parent);
 
     log_set_task(task->label);

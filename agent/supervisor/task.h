@@ -47,7 +47,7 @@ struct task {
     struct backoff backoff;
     struct freshness freshness;
     json_t *history;
-    char saved_state[16];
+    enum task_state saved_state; /* TASK_STOPPED before the first save */
     int64_t saved_ms;
 };
 
@@ -63,7 +63,9 @@ void task_hold(struct task *task);
 void task_release(struct task *task);
 
 struct task_condition task_condition(struct task *task);
-/* The engine's status with the name, the condition and the history. */
+/* With the condition and the age of completeness taken into account. */
+struct task_standing task_standing(struct task *task);
+/* For display: the engine's status with the name, the standing and the history. */
 json_t *task_status(struct task *task);
 /* A brief one, without the list of tables, from the one thread that calls this regularly. It also keeps the
  * record current. */

@@ -59,10 +59,10 @@ static bool answer(struct subscription *subscription, enum answer given, const c
     return answers_give(sender_of(subscription)->answers, given, id, dry_run);
 }
 
-static json_t *status(struct subscription *subscription, bool is_brief)
+static json_t *status(struct subscription *subscription, bool is_brief, struct task_standing *standing)
 {
     struct sender *sender = sender_of(subscription);
-    json_t *shown = status_to_json(&sender->status, sender->feed, is_brief);
+    json_t *shown = status_to_json(&sender->status, sender->feed, is_brief, standing);
     json_object_set_new(shown, "target", text_to_json(sender->config->target));
     return shown;
 }
