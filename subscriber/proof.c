@@ -62,22 +62,6 @@ static void start_if_due(struct proof *proof, struct subscriber *subscriber, con
     proof->thread = thread_start("proof", prove, proof);
 }
 
-static void warn_of_extra(struct ledger_table *table)
-{
-    if (table->has_told_of_extra)
-        return;
-    table->has_told_of_extra = true;
-    struct error warning;
-    error_set(&warning, ERROR_BLOCKING,
-              "%s keeps rows that the source lacks, because the subscription does not own it", table->label);
-    error_table(&warning, table->label);
-    error_detail(&warning, "Deletes that sent no event cannot be told from the target's own rows.");
-    error_hint(
-        &warning,
-        "To have deletes follow, give the table a replica identity on the source. Set \"own: true\" if the target has no rows of its own.");
-    log_failure(LOG_LEVEL_WARNING, &warning);
-}
-
 static void take_verdict(const struct proof *proof, struct ledger_table *table, const json_t *verdict)
 {
     /* A round has dealt with it meanwhile, or is about to. */
@@ -88,10 +72,6 @@ static void take_verdict(const struct proof *proof, struct ledger_table *table, 
         return;
     }
     switch ((enum proof_verdict)json_integer_value(verdict)) {
-    case PROOF_HAS_EXTRA:
-        warn_of_extra(table);
-        ledger_note_proven(table, proof->marker.commit.end_lsn, proof->heard_us);
-        break;
     case PROOF_EQUAL:
         ledger_note_proven(table, proof->marker.commit.end_lsn, proof->heard_us);
         break;

@@ -102,6 +102,43 @@ static bool meet_reused_keys(struct reconcile *work, const struct diff *diff, st
            reuse_meet_diff(diff, REUSE_DISPLACES, name, &rows, err);
 }
 
+bool reconcile_has_new_extra(const struct reconcile *work)
+{
+    return work->ledger->config->own == OWN_IF_EMPTY && !ledger_owns(work->ledger, work->table) &&
+           !work->mapping->has_key &&
+           work->extra > (uint64_t)number_field(work->table->source, FACT_OWN_ROWS);
+}
+
+/* No delete of such a table has an event, so to keep its extra rows unasked would keep every deleted row. */
+static bool may_keep_extra(struct reconcile *work, struct error *err)
+{
+    struct ledger_table *table = work->table;
+    if (!reconcile_has_new_extra(work) || work->answers == NULL)
+        return true;
+    if (!ledger_is_filling(table) && work->corrections_id[0] == '\0') {
+        error_set(err, ERROR_BLOCKING,
+                  "%s has %llu more rows that the source lacks, which may have been deleted there",
+                  table->label,
+                  (unsigned long long)(work->extra - (uint64_t)number_field(table->source, FACT_OWN_ROWS)));
+        error_table(err, table->label);
+        error_identify(err, "extra %s %lld", table->label,
+                       (long long)number_field(table->source, FACT_OWN_ROWS));
+        error_detail(
+            err,
+            "It has no key, and was not empty at the start, so they cannot be told from the target's own rows.");
+        error_hint(
+            err,
+            "Set \"own: true\" to delete all rows that the source lacks, or \"own: false\" never to. \"runnel resume %s "
+            "--accept %s\" keeps these. With a replica identity on the source, deletes need no guess.",
+            work->ledger->config->name, err->id);
+        text_copy(work->guard_id, sizeof work->guard_id, err->id);
+        if (!answers_has(work->answers, err->id, ANSWER_ACCEPT))
+            return false;
+    }
+    ledger_set_fact(table, FACT_OWN_ROWS, json_integer((json_int_t)work->extra));
+    return true;
+}
+
 static bool mend(struct reconcile *work, struct repair *repair, uint64_t target_rows, struct error *err)
 {
     bool is_debris = work->table->is_copying;
@@ -113,7 +150,7 @@ static bool mend(struct reconcile *work, struct repair *repair, uint64_t target_
             return false;
         work->deleted = work->extra;
     }
-    if (!repair_write_wanted(repair, err))
+    if ((!is_debris && !may_keep_extra(work, err)) || !repair_write_wanted(repair, err))
         return false;
     work->left_out = repair->left_out;
     work->newly_skipped = repair->newly_skipped;

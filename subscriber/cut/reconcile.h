@@ -40,4 +40,8 @@ MUST_USE bool reconcile_table(struct reconcile *work, struct error *err);
 /* The same for the rows of some pages alone, which finds no extra rows. */
 MUST_USE bool reconcile_pages(struct reconcile *work, const struct feed_range *range, struct error *err);
 
+/* After either: whether a keyless table, whose ownership nobody has stated, has more extra rows than are
+ * known to be the target's own. */
+bool reconcile_has_new_extra(const struct reconcile *work);
+
 #endif

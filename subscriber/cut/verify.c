@@ -169,12 +169,13 @@ static bool note_repeats(struct verification *verification, const struct ledger_
 /* Rows that no repair would write or delete are no sign of a missed change. */
 static enum proof_verdict judge(const struct reconcile *work)
 {
-    if (work->changed > 0 || (work->extra > 0 && ledger_owns(work->ledger, work->table)))
+    if (work->changed > 0 || (work->extra > 0 && ledger_owns(work->ledger, work->table)) ||
+        reconcile_has_new_extra(work))
         return PROOF_DIFFERS;
     /* Rows that were never to be copied are missing too. An update of one that was leaves its old self. */
     bool lacks_all_history = work->table->lacks_history && work->table->history_from_us == 0;
     if (work->missing == 0 || (lacks_all_history && work->extra + work->kept == 0))
-        return work->extra > 0 ? PROOF_HAS_EXTRA : PROOF_EQUAL;
+        return PROOF_EQUAL;
     return work->missing <= (uint64_t)work->ledger->skipped ? PROOF_LACKS_SKIPPED : PROOF_DIFFERS;
 }
 

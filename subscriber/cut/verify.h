@@ -5,8 +5,7 @@
 #include "subscriber/shared.h"
 
 enum proof_verdict {
-    PROOF_EQUAL,     /* a reconcile would write nothing */
-    PROOF_HAS_EXTRA, /* nor here, but only because the table is not owned */
+    PROOF_EQUAL, /* a reconcile would write nothing */
     PROOF_LACKS_SKIPPED,
     PROOF_DIFFERS,
 };

@@ -312,11 +312,25 @@ def test_source_that_only_takes_writes_sees_no_ddl(source, target, agent):
     assert source.count("ddl") == seen
 
 
-def test_table_that_is_not_owned_says_that_its_deletes_do_not_arrive(source, target, agent):
-    target.sql(LOG)
-    start_and_catch_up(agent)
-    for n in 1, 2:
-        unseen(source, f"delete from log where n = {n}")
-        agent.wait()
-    assert target.count("log") == 3
-    assert agent.log.count("keeps rows that the source lacks") == 1
+@pytest.mark.parametrize(("own", "left"), [(True, [2]), (False, [1, 1, 2, 9]), (None, [1, 1, 2, 9])])
+def test_delete_that_cannot_be_told_from_the_targets_own_rows_is_asked_about(
+    source, target, agent, own, left
+):
+    target.sql(LOG, "insert into log values (9, 'own')")
+    agent.configure()
+    agent.start()
+    agent.wait()
+    unseen(source, "insert into log values (3, 'c')")
+    agent.wait()
+    unseen(source, "delete from log where n = 1")
+    agent.command("wait", "main", expect=1)
+    question = agent.wait_until_blocked()
+    assert "public.log has 2 more rows that the source lacks" in words_of(question)
+    if own is None:
+        resume(agent, "--accept", question["id"])
+    else:
+        agent.stop()
+        agent.configure(subscription={"own": own})
+        agent.start()
+    agent.wait()
+    assert target.column("select n from log where n <> 3 order by n") == left

@@ -25,7 +25,8 @@ enum doubt_trait {
 };
 
 /* Facts under a table's `source` that no cut replaces. */
-#define FACT_FORMER_NAMES "former_names"   /* see policy_follow() */
+#define FACT_FORMER_NAMES "former_names" /* see policy_follow() */
+#define FACT_OWN_ROWS "own_rows" /* how many rows of a keyless table are known to be the target's own */
 #define FACT_MAY_LACK_ROWS "may_lack_rows" /* until its next reconcile: not every insert need have come */
 #define FACT_GAP_AFTER "gap_after"         /* these three are of reuse.h */
 #define FACT_BROKEN_AFTER "broken_after"
@@ -64,7 +65,6 @@ struct ledger_table {
     int64_t proven_us;       /* until then, the time through which it is complete */
     json_t *unproven_leaves; /* by oid, the bounds of those that are; empty for the whole table */
     bool is_written;         /* it has had a NOTICE_WRITTEN */
-    bool has_told_of_extra;  /* a proof has warned of rows that no reconcile may delete */
 
     json_t *kept; /* by oid, the leaves that have left the source: null, or a bound as in kept.h */
     /* As of the last cut: "time", "tags", "key", "may_repeat" and "passes_over_tags" (see policy_key()),

@@ -13,9 +13,9 @@
 #define MAX_DOUBTED_SERIES 1000
 
 /* Those under `source` that no cut replaces. */
-static const char *const lasting_facts[] = {FACT_FORMER_NAMES, FACT_MAY_LACK_ROWS, FACT_GAP_AFTER,
-                                            FACT_BROKEN_AFTER, FACT_DISPLACES,     "follows_departures",
-                                            "departed"};
+static const char *const lasting_facts[] = {FACT_FORMER_NAMES,    FACT_OWN_ROWS,     FACT_MAY_LACK_ROWS,
+                                            FACT_GAP_AFTER,       FACT_BROKEN_AFTER, FACT_DISPLACES,
+                                            "follows_departures", "departed"};
 
 struct ledger_table *ledger_table(const struct ledger *ledger, const char *label)
 {
