@@ -13,6 +13,7 @@
 #include "publisher/health.h"
 #include "publisher/history/history.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 #define HEALTH_INTERVAL_MS 1000
@@ -323,6 +324,15 @@ static void answer_request(struct publisher *publisher, uint64_t request, int64_
     pthread_mutex_unlock(&publisher->lock);
 }
 
+/* A catalog is many small pieces among others that live on, and glibc keeps their pages unless it is asked.
+ */
+static void release_freed_memory(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}
+
 /* Leaves the look's time at zero if it cannot vouch for the catalog. */
 static bool look_closely(struct watch *watch, struct look *look, struct error *err)
 {
@@ -384,6 +394,8 @@ bool watch_look(struct watch *watch, struct error *err)
         !(is_same ? look_briefly(watch, &look, err) : look_closely(watch, &look, err)))
         return false;
     answer_request(publisher, asked.requested, look.time_us);
+    if (!is_same && watch->shortcut.is_open)
+        release_freed_memory();
     return true;
 }
 
