@@ -6,6 +6,7 @@
 #include "core/pg/lsn.h"
 #include "publisher/catalog/catalog.h"
 #include "publisher/catalog/describe.h"
+#include "publisher/cut/idle_writers.h"
 #include "publisher/history/columns.h"
 #include "publisher/history/history.h"
 #include "publisher/rules.h"
@@ -93,8 +94,8 @@ static bool import_snapshot(struct pg *pg, const char *snapshot, struct error *e
                    snapshot);
 }
 
-static bool take_snapshot(struct publisher *publisher, struct held_cut *held, uint64_t *lsn,
-                          struct error *err)
+static bool take_slots_snapshot(struct publisher *publisher, struct held_cut *held, uint64_t *lsn,
+                                struct error *err)
 {
     struct pg *replication = pg_open_beside(held->holder, PG_REPLICATION, err);
     if (replication == NULL)
@@ -109,14 +110,25 @@ static bool take_snapshot(struct publisher *publisher, struct held_cut *held, ui
                                       held->holder->pid, (unsigned long long)held->id)
                          : NULL;
     publisher->waiting_backend = 0;
-    bool ok = slot != NULL && import_snapshot(held->holder, PQgetvalue(slot, 0, 2), err) &&
+    bool ok = slot != NULL && import_snapshot(held->holder, PQgetvalue(slot, 0, 2), err);
+    *lsn = ok ? lsn_parse(PQgetvalue(slot, 0, 1)) : 0;
+    PQclear(slot);
+    pg_close(replication);
+    return ok;
+}
+
+static bool take_snapshot(struct publisher *publisher, struct held_cut *held, uint64_t *lsn,
+                          struct error *err)
+{
+    pthread_mutex_lock(&publisher->lock);
+    struct source_names names = publisher->names;
+    pthread_mutex_unlock(&publisher->lock);
+    bool ok = idle_writers_take_snapshot(held->holder, names.inserts, lsn, err) &&
+              (*lsn != 0 || take_slots_snapshot(publisher, held, lsn, err)) &&
               (held->snapshot = pg_query_text(held->holder, "SELECT pg_export_snapshot()", NO_PARAMS, err)) !=
                   NULL &&
               (held->fingerprint =
                    pg_query_text(held->holder, "SELECT pg_current_snapshot()", NO_PARAMS, err)) != NULL;
-    *lsn = ok ? lsn_parse(PQgetvalue(slot, 0, 1)) : 0;
-    PQclear(slot);
-    pg_close(replication);
     crash_point("cut_taken");
     return ok;
 }

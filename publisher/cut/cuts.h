@@ -2,6 +2,7 @@
  *
  * A temporary slot exports a snapshot that is exact as of one LSN. An ordinary connection takes it over, so
  * that the slot can go and pins no WAL. It keeps no lock, and the server ends it at the cut's maximum age.
+ * Where the slot would wait for idle transactions, idle_writers.h does without it.
  * Cuts are taken one at a time, so that they use one slot and one walsender however many are waiting. */
 #ifndef RUNNEL_CUTS_H
 #define RUNNEL_CUTS_H

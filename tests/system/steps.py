@@ -9,6 +9,8 @@ from typing import Any
 from tests.harness import Agent, Database, assert_equal, wait_until
 
 NEVER_GULP = 2**40
+# Begins a transaction that a cut must wait for once it has written, because nobody can see that it is idle.
+BEGIN_UNSEEN = "begin; set local track_activities = off"
 AGENT_SESSIONS = "pg_stat_activity where datname = current_database() and application_name = 'runnel'"
 
 

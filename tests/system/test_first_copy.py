@@ -4,7 +4,15 @@ import pytest
 
 from tests.harness import differences, wait_until
 
-from .steps import AGENT_SESSIONS, catch_up, end_agent_sessions, replicate, start_and_catch_up, stop_on_gaps
+from .steps import (
+    AGENT_SESSIONS,
+    BEGIN_UNSEEN,
+    catch_up,
+    end_agent_sessions,
+    replicate,
+    start_and_catch_up,
+    stop_on_gaps,
+)
 
 ROWS = 6000
 HEAP = f"""
@@ -269,7 +277,7 @@ def test_status_names_the_writer_that_the_cut_waits_for(source, agent):
     source.sql("create table late (id int primary key)")
     hold_in_mid_copy(agent, "slot_created")
     with source.session() as writer:
-        pid = writer.value("begin; insert into late values (1); select pg_backend_pid()")
+        pid = writer.value(f"{BEGIN_UNSEEN}; insert into late values (1); select pg_backend_pid()")
         agent.release()
         wait_until(lambda: str(pid) in (agent.subscription()["waiting_for"] or ""), "the status names it")
         writer.sql("commit")

@@ -11,7 +11,7 @@ from tests.harness import Agent, Database, wait_until
 
 from .console import under_way
 from .dumps import newer_bin, put_on_path
-from .steps import AGENT_SESSIONS, catch_up, start_and_catch_up
+from .steps import AGENT_SESSIONS, BEGIN_UNSEEN, catch_up, start_and_catch_up
 
 ITEMS = "create table item (id int primary key); insert into item values (1)"
 # The statement that reads it is longer than what pg_stat_activity shows, and its one range is more than the
@@ -151,7 +151,7 @@ def test_abandoned_cut_gives_back_its_slot(source, target, new_agent, new_proxy,
     agent.configure({"stall_timeout": "2s"} if ending == "the link dies" else {})
     start_and_catch_up(agent)
     with source.session() as writer:
-        writer.sql("begin; insert into item values (2)")
+        writer.sql(f"{BEGIN_UNSEEN}; insert into item values (2)")
         with under_way(agent, "verify", "main"):
             wait_until(lambda: source.count(f"{AGENT_SESSIONS} and wait_event = 'transactionid'"), "it waits")
             assert cut_slots(source) == 1
@@ -174,7 +174,7 @@ def test_cuts_that_wait_for_a_writer_take_one_slot_between_them(source, target, 
     agent.stop()
     agent.configure_publisher(subscriptions=subscriptions)
     with source.session() as writer:
-        writer.sql("begin; insert into item values (2)")
+        writer.sql(f"{BEGIN_UNSEEN}; insert into item values (2)")
         agent.start()
         for name in targets:
             wait_until(

@@ -9,6 +9,7 @@ from tests.harness.server import TIMESCALE_SETTINGS, timescale_bin
 from .conftest import SMALL_SERVER
 from .events import Sender
 from .repairs import items, reconciles
+from .steps import BEGIN_UNSEEN
 from .topics import Relay
 
 LOG = "create table log (id int, note text); insert into log values (1, 'a'), (1, 'a'), (2, 'b')"
@@ -78,7 +79,7 @@ def test_changes_go_on_while_a_proof_waits_for_its_cut_or_reads(source, target, 
     source.sql("insert into item values (1); insert into log values (4, 'd')")
     wait_until(lambda: target.has_table("item") and target.count("item") == 1, "a change passes the scan")
     with source.session() as writer:
-        writer.sql("begin; insert into item values (3)")
+        writer.sql(f"{BEGIN_UNSEEN}; insert into item values (3)")
         relay.sender.release()
         waits = "pg_stat_activity where backend_type = 'walsender' and wait_event = 'transactionid'"
         wait_until(lambda: source.count(waits) > 0, "the next proof waits for the writer")

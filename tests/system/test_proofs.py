@@ -2,14 +2,16 @@
 statistics a chance to tell: they are switched off, unless they are the subject."""
 
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.harness import CARRIERS, differences, wait_until
 from tests.harness.ends import TOKEN
 
-from .repairs import reconciles
-from .steps import catch_up, resume, start_and_catch_up, stop_on_gaps, words_of
+from .repairs import reconciles, verify
+from .steps import BEGIN_UNSEEN, catch_up, resume, start_and_catch_up, stop_on_gaps, words_of
 
 LOG = "create table log (n int, note text); insert into log values (1, 'a'), (1, 'a'), (2, 'b')"
 QUICK = {"heartbeat": "50ms"}
@@ -211,7 +213,7 @@ def test_changes_go_on_while_a_proof_waits_for_a_writer_and_while_it_compares(so
     agent.release()
     agent.wait()
     with source.session() as writer:
-        writer.sql("begin; set local track_counts = off; update log set note = 'c'")
+        writer.sql(f"{BEGIN_UNSEEN}; set local track_counts = off; update log set note = 'c'")
         source.sql("insert into item values (1)")
         wait_until(lambda: "open transactions" in (agent.subscription()["waiting_for"] or ""), "it waits")
         source.sql("insert into item values (2)")
@@ -224,6 +226,40 @@ def test_changes_go_on_while_a_proof_waits_for_a_writer_and_while_it_compares(so
     wait_until(lambda: target.count("item") == 3, "changes go on")
     agent.release()
     catch_up(agent)
+
+
+def test_idle_writers_hold_up_no_proof_and_lose_no_change(source, target, agent, new_database):
+    start_and_catch_up(agent)
+    with source.session() as writer, new_database(source.server).session() as stranger:
+        stranger.sql(f"{BEGIN_UNSEEN}; create table elsewhere ()")
+        writer.sql("begin; set local track_counts = off; update log set note = 'c' where n = 2")
+        writer.sql("insert into log values (5, 'late')")
+        unseen(source, "update log set note = 'd' where n = 1")
+        catch_up(agent)
+        writer.sql("commit")
+        catch_up(agent)
+    assert target.count("log where note in ('c', 'late')") == 2
+
+
+def test_cuts_beside_an_idle_writer_are_exact_while_others_commit(source, agent, chance):
+    source.sql("alter table log replica identity full")
+    start_and_catch_up(agent)
+    is_done = threading.Event()
+
+    def write():
+        with source.session() as session:
+            while not is_done.wait(chance.uniform(0, 0.03)):
+                session.sql("insert into log values (7, 'busy')")
+
+    with source.session() as writer, ThreadPoolExecutor() as pool:
+        writer.sql("begin; insert into log values (5, 'late')")
+        writing = pool.submit(write)
+        try:
+            for _ in range(10):
+                assert verify(agent)["equal"]
+        finally:
+            is_done.set()
+        writing.result()
 
 
 def test_wait_for_a_moment_that_lies_ahead_asks_for_its_proof(source, agent):

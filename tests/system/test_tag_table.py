@@ -87,8 +87,7 @@ def test_series_follows_tags_that_changed_while_stopped(source, agent):
 
 
 def test_retag_that_is_open_while_the_map_loads_is_not_lost(source, agent):
-    """Without an identity, `wait` would need a comparison, which waits for that transaction."""
-    source.sql(TSBS, "alter table readings replica identity full", readings(0))
+    source.sql(TSBS, readings(0))
     start(agent, NORTH)
     agent.stop()
     with source.session() as writer:
