@@ -52,7 +52,9 @@ static struct schema *describe(struct feed *feed, const struct stop *stop, struc
     if (survey.schema == NULL && findings_pass(&findings, err))
         error_set(err, ERROR_RETRY, "the publisher cannot read its tables");
     findings_free(&findings);
-    return survey.schema;
+    struct schema *schema = survey.schema != NULL ? schema_share(survey.schema) : NULL;
+    publisher_survey_free(&survey);
+    return schema;
 }
 
 /* A peer chooses the names of its subscriptions, and each is remembered until it is dropped. */

@@ -8,7 +8,7 @@ import pytest
 from tests.harness import assert_equal, wait_until
 
 from .console import under_way
-from .steps import catch_up, start_and_catch_up
+from .steps import BEGIN_UNSEEN, catch_up, start_and_catch_up
 from .tasks import ITEMS, fan_out, reload, states
 
 REFERENCE = Path(__file__).parents[2] / "docs/reference.md"
@@ -170,7 +170,7 @@ def test_reload_does_not_wait_for_a_command_on_another_task_of_the_same_name(sou
     agent.start()
     agent.wait()
     with source.session() as writer:
-        pid = writer.value("begin; insert into item values (3, 3); select pg_backend_pid()")
+        pid = writer.value(f"{BEGIN_UNSEEN}; insert into item values (3, 3); select pg_backend_pid()")
         with under_way(agent, *command.split()) as process:
             wait_until(lambda: str(pid) in (agent.subscription()["waiting_for"] or ""), "its cut waits")
             configure("3s")
