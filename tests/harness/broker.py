@@ -125,9 +125,11 @@ class Broker:
 
     @contextlib.contextmanager
     def joined_by(self, count: int) -> Iterator[dict[int, subprocess.Popen]]:
-        """More brokers for a while, by their ids. The transactions' own topic stays on the first."""
+        """More brokers for a while, by their ids. The topics of transactions and groups stay on the first."""
         producer = kafka.Producer(self._client() | {"transactional.id": "tests"})
         producer.init_transactions(PATIENCE_SECONDS)
+        with contextlib.closing(kafka.Consumer(self._client() | {"group.id": "tests"})) as consumer:
+            consumer.committed([kafka.TopicPartition("any", 0)], PATIENCE_SECONDS)
         with contextlib.ExitStack() as stack:
             stack.callback(self.wait_for_brokers, 1)
             others = {node: self._start_other(node, stack) for node in range(2, count + 2)}
