@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .database import Database, quoted
-from .processes import kill_with_children, reserve_port, spawn
+from .processes import clean_environment, kill_with_children, reserve_port, spawn
 from .waiting import PATIENCE_SECONDS, wait_until
 
 DEFAULT_SETTINGS = {
@@ -141,7 +141,11 @@ class Server:
         (self.data / "postmaster.pid").unlink(missing_ok=True)
         with (self.folder / "log").open("a") as log:
             command = [self.bin / "postgres", "-D", self.data]
-            self.process = spawn(command, "QUIT", stdout=log, stderr=log, cwd=self.folder, **_owner())
+            # Symbols are then looked up once, and not by every backend.
+            environment = clean_environment() | {"LD_BIND_NOW": "1"}
+            self.process = spawn(
+                command, "QUIT", stdout=log, stderr=log, cwd=self.folder, env=environment, **_owner()
+            )
         wait_until(self._is_ready, "the server takes connections")
 
     def stop(self, mode: StopMode = "fast", timeout: float = PATIENCE_SECONDS) -> None:

@@ -39,10 +39,12 @@ ANY_VERSION = {
 }  # fmt: skip
 
 
-# These take another way through PostgreSQL, or are skipped, by the version on one side.
+# These files and tests take another way through PostgreSQL, or are skipped, by the version on one side.
 BOTH_WAYS = {
-    "capture", "failover", "filters", "first_copy", "generated_columns", "preflight", "privileges",
-    "fixes", "migration", "predicates", "source_safety", "upgrades",
+    "capture", "failover", "fixes", "generated_columns", "migration", "predicates", "preflight", "privileges",
+    "source_safety", "upgrades",
+    "test_wrong_rules_are_refused_with_cause_and_fix",
+    "test_inherited_timeouts_do_not_end_the_copy",
 }  # fmt: skip
 
 
@@ -52,7 +54,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
         subject = item.path.stem.removeprefix("test_")
         if subject in ANY_VERSION:
             item.add_marker(pytest.mark.any_version)
-        elif subject not in BOTH_WAYS:
+        elif not {subject, item.originalname} & BOTH_WAYS:
             item.add_marker(pytest.mark.downgrade if number % 2 else pytest.mark.upgrade)
 
 

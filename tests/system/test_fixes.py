@@ -3,6 +3,7 @@
 import psycopg2
 import pytest
 
+from .dumps import newer_bin, put_on_path
 from .steps import catch_up, replicate, start_and_catch_up
 
 TABLES = """create table parent (id int primary key);
@@ -20,6 +21,7 @@ def shared(source, target, agent):
     source.sql(TABLES, "insert into parent values (1); insert into child values (1, 1)")
     role.sql(TABLES)
     agent.target = role
+    put_on_path(agent, newer_bin(source, target))
     return role
 
 
