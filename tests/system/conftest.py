@@ -56,6 +56,19 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             item.add_marker(pytest.mark.any_version)
         elif not {subject, item.originalname} & BOTH_WAYS:
             item.add_marker(pytest.mark.downgrade if number % 2 else pytest.mark.upgrade)
+    if seed := os.environ.get("RUNNEL_SAMPLE"):
+        items[:] = sample_cases(items, seed)
+
+
+def sample_cases(items: list[pytest.Item], seed: str) -> list[pytest.Item]:
+    """Every test, but of its cases only a quarter, and at least one. Each worker makes the same choice."""
+    cases: dict[str, list[pytest.Item]] = {}
+    for item in items:
+        cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    chosen = set()
+    for name, group in cases.items():
+        chosen.update(random.Random(seed + name).sample(group, max(1, len(group) // 4)))
+    return [item for item in items if item in chosen]
 
 
 @pytest.fixture(scope="session")
