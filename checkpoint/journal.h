@@ -10,8 +10,8 @@
 
 struct journal;
 
-/* Cuts off a torn tail. The folder is created with the first epoch. A segment is closed once it has reached
- * `segment_bytes`. */
+/* Snapshots off a torn tail. The folder is created with the first epoch. A segment is closed once it has
+ * reached `segment_bytes`. */
 struct journal *journal_open(const char *folder, uint64_t segment_bytes, struct error *err);
 void journal_close(struct journal *journal);
 

@@ -14,7 +14,7 @@ enum {
 
 static void encode_range(struct buffer *out, const struct feed_range *range)
 {
-    buffer_add_integer(out, range->cut, 8);
+    buffer_add_integer(out, range->snapshot, 8);
     buffer_add_string(out, range->table);
     buffer_add_varint(out, range->leaf);
     buffer_add_integer(out, range->first_page, 4);
@@ -41,7 +41,7 @@ static void encode_range(struct buffer *out, const struct feed_range *range)
 void call_encode(struct buffer *out, const struct call *call)
 {
     buffer_add_byte(out, (int)call->kind);
-    if (call->kind == CALL_BLOCKS)
+    if (call_reads_blocks(call))
         marker_encode(out, &call->marker);
     if (call->kind == CALL_HEARTBEAT)
         buffer_add_integer(out, (uint64_t)call->timeout_ms, 8);
@@ -86,7 +86,7 @@ static void decode_buckets(struct reader *in, struct arena *arena, struct bucket
 
 static void decode_range(struct reader *in, struct arena *arena, struct feed_range *range)
 {
-    range->cut = reader_u64(in);
+    range->snapshot = reader_u64(in);
     range->table = reader_string(in);
     range->leaf = (size_t)reader_varint(in);
     range->first_page = reader_u32(in);
@@ -116,9 +116,10 @@ bool call_decode(struct bytes bytes, struct arena *arena, struct call *call)
     switch (call->kind) {
     case CALL_DESCRIBE:
     case CALL_HEAD:
-    case CALL_CUT:
+    case CALL_SNAPSHOT:
         break;
     case CALL_BLOCKS:
+    case CALL_REPLAY:
         call->marker = marker_decode(&in);
         break;
     case CALL_HEARTBEAT:
@@ -159,30 +160,30 @@ struct schema *call_decode_schema(struct bytes bytes, struct error *err)
     return schema;
 }
 
-void call_encode_cut(struct buffer *out, const struct cut *cut)
+void call_encode_snapshot(struct buffer *out, const struct snapshot *snapshot)
 {
-    buffer_add_integer(out, cut->id, 8);
-    buffer_add_integer(out, cut->epoch, 8);
-    buffer_add_integer(out, cut->lsn, 8);
-    buffer_add_integer(out, (uint64_t)cut->time_us, 8);
-    buffer_add_integer(out, cut->last_oid, 4);
-    buffer_add_integer(out, cut->hash_signature, 8);
-    call_encode_schema(out, cut->schema);
+    buffer_add_integer(out, snapshot->id, 8);
+    buffer_add_integer(out, snapshot->epoch, 8);
+    buffer_add_integer(out, snapshot->lsn, 8);
+    buffer_add_integer(out, (uint64_t)snapshot->time_us, 8);
+    buffer_add_integer(out, snapshot->last_oid, 4);
+    buffer_add_integer(out, snapshot->hash_signature, 8);
+    call_encode_schema(out, snapshot->schema);
 }
 
-bool call_decode_cut(struct bytes bytes, struct cut *cut, struct error *err)
+bool call_decode_snapshot(struct bytes bytes, struct snapshot *snapshot, struct error *err)
 {
     struct reader in = reader_of(bytes);
-    cut->id = reader_u64(&in);
-    cut->epoch = reader_u64(&in);
-    cut->lsn = reader_u64(&in);
-    cut->time_us = decode_time(&in);
-    cut->last_oid = reader_u32(&in);
-    cut->hash_signature = reader_u64(&in);
-    bool ok = (!in.failed && cut->id != 0) || wire_malformed("a cut", err);
-    if (ok && (cut->schema = call_decode_schema(reader_bytes(&in, in.left), err)) != NULL)
+    snapshot->id = reader_u64(&in);
+    snapshot->epoch = reader_u64(&in);
+    snapshot->lsn = reader_u64(&in);
+    snapshot->time_us = decode_time(&in);
+    snapshot->last_oid = reader_u32(&in);
+    snapshot->hash_signature = reader_u64(&in);
+    bool ok = (!in.failed && snapshot->id != 0) || wire_malformed("a snapshot", err);
+    if (ok && (snapshot->schema = call_decode_schema(reader_bytes(&in, in.left), err)) != NULL)
         return true;
-    *cut = (struct cut){0};
+    *snapshot = (struct snapshot){0};
     return false;
 }
 

@@ -11,8 +11,9 @@ enum call_kind {
     CALL_DESCRIBE = 'D',
     CALL_HEAD = 'H',
     CALL_BLOCKS = 'B', /* a seek, and reads without end */
+    CALL_REPLAY = 'Y', /* the same at a second position */
     CALL_HEARTBEAT = 'T',
-    CALL_CUT = 'C',
+    CALL_SNAPSHOT = 'C',
     CALL_ROWS = 'R',
     CALL_HASHES = 'S',
     CALL_QUERY = 'Q', /* of the console; a layer above gives its question and answer their meaning */
@@ -20,12 +21,17 @@ enum call_kind {
 
 struct call {
     enum call_kind kind;
-    struct marker marker;    /* CALL_BLOCKS */
+    struct marker marker;    /* CALL_BLOCKS, CALL_REPLAY */
     int64_t timeout_ms;      /* CALL_HEARTBEAT */
     struct feed_range range; /* CALL_ROWS, CALL_HASHES */
     unsigned more_bits;      /* CALL_HASHES */
     const char *question;    /* CALL_QUERY */
 };
+
+static inline bool call_reads_blocks(const struct call *call)
+{
+    return call->kind == CALL_BLOCKS || call->kind == CALL_REPLAY;
+}
 
 /* Answers a CALL_QUERY, on the job's thread. */
 struct answerer {
@@ -40,8 +46,8 @@ MUST_USE bool call_decode(struct bytes bytes, struct arena *arena, struct call *
 
 void call_encode_schema(struct buffer *out, const struct schema *schema);
 struct schema *call_decode_schema(struct bytes bytes, struct error *err);
-void call_encode_cut(struct buffer *out, const struct cut *cut);
-MUST_USE bool call_decode_cut(struct bytes bytes, struct cut *cut, struct error *err);
+void call_encode_snapshot(struct buffer *out, const struct snapshot *snapshot);
+MUST_USE bool call_decode_snapshot(struct bytes bytes, struct snapshot *snapshot, struct error *err);
 /* Only those that have rows travel. Decoding adds to `buckets`. */
 void call_encode_buckets(struct buffer *out, const struct bucket *buckets, size_t count);
 MUST_USE bool call_add_buckets(struct bytes bytes, struct bucket *buckets, size_t count, struct error *err);

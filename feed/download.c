@@ -183,7 +183,7 @@ struct download *download_open(struct link *link, uint64_t job, const struct cal
     struct download *download = memory_new(sizeof *download);
     *download = (struct download){.link = link,
                                   .job = job,
-                                  .is_stream = call->kind == CALL_BLOCKS,
+                                  .is_stream = call_reads_blocks(call),
                                   .stop = stop_new(NULL),
                                   .window = 1,
                                   .is_behind = call->kind == CALL_ROWS || call->kind == CALL_HASHES};

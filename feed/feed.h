@@ -13,7 +13,7 @@
 #include "core/pg/scope.h"
 
 /* The source exactly as of one LSN: it has the transactions whose commit starts before that, and no other. */
-struct cut {
+struct snapshot {
     uint64_t id;
     uint64_t epoch;
     uint64_t lsn;
@@ -21,7 +21,7 @@ struct cut {
     uint32_t last_oid;       /* a relation with a greater one was created later */
     uint64_t hash_signature; /* the source's buckets_native_signature() */
     bool is_one_way;         /* a range has all its rows, whatever the scope and the buckets */
-    char snapshot[48];       /* its name on the source; "" unless the feed is a local one */
+    char export_name[48];    /* its name on the source; "" unless the feed is a local one */
     struct schema *schema;   /* the receiver's to free */
 };
 
@@ -32,9 +32,9 @@ struct feed_column {
     bool is_key;
 };
 
-/* Some pages of one leaf under a cut, and of their published rows those in `scope` and `buckets`. */
+/* Some pages of one leaf under a snapshot, and of their published rows those in `scope` and `buckets`. */
 struct feed_range {
-    uint64_t cut;
+    uint64_t snapshot;
     const char *table; /* its label */
     size_t leaf;
     uint32_t first_page;
@@ -56,7 +56,7 @@ enum feed_flow {
 
 struct feed;
 
-/* A request under a cut fails with ERROR_STALE once that is lost, too old, or void for the table. */
+/* A request under a snapshot fails with ERROR_OUTDATED once that is lost, too old, or void for the table. */
 struct feed_operations {
     /* The published tables as they are now, for checks. It leaves no trace. */
     struct schema *(*describe)(struct feed *feed, const struct stop *stop, struct error *err);
@@ -70,19 +70,24 @@ struct feed_operations {
                  struct error *err);
     /* No read follows before the next seek. */
     void (*end_reading)(struct feed *feed);
-    /* All up to the marker is durable on the target. */
+    /* A second position in the same blocks, for tables that catch up. Only `seek`, `read`, `end_reading` and
+     * `close` may be asked of it, and a feed has one at a time. A one-way feed lacks this. */
+    struct feed *(*open_reader)(struct feed *feed);
+    /* All up to the marker is durable on the target, for every table. Nothing else releases blocks. */
     void (*acknowledge)(struct feed *feed, const struct marker *marker);
     /* Has a heartbeat sent at once, and returns the source's time in it. A timeout of zero does not wait. */
     bool (*heartbeat)(struct feed *feed, int64_t timeout_ms, const struct stop *stop, int64_t *time_us,
                       struct error *err);
 
-    /* A transaction past the cut's LSN follows in the blocks without delay. */
-    bool (*open_cut)(struct feed *feed, const struct stop *stop, struct cut *cut, struct error *err);
-    void (*close_cut)(struct feed *feed, uint64_t cut);
-    /* Only a one-way feed has this, and it lacks `describe`, `heartbeat` and `hash_range`. Its cuts come
-     * unasked: a read fails with ERROR_CUT, `open_cut` then has that one, and after this call reading goes
-     * past it. */
-    void (*pass_cut)(struct feed *feed);
+    /* Its schema has at least those of the labels in `tables` that are published; given NULL, every table. A
+     * transaction past its LSN follows in the blocks without delay. */
+    bool (*open_snapshot)(struct feed *feed, const struct names *tables, const struct stop *stop,
+                          struct snapshot *snapshot, struct error *err);
+    void (*close_snapshot)(struct feed *feed, uint64_t snapshot);
+    /* Only a one-way feed has this, and it lacks `describe`, `heartbeat` and `hash_range`. Its snapshots come
+     * unasked: a read fails with ERROR_SNAPSHOT, `open_snapshot` then has that one, and after this call
+     * reading goes past it. */
+    void (*pass_snapshot)(struct feed *feed);
     /* Hands over the rows in COPY's text or binary format, whole ones at a time. */
     bool (*read_range)(struct feed *feed, const struct feed_range *range, struct receiver receiver,
                        const struct stop *stop, struct error *err);
@@ -102,10 +107,10 @@ struct feed {
 
 static inline bool feed_is_one_way(const struct feed *feed)
 {
-    return feed->ask->pass_cut != NULL;
+    return feed->ask->pass_snapshot != NULL;
 }
 
-/* Accepts NULL. It closes the cuts that are still open. */
+/* Accepts NULL. It closes the snapshots that are still open. */
 void feed_close(struct feed *feed);
 
 /* The question that both ends of a feed ask about a replaced source. Its id is the same at both, so that one

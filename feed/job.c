@@ -20,7 +20,7 @@ struct job *job_new(uint64_t id, struct bytes call, struct job_limits *limits)
     job->holds = 1;
     job->stop = stop_new(NULL);
     bool ok = call_decode(call, &job->arena, &job->call);
-    bool is_stream = job->call.kind == CALL_BLOCKS;
+    bool is_stream = call_reads_blocks(&job->call);
     job->limits = limits;
     job->outbox = outbox_new(&limits->throttle, is_stream || job->call.kind == CALL_QUERY,
                              is_stream ? BLOCKS_PATIENCE_MS : PATIENCE_MS);
@@ -66,12 +66,14 @@ static bool send_data(void *context, struct bytes data, struct error *err)
 
 static bool send_blocks(struct job *job, struct error *err)
 {
-    struct feed *feed = job->feed;
+    struct feed *feed = job->call.kind == CALL_REPLAY ? job->feed->ask->open_reader(job->feed) : job->feed;
     bool ok = feed->ask->seek(feed, &job->call.marker, job->stop, err);
     for (struct bytes block; ok;)
         ok = feed->ask->read(feed, READ_WAIT_MS, job->stop, &block, err) &&
              (block.size == 0 || outbox_write(job->outbox, FRAME_BLOCK, block, job->stop, err)) &&
              outbox_is_wanted(job->outbox, err);
+    if (feed != job->feed)
+        feed_close(feed);
     return false;
 }
 
@@ -102,14 +104,14 @@ static bool send_heartbeat(struct job *job, struct buffer *result, struct error 
     return true;
 }
 
-static bool open_cut(struct job *job, struct buffer *result, struct error *err)
+static bool open_snapshot(struct job *job, struct buffer *result, struct error *err)
 {
-    struct cut cut;
-    if (!job->feed->ask->open_cut(job->feed, job->stop, &cut, err))
+    struct snapshot snapshot;
+    if (!job->feed->ask->open_snapshot(job->feed, NULL, job->stop, &snapshot, err))
         return false;
-    job->cut = cut.id;
-    call_encode_cut(result, &cut);
-    schema_free(cut.schema);
+    job->snapshot = snapshot.id;
+    call_encode_snapshot(result, &snapshot);
+    schema_free(snapshot.schema);
     return true;
 }
 
@@ -182,11 +184,12 @@ static bool carry_out(struct job *job, struct buffer *result, struct error *err)
     case CALL_HEAD:
         return find_head(job, result, err);
     case CALL_BLOCKS:
+    case CALL_REPLAY:
         return send_blocks(job, err);
     case CALL_HEARTBEAT:
         return send_heartbeat(job, result, err);
-    case CALL_CUT:
-        return open_cut(job, result, err);
+    case CALL_SNAPSHOT:
+        return open_snapshot(job, result, err);
     default:
         return read_in_turn(job, result, err);
     }
@@ -220,6 +223,6 @@ void job_cancel(struct job *job)
     stop_request(job->stop);
     thread_join(job->thread);
     outbox_end(job->outbox, false);
-    if (job->cut != 0)
-        job->feed->ask->close_cut(job->feed, job->cut);
+    if (job->snapshot != 0)
+        job->feed->ask->close_snapshot(job->feed, job->snapshot);
 }

@@ -34,13 +34,13 @@ struct job {
     struct stop *stop;
     pthread_t thread;
     struct ZSTD_CCtx_s *compressor;
-    uint64_t cut;
+    uint64_t snapshot;
 };
 
 /* Not yet started, and held once. NULL if the bytes are not a call. */
 struct job *job_new(uint64_t id, struct bytes call, struct job_limits *limits);
 void job_start(struct job *job, struct feed *feed);
-/* Of one that was started: ends its work, closes its cut, and fails the requests that wait for it. */
+/* Of one that was started: ends its work, closes its snapshot, and fails the requests that wait for it. */
 void job_cancel(struct job *job);
 
 /* Any thread may call these. The last release frees it. */

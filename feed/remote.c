@@ -10,25 +10,30 @@
 #include <stdlib.h>
 #include <zstd.h>
 
-struct remote {
+/* A position in the blocks. It is its reading thread's. */
+struct remote_reader {
     struct feed feed;
+    struct remote *remote;
+    enum call_kind kind;
+    struct download *blocks;
+    uint64_t job;
+};
+
+struct remote {
+    struct remote_reader reader; /* first, for it has the feed */
     struct link link;
     size_t max_block_size;
 
-    /* The reading thread's. */
-    struct download *blocks;
-    uint64_t blocks_job;
-
     pthread_mutex_t lock;
-    struct open_cut {
+    struct open_snapshot {
         uint64_t id;
         uint64_t job;
-    } cuts[WIRE_MAX_JOBS];
+    } snapshots[WIRE_MAX_JOBS];
 };
 
 static struct remote *remote_of(struct feed *feed)
 {
-    return (struct remote *)feed;
+    return ((struct remote_reader *)feed)->remote;
 }
 
 static bool too_large(const struct remote *remote, uint64_t size, struct error *err)
@@ -65,12 +70,12 @@ static bool unpack(const struct remote *remote, struct unpacking *unpacking, str
 }
 
 /* What a call is for, and what it came to. */
-struct errand {
+struct exchange {
     struct call call;
     struct receiver receiver; /* or else the output gathers in `result` */
     int64_t deadline_ms;      /* zero for none */
     struct buffer result;
-    uint64_t job; /* it lasts only for a cut that was opened */
+    uint64_t job; /* it lasts only for a snapshot that was opened */
     uint64_t bytes_moved;
 };
 
@@ -87,17 +92,17 @@ static bool gather(void *context, struct bytes data, struct error *err)
     return false;
 }
 
-static bool run(struct remote *remote, struct errand *errand, const struct stop *stop, struct error *err)
+static bool run(struct remote *remote, struct exchange *exchange, const struct stop *stop, struct error *err)
 {
-    if ((errand->job = link_begin_job(&remote->link, err)) == 0)
+    if ((exchange->job = link_begin_job(&remote->link, err)) == 0)
         return false;
     struct receiver to =
-        errand->receiver.take != NULL ? errand->receiver : (struct receiver){gather, &errand->result};
-    struct download *download = download_open(&remote->link, errand->job, &errand->call);
+        exchange->receiver.take != NULL ? exchange->receiver : (struct receiver){gather, &exchange->result};
+    struct download *download = download_open(&remote->link, exchange->job, &exchange->call);
     struct unpacking unpacking = {0};
     struct frame frame;
     enum download_result result;
-    int64_t deadline_ms = errand->deadline_ms != 0 ? errand->deadline_ms : NO_DEADLINE;
+    int64_t deadline_ms = exchange->deadline_ms != 0 ? exchange->deadline_ms : NO_DEADLINE;
     do
         result = download_next(download, ZSTD_compressBound(remote->max_block_size), deadline_ms, stop,
                                &frame, err);
@@ -111,79 +116,83 @@ static bool run(struct remote *remote, struct errand *errand, const struct stop 
         error_set(err, ERROR_RETRY, "the publisher's answer has not come in time");
         error_hint(err, "The link may be slow or down. Narrow the query, or raise --timeout.");
     }
-    /* Only a read under a cut can be stale, and only blocks can have a gap. */
+    /* Only a read under a snapshot can be stale, and only blocks can have a gap. */
     if (result == DOWNLOAD_FAILED &&
-        (err->kind == ERROR_GAP || (err->kind == ERROR_STALE && errand->call.range.cut == 0)))
+        (err->kind == ERROR_GAP || (err->kind == ERROR_OUTDATED && exchange->call.range.snapshot == 0)))
         err->kind = ERROR_RETRY;
-    errand->bytes_moved = download_bytes_moved(download);
+    exchange->bytes_moved = download_bytes_moved(download);
     download_close(download);
     ZSTD_freeDCtx(unpacking.decompressor);
     buffer_free(&unpacking.data);
-    if (!ok || errand->call.kind != CALL_CUT)
-        link_end_job(&remote->link, errand->job);
+    if (!ok || exchange->call.kind != CALL_SNAPSHOT)
+        link_end_job(&remote->link, exchange->job);
     return ok;
 }
 
-static bool finish(struct errand *errand, bool ok)
+static bool finish(struct exchange *exchange, bool ok)
 {
-    buffer_free(&errand->result);
+    buffer_free(&exchange->result);
     return ok;
 }
 
 static struct schema *describe(struct feed *feed, const struct stop *stop, struct error *err)
 {
-    struct errand errand = {.call.kind = CALL_DESCRIBE};
-    struct schema *schema = run(remote_of(feed), &errand, stop, err)
-                                ? call_decode_schema(buffer_bytes(&errand.result), err)
+    struct exchange exchange = {.call.kind = CALL_DESCRIBE};
+    struct schema *schema = run(remote_of(feed), &exchange, stop, err)
+                                ? call_decode_schema(buffer_bytes(&exchange.result), err)
                                 : NULL;
-    buffer_free(&errand.result);
+    buffer_free(&exchange.result);
     return schema;
 }
 
 static bool head(struct feed *feed, const struct stop *stop, struct marker *marker, struct error *err)
 {
-    struct errand errand = {.call.kind = CALL_HEAD};
-    bool ok = run(remote_of(feed), &errand, stop, err);
-    struct reader in = reader_of(buffer_bytes(&errand.result));
+    struct exchange exchange = {.call.kind = CALL_HEAD};
+    bool ok = run(remote_of(feed), &exchange, stop, err);
+    struct reader in = reader_of(buffer_bytes(&exchange.result));
     *marker = marker_decode(&in);
-    return finish(&errand, ok && ((!in.failed && marker->epoch != 0) || wire_malformed("a marker", err)));
+    return finish(&exchange, ok && ((!in.failed && marker->epoch != 0) || wire_malformed("a marker", err)));
 }
 
 static bool heartbeat(struct feed *feed, int64_t timeout_ms, const struct stop *stop, int64_t *time_us,
                       struct error *err)
 {
-    struct errand errand = {.call = {CALL_HEARTBEAT, .timeout_ms = timeout_ms}};
-    bool ok = run(remote_of(feed), &errand, stop, err);
-    struct reader in = reader_of(buffer_bytes(&errand.result));
+    struct exchange exchange = {.call = {CALL_HEARTBEAT, .timeout_ms = timeout_ms}};
+    bool ok = run(remote_of(feed), &exchange, stop, err);
+    struct reader in = reader_of(buffer_bytes(&exchange.result));
     *time_us = (int64_t)reader_u64(&in);
-    return finish(&errand, ok && (*time_us > 0 || wire_malformed("a time", err)));
+    return finish(&exchange, ok && (*time_us > 0 || wire_malformed("a time", err)));
 }
 
-static bool open_cut(struct feed *feed, const struct stop *stop, struct cut *cut, struct error *err)
+static bool open_snapshot(struct feed *feed, const struct names *tables, const struct stop *stop,
+                          struct snapshot *snapshot, struct error *err)
 {
+    (void)tables;
     struct remote *remote = remote_of(feed);
-    struct errand errand = {.call.kind = CALL_CUT};
-    *cut = (struct cut){0};
-    if (!run(remote, &errand, stop, err) || !call_decode_cut(buffer_bytes(&errand.result), cut, err)) {
-        link_end_job(&remote->link, errand.job);
+    struct exchange exchange = {.call.kind = CALL_SNAPSHOT};
+    *snapshot = (struct snapshot){0};
+    if (!run(remote, &exchange, stop, err) ||
+        !call_decode_snapshot(buffer_bytes(&exchange.result), snapshot, err)) {
+        link_end_job(&remote->link, exchange.job);
         link_tell(&remote->link);
-        return finish(&errand, false);
+        return finish(&exchange, false);
     }
     pthread_mutex_lock(&remote->lock);
-    struct open_cut *place = remote->cuts;
+    struct open_snapshot *place = remote->snapshots;
     while (place->id != 0) /* each has a job, so there is room */
         place++;
-    *place = (struct open_cut){cut->id, errand.job};
+    *place = (struct open_snapshot){snapshot->id, exchange.job};
     pthread_mutex_unlock(&remote->lock);
-    return finish(&errand, true);
+    return finish(&exchange, true);
 }
 
-static void close_cut(struct feed *feed, uint64_t cut)
+static void close_snapshot(struct feed *feed, uint64_t snapshot)
 {
     struct remote *remote = remote_of(feed);
     pthread_mutex_lock(&remote->lock);
-    for (struct open_cut *place = remote->cuts; place < remote->cuts + WIRE_MAX_JOBS; place++) {
-        if (place->id == cut) {
+    for (struct open_snapshot *place = remote->snapshots; place < remote->snapshots + WIRE_MAX_JOBS;
+         place++) {
+        if (place->id == snapshot) {
             link_end_job(&remote->link, place->job);
             place->id = 0;
         }
@@ -195,51 +204,49 @@ static void close_cut(struct feed *feed, uint64_t cut)
 static bool read_range(struct feed *feed, const struct feed_range *range, struct receiver receiver,
                        const struct stop *stop, struct error *err)
 {
-    struct errand errand = {.call = {CALL_ROWS, .range = *range}, .receiver = receiver};
-    return run(remote_of(feed), &errand, stop, err);
+    struct exchange exchange = {.call = {CALL_ROWS, .range = *range}, .receiver = receiver};
+    return run(remote_of(feed), &exchange, stop, err);
 }
 
 static bool hash_range(struct feed *feed, const struct feed_range *range, unsigned more_bits,
                        struct bucket *children, uint64_t *bytes_moved, const struct stop *stop,
                        struct error *err)
 {
-    struct errand errand = {.call = {CALL_HASHES, .range = *range, .more_bits = more_bits}};
+    struct exchange exchange = {.call = {CALL_HASHES, .range = *range, .more_bits = more_bits}};
     bool ok =
-        run(remote_of(feed), &errand, stop, err) &&
-        call_add_buckets(buffer_bytes(&errand.result), children, range->buckets.count << more_bits, err);
-    *bytes_moved += errand.bytes_moved;
-    return finish(&errand, ok);
+        run(remote_of(feed), &exchange, stop, err) &&
+        call_add_buckets(buffer_bytes(&exchange.result), children, range->buckets.count << more_bits, err);
+    *bytes_moved += exchange.bytes_moved;
+    return finish(&exchange, ok);
 }
 
 bool remote_query(struct feed *feed, const char *question, int64_t deadline_ms, struct receiver receiver,
                   const struct stop *stop, struct error *err)
 {
-    struct errand errand = {
+    struct exchange exchange = {
         .call = {CALL_QUERY, .question = question}, .receiver = receiver, .deadline_ms = deadline_ms};
-    return run(remote_of(feed), &errand, stop, err);
+    return run(remote_of(feed), &exchange, stop, err);
 }
 
 /* Blocks */
 
 static void end_reading(struct feed *feed)
 {
-    struct remote *remote = remote_of(feed);
-    download_close(remote->blocks);
-    link_end_job(&remote->link, remote->blocks_job);
-    remote->blocks = NULL;
+    struct remote_reader *reader = (struct remote_reader *)feed;
+    download_close(reader->blocks);
+    link_end_job(&reader->remote->link, reader->job);
+    reader->blocks = NULL;
 }
 
 /* It waits for no reply: a gap shows at the first read. */
 static bool seek(struct feed *feed, const struct marker *marker, const struct stop *stop, struct error *err)
 {
-    struct remote *remote = remote_of(feed);
+    struct remote_reader *reader = (struct remote_reader *)feed;
+    struct link *link = &reader->remote->link;
     end_reading(feed);
-    /* A target that was restored no longer has what it acknowledged. */
-    link_acknowledge(&remote->link, &(struct marker){0});
-    if (!stop_check(stop, err) || (remote->blocks_job = link_begin_job(&remote->link, err)) == 0)
+    if (!stop_check(stop, err) || (reader->job = link_begin_job(link, err)) == 0)
         return false;
-    remote->blocks =
-        download_open(&remote->link, remote->blocks_job, &(struct call){CALL_BLOCKS, .marker = *marker});
+    reader->blocks = download_open(link, reader->job, &(struct call){reader->kind, .marker = *marker});
     return true;
 }
 
@@ -247,11 +254,12 @@ static bool read_block(struct feed *feed, int64_t timeout_ms, const struct stop 
                        struct error *err)
 {
     struct remote *remote = remote_of(feed);
+    struct download *blocks = ((struct remote_reader *)feed)->blocks;
     struct block_header header;
     struct frame frame;
     *block = (struct bytes){"", 0};
-    switch (download_next(remote->blocks, remote->max_block_size, clock_steady_ms() + timeout_ms, stop,
-                          &frame, err)) {
+    switch (
+        download_next(blocks, remote->max_block_size, clock_steady_ms() + timeout_ms, stop, &frame, err)) {
     case DOWNLOAD_NOTHING_YET:
         return true;
     case DOWNLOAD_TOO_LARGE:
@@ -259,7 +267,7 @@ static bool read_block(struct feed *feed, int64_t timeout_ms, const struct stop 
     case DOWNLOAD_ENDED:
         return wire_malformed("an end of blocks", err);
     case DOWNLOAD_FAILED:
-        err->kind = err->kind == ERROR_STALE ? ERROR_RETRY : err->kind;
+        err->kind = err->kind == ERROR_OUTDATED ? ERROR_RETRY : err->kind;
         return false;
     case DOWNLOAD_FRAME:
         break;
@@ -269,9 +277,24 @@ static bool read_block(struct feed *feed, int64_t timeout_ms, const struct stop 
         return wire_malformed("a block", err);
     if (header.records_size > remote->max_block_size)
         return too_large(remote, header.records_size, err);
-    download_persist(remote->blocks, header.is_continued);
+    download_persist(blocks, header.is_continued);
     *block = frame.payload;
     return true;
+}
+
+static void close_reader(struct feed *feed)
+{
+    end_reading(feed);
+    free(feed);
+}
+
+static struct feed *open_reader(struct feed *feed)
+{
+    static const struct feed_operations operations = {
+        .seek = seek, .read = read_block, .end_reading = end_reading, .close = close_reader};
+    struct remote_reader *reader = memory_new(sizeof *reader);
+    *reader = (struct remote_reader){{&operations}, remote_of(feed), .kind = CALL_REPLAY};
+    return &reader->feed;
 }
 
 static void acknowledge(struct feed *feed, const struct marker *marker)
@@ -301,19 +324,20 @@ struct feed *remote_feed(struct carrier *carrier, const struct remote_options *o
         .seek = seek,
         .read = read_block,
         .end_reading = end_reading,
+        .open_reader = open_reader,
         .acknowledge = acknowledge,
         .heartbeat = heartbeat,
-        .open_cut = open_cut,
-        .close_cut = close_cut,
+        .open_snapshot = open_snapshot,
+        .close_snapshot = close_snapshot,
         .read_range = read_range,
         .hash_range = hash_range,
         .waiting_for = waiting_for,
         .close = close_feed,
     };
     struct remote *remote = memory_new(sizeof *remote);
-    remote->feed.ask = &operations;
+    remote->reader = (struct remote_reader){{&operations}, remote, .kind = CALL_BLOCKS};
     remote->max_block_size = options->max_block_size;
     link_open(&remote->link, carrier, options->subscription, options->stall_timeout_ms);
     pthread_mutex_init(&remote->lock, NULL);
-    return &remote->feed;
+    return &remote->reader.feed;
 }

@@ -217,9 +217,9 @@ static struct job *find_job(struct service *service, struct session *session,
     }
     if (job->call.kind == CALL_QUERY)
         session->is_of_query = true;
-    /* A feed has one position. */
-    for (size_t i = session->job_count; job->call.kind == CALL_BLOCKS && i-- > 0;)
-        if (session->jobs[i]->call.kind == CALL_BLOCKS)
+    /* A feed has one position of each kind. */
+    for (size_t i = session->job_count; call_reads_blocks(&job->call) && i-- > 0;)
+        if (session->jobs[i]->call.kind == job->call.kind)
             drop_job(session, i);
     job_start(job, session->feed);
     return session->jobs[session->job_count++] = job;
@@ -242,7 +242,7 @@ static bool answer(struct service *service, struct session *session, const struc
     if (job == NULL)
         return request->job == 0;
 
-    if (request->part == 0 && (job->call.kind == CALL_BLOCKS || job->call.kind == CALL_CUT))
+    if (request->part == 0 && (job->call.kind == CALL_BLOCKS || job->call.kind == CALL_SNAPSHOT))
         end_sessions(service, session->peer, is_former, session);
     bool ok = outbox_take(job->outbox, request, stop, reply, content) || lost(err);
     job_release(job);

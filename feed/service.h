@@ -1,8 +1,8 @@
 /* The publisher's end of every remote carrier: it answers the requests of wire.h. Any thread may call.
  *
- * Each life of a subscriber is a session, with a feed of its own. A session that reads blocks or takes a cut
- * ends the others of its subscription, which a restart has left behind. A query has a session of its own,
- * which ends with it and displaces no other. */
+ * Each life of a subscriber is a session, with a feed of its own. A session that reads blocks or takes a
+ * snapshot ends the others of its subscription, which a restart has left behind. A query has a session of its
+ * own, which ends with it and displaces no other. */
 #ifndef RUNNEL_SERVICE_H
 #define RUNNEL_SERVICE_H
 
@@ -28,7 +28,7 @@ void service_free(struct service *service);
  * established who `peer` is. */
 bool service_answer(struct service *service, const char *peer, struct bytes request, const struct stop *stop,
                     struct buffer *out);
-/* Ends the peer's sessions, with their jobs and cuts. */
+/* Ends the peer's sessions, with their jobs and snapshots. */
 void service_dismiss(struct service *service, const char *peer);
 bool service_is_capturing(const struct service *service);
 

@@ -9,7 +9,7 @@
 #define MAX_ERROR_BYTES (64 * KIB)
 
 static const char *const kind_names[] = {
-    [ERROR_RETRY] = "retry", [ERROR_BLOCKING] = "blocking", [ERROR_GAP] = "gap", [ERROR_STALE] = "stale"};
+    [ERROR_RETRY] = "retry", [ERROR_BLOCKING] = "blocking", [ERROR_GAP] = "gap", [ERROR_OUTDATED] = "stale"};
 
 void wire_encode_request(struct buffer *out, const struct wire_request *request)
 {

@@ -19,7 +19,7 @@ struct wire_request {
     uint64_t session;  /* random, for one life of a subscriber */
     uint64_t sequence; /* of the request. The greatest decides the next three fields. */
     struct marker applied;
-    uint64_t live[WIRE_MAX_JOBS]; /* jobs that it still wants. A cut lasts as long as its job. */
+    uint64_t live[WIRE_MAX_JOBS]; /* jobs that it still wants. A snapshot lasts as long as its job. */
     size_t live_count;
     const char *subscription;
 
@@ -85,7 +85,7 @@ void wire_encode_order(struct buffer *out, const struct wire_order *order);
 MUST_USE bool wire_decode_order(struct bytes bytes, struct wire_order *order);
 
 void wire_encode_error(struct buffer *out, const struct error *err);
-/* Whatever the bytes say, the kind is ERROR_RETRY, ERROR_BLOCKING, ERROR_GAP or ERROR_STALE. */
+/* Whatever the bytes say, the kind is ERROR_RETRY, ERROR_BLOCKING, ERROR_GAP or ERROR_OUTDATED. */
 void wire_decode_error(struct bytes bytes, struct error *err);
 /* The error for bytes that break the protocol. Returns false. */
 bool wire_malformed(const char *what, struct error *err);

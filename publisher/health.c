@@ -3,18 +3,19 @@
 #include "core/base/log.h"
 #include "core/pg/query.h"
 #include "publisher/capture/retention.h"
-#include "publisher/cut/cuts.h"
+#include "publisher/snapshot/snapshots.h"
 
 #include <stdlib.h>
 #include <strings.h>
 
-/* A cut's slot is named for the session that will hold its snapshot. Without that session it is of no use. */
+/* A snapshot's slot is named for the session that will hold its snapshot. Without that session it is of no
+ * use. */
 /* clang-format off */
 static const char health_query[] =
     "SELECT current_setting('synchronous_standby_names'), pg_current_wal_lsn() - s.restart_lsn,"
     " pg_current_wal_lsn() - s.confirmed_flush_lsn,"
     " (SELECT count(pg_terminate_backend(active_pid)) FROM (SELECT active_pid,"
-    "    substring(slot_name FROM '^" CUT_SLOT_PREFIX "([0-9]{1,9})_')::int holder FROM pg_replication_slots WHERE temporary) cut"
+    "    substring(slot_name FROM '^" SNAPSHOT_SLOT_PREFIX "([0-9]{1,9})_')::int holder FROM pg_replication_slots WHERE temporary) cut"
     "   WHERE CASE WHEN holder IS NOT NULL THEN NOT EXISTS (SELECT FROM pg_stat_get_activity(holder))"
     "    AND EXISTS (SELECT FROM pg_stat_activity WHERE pid = active_pid AND usename = current_user) END)"
     " FROM (SELECT) one LEFT JOIN pg_replication_slots s ON s.slot_name = $1";

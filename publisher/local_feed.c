@@ -4,9 +4,9 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "publisher/capture/retention.h"
-#include "publisher/cut/cuts.h"
-#include "publisher/cut/ranges.h"
 #include "publisher/publisher.h"
+#include "publisher/snapshot/ranges.h"
+#include "publisher/snapshot/snapshots.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -121,7 +121,6 @@ static bool seek_by_lsn(struct local_feed *feed, const struct marker *marker, co
     if (marker->source_id != last.start.source_id || lsn > horizon_lsn ||
         !journal_segment_at(publisher->journal, last.start.epoch, lsn, &segment))
         return gap(&last, marker, err);
-    readers_advance(publisher->readers, feed->reader, marker, segment.number);
     /* From before the marker's own commit, so that the reader sees it. */
     return cursor_seek(&feed->cursor, &segment, marker->commit.lsn, err);
 }
@@ -151,7 +150,6 @@ static bool seek(struct feed *feed, const struct marker *marker, const struct st
     if (!journal_segment_at(journal, marker->epoch, lsn, &segment) ||
         (end.epoch == marker->epoch && lsn > end.commit.end_lsn))
         return seek_by_lsn(self, marker, stop, err);
-    acknowledge(feed, marker);
     return cursor_seek(&self->cursor, &segment, lsn, err) && check_passed(&self->cursor, marker, err);
 }
 
@@ -217,23 +215,25 @@ static bool heartbeat(struct feed *feed, int64_t timeout_ms, const struct stop *
     return false;
 }
 
-static bool open_cut(struct feed *feed, const struct stop *stop, struct cut *cut, struct error *err)
+static bool open_snapshot(struct feed *feed, const struct names *tables, const struct stop *stop,
+                          struct snapshot *snapshot, struct error *err)
 {
+    (void)tables;
     struct publisher *publisher = local(feed)->publisher;
     if (!wait_for_capture(publisher, stop, err))
         return false;
-    publisher->cuts_opening++;
-    bool ok = cuts_open(publisher, feed, stop, cut, err);
-    publisher->cuts_opened++;
-    publisher->cuts_opening--;
+    publisher->snapshots_opening++;
+    bool ok = snapshots_open(publisher, feed, stop, snapshot, err);
+    publisher->snapshots_opened++;
+    publisher->snapshots_opening--;
     if (ok)
         request_heartbeat(publisher);
     return ok;
 }
 
-static void close_cut(struct feed *feed, uint64_t cut)
+static void close_snapshot(struct feed *feed, uint64_t snapshot)
 {
-    cuts_close(local(feed)->publisher->cuts, feed, cut);
+    snapshots_close(local(feed)->publisher->snapshots, feed, snapshot);
 }
 
 static bool read_range(struct feed *feed, const struct feed_range *range, struct receiver receiver,
@@ -274,10 +274,15 @@ static enum feed_flow waiting_for(struct feed *feed, char *text, size_t size)
 static void close_feed(struct feed *feed)
 {
     struct local_feed *self = local(feed);
-    close_cut(feed, 0);
+    close_snapshot(feed, 0);
     cursor_close(&self->cursor);
     free(self->reader);
     free(self);
+}
+
+static struct feed *open_reader(struct feed *feed)
+{
+    return publisher_feed(local(feed)->publisher, local(feed)->reader);
 }
 
 struct feed *publisher_feed(struct publisher *publisher, const char *reader)
@@ -288,10 +293,11 @@ struct feed *publisher_feed(struct publisher *publisher, const char *reader)
         .seek = seek,
         .read = read_block,
         .end_reading = end_reading,
+        .open_reader = open_reader,
         .acknowledge = acknowledge,
         .heartbeat = heartbeat,
-        .open_cut = open_cut,
-        .close_cut = close_cut,
+        .open_snapshot = open_snapshot,
+        .close_snapshot = close_snapshot,
         .read_range = read_range,
         .hash_range = hash_range,
         .waiting_for = waiting_for,

@@ -3,7 +3,7 @@
 #include "core/base/memory.h"
 #include "core/pg/url.h"
 #include "publisher/capture/retention.h"
-#include "publisher/cut/cuts.h"
+#include "publisher/snapshot/snapshots.h"
 
 #include <stdlib.h>
 #include <sys/statvfs.h>
@@ -15,7 +15,7 @@ struct publisher *publisher_open(const struct publication_config *config, const 
     publisher->config = config;
     publisher->folder = memory_string(folder);
     publisher->address = pg_source_address(config->source, config->stall_timeout_ms);
-    publisher->cuts = cuts_new();
+    publisher->snapshots = snapshots_new();
     publisher->tables = json_array();
     bell_open(&publisher->heartbeat_wanted);
     pthread_mutex_init(&publisher->lock, NULL);
@@ -37,7 +37,7 @@ void publisher_close(struct publisher *publisher)
 {
     if (publisher == NULL)
         return;
-    cuts_free(publisher->cuts);
+    snapshots_free(publisher->snapshots);
     journal_close(publisher->journal);
     readers_close(publisher->readers);
     findings_free(&publisher->warnings);
@@ -128,8 +128,8 @@ json_t *publisher_status(struct publisher *publisher, bool is_brief)
         json_pack("{so ss? ss? sI sI sI sI so so*}", "source", text_to_json(source), "slot",
                   publisher->names.slot[0] != '\0' ? publisher->names.slot : NULL, "gear", gear,
                   "journal_bytes", (json_int_t)journal_bytes(publisher->journal), "retained_wal_bytes",
-                  (json_int_t)publisher->retained_wal_bytes, "gulps", (json_int_t)publisher->gulps, "changes",
-                  (json_int_t)publisher->changes, "warnings", warnings, "tables",
+                  (json_int_t)publisher->retained_wal_bytes, "gulps", (json_int_t)publisher->bulk_decodes,
+                  "changes", (json_int_t)publisher->changes, "warnings", warnings, "tables",
                   is_brief ? NULL : json_deep_copy(publisher->tables));
     pthread_mutex_unlock(&publisher->lock);
     json_object_update_new(status, json_pack("{sI sI sb}", "bytes", (json_int_t)publisher->bytes,

@@ -6,8 +6,8 @@
 #include "publisher/catalog/publications.h"
 #include "publisher/check.h"
 #include "publisher/continuity.h"
-#include "publisher/cut/cuts.h"
 #include "publisher/publisher.h"
+#include "publisher/snapshot/snapshots.h"
 #include "publisher/watch.h"
 
 #include <stdlib.h>
@@ -170,9 +170,9 @@ static void publish_source(struct session *session)
     publisher->horizon_lsn = session->slot.flushed_lsn;
     publisher->agreed[0] = '\0';
     pthread_mutex_unlock(&publisher->lock);
-    /* A former primary may still be serving a cut, with commits that this server never had. */
+    /* A former primary may still be serving a snapshot, with commits that this server never had. */
     if (!is_same_server)
-        cuts_void_all(publisher->cuts);
+        snapshots_void_all(publisher->snapshots);
 }
 
 static void capture(struct session *session, struct error *err)

@@ -26,22 +26,22 @@ struct publisher {
     struct pg_address address;
     struct journal *journal;
     struct readers *readers;
-    struct cuts *cuts;
+    struct snapshots *snapshots;
     struct bell heartbeat_wanted;
 
     /* Of the thread in publisher_run(). */
     int last_lock_holder;
-    int64_t no_gulp_before_ms;
+    int64_t no_bulk_decode_before_ms;
     struct standstill standstill;
 
     atomic_uint_fast64_t changes;
     atomic_uint_fast64_t bytes; /* of the source's messages */
-    atomic_uint_fast64_t gulps;
+    atomic_uint_fast64_t bulk_decodes;
     atomic_uint_fast64_t slots_lost;
-    atomic_int cuts_opening;
-    atomic_uint_fast64_t cuts_opened; /* or tried. It counts one before that stops counting as opening */
-    atomic_bool is_loading_keys;      /* see filter/passed_keys.h */
-    atomic_bool lacks_slot;           /* from the loss of one until there is another */
+    atomic_int snapshots_opening;
+    atomic_uint_fast64_t snapshots_opened; /* or tried. It counts one before that stops counting as opening */
+    atomic_bool is_loading_keys;           /* see filter/passed_keys.h */
+    atomic_bool lacks_slot;                /* from the loss of one until there is another */
     atomic_uint_fast64_t retained_wal_bytes;
     atomic_uint_fast64_t unconfirmed_wal_bytes;
     atomic_bool wal_is_measured; /* or else those two are from an earlier connection, or zero */

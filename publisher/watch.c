@@ -307,8 +307,8 @@ static bool read_clock(struct watch *watch, struct look *look, struct error *err
     look->time_us = pg_integer(now, 0, 0);
     look->lsn = (uint64_t)pg_integer(now, 0, 1);
     look->moment.ended = pg_integer(now, 0, 2);
-    look->moment.is_opening_cut = watch->publisher->cuts_opening > 0;
-    look->moment.cuts_opened = watch->publisher->cuts_opened;
+    look->moment.is_opening_snapshot = watch->publisher->snapshots_opening > 0;
+    look->moment.snapshots_opened = watch->publisher->snapshots_opened;
     PQclear(now);
     return true;
 }

@@ -30,18 +30,18 @@ static void ask_about_new_target(const json_t *saved, const struct subscription_
     free(was);
 }
 
-bool target_binding_check(const char *folder, struct pg *pg, const struct ledger *ledger, bool *is_replaced,
-                          struct error *err)
+bool target_binding_check(const char *folder, struct pg *pg, const struct target_state *state,
+                          bool *is_replaced, struct error *err)
 {
     struct pg_identity target;
     json_t *saved;
     *is_replaced = false;
     if (!pg_identify(pg, &target, err) || !state_load(folder, FILE_NAME, &saved, err))
         return false;
-    *is_replaced = number_field(saved, "target_id") != 0 && !ledger->exists &&
+    *is_replaced = number_field(saved, "target_id") != 0 && !state->exists &&
                    (uint64_t)number_field(saved, "target_id") != pg_database_id(&target);
     if (*is_replaced)
-        ask_about_new_target(saved, ledger->config, pg_database_id(&target), err);
+        ask_about_new_target(saved, state->config, pg_database_id(&target), err);
     json_decref(saved);
     return !*is_replaced;
 }

@@ -3,21 +3,21 @@
 #include "core/pg/lsn.h"
 #include "subscriber/sinks/postgres/reuse.h"
 
-static bool save(struct subscriber *subscriber, struct pg *pg, struct ledger *ledger,
+static bool save(struct subscriber *subscriber, struct pg *pg, struct target_state *state,
                  const struct marker *marker, struct error *err)
 {
-    if (!ledger_save_alone(pg, ledger, marker, err))
+    if (!target_state_save_alone(pg, state, marker, err))
         return false;
-    status_show_ledger(&subscriber->status, ledger);
+    status_show_target_state(&subscriber->status, state);
     return true;
 }
 
-static bool change_source(struct subscriber *subscriber, struct pg *pg, struct ledger *ledger,
+static bool change_source(struct subscriber *subscriber, struct pg *pg, struct target_state *state,
                           const struct marker *head, struct error *err)
 {
     struct error question;
     feed_ask_about_new_source(&question, subscriber->config->name, head->source_id);
-    if (head->source_id == ledger->marker.source_id) {
+    if (head->source_id == state->marker.source_id) {
         text_copy(
             question.message, sizeof question.message,
             "the peer may have been replaced: its journal is new, and does not go on where the target ends");
@@ -29,11 +29,12 @@ static bool change_source(struct subscriber *subscriber, struct pg *pg, struct l
         *err = question;
         return false;
     }
-    LEDGER_EACH (ledger, table) {
+    EACH_RECORD(state, table)
+    {
         /* A copy in progress cannot tell its debris from the former source's rows. */
         table->is_copying = false;
-        ledger_doubt(table, "the source was replaced", DOUBT_AGREED);
-        table->traits = DOUBT_SUSPENDS | DOUBT_AGREED | DOUBT_UNGUARDED | (table->traits & DOUBT_REDOES);
+        table_record_mark_stale(table, "the source was replaced", STALE_AGREED);
+        table->traits = STALE_SUSPENDS | STALE_AGREED | STALE_UNGUARDED | (table->traits & STALE_REDOES);
         table->has_former_rows |= keeps_rows;
     }
     if (!pg_run(pg, "DELETE FROM runnel.ranges WHERE subscription = $1", PARAMS(subscriber->config->name),
@@ -41,7 +42,7 @@ static bool change_source(struct subscriber *subscriber, struct pg *pg, struct l
         (keeps_rows &&
          !pg_run(pg, "UPDATE runnel.tables SET has_former_rows = true WHERE subscription = $1 AND is_gone",
                  PARAMS(subscriber->config->name), err)) ||
-        !save(subscriber, pg, ledger, head, err))
+        !save(subscriber, pg, state, head, err))
         return false;
     answers_use_up(subscriber->answers, question.id);
     return true;
@@ -64,7 +65,7 @@ static bool has_broken(const struct feed *feed, const struct marker *last, const
             (head->commit.end_lsn < last->commit.end_lsn || head->timeline != last->timeline));
 }
 
-bool doubts_start_over(struct subscriber *subscriber, struct lease *lease, struct ledger *ledger,
+bool doubts_start_over(struct subscriber *subscriber, struct lease *lease, struct target_state *state,
                        const char *reason, struct error *err)
 {
     struct feed *feed = subscriber->feed;
@@ -73,38 +74,40 @@ bool doubts_start_over(struct subscriber *subscriber, struct lease *lease, struc
         !lease_take(lease, LEASE_BRIEF, err))
         return false;
     struct pg *pg = lease->target.pg;
-    if (head.epoch == ledger->marker.epoch && commit_equal(&head.commit, &ledger->marker.commit) &&
-        (!feed_is_one_way(feed) || head.block == ledger->marker.block)) {
+    if (head.epoch == state->marker.epoch && commit_equal(&head.commit, &state->marker.commit) &&
+        (!feed_is_one_way(feed) || head.block == state->marker.block)) {
         error_set(err, ERROR_RETRY, "cannot read the feed: %s", reason);
         return false;
     }
-    ledger->needs_tables = true;
+    state->needs_tables = true;
     enum reason_code code = reason_code_of(reason);
-    if (ledger->marker.epoch != 0 && (head.source_id != ledger->marker.source_id ||
-                                      may_be_another_box(subscriber->config, &ledger->marker, &head, code)))
-        return change_source(subscriber, pg, ledger, &head, err);
-    bool is_break = has_broken(feed, &ledger->marker, &head, code);
-    LEDGER_EACH (ledger, table) {
-        ledger_doubt(table, reason, DOUBT_SUSPENDS);
-        (is_break ? reuse_note_break : reuse_note_gap)(ledger, table);
+    if (state->marker.epoch != 0 && (head.source_id != state->marker.source_id ||
+                                     may_be_another_box(subscriber->config, &state->marker, &head, code)))
+        return change_source(subscriber, pg, state, &head, err);
+    bool is_break = has_broken(feed, &state->marker, &head, code);
+    EACH_RECORD(state, table)
+    {
+        table_record_mark_stale(table, reason, STALE_SUSPENDS);
+        (is_break ? reuse_note_break : reuse_note_gap)(state, table);
     }
-    return save(subscriber, pg, ledger, &head, err);
+    return save(subscriber, pg, state, &head, err);
 }
 
-static bool needs_consent(const struct ledger_table *table)
+static bool needs_consent(const struct table_record *table)
 {
-    return table->doubt != NULL && (table->traits & DOUBT_AGREED) == 0;
+    return table->stale_reason != NULL && (table->traits & STALE_AGREED) == 0;
 }
 
-bool doubts_check_policy(struct subscriber *subscriber, struct lease *lease, struct ledger *ledger,
+bool doubts_check_policy(struct subscriber *subscriber, struct lease *lease, struct target_state *state,
                          struct error *err)
 {
     const struct subscription_config *config = subscriber->config;
-    const struct ledger_table *first = NULL;
+    const struct table_record *first = NULL;
     size_t count = 0;
     if (config->on_gap != GAP_STOP)
         return true;
-    LEDGER_EACH (ledger, table) {
+    EACH_RECORD(state, table)
+    {
         count += needs_consent(table);
         if (needs_consent(table) && (first == NULL || strcmp(table->label, first->label) < 0))
             first = table;
@@ -112,9 +115,10 @@ bool doubts_check_policy(struct subscriber *subscriber, struct lease *lease, str
     if (first == NULL)
         return true;
     struct error question;
-    error_set(&question, ERROR_BLOCKING, "%s may differ from the source: %s", first->label, first->doubt);
+    error_set(&question, ERROR_BLOCKING, "%s may differ from the source: %s", first->label,
+              first->stale_reason);
     error_table(&question, first->label);
-    error_identify(&question, "doubt at %s", lsn_format(ledger->marker.commit.end_lsn).text);
+    error_identify(&question, "doubt at %s", lsn_format(state->marker.commit.end_lsn).text);
     error_detail(&question, "The subscription has \"on_gap: stop\". Tables in doubt: %zu.", count);
     error_hint(&question, "Run \"runnel resume %s --accept %s\" to reconcile them with the source.",
                config->name, question.id);
@@ -122,12 +126,13 @@ bool doubts_check_policy(struct subscriber *subscriber, struct lease *lease, str
         *err = question;
         return false;
     }
-    LEDGER_EACH (ledger, table) {
+    EACH_RECORD(state, table)
+    {
         table->is_dirty |= needs_consent(table);
-        table->traits |= needs_consent(table) ? DOUBT_AGREED : 0;
+        table->traits |= needs_consent(table) ? STALE_AGREED : 0;
     }
     if (!lease_take(lease, LEASE_BRIEF, err) ||
-        !save(subscriber, lease->target.pg, ledger, &ledger->marker, err))
+        !save(subscriber, lease->target.pg, state, &state->marker, err))
         return false;
     answers_use_up(subscriber->answers, question.id);
     return true;

@@ -7,10 +7,10 @@
 
 /* Moves the marker to the feed's head, and in the same transaction puts every table in doubt. For a
  * subscription that has no marker yet, `reason` is not used. */
-MUST_USE bool doubts_start_over(struct subscriber *subscriber, struct lease *lease, struct ledger *ledger,
-                                const char *reason, struct error *err);
+MUST_USE bool doubts_start_over(struct subscriber *subscriber, struct lease *lease,
+                                struct target_state *state, const char *reason, struct error *err);
 /* Under `on_gap: stop`, fails on a doubt that nobody has agreed to reconcile. */
-MUST_USE bool doubts_check_policy(struct subscriber *subscriber, struct lease *lease, struct ledger *ledger,
-                                  struct error *err);
+MUST_USE bool doubts_check_policy(struct subscriber *subscriber, struct lease *lease,
+                                  struct target_state *state, struct error *err);
 
 #endif

@@ -39,15 +39,15 @@ bool gate_halt(struct gate *gate, int64_t halt_ms, const struct stop *stop, stru
 
 bool gate_advance(struct gate *gate, uint64_t lsn, uint64_t epoch, const struct stop *stop, struct error *err)
 {
-    gate->cut_lsn = lsn;
-    gate->cut_epoch = epoch;
+    gate->snapshot_lsn = lsn;
+    gate->snapshot_epoch = epoch;
     if (!gate_move(gate, GATE_HALTED, GATE_ADVANCING))
         gate_move(gate, GATE_LAPSED, GATE_ADVANCING);
     if (!wait_while(gate, GATE_ADVANCING, stop, err))
         return false;
-    if (gate->state == GATE_AT_CUT)
+    if (gate->state == GATE_AT_SNAPSHOT)
         return true;
-    error_set(err, ERROR_STALE, "the subscription was interrupted before it reached the cut");
+    error_set(err, ERROR_OUTDATED, "the subscription was interrupted before it reached the cut");
     return false;
 }
 
@@ -67,7 +67,7 @@ bool gate_holds(struct gate *gate)
     if (gate->state == GATE_HALTED && clock_steady_ms() >= gate->lapses_ms)
         gate_move(gate, GATE_HALTED, GATE_LAPSED);
     enum gate_state state = gate->state;
-    return state == GATE_HALTED || state == GATE_AT_CUT;
+    return state == GATE_HALTED || state == GATE_AT_SNAPSHOT;
 }
 
 void gate_abandon(struct gate *gate)
@@ -75,5 +75,5 @@ void gate_abandon(struct gate *gate)
     gate_move(gate, GATE_HALTED, GATE_MISSED);
     gate_move(gate, GATE_LAPSED, GATE_MISSED);
     gate_move(gate, GATE_ADVANCING, GATE_MISSED);
-    gate_move(gate, GATE_AT_CUT, GATE_MISSED);
+    gate_move(gate, GATE_AT_SNAPSHOT, GATE_MISSED);
 }

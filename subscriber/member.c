@@ -14,8 +14,8 @@
 #include "subscriber/member_status.h"
 #include "subscriber/member_topic.h"
 #include "subscriber/policy.h"
+#include "subscriber/sinks/postgres/partition_states.h"
 #include "subscriber/sinks/postgres/target.h"
-#include "subscriber/sinks/postgres/topic_ledger.h"
 #include "subscriber/status.h"
 
 #include <stdlib.h>
@@ -85,8 +85,8 @@ static bool has_reached(void *context, int partition, uint64_t position, bool *a
 {
     struct member *member = context;
     pthread_mutex_lock(&member->lock);
-    bool ok = topic_ledger_has_reached(member->target.pg, member->config->name, member->partition_count,
-                                       partition, position, answer, err);
+    bool ok = partition_states_has_reached(member->target.pg, member->config->name, member->partition_count,
+                                           partition, position, answer, err);
     pthread_mutex_unlock(&member->lock);
     return ok;
 }
@@ -200,12 +200,12 @@ static bool look(struct member *member, struct error *err)
 {
     int64_t time_us;
     pthread_mutex_lock(&member->lock);
-    bool ok = topic_ledger_complete_through(member->target.pg, member->config->name, member->partition_count,
-                                            &time_us, err);
+    bool ok = partition_states_complete_through(member->target.pg, member->config->name,
+                                                member->partition_count, &time_us, err);
     bool is_at_goal = false;
     ok = ok && (!member->lacks_goal || time_us == 0 ||
-                topic_ledger_is_at(member->target.pg, member->config->name, member->goal.partitions,
-                                   member->goal.positions, &is_at_goal, err));
+                partition_states_is_at(member->target.pg, member->config->name, member->goal.partitions,
+                                       member->goal.positions, &is_at_goal, err));
     member->lacks_goal = member->lacks_goal && !is_at_goal;
     if (member->accepted[0] != '\0' && clock_steady_ms() - member->accepted_ms >= CONSENT_MS) {
         answers_use_up(member->answers, member->accepted);
@@ -265,12 +265,12 @@ static bool claim_records(struct member *member, struct error *err)
     struct pg *pg = member->target.pg;
     const char *name = member->config->name;
     bool is_anothers = false;
-    if (!ledger_lock_shared(pg, name, err) ||
-        !topic_ledger_check_topic(pg, member->config, &is_anothers, err)) {
+    if (!target_state_lock_shared(pg, name, err) ||
+        !partition_states_check_topic(pg, member->config, &is_anothers, err)) {
         if (!is_anothers || !answers_has(member->answers, err->id, ANSWER_ACCEPT))
             return false;
         struct error question = *err;
-        if (!topic_ledger_start_over(pg, member->config, err))
+        if (!partition_states_start_over(pg, member->config, err))
             return false;
         answers_use_up(member->answers, question.id);
     }

@@ -12,7 +12,7 @@ json_t *member_status_new(void)
     return sum;
 }
 
-static void add_doubts(json_t *tables, const json_t *others)
+static void add_stale_tables(json_t *tables, const json_t *others)
 {
     for (size_t i = 0; i < json_array_size(others); i++) {
         json_t *other = json_array_get(others, i);
@@ -38,7 +38,7 @@ void member_status_add(json_t *sum, int partition, json_t *status)
     if (json_array_size(json_object_get(sum, "tables")) == 0)
         json_object_set(sum, "tables", json_object_get(status, "tables"));
     else
-        add_doubts(json_object_get(sum, "tables"), json_object_get(status, "tables"));
+        add_stale_tables(json_object_get(sum, "tables"), json_object_get(status, "tables"));
     json_array_append_new(json_object_get(sum, "partitions"), json_integer(partition));
     json_decref(status);
 }

@@ -1,7 +1,7 @@
 #include "subscriber/member_topic.h"
 
 #include "core/base/text.h"
-#include "feed/kafka/logbook.h"
+#include "feed/kafka/state_topic.h"
 #include "subscriber/policy.h"
 
 static bool count_partitions(const struct kafka_settings *settings, const struct stop *stop, int *count,
@@ -17,8 +17,8 @@ static bool count_partitions(const struct kafka_settings *settings, const struct
 bool member_ask_topic(const struct kafka_settings *settings, const struct stop *stop,
                       struct topic_extent *extent, struct error *err)
 {
-    json_t *records = logbook_read(settings, stop, err);
-    const json_t *marker = json_object_get(records, LOGBOOK_MARKER);
+    json_t *records = state_topic_read(settings, stop, err);
+    const json_t *marker = json_object_get(records, STATE_TOPIC_MARKER);
     const json_t *lanes = json_object_get(json_object_get(marker, "notes"), "lanes");
     bool ok = records != NULL && (marker == NULL || text_equal(text_field(marker, "format"), "runnel"));
     *extent = (struct topic_extent){

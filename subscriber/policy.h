@@ -18,7 +18,7 @@ struct placement {
     const char *name;
 };
 
-/* By that name alone. The ledger knows better: see ledger_placement(). */
+/* By that name alone. The target state knows better: see target_state_placement(). */
 struct placement policy_for(const struct subscription_config *config, const char *schema, const char *table);
 
 /* For a table that had other names, the oldest first. It has the rules of the first. Those of each later name
@@ -43,7 +43,7 @@ void policy_describe_idle(const struct override *override, struct error *warning
  */
 bool policy_is_of_fleet(const struct subscription_config *config);
 
-/* As the ledger stores them: both are "" where tables are not shared. */
+/* As the target state stores them: both are "" where tables are not shared. */
 const char *policy_origin_column(const struct subscription_config *config);
 const char *policy_origin(const struct subscription_config *config);
 /* That it reads, or "". */

@@ -1,21 +1,21 @@
 /* One connected life of a subscriber: from taking the lock on the target to the first failure.
  *
- * It applies batches, and whatever else there is to do happens in a round: it opens a cut, applies exactly up
- * to that, and then copies and reconciles while the stream waits in the journal. So every table that takes
- * changes is at the one marker, and none needs a position of its own. */
+ * It applies batches, and whatever else there is to do happens in a round: it opens a snapshot, applies
+ * exactly up to that, and then copies and reconciles while the stream waits in the journal. So every table
+ * that takes changes is at the one marker, and none needs a position of its own. */
 #include "core/base/clock.h"
 #include "core/base/crash.h"
 #include "core/base/log.h"
 #include "subscriber/binding.h"
-#include "subscriber/cut/pacing.h"
-#include "subscriber/cut/round.h"
 #include "subscriber/distrust.h"
 #include "subscriber/doubts.h"
+#include "subscriber/engine/pacing.h"
 #include "subscriber/proof.h"
-#include "subscriber/refusal.h"
 #include "subscriber/sinks/postgres/loop.h"
+#include "subscriber/sinks/postgres/partition_states.h"
+#include "subscriber/sinks/postgres/refusal.h"
 #include "subscriber/sinks/postgres/review.h"
-#include "subscriber/sinks/postgres/topic_ledger.h"
+#include "subscriber/sinks/postgres/sync/round.h"
 #include "subscriber/sinks/postgres/writer.h"
 #include "subscriber/stream/stream.h"
 #include "subscriber/subscriber.h"
@@ -24,15 +24,15 @@
 #define CATALOG_CHECK_MS 2000
 #define FLEET_IDLE_WAIT_MS 500
 #define FLEET_IDLE_CATALOG_CHECK_MS 20000
-#define STALE_PAUSE_MS 100
-#define MAX_FRUITLESS_CUTS 3
+#define RESTART_PAUSE_MS 100
+#define MAX_FRUITLESS_SNAPSHOTS 3
 
 struct session {
     struct subscriber *subscriber;
     const struct stop *stop;
     bool is_of_fleet;
     struct lease lease;
-    struct ledger ledger;
+    struct target_state state;
     struct target_tables tables;
     bool has_reviewed_overrides;
     int64_t catalog_checked_ms;
@@ -49,30 +49,30 @@ static void close_stream(struct session *session)
     session->stream = NULL;
 }
 
-static void close_cut(struct subscriber *subscriber)
+static void close_snapshot(struct subscriber *subscriber)
 {
-    if (subscriber->cut.id != 0)
-        subscriber->feed->ask->close_cut(subscriber->feed, subscriber->cut.id);
-    schema_free(subscriber->cut.schema);
-    subscriber->cut = (struct cut){0};
+    if (subscriber->snapshot.id != 0)
+        subscriber->feed->ask->close_snapshot(subscriber->feed, subscriber->snapshot.id);
+    schema_free(subscriber->snapshot.schema);
+    subscriber->snapshot = (struct snapshot){0};
 }
 
 static bool load_tables(struct session *session, struct error *err)
 {
-    struct ledger *ledger = &session->ledger;
+    struct target_state *state = &session->state;
     json_t *names = json_array();
-    LEDGER_EACH (ledger, table)
-        json_array_append_new(names, tables_name(table->label, &table->placement));
+    EACH_RECORD(state, table)
+    json_array_append_new(names, tables_name(table->label, &table->placement));
     writer_forget_routes(&session->writer);
     session->catalog_checked_ms = clock_steady_ms();
-    if (!tables_load(session->lease.target.pg, ledger->config, names, &session->tables, err) ||
-        !review_tables(&session->lease.target, ledger, &session->tables, err))
+    if (!tables_load(session->lease.target.pg, state->config, names, &session->tables, err) ||
+        !review_tables(&session->lease.target, state, &session->tables, err))
         return false;
-    if (!session->has_reviewed_overrides && ledger->tables != NULL && !ledger->needs_tables) {
-        review_overrides(ledger);
+    if (!session->has_reviewed_overrides && state->tables != NULL && !state->needs_tables) {
+        review_overrides(state);
         session->has_reviewed_overrides = true;
     }
-    status_show_ledger(&session->subscriber->status, ledger);
+    status_show_target_state(&session->subscriber->status, state);
     return true;
 }
 
@@ -80,7 +80,7 @@ static bool reload(struct session *session, uint64_t owner, struct error *err)
 {
     session->subscriber->status.heard_us = 0; /* the target may have been restored */
     return lease_take(&session->lease, LEASE_BRIEF, err) &&
-           ledger_load_own(session->lease.target.pg, &session->ledger, owner, err) &&
+           target_state_load_own(session->lease.target.pg, &session->state, owner, err) &&
            load_tables(session, err);
 }
 
@@ -89,9 +89,9 @@ static bool bind_to_target(struct session *session, struct error *err)
     struct subscriber *subscriber = session->subscriber;
     struct pg *pg = session->lease.target.pg;
     bool is_replaced;
-    if (!ledger_load(pg, &session->ledger, err))
+    if (!target_state_load(pg, &session->state, err))
         return false;
-    if (!target_binding_check(subscriber->folder, pg, &session->ledger, &is_replaced, err) &&
+    if (!target_binding_check(subscriber->folder, pg, &session->state, &is_replaced, err) &&
         !(is_replaced && answers_has(subscriber->answers, err->id, ANSWER_ACCEPT)))
         return false;
     return target_binding_save(subscriber->folder, pg, subscriber->config, err);
@@ -109,12 +109,12 @@ static bool take_over(struct session *session, struct error *err)
     struct pg *pg = session->lease.target.pg;
     bool is_of_group = feed_is_one_way(subscriber->feed);
     return (session->is_of_fleet || is_of_group ||
-            ledger_lock(pg, name, &subscriber->last_lock_holder, err)) &&
-           ledger_end_helpers(pg, name, err) && (!is_of_group || ledger_join(pg, name, err)) &&
-           ledger_take_over(pg, name, policy_topic(subscriber->config), &owner, err) &&
+            target_state_lock(pg, name, &subscriber->last_lock_holder, err)) &&
+           target_state_end_helpers(pg, name, err) && (!is_of_group || target_state_join(pg, name, err)) &&
+           target_state_take_over(pg, name, policy_topic(subscriber->config), &owner, err) &&
            reload(session, owner, err) &&
-           (session->ledger.marker.epoch != 0 ||
-            doubts_start_over(subscriber, &session->lease, &session->ledger, "", err));
+           (session->state.marker.epoch != 0 ||
+            doubts_start_over(subscriber, &session->lease, &session->state, "", err));
 }
 
 /* A stream that opens acknowledges its start too. */
@@ -127,66 +127,66 @@ static bool sync_if_due(struct session *session, struct error *err)
     crash_point("apply_lazy");
     if (!writer_sync(writer, err))
         return false;
-    session->subscriber->feed->ask->acknowledge(session->subscriber->feed, &session->ledger.marker);
+    session->subscriber->feed->ask->acknowledge(session->subscriber->feed, &session->state.marker);
     return true;
 }
 
-static bool is_cut_due(const struct session *session)
+static bool is_snapshot_due(const struct session *session)
 {
     const struct subscriber *subscriber = session->subscriber;
-    const struct ledger *ledger = &session->ledger;
+    const struct target_state *state = &session->state;
     enum gate_state gate = subscriber->gate.state;
-    if (subscriber->cut.id != 0 || session->refusal.lsn != 0 || feed_is_one_way(subscriber->feed))
+    if (subscriber->snapshot.id != 0 || session->refusal.lsn != 0 || feed_is_one_way(subscriber->feed))
         return false;
     if (gate != GATE_OPEN)
         return gate == GATE_WANTED;
-    if (ledger_is_settled(ledger))
-        return ledger->has_backfills;
-    return subscriber->awaited_us > ledger->complete_through_us || ledger->needs_tables ||
+    if (target_state_is_settled(state))
+        return state->has_backfills;
+    return subscriber->awaited_us > state->complete_through_us || state->needs_tables ||
            clock_steady_ms() >= subscriber->next_round_ms;
 }
 
-/* LSNs of different epochs cannot be compared. So a cut must wait until the stream has come to the feed's
- * current epoch, or to a gap. */
+/* LSNs of different epochs cannot be compared. So a snapshot must wait until the stream has come to the
+ * feed's current epoch, or to a gap. */
 static bool is_in_current_epoch(struct session *session, bool *answer, struct error *err)
 {
     struct feed *feed = session->subscriber->feed;
     struct marker head;
     if (!feed->ask->head(feed, session->stop, &head, err))
         return false;
-    *answer = head.epoch == session->ledger.marker.epoch;
+    *answer = head.epoch == session->state.marker.epoch;
     return true;
 }
 
 /* Before anything is applied up to it, for that may be what runs in a loop. */
-static bool open_cut(struct session *session, struct error *err)
+static bool open_snapshot(struct session *session, struct error *err)
 {
     struct subscriber *subscriber = session->subscriber;
-    struct cut *cut = &subscriber->cut;
-    if (!subscriber->feed->ask->open_cut(subscriber->feed, session->stop, cut, err))
+    struct snapshot *snapshot = &subscriber->snapshot;
+    if (!subscriber->feed->ask->open_snapshot(subscriber->feed, NULL, session->stop, snapshot, err))
         return false;
-    if (distrust_check(subscriber->config, cut->schema, err) &&
+    if (distrust_check(subscriber->config, snapshot->schema, err) &&
         lease_take(&session->lease, LEASE_BRIEF, err) &&
-        loop_check(session->lease.target.pg, subscriber->config, cut->schema, err))
+        loop_check(session->lease.target.pg, subscriber->config, snapshot->schema, err))
         return true;
     lease_give_back(&session->lease);
-    close_cut(subscriber);
+    close_snapshot(subscriber);
     return false;
 }
 
 /* For a round, or else for a verification. */
-static bool seek_cut(struct session *session, struct error *err)
+static bool seek_snapshot(struct session *session, struct error *err)
 {
     struct subscriber *subscriber = session->subscriber;
     bool is_current;
     if (!lease_suspend(&session->lease, err) || !is_in_current_epoch(session, &is_current, err))
         return false;
-    if (is_current && ledger_is_settled(&session->ledger) && subscriber->gate.state == GATE_WANTED) {
+    if (is_current && target_state_is_settled(&session->state) && subscriber->gate.state == GATE_WANTED) {
         gate_move(&subscriber->gate, GATE_WANTED, GATE_HALTED);
-    } else if (is_current && (session->ledger.has_backfills || !ledger_is_settled(&session->ledger))) {
+    } else if (is_current && (session->state.has_backfills || !target_state_is_settled(&session->state))) {
         close_stream(session);
-        subscriber->status.state = round_state(&session->ledger);
-        return open_cut(session, err);
+        subscriber->status.state = round_state(&session->state);
+        return open_snapshot(session, err);
     }
     return lease_take(&session->lease, LEASE_BRIEF, err);
 }
@@ -208,21 +208,21 @@ static json_t *key_orders(const struct target_tables *tables)
     return orders;
 }
 
-static json_t *tables_with_own_deletes(const struct ledger *ledger)
+static json_t *tables_with_own_deletes(const struct target_state *state)
 {
     json_t *labels = json_object();
-    LEDGER_EACH (ledger, table)
-        if ((table->placement.policy.deletes == DELETES_IGNORE) !=
-            (ledger->config->policy.deletes == DELETES_IGNORE))
-            json_object_set_new(labels, table->label, json_true());
+    EACH_RECORD(state, table)
+    if ((table->placement.policy.deletes == DELETES_IGNORE) !=
+        (state->config->policy.deletes == DELETES_IGNORE))
+        json_object_set_new(labels, table->label, json_true());
     return labels;
 }
 
 static bool aim_stream(struct session *session, struct error *err)
 {
     struct subscriber *subscriber = session->subscriber;
-    uint64_t limit_lsn = subscriber->cut.id != 0                    ? subscriber->cut.lsn
-                         : subscriber->gate.state == GATE_ADVANCING ? subscriber->gate.cut_lsn
+    uint64_t limit_lsn = subscriber->snapshot.id != 0               ? subscriber->snapshot.lsn
+                         : subscriber->gate.state == GATE_ADVANCING ? subscriber->gate.snapshot_lsn
                                                                     : NO_LIMIT;
     if (session->refusal.lsn != 0)
         limit_lsn = LESSER(limit_lsn, session->refusal.lsn);
@@ -232,8 +232,8 @@ static bool aim_stream(struct session *session, struct error *err)
     if (!sync_if_due(session, err))
         return false;
     struct sequence_options options = {
-        session->ledger.marker, limit_lsn, subscriber->config->policy.deletes == DELETES_IGNORE,
-        key_orders(&session->tables), tables_with_own_deletes(&session->ledger)};
+        session->state.marker, limit_lsn, subscriber->config->policy.deletes == DELETES_IGNORE,
+        key_orders(&session->tables), tables_with_own_deletes(&session->state)};
     session->stream = session->is_of_fleet
                           ? stream_open_lean(subscriber->feed, &options,
                                              (size_t)subscriber->config->max_connections, session->stop)
@@ -245,30 +245,30 @@ static bool aim_stream(struct session *session, struct error *err)
 static bool run_round(struct session *session, struct error *err)
 {
     struct subscriber *subscriber = session->subscriber;
-    struct ledger *ledger = &session->ledger;
+    struct target_state *state = &session->state;
     int64_t started_ms = clock_steady_ms();
     bool has_doubts = false;
-    LEDGER_EACH (ledger, table)
-        has_doubts |= table->doubt != NULL;
-    if (!lease_take(&session->lease, LEASE_CUT, err))
+    EACH_RECORD(state, table)
+    has_doubts |= table->stale_reason != NULL;
+    if (!lease_take(&session->lease, LEASE_SNAPSHOT, err))
         return false;
-    bool ok = round_run(subscriber, &session->lease, ledger, session->writer.heard_us, err);
+    bool ok = round_run(subscriber, &session->lease, state, session->writer.heard_us, err);
     lease_give_back(&session->lease);
     if (!ok) {
-        if (err->kind != ERROR_STALE)
+        if (err->kind != ERROR_OUTDATED)
             return false;
         /* The connection may be anywhere, in a COPY even. A new run starts clean. */
-        log_info("taking a new cut: %s", err->message);
-        close_cut(subscriber);
-        if (++subscriber->fruitless_cuts >= MAX_FRUITLESS_CUTS) {
+        log_info("taking a new snapshot: %s", err->message);
+        close_snapshot(subscriber);
+        if (++subscriber->fruitless_snapshots >= MAX_FRUITLESS_SNAPSHOTS) {
             err->kind = ERROR_RETRY;
-            error_context(err, "cannot finish a reconcile under one cut");
+            error_context(err, "cannot finish a reconcile under one snapshot");
             error_hint(err, "Raise the publication's max_cut_age, or pause whatever rewrites the table.");
         }
         return false;
     }
-    subscriber->fruitless_cuts = 0;
-    close_cut(subscriber);
+    subscriber->fruitless_snapshots = 0;
+    close_snapshot(subscriber);
     if (has_doubts)
         subscriber->next_round_ms = pacing_next_round_ms(started_ms);
     subscriber->status.state = "streaming";
@@ -294,56 +294,59 @@ static bool arrive(struct session *session, uint64_t epoch, struct error *err)
     struct subscriber *subscriber = session->subscriber;
     struct gate *gate = &subscriber->gate;
     uint64_t limit_lsn = session->stream_limit_lsn;
-    bool is_exact = session->ledger.marker.commit.end_lsn <= limit_lsn;
+    bool is_exact = session->state.marker.commit.end_lsn <= limit_lsn;
     close_stream(session);
     lease_give_back(&session->lease);
     if (limit_lsn == session->refusal.lsn)
         return follow_or_block(session, err);
-    if (subscriber->cut.id == 0) {
-        gate->owner = session->ledger.owner;
+    if (subscriber->snapshot.id == 0) {
+        gate->owner = session->state.owner;
         gate_move(gate, GATE_ADVANCING,
-                  is_exact && limit_lsn == gate->cut_lsn && epoch == gate->cut_epoch ? GATE_AT_CUT
-                                                                                     : GATE_MISSED);
+                  is_exact && limit_lsn == gate->snapshot_lsn && epoch == gate->snapshot_epoch
+                      ? GATE_AT_SNAPSHOT
+                      : GATE_MISSED);
         return true;
     }
-    if (is_exact && epoch == subscriber->cut.epoch)
-        return doubts_check_policy(subscriber, &session->lease, &session->ledger, err) &&
+    if (is_exact && epoch == subscriber->snapshot.epoch)
+        return doubts_check_policy(subscriber, &session->lease, &session->state, err) &&
                run_round(session, err);
-    close_cut(subscriber);
+    close_snapshot(subscriber);
     return true;
 }
 
-static void doubt_what_came_again(struct ledger *ledger, const struct schema *schema)
+static void doubt_what_came_again(struct target_state *state, const struct schema *schema)
 {
-    LEDGER_EACH (ledger, table) {
+    EACH_RECORD(state, table)
+    {
         const struct table_definition *source = schema_table(schema, table->label);
         if (source == NULL || !source->is_sent_again)
             continue;
-        if (table->doubt == NULL)
-            ledger_doubt(table,
-                         source->has_all_inserts ? reason_text(REASON_DIFFERENCE) : "it was sent again",
-                         DOUBT_AGREED);
+        if (table->stale_reason == NULL)
+            table_record_mark_stale(
+                table, source->has_all_inserts ? reason_text(REASON_DIFFERENCE) : "it was sent again",
+                STALE_AGREED);
         json_array_clear(table->series);
     }
 }
 
 /* Of a one-way feed. All before it is applied. */
-static bool meet_cut(struct session *session, struct error *err)
+static bool meet_snapshot(struct session *session, struct error *err)
 {
     struct subscriber *subscriber = session->subscriber;
-    struct ledger *ledger = &session->ledger;
+    struct target_state *state = &session->state;
     close_stream(session);
-    bool ok = open_cut(session, err);
+    bool ok = open_snapshot(session, err);
     if (ok && subscriber->config->partition > 0) {
-        ok = topic_ledger_follow_cut(session->lease.target.pg, ledger, subscriber->cut.schema, err) &&
-             reload(session, ledger->owner, err);
+        ok = partition_states_follow_snapshot(session->lease.target.pg, state, subscriber->snapshot.schema,
+                                              err) &&
+             reload(session, state->owner, err);
     } else if (ok) {
-        doubt_what_came_again(ledger, subscriber->cut.schema);
-        ok = doubts_check_policy(subscriber, &session->lease, ledger, err) && run_round(session, err);
+        doubt_what_came_again(state, subscriber->snapshot.schema);
+        ok = doubts_check_policy(subscriber, &session->lease, state, err) && run_round(session, err);
     }
-    close_cut(subscriber);
+    close_snapshot(subscriber);
     if (ok)
-        subscriber->feed->ask->pass_cut(subscriber->feed);
+        subscriber->feed->ask->pass_snapshot(subscriber->feed);
     return ok;
 }
 
@@ -351,7 +354,7 @@ static bool roll_back(struct session *session, struct error *err)
 {
     close_stream(session);
     return lease_take(&session->lease, LEASE_BRIEF, err) && writer_roll_back(&session->writer, err) &&
-           reload(session, session->ledger.owner, err);
+           reload(session, session->state.owner, err);
 }
 
 static bool bridge_gap(struct session *session, struct error *err)
@@ -359,11 +362,11 @@ static bool bridge_gap(struct session *session, struct error *err)
     struct subscriber *subscriber = session->subscriber;
     struct error gap = *err;
     lease_give_back(&session->lease);
-    close_cut(subscriber);
+    close_snapshot(subscriber);
     gate_abandon(&subscriber->gate);
     session->refusal.lsn = 0;
     return roll_back(session, err) &&
-           doubts_start_over(subscriber, &session->lease, &session->ledger, gap.message, err);
+           doubts_start_over(subscriber, &session->lease, &session->state, gap.message, err);
 }
 
 /* The transactions before the refused one go in first. If the target's tables were altered meanwhile, it
@@ -388,7 +391,7 @@ static bool apply(struct session *session, struct batch *batch, struct error *er
     struct subscriber *subscriber = session->subscriber;
     struct status *status = &subscriber->status;
     struct writer *writer = &session->writer;
-    struct ledger *ledger = &session->ledger;
+    struct target_state *state = &session->state;
     status->behind_since_us = batch->first_time_us;
     writer->has_readers = subscriber->gate.is_occupied;
     bool ok = writer_apply(writer, batch, err);
@@ -398,22 +401,23 @@ static bool apply(struct session *session, struct batch *batch, struct error *er
     if (!ok || writer->in_transaction)
         return ok;
     if (writer->lazy_since_ms == 0)
-        subscriber->feed->ask->acknowledge(subscriber->feed, &ledger->marker);
+        subscriber->feed->ask->acknowledge(subscriber->feed, &state->marker);
     status->changes += writer->changes;
     status->bytes += writer->bytes;
     writer->changes = writer->bytes = 0;
-    status->last_lag_us = GREATER(clock_wall_us() - ledger->marker.commit.time_us, 0);
+    status->last_lag_us = GREATER(clock_wall_us() - state->marker.commit.time_us, 0);
     status->behind_since_us = 0;
     if (writer->has_changed_tables)
-        status_show_ledger(status, ledger);
+        status_show_target_state(status, state);
     writer->has_changed_tables = false;
-    LEDGER_EACH (ledger, table) {
+    EACH_RECORD(state, table)
+    {
         if (table->has_new_times)
-            status_show_table(status, ledger, table);
+            status_show_table(status, state, table);
         table->has_new_times = false;
     }
-    status->complete_through_us = ledger->complete_through_us;
-    if (writer->lazy_since_ms == 0 && !ledger->needs_tables)
+    status->complete_through_us = state->complete_through_us;
+    if (writer->lazy_since_ms == 0 && !state->needs_tables)
         status->heard_us = writer->heard_us;
     return true;
 }
@@ -461,8 +465,8 @@ static bool follow_stream(struct session *session, struct error *err)
     if (session->is_of_fleet && !await_turn(session, err))
         return false;
     if (!stream_take(session->stream, &batch, err))
-        return err->kind == ERROR_CUT ? meet_cut(session, err)
-                                      : err->kind == ERROR_GAP && bridge_gap(session, err);
+        return err->kind == ERROR_SNAPSHOT ? meet_snapshot(session, err)
+                                           : err->kind == ERROR_GAP && bridge_gap(session, err);
     if (batch == NULL)
         return session->is_of_fleet ? stop_check(session->stop, err) : rest(session, err);
     bool ok = !session->is_of_fleet || session->writer.in_transaction || watch_catalog(session, batch, err);
@@ -482,15 +486,15 @@ static bool step(struct session *session, struct error *err)
     struct gate *gate = &subscriber->gate;
     if (session->writer.in_transaction)
         return follow_stream(session, err);
-    if (atomic_exchange(&subscriber->has_new_records, false) && !reload(session, session->ledger.owner, err))
+    if (atomic_exchange(&subscriber->has_new_records, false) && !reload(session, session->state.owner, err))
         return false;
     if (!stop_check(session->stop, err) || (!session->is_of_fleet && !watch_catalog(session, NULL, err)) ||
-        !proof_tend(&session->proof, subscriber, &session->lease, &session->ledger, session->writer.heard_us,
+        !proof_tend(&session->proof, subscriber, &session->lease, &session->state, session->writer.heard_us,
                     err) ||
-        !doubts_check_policy(subscriber, &session->lease, &session->ledger, err) ||
-        (is_cut_due(session) && !seek_cut(session, err)))
+        !doubts_check_policy(subscriber, &session->lease, &session->state, err) ||
+        (is_snapshot_due(session) && !seek_snapshot(session, err)))
         return false;
-    if (subscriber->cut.id == 0)
+    if (subscriber->snapshot.id == 0)
         subscriber->status.state = "streaming";
     if (gate_holds(gate))
         return rest(session, err);
@@ -502,11 +506,11 @@ static void run_session(struct subscriber *subscriber, const struct stop *stop, 
     struct session session = {.subscriber = subscriber,
                               .stop = stop,
                               .is_of_fleet = policy_is_of_fleet(subscriber->config),
-                              .ledger.config = subscriber->config};
+                              .state.config = subscriber->config};
     lease_open(&session.lease, subscriber->config, stop);
     session.lease.is_queued = &subscriber->is_queued;
     session.writer = (struct writer){
-        &session.lease.target,    &session.ledger,
+        &session.lease.target,    &session.state,
         &session.tables,          .answers = subscriber->answers,
         .renamed = json_object(), .is_lazy = !session.is_of_fleet && !feed_is_one_way(subscriber->feed)};
     answers_withdraw_question(subscriber->answers);
@@ -518,7 +522,7 @@ static void run_session(struct subscriber *subscriber, const struct stop *stop, 
     writer_free(&session.writer);
     refusal_free(&session.refusal);
     tables_free(&session.tables);
-    ledger_free(&session.ledger);
+    target_state_free(&session.state);
     lease_close(&session.lease);
 }
 
@@ -526,12 +530,12 @@ void subscriber_run(struct subscriber *subscriber, const struct stop *stop, stru
 {
     do
         run_session(subscriber, stop, err);
-    while (err->kind == ERROR_STALE && stop_sleep(stop, STALE_PAUSE_MS));
-    if (err->kind == ERROR_STALE)
+    while (err->kind == ERROR_OUTDATED && stop_sleep(stop, RESTART_PAUSE_MS));
+    if (err->kind == ERROR_OUTDATED)
         (void)!stop_check(stop, err);
-    /* A cut holds back the source's vacuum, so it is kept only for a retry. */
+    /* A snapshot holds back the source's vacuum, so it is kept only for a retry. */
     if (err->kind != ERROR_RETRY)
-        close_cut(subscriber);
+        close_snapshot(subscriber);
     subscriber->status.state = "starting";
     subscriber->status.work.activity = NULL;
 }

@@ -16,28 +16,30 @@ void status_close(struct status *status)
     json_decref(status->tables);
 }
 
-static json_t *table_to_json(const struct ledger *ledger, const struct ledger_table *table)
+static json_t *table_to_json(const struct target_state *state, const struct table_record *table)
 {
-    const char *state = table->is_copying ? "copying" : table->doubt != NULL ? "reconciling" : "streaming";
+    const char *shown = table->is_copying             ? "copying"
+                        : table->stale_reason != NULL ? "reconciling"
+                                                      : "streaming";
     return json_pack("{ss sb ss so sI ss sI sb so}", "name", table->label, "awaits_proof",
-                     table->unproven_lsn != 0, "into", ledger_into(table).text, "newest_event_time",
+                     table->unproven_lsn != 0, "into", table_record_into(table).text, "newest_event_time",
                      clock_to_json(table->newest_time_us), "late_rows", (json_int_t)table->late_rows, "state",
-                     state, "rows_copied", (json_int_t)table->rows_copied, "owned",
-                     ledger_owns(ledger, table), "doubt",
-                     table->doubt != NULL ? text_to_json(table->doubt) : json_null());
+                     shown, "rows_copied", (json_int_t)table->rows_copied, "owned",
+                     table_record_owns(state, table), "doubt",
+                     table->stale_reason != NULL ? text_to_json(table->stale_reason) : json_null());
 }
 
 static void tally(struct table_totals *totals, const json_t *table, int sign)
 {
     totals->rows_copied += sign * number_field(table, "rows_copied");
     totals->late_rows += sign * number_field(table, "late_rows");
-    totals->in_doubt += text_field(table, "doubt")[0] != '\0' ? sign : 0;
+    totals->stale += text_field(table, "doubt")[0] != '\0' ? sign : 0;
 }
 
 static json_t *totals_to_json(struct table_totals totals)
 {
     return json_pack("{sI sI sI}", "rows_copied", (json_int_t)totals.rows_copied, "late_rows",
-                     (json_int_t)totals.late_rows, "tables_in_doubt", (json_int_t)totals.in_doubt);
+                     (json_int_t)totals.late_rows, "tables_in_doubt", (json_int_t)totals.stale);
 }
 
 void status_abridge(json_t *shown)
@@ -68,22 +70,23 @@ void status_show_json(struct status *status, const char *label, json_t *table)
     pthread_mutex_unlock(&status->lock);
 }
 
-void status_show_table(struct status *status, const struct ledger *ledger, const struct ledger_table *table)
+void status_show_table(struct status *status, const struct target_state *state,
+                       const struct table_record *table)
 {
-    status_show_json(status, table->label, table_to_json(ledger, table));
+    status_show_json(status, table->label, table_to_json(state, table));
 }
 
-void status_show_ledger(struct status *status, const struct ledger *ledger)
+void status_show_target_state(struct status *status, const struct target_state *state)
 {
     pthread_mutex_lock(&status->lock);
     json_object_clear(status->tables);
     status->totals = (struct table_totals){0};
-    LEDGER_EACH (ledger, table)
-        replace_table(status, table->label, table_to_json(ledger, table));
+    EACH_RECORD(state, table)
+    replace_table(status, table->label, table_to_json(state, table));
     pthread_mutex_unlock(&status->lock);
-    status->is_settled = ledger_is_settled(ledger);
-    status->skipped = ledger->skipped;
-    status->complete_through_us = ledger->complete_through_us;
+    status->is_settled = target_state_is_settled(state);
+    status->skipped = state->skipped;
+    status->complete_through_us = state->complete_through_us;
 }
 
 static json_t *meter_to_json(const struct meter *meter)
@@ -135,7 +138,7 @@ static struct table_totals read_totals(struct status *status)
     return totals;
 }
 
-/* Work under a cut that is open needs the link, but no new changes. */
+/* Work under a snapshot that is open needs the link, but no new changes. */
 static enum task_state read_state(const struct status *status, enum feed_flow flow)
 {
     enum task_state state = task_state_named(status->state);

@@ -4,7 +4,7 @@
 
 #include "core/base/standing.h"
 #include "feed/feed.h"
-#include "subscriber/sinks/postgres/ledger.h"
+#include "subscriber/sinks/postgres/target_state.h"
 
 #include <pthread.h>
 
@@ -19,7 +19,7 @@ struct meter {
 struct table_totals {
     int64_t rows_copied;
     int64_t late_rows;
-    int64_t in_doubt;
+    int64_t stale;
 };
 
 struct status {
@@ -49,8 +49,9 @@ struct status {
 void status_open(struct status *status);
 void status_close(struct status *status);
 
-void status_show_ledger(struct status *status, const struct ledger *ledger);
-void status_show_table(struct status *status, const struct ledger *ledger, const struct ledger_table *table);
+void status_show_target_state(struct status *status, const struct target_state *state);
+void status_show_table(struct status *status, const struct target_state *state,
+                       const struct table_record *table);
 /* Takes over the object. NULL removes the table. */
 void status_show_json(struct status *status, const char *label, json_t *table);
 /* All of subscriber_status() but "target". */

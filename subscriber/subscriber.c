@@ -31,7 +31,7 @@ void subscriber_close(struct subscriber *subscriber)
 {
     if (subscriber == NULL)
         return;
-    schema_free(subscriber->cut.schema);
+    schema_free(subscriber->snapshot.schema);
     bell_close(&subscriber->wake);
     status_close(&subscriber->status);
     answers_free(subscriber->answers);

@@ -51,7 +51,7 @@ bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const 
  *                "complete_through"}]}
  *
  * A brief one costs the same for any number of tables: in place of "tables" it has their totals, as
- * "rows_copied", "late_rows" and "tables_in_doubt". */
+ * "rows_copied", "late_rows" and "tables_in_staleness". */
 json_t *subscriber_status(struct subscriber *subscriber, bool is_brief, struct task_standing *standing);
 
 struct verify_request {

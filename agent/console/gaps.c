@@ -143,7 +143,7 @@ void gaps_tell_break(const struct changes *changes, const struct marker *passed,
 static const char *cause_of(enum notice_kind kind, const char *text)
 {
     switch (kind) {
-    case NOTICE_DOUBT:
+    case NOTICE_STALE:
         return reason_code_of(text) == REASON_COLUMNS ? NULL : text;
     case NOTICE_ADDED:
         return "it is published only since then";

@@ -90,7 +90,7 @@ static void *meet_table(struct visitor visitor, const struct record *record)
     struct buffer encoded = {0}, bound = {0};
     if (record->kind == RECORD_NOTICE)
         buffer_format(&bound, "%c%s", (char)record->notice,
-                      record->notice == NOTICE_DOUBT ? record->text : "");
+                      record->notice == NOTICE_STALE ? record->text : "");
     shape_encode(&encoded, &(struct shape){.schema = record->schema,
                                            .table = record->table,
                                            .identity = IDENTITY_NONE,

@@ -5,12 +5,12 @@
 #include "agent/cutover/likeness.h"
 #include "agent/cutover/plainness.h"
 #include "agent/cutover/sequences.h"
-#include "agent/supervisor/errand.h"
+#include "agent/supervisor/client_work.h"
 #include "core/base/clock.h"
 #include "core/base/file.h"
 #include "core/pg/inspect.h"
 #include "publisher/catalog/upstream.h"
-#include "subscriber/dump/full.h"
+#include "subscriber/sinks/postgres/dump/full.h"
 
 #include <stdlib.h>
 
@@ -140,7 +140,7 @@ static void check_rows(const struct move *move, struct findings *findings)
     struct task *task = agent_hold_task(move->agent, TASK_SUBSCRIPTION, name);
     error_set(&err, ERROR_BLOCKING, "subscription %s has stopped", name);
     json_t *report =
-        task != NULL ? errand_verify(task, &(struct verify_request){0}, move->client, &err) : NULL;
+        task != NULL ? client_work_verify(task, &(struct verify_request){0}, move->client, &err) : NULL;
     task_release(task);
     if (report == NULL) {
         error_context(&err, "cannot compare the rows");
@@ -150,7 +150,8 @@ static void check_rows(const struct move *move, struct findings *findings)
     json_decref(report);
 }
 
-/* A cut waits for the transactions that are open or prepared, so the comparison would hang behind one. */
+/* A snapshot waits for the transactions that are open or prepared, so the comparison would hang behind one.
+ */
 static bool check_replication(const struct move *move, struct findings *findings, struct error *err)
 {
     bool are_active = check_tasks(move, findings);

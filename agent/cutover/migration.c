@@ -144,8 +144,8 @@ const char *migration_url(const struct migration *migration, enum way way)
 static int stem_length(const char *text, const char *ending)
 {
     size_t length = strlen(text);
-    size_t cut = strlen(ending);
-    return length > cut && text_equal(text + length - cut, ending) ? (int)(length - cut) : 0;
+    size_t snapshot = strlen(ending);
+    return length > snapshot && text_equal(text + length - snapshot, ending) ? (int)(length - snapshot) : 0;
 }
 
 json_t *migration_list(const char *state)

@@ -340,7 +340,7 @@ static bool start_other_way(const struct move *move, struct error *err)
     struct findings findings = {0};
     struct publisher_survey survey;
     struct marker head;
-    /* Until it has seen that the former way's records are gone, a cut would fail and be retried. */
+    /* Until it has seen that the former way's records are gone, a snapshot would fail and be retried. */
     if (!capture_past(move, 0, clock_steady_ms(), &head, err))
         log_debug("%s", err->message);
     publisher_check(&other->publication.section.publication, publication, move->agent->stop, &findings,

@@ -64,7 +64,7 @@ bool ways_find(struct pair ways[2], const struct migration *migration, const str
     if (publication == NULL)
         return false;
     struct back_name name = migration_back_name(migration->name);
-    name.text[TASK_NAME_LIMIT] = '\0'; /* the checks refuse a name that this cuts */
+    name.text[TASK_NAME_LIMIT] = '\0'; /* the checks refuse a name that this snapshots */
     task_config_copy(&ways[WAY_FORWARD].publication, publication);
     task_config_copy(&ways[WAY_FORWARD].subscription, subscription);
     reverse_publication(ways, migration, name.text);

@@ -5,7 +5,7 @@
 #include "agent/cutover/farewell.h"
 #include "agent/process/inquiry.h"
 #include "agent/supervisor/catch_up.h"
-#include "agent/supervisor/errand.h"
+#include "agent/supervisor/client_work.h"
 #include "agent/supervisor/record.h"
 #include "agent/supervisor/removal.h"
 #include "core/base/file.h"
@@ -239,7 +239,7 @@ static json_t *respond_verify(const struct request *request, struct error *err)
     struct task *task = hold_subscription(request, "compare", err);
     if (task != NULL && read_patterns(json_object_get(request->fields, "tables"), &verify.tables, err) &&
         (!verify.repair || audit_repair(request, err)))
-        report = errand_verify(task, &verify, request->client, err);
+        report = client_work_verify(task, &verify, request->client, err);
     task_release(task);
     patterns_free(&verify.tables);
     return report;
@@ -252,7 +252,7 @@ static json_t *respond_backfill(const struct request *request, struct error *err
     json_t *report = NULL;
     struct task *task = hold_subscription(request, "fill", err);
     if (task != NULL && patterns_add(&backfill.table, text_field(request->fields, "table"), err))
-        report = errand_backfill(task, &backfill, request->client, err);
+        report = client_work_backfill(task, &backfill, request->client, err);
     task_release(task);
     patterns_free(&backfill.table);
     return report;

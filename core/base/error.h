@@ -14,8 +14,8 @@ enum error_kind {
     ERROR_USAGE,    /* a bad command line or configuration */
     ERROR_STOPPED,  /* a stop request ended the work; nothing is wrong */
     ERROR_GAP,      /* the journal no longer has what was asked for */
-    ERROR_STALE,    /* the cut no longer shows this table; a new cut will */
-    ERROR_CUT,      /* a one-way feed has come to a cut; nothing is wrong */
+    ERROR_OUTDATED, /* the snapshot no longer shows this table; a new snapshot will */
+    ERROR_SNAPSHOT, /* a one-way feed has come to a snapshot; nothing is wrong */
 };
 
 /* What a person may say to a blocking error, besides mending its cause. */

@@ -77,7 +77,7 @@ static bool is_notice_kind(enum notice_kind kind)
     switch (kind) {
     case NOTICE_ADDED:
     case NOTICE_GONE:
-    case NOTICE_DOUBT:
+    case NOTICE_STALE:
     case NOTICE_SERIES:
     case NOTICE_LINEAGE:
     case NOTICE_ALTERED:

@@ -10,7 +10,7 @@
 
 /* A source transaction. Two histories that agree on all four fields of one agree on everything before it. */
 struct commit {
-    uint64_t lsn;     /* where its commit record starts: orders it against a cut */
+    uint64_t lsn;     /* where its commit record starts: orders it against a snapshot */
     uint64_t end_lsn; /* where that record ends: what is confirmed to the slot */
     uint32_t xid;
     int64_t time_us;
@@ -31,7 +31,7 @@ enum record_kind {
 enum notice_kind {
     NOTICE_ADDED = 'a', /* the table is published from here on */
     NOTICE_GONE = 'g',  /* and no longer */
-    NOTICE_DOUBT = 'd', /* it may have changed in a way that sent no event */
+    NOTICE_STALE = 'd', /* it may have changed in a way that sent no event */
     /* A doubt about one series, which may have crossed the filter. The text is a JSON array with the text of
      * each primary tag, or "" for any number of series. */
     NOTICE_SERIES = 's',
@@ -40,7 +40,8 @@ enum notice_kind {
     NOTICE_RETIRED = 'r',   /* a leaf was dropped or detached. The text is as in departure.h. */
     NOTICE_TRUNCATED = 't', /* a doubt: a leaf was truncated, and its bound cannot say which rows went */
     /* It may have changed without an event. No later heartbeat counts for it until it has been compared under
-     * a later cut, and only a difference is a doubt. The text is "", or for one leaf as for NOTICE_RETIRED.
+     * a later snapshot, and only a difference is a doubt. The text is "", or for one leaf as for
+     * NOTICE_RETIRED.
      */
     NOTICE_UNPROVEN = 'u',
     NOTICE_WRITTEN = 'w', /* a hint to compare it soon: the statistics count writes that are not published */

@@ -104,7 +104,7 @@ struct table_definition {
     struct retired_leaf *retired;
     size_t retired_count;
     unsigned operations;
-    bool lacks_rows;           /* the cut of a one-way feed did not bring them */
+    bool lacks_rows;           /* the snapshot does not have them, and a later one will */
     bool is_sent_again;        /* it did, and not for the first time */
     bool has_all_inserts;      /* and only for updates or deletes that had no event */
     const char *time;          /* the column with the event time: a timestamp or a date; or "" */

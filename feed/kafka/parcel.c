@@ -8,11 +8,11 @@
 
 #include <stdlib.h>
 
-void parcel_encode(struct buffer *out, const struct cut *cut, json_t *tables)
+void parcel_encode(struct buffer *out, const struct snapshot *snapshot, json_t *tables)
 {
-    json_t *object = json_pack("{sI sI sI so so}", "id", (json_int_t)cut->id, "time_us",
-                               (json_int_t)cut->time_us, "last_oid", (json_int_t)cut->last_oid, "schema",
-                               schema_to_json(cut->schema), "tables", tables);
+    json_t *object = json_pack("{sI sI sI so so}", "id", (json_int_t)snapshot->id, "time_us",
+                               (json_int_t)snapshot->time_us, "last_oid", (json_int_t)snapshot->last_oid,
+                               "schema", schema_to_json(snapshot->schema), "tables", tables);
     struct buffer text = {0};
     buffer_add_json(&text, object);
     unit_pack(out, buffer_bytes(&text));
@@ -52,7 +52,7 @@ static bool check_spans(struct partition_reader *reader, const json_t *spans, in
 
 static bool place_tables(struct parcel *parcel, struct partition_reader *reader, struct error *err)
 {
-    struct schema *schema = parcel->cut.schema;
+    struct schema *schema = parcel->snapshot.schema;
     int64_t firsts[KAFKA_MAX_PARTITIONS] = {0};
     for (size_t n = 0; n < schema->table_count; n++) {
         struct table_definition *table = &schema->tables[n];
@@ -66,7 +66,7 @@ static bool place_tables(struct parcel *parcel, struct partition_reader *reader,
         table->lacks_rows = !are_there;
         table->is_sent_again = are_there && flag_field(sent, "is_again");
         table->has_all_inserts = flag_field(sent, "has_all_inserts");
-        /* A file of its own for each cut, because the spans of two have nothing in common. */
+        /* A file of its own for each snapshot, because the spans of two have nothing in common. */
         struct leaf_definition leaf = {UINT32_MAX,
                                        (uint32_t)parcel->rows_id,
                                        table->schema,
@@ -93,15 +93,15 @@ bool parcel_decode(struct bytes content, size_t max_size, struct partition_reade
     json_t *object = json_loadb(text.data, text.size, 0, NULL);
     parcel->rows_id = (uint64_t)number_field(object, "id");
     parcel->tables = json_incref(json_object_get(object, "tables"));
-    parcel->cut = (struct cut){.id = GREATER(parcel->rows_id, 1),
-                               .epoch = UNIT_EPOCH,
-                               .is_one_way = true,
-                               .time_us = number_field(object, "time_us"),
-                               .last_oid = (uint32_t)number_field(object, "last_oid"),
-                               .schema = schema_from_json(json_object_get(object, "schema"), err)};
+    parcel->snapshot = (struct snapshot){.id = GREATER(parcel->rows_id, 1),
+                                         .epoch = UNIT_EPOCH,
+                                         .is_one_way = true,
+                                         .time_us = number_field(object, "time_us"),
+                                         .last_oid = (uint32_t)number_field(object, "last_oid"),
+                                         .schema = schema_from_json(json_object_get(object, "schema"), err)};
     json_decref(object);
     buffer_free(&text);
-    if (parcel->cut.schema != NULL && place_tables(parcel, reader, err))
+    if (parcel->snapshot.schema != NULL && place_tables(parcel, reader, err))
         return true;
     parcel_free(parcel);
     return false;
@@ -109,7 +109,7 @@ bool parcel_decode(struct bytes content, size_t max_size, struct partition_reade
 
 void parcel_free(struct parcel *parcel)
 {
-    schema_free(parcel->cut.schema);
+    schema_free(parcel->snapshot.schema);
     json_decref(parcel->tables);
     *parcel = (struct parcel){0};
 }
@@ -213,7 +213,7 @@ bool parcel_read(const struct parcel *parcel, const struct kafka_settings *setti
     struct fetching *fetching = memory_new(sizeof *fetching);
     *fetching = (struct fetching){
         .parcel = parcel, .range = range, .receiver = receiver, .assembly.max_size = max_size};
-    find_places(fetching, schema_table(parcel->cut.schema, range->table));
+    find_places(fetching, schema_table(parcel->snapshot.schema, range->table));
     bool ok = true;
     for (uint32_t page = range->first_page; ok && page < range->end_page; page++) {
         struct partition_reader reader;

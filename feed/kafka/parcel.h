@@ -1,5 +1,5 @@
-/* A cut as it stands in a topic: the source's schema, and where the rows of the tables that come with it are.
- * Those lie before it, in spans. A span is a run of row units in one partition.
+/* A snapshot as it stands in a topic: the source's schema, and where the rows of the tables that come with it
+ * are. Those lie before it, in spans. A span is a run of row units in one partition.
  *
  *   {"id", "time_us", "last_oid", "schema",
  *    "tables": {LABEL: {"is_again", "has_all_inserts", "bytes", "spans": [[partition, offset]]}}} */
@@ -10,11 +10,11 @@
 #include "feed/kafka/reader.h"
 
 /* Takes over `tables`. */
-void parcel_encode(struct buffer *out, const struct cut *cut, json_t *tables);
+void parcel_encode(struct buffer *out, const struct snapshot *snapshot, json_t *tables);
 
 /* Zeroed is none. */
 struct parcel {
-    struct cut cut; /* a table has one leaf, whose pages are its spans */
+    struct snapshot snapshot; /* a table has one leaf, whose pages are its spans */
     uint64_t rows_id;
     json_t *tables;
 };

@@ -185,7 +185,7 @@ struct outlet *producer_outlet(struct producer *producer, const char *topic, con
         return outlet;
     if (facts.max_message_bytes < *producer->batch_bytes) {
         *producer->batch_bytes = GREATER(facts.max_message_bytes, 1);
-        error_set(err, ERROR_STALE, "the topic %s takes only smaller batches", topic);
+        error_set(err, ERROR_OUTDATED, "the topic %s takes only smaller batches", topic);
         return NULL;
     }
     outlet = memory_new(sizeof *outlet);

@@ -36,7 +36,7 @@ struct message {
     int64_t *offset; /* or NULL. It is set by the time that producer_flush() returns. */
 };
 
-/* On meeting a topic whose limit is below `*batch_bytes`, it lowers that and fails with ERROR_STALE. */
+/* On meeting a topic whose limit is below `*batch_bytes`, it lowers that and fails with ERROR_OUTDATED. */
 struct producer *producer_open(const struct kafka_settings *settings, size_t *batch_bytes,
                                const struct stop *stop, struct error *err);
 /* What is uncommitted is taken back. */

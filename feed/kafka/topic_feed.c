@@ -30,7 +30,7 @@ struct topic_feed {
     bool has_head; /* where to go on after the gap that it reported last */
     struct marker head;
     struct parcel parcel;
-    int64_t cut_offset, passed_offset;
+    int64_t snapshot_offset, passed_offset;
 };
 
 static struct topic_feed *self_of(struct feed *feed)
@@ -209,14 +209,14 @@ static bool take_block(struct topic_feed *self, const struct unit *unit, bool en
     return true;
 }
 
-static bool meet_cut(struct topic_feed *self, const struct unit *unit, struct error *err)
+static bool meet_snapshot(struct topic_feed *self, const struct unit *unit, struct error *err)
 {
     if (unit->offset == self->passed_offset)
         return true;
     parcel_free(&self->parcel);
-    self->cut_offset = unit->offset;
+    self->snapshot_offset = unit->offset;
     if (parcel_decode(unit->content, self->options.max_block_size, &self->reader, &self->parcel, err))
-        error_set(err, ERROR_CUT, "the feed has come to a cut");
+        error_set(err, ERROR_SNAPSHOT, "the feed has come to a snapshot");
     return false;
 }
 
@@ -244,8 +244,8 @@ static bool take_unit(struct topic_feed *self, const struct stop *stop, struct b
         self->awaited = reader_u64(&content);
         self->poll_ms = FIRST_POLL_MS;
         return true;
-    case UNIT_CUT:
-        return meet_cut(self, unit, err);
+    case UNIT_SNAPSHOT:
+        return meet_snapshot(self, unit, err);
     default:
         return unit->kind == UNIT_GAP || malformed(self, err);
     }
@@ -303,24 +303,26 @@ static void acknowledge(struct feed *feed, const struct marker *marker)
     (void)feed, (void)marker;
 }
 
-/* Cuts */
+/* Snapshots */
 
-static bool open_cut(struct feed *feed, const struct stop *stop, struct cut *cut, struct error *err)
+static bool open_snapshot(struct feed *feed, const struct names *tables, const struct stop *stop,
+                          struct snapshot *snapshot, struct error *err)
 {
-    *cut = self_of(feed)->parcel.cut;
-    schema_share(cut->schema);
+    (void)tables;
+    *snapshot = self_of(feed)->parcel.snapshot;
+    schema_share(snapshot->schema);
     (void)stop, (void)err;
     return true;
 }
 
-static void pass_cut(struct feed *feed)
+static void pass_snapshot(struct feed *feed)
 {
-    self_of(feed)->passed_offset = self_of(feed)->cut_offset;
+    self_of(feed)->passed_offset = self_of(feed)->snapshot_offset;
 }
 
-static void close_cut(struct feed *feed, uint64_t cut)
+static void close_snapshot(struct feed *feed, uint64_t snapshot)
 {
-    (void)cut;
+    (void)snapshot;
     parcel_free(&self_of(feed)->parcel);
 }
 
@@ -366,9 +368,9 @@ struct feed *topic_feed(const struct topic_feed_options *options)
         .read = read_block,
         .end_reading = end_reading,
         .acknowledge = acknowledge,
-        .open_cut = open_cut,
-        .pass_cut = pass_cut,
-        .close_cut = close_cut,
+        .open_snapshot = open_snapshot,
+        .pass_snapshot = pass_snapshot,
+        .close_snapshot = close_snapshot,
         .read_range = read_range,
         .waiting_for = waiting_for,
         .close = close_feed,

@@ -3,7 +3,7 @@
  *
  * A position counts the sender's transactions, on one scale for all partitions. The units of a partition are
  * numbered, and each names the position before and after it, so that a reader can prove that it has missed
- * none. Rows stand outside that chain: they mean nothing until a cut refers to them. */
+ * none. Rows stand outside that chain: they mean nothing until a snapshot refers to them. */
 #ifndef RUNNEL_KAFKA_UNIT_H
 #define RUNNEL_KAFKA_UNIT_H
 
@@ -20,8 +20,9 @@ enum unit_kind {
     UNIT_GAP = 'G',   /* the start, or changes are missing: the number of partitions, and the reason */
     UNIT_BLOCK = 'B', /* as in a journal */
     UNIT_WAIT = 'W',  /* a position: the first partition waits for the others to reach it, or they for it */
-    UNIT_CUT = 'C',   /* zstd: see parcel.h */
-    UNIT_ROWS = 'R',  /* zstd: whole rows. `previous` is the cut's id, and `number` counts within a span. */
+    UNIT_SNAPSHOT = 'C', /* zstd: see parcel.h */
+    UNIT_ROWS =
+        'R', /* zstd: whole rows. `previous` is the snapshot's id, and `number` counts within a span. */
 };
 
 enum unit_flag {

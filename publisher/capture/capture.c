@@ -58,7 +58,7 @@ bool capture_flush(struct capture *capture, struct error *err)
     capture->unflushed_bytes = 0;
     if (retention_is_due)
         capture->retention_ms = now_ms;
-    /* Keys come first, so that a cut for a notice in these blocks waits for them. */
+    /* Keys come first, so that a snapshot for a notice in these blocks waits for them. */
     return capture_load_keys(capture, err) && builder_seal(decoder->builder, err) &&
            journal_sync(publisher->journal, err) && sync_keys(capture, err) &&
            (!retention_is_due || retention_run(publisher, &capture->journal_is_full, err));
@@ -113,7 +113,7 @@ static bool wait_for_room(struct capture *capture, struct error *err)
     bool was_logged = false;
     while (capture->journal_is_full) {
         publisher->gear = "waiting";
-        publisher->is_loading_keys = false; /* a subscriber may need a cut to make room */
+        publisher->is_loading_keys = false; /* a subscriber may need a snapshot to make room */
         if (!was_logged && clock_steady_ms() - since_ms >= 2000 && retention_is_held_up(publisher, err)) {
             log_failure(LOG_LEVEL_WARNING, err);
             was_logged = true;
@@ -134,10 +134,10 @@ static bool run_a_gear(struct capture *capture, struct error *err)
     crash_point("gear_due");
     if (!slot_read(capture->control, capture->names.slot, &capture->slot, err))
         return false;
-    bool gulps = !capture->prefers_stream && gulp_is_due(capture, &capture->slot, false);
+    bool bulk_decodes = !capture->prefers_stream && bulk_decode_is_due(capture, &capture->slot, false);
     capture->prefers_stream = false;
-    publisher->gear = gulps ? "gulp" : "stream";
-    return gulps ? gulp_run(capture, err) : stream_run(capture, err);
+    publisher->gear = bulk_decodes ? "gulp" : "stream";
+    return bulk_decodes ? bulk_decode_run(capture, err) : stream_run(capture, err);
 }
 
 void capture_run(struct publisher *publisher, struct pg *control, const struct source_names *names,

@@ -2,7 +2,7 @@
  *
  * The walsender makes a system call for every message. That gives the lowest latency, and a ceiling. The SQL
  * decoding functions are faster, but each call re-reads WAL from the slot's restart point and
- * is materialised on the source. So capture streams when it is close, and gulps when it is behind. */
+ * is materialised on the source. So capture streams when it is close, and bulk decodes when it is behind. */
 #ifndef RUNNEL_CAPTURE_H
 #define RUNNEL_CAPTURE_H
 
@@ -18,11 +18,11 @@ struct capture {
     struct slot slot;         /* as last read */
     uint64_t unflushed_bytes; /* of messages since the last flush */
     int64_t unflushed_since_ms;
-    int64_t retention_ms; /* when retention last ran */
-    double gulp_density;  /* bytes of a gulp for each byte of its WAL, as last seen; or zero */
-    bool is_paced;        /* see pace.h */
-    bool prefers_stream;  /* for the next turn */
-    bool journal_is_full; /* a gear gives way when it sees this */
+    int64_t retention_ms;       /* when retention last ran */
+    double bulk_decode_density; /* bytes of a bulk decode for each byte of its WAL, as last seen; or zero */
+    bool is_paced;              /* see pace.h */
+    bool prefers_stream;        /* for the next turn */
+    bool journal_is_full;       /* a gear gives way when it sees this */
 };
 
 /* Goes on from the journal's head until the stop or a failure. `slot` has passed the continuity check. Fails
@@ -36,9 +36,9 @@ void capture_run(struct publisher *publisher, struct pg *control, const struct s
 MUST_USE bool stream_run(struct capture *capture, struct error *err);
 /* Confirms what is journaled through a walsender, which reads no WAL for that. */
 MUST_USE bool stream_confirm(struct capture *capture, struct error *err);
-MUST_USE bool gulp_run(struct capture *capture, struct error *err);
-/* Whether a gulp pays, given a slot's restart point and the end of the WAL. */
-bool gulp_is_due(const struct capture *capture, const struct slot *slot, bool is_streaming);
+MUST_USE bool bulk_decode_run(struct capture *capture, struct error *err);
+/* Whether a bulk decode pays, given a slot's restart point and the end of the WAL. */
+bool bulk_decode_is_due(const struct capture *capture, const struct slot *slot, bool is_streaming);
 
 /* Decodes a message, and at a commit flushes if that has been put off for `patience_ms`. */
 MUST_USE bool capture_take(struct capture *capture, uint64_t lsn, struct bytes message, int64_t patience_ms,

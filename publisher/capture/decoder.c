@@ -164,12 +164,12 @@ static struct bytes encode_key(struct buffer *out, const struct relation *relati
 }
 
 /* Once in a transaction. */
-static bool doubt_once(struct decoder *decoder, struct relation *relation, const char *reason,
-                       struct error *err)
+static bool mark_stale_once(struct decoder *decoder, struct relation *relation, const char *reason,
+                            struct error *err)
 {
-    bool is_first = relation->doubted_lsn != decoder->transaction.lsn;
-    relation->doubted_lsn = decoder->transaction.lsn;
-    return !is_first || add_notice(decoder, NOTICE_DOUBT, &relation->shape, reason, err);
+    bool is_first = relation->stale_lsn != decoder->transaction.lsn;
+    relation->stale_lsn = decoder->transaction.lsn;
+    return !is_first || add_notice(decoder, NOTICE_STALE, &relation->shape, reason, err);
 }
 
 static bool add_outcome(struct decoder *decoder, struct relation *relation, struct outcome outcome,
@@ -180,8 +180,8 @@ static bool add_outcome(struct decoder *decoder, struct relation *relation, stru
     switch (outcome.kind) {
     case OUTCOME_NOTHING:
         return true;
-    case OUTCOME_DOUBT:
-        return doubt_once(decoder, relation, "its filter could not judge a change", err);
+    case OUTCOME_STALE:
+        return mark_stale_once(decoder, relation, "its filter could not judge a change", err);
     case OUTCOME_INSERT:
         record.kind = RECORD_INSERT;
         record.new_tuple = encode_row(&decoder->new_tuple, relation, &message->new_row);
@@ -214,9 +214,9 @@ static bool is_partial(const struct relation *relation, const struct row_image *
 static bool withhold_change(struct decoder *decoder, struct relation *relation, const char *reason,
                             struct error *err)
 {
-    return (relation->doubted_lsn == decoder->transaction.lsn ||
+    return (relation->stale_lsn == decoder->transaction.lsn ||
             passed_keys_upset(decoder->keys, UPSET_LEAF, relation->root_oid, decoder->message.oid, err)) &&
-           doubt_once(decoder, relation, reason, err);
+           mark_stale_once(decoder, relation, reason, err);
 }
 
 static bool publish_change(struct decoder *decoder, struct relation *relation, struct error *err)
@@ -240,13 +240,13 @@ static bool publish_change(struct decoder *decoder, struct relation *relation, s
     if (!is_wanted)
         return true;
     if (relation->columns.has_strange_names &&
-        !doubt_once(decoder, relation, "the names of its columns went round", err))
+        !mark_stale_once(decoder, relation, "the names of its columns went round", err))
         return false;
     decoder->departed.writer_xid = decoder->transaction.xid;
     if (message->kind != MESSAGE_INSERT &&
         (relation->shape.identity == IDENTITY_NONE ||
          (message->kind == MESSAGE_UPDATE && !complete_update(message, relation))))
-        return add_notice(decoder, NOTICE_DOUBT, &relation->shape,
+        return add_notice(decoder, NOTICE_STALE, &relation->shape,
                           "a change did not say which row it was for", err);
     judgement.is_partial = judgement.before == VERDICT_OUT && judgement.after == VERDICT_IN &&
                            message->kind == MESSAGE_UPDATE && is_partial(relation, &message->new_row);
@@ -259,21 +259,21 @@ static bool follow_tags(struct decoder *decoder, const struct relation *relation
 {
     bool ok = true;
     for (size_t n = 0; ok && n < relation->follower_count; n++) {
-        const struct sieve_use *follower = &relation->followers[n];
-        const json_t *table = follower->sieve->plan->table;
-        struct series_doubts doubts =
-            sieve_follow(follower->sieve, &follower->layout, message, &decoder->transaction);
-        for (size_t i = 0; i < doubts.count; i++) {
+        const struct table_filter_use *follower = &relation->followers[n];
+        const json_t *table = follower->table_filter->plan->table;
+        struct series_notices stale_notices =
+            table_filter_follow(follower->table_filter, &follower->layout, message, &decoder->transaction);
+        for (size_t i = 0; i < stale_notices.count; i++) {
             struct shape name = {.schema = text_field(table, "schema"), .table = text_field(table, "name")};
-            ok = ok && add_notice(decoder, NOTICE_SERIES, &name, doubts.texts[i], err) &&
+            ok = ok && add_notice(decoder, NOTICE_SERIES, &name, stale_notices.texts[i], err) &&
                  passed_keys_upset(decoder->keys, UPSET_SERIES, (uint32_t)number_field(table, "oid"), 0, err);
-            free(doubts.texts[i]);
+            free(stale_notices.texts[i]);
         }
     }
     return ok;
 }
 
-/* It may come before the leaf's rows, for the cut that answers it is later than all of them. */
+/* It may come before the leaf's rows, for the snapshot that answers it is later than all of them. */
 static bool announce_departure(struct decoder *decoder, struct relation *relation, struct error *err)
 {
     struct buffer text = {0};
@@ -355,7 +355,8 @@ static bool take_truncate(struct decoder *decoder, struct error *err)
     for (size_t i = 0; ok && i < count; i++) {
         leaves[i] = relations_find(decoder->relations, reader_u32(&oids), &decoder->transaction, err);
         ok = leaves[i] != NULL && follow_tags(decoder, leaves[i], NULL, err) &&
-             (leaves[i]->filter.sieve == NULL || passed_keys_truncate(decoder->keys, &leaves[i]->key, err));
+             (leaves[i]->filter.table_filter == NULL ||
+              passed_keys_truncate(decoder->keys, &leaves[i]->key, err));
     }
     for (size_t i = 0; ok && i < count; i++)
         if (leaves[i] != NULL && leaves[i]->is_selected && (leaves[i]->operations & OPERATION_TRUNCATE) != 0)

@@ -70,7 +70,7 @@ static bool read_live(struct leaf_index *index, const struct commit *transaction
     return index->live != NULL;
 }
 
-/* It reads only in a new generation, so no current relation has a sieve that is freed here. */
+/* It reads only in a new generation, so no current relation has a table filter that is freed here. */
 bool leaf_index_recall(struct leaf_index *index, const struct commit *transaction, struct error *err)
 {
     if (index->remembered != NULL)
@@ -80,7 +80,7 @@ bool leaf_index_recall(struct leaf_index *index, const struct commit *transactio
                           : NULL;
     if (catalog == NULL)
         return false;
-    sieves_renew(index->sieves, catalog);
+    table_filters_renew(index->table_filters, catalog);
     index->remembered = index_by_oid(catalog);
     return true;
 }

@@ -6,7 +6,7 @@
 #ifndef RUNNEL_LEAF_INDEX_H
 #define RUNNEL_LEAF_INDEX_H
 
-#include "publisher/filter/sieves.h"
+#include "publisher/filter/table_filters.h"
 #include "publisher/shared.h"
 
 /* The caller sets the first five fields, and keeps what they point to. */
@@ -14,8 +14,8 @@ struct leaf_index {
     struct pg *pg;
     struct publisher *publisher;
     struct source_names names;
-    struct sieves *sieves; /* they are renewed with each remembered catalog */
-    uint64_t generation;   /* grows whenever the catalogs are forgotten */
+    struct table_filters *table_filters; /* they are renewed with each remembered catalog */
+    uint64_t generation;                 /* grows whenever the catalogs are forgotten */
 
     json_t *remembered; /* each has what can be found by oid, and "history" */
     json_t *live;

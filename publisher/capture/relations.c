@@ -4,7 +4,7 @@
 #include "publisher/capture/leaf_index.h"
 #include "publisher/capture/pgoutput.h"
 #include "publisher/catalog/catalog.h"
-#include "publisher/filter/sieves.h"
+#include "publisher/filter/table_filters.h"
 #include "publisher/filter/tag_load.h"
 #include "publisher/history/history.h"
 #include "publisher/rules.h"
@@ -27,7 +27,7 @@ struct entry {
 struct relations {
     struct pg *pg;
     const struct publication_config *config;
-    struct sieves *sieves;
+    struct table_filters *table_filters;
     struct entry *entries;
     struct entry *latest;
     struct leaf_index index;
@@ -37,9 +37,12 @@ struct relations *relations_new(struct pg *pg, struct publisher *publisher, cons
 {
     struct relations *relations = memory_new(sizeof *relations);
     *relations = (struct relations){
-        .pg = pg, .config = publisher->config, .sieves = sieves_new(pg, publisher->config)};
-    relations->index = (struct leaf_index){
-        .pg = pg, .publisher = publisher, .names = *names, .sieves = relations->sieves, .generation = 1};
+        .pg = pg, .config = publisher->config, .table_filters = table_filters_new(pg, publisher->config)};
+    relations->index = (struct leaf_index){.pg = pg,
+                                           .publisher = publisher,
+                                           .names = *names,
+                                           .table_filters = relations->table_filters,
+                                           .generation = 1};
     return relations;
 }
 
@@ -67,7 +70,7 @@ void relations_free(struct relations *relations)
         entry = next;
     }
     relations_forget_catalog(relations);
-    sieves_free(relations->sieves);
+    table_filters_free(relations->table_filters);
     free(relations);
 }
 
@@ -157,8 +160,8 @@ static size_t count_leaves(const json_t *table)
 static bool find_followers(struct relations *relations, struct entry *entry, struct error *err)
 {
     struct relation *relation = &entry->relation;
-    struct sieve_list list;
-    if (!sieves_list(relations->sieves, &list, err))
+    struct table_filter_list list;
+    if (!table_filters_list(relations->table_filters, &list, err))
         return false;
     size_t count = 0;
     for (size_t i = 0; i < list.count; i++)
@@ -167,8 +170,8 @@ static bool find_followers(struct relations *relations, struct entry *entry, str
     for (size_t i = 0; i < list.count; i++) {
         const struct plan *plan = list.items[i]->plan;
         if (number_field(plan->tag_table, "oid") == entry->oid)
-            relation->followers[relation->follower_count++] =
-                (struct sieve_use){list.items[i], layout_find(plan, &relation->shape, true, &entry->arena)};
+            relation->followers[relation->follower_count++] = (struct table_filter_use){
+                list.items[i], layout_find(plan, &relation->shape, true, &entry->arena)};
     }
     return true;
 }
@@ -215,27 +218,27 @@ static bool choose_columns(struct relations *relations, struct entry *entry, str
                            struct error *err)
 {
     struct relation *relation = &entry->relation;
-    struct sieve_use *filter = &relation->filter;
+    struct table_filter_use *filter = &relation->filter;
     struct shape sent = relation->shape;
     struct projection_input input = {&known->rule, known->called, json_object_get(known->present, "sent"),
                                      known->member};
     relation->columns = projection_apply(&input, &relation->shape, &entry->arena);
     relation->is_filtered = relation->is_selected && rules_filter_rows(&known->rule);
-    if (relation->is_filtered &&
-        !sieves_find(relations->sieves, relation->root_oid, known->called, &filter->sieve, err))
+    if (relation->is_filtered && !table_filters_find(relations->table_filters, relation->root_oid,
+                                                     known->called, &filter->table_filter, err))
         return false;
-    if (filter->sieve != NULL) {
+    if (filter->table_filter != NULL) {
         struct shape named =
-            projection_rename(&relation->columns, &sent, filter->sieve->plan->history, &entry->arena);
-        filter->layout = layout_find(filter->sieve->plan, &named, false, &entry->arena);
-        relation->key = passed_keys_find_key(filter->sieve->plan, &named, entry->oid, &entry->arena);
+            projection_rename(&relation->columns, &sent, filter->table_filter->plan->history, &entry->arena);
+        filter->layout = layout_find(filter->table_filter->plan, &named, false, &entry->arena);
+        relation->key = passed_keys_find_key(filter->table_filter->plan, &named, entry->oid, &entry->arena);
     }
     struct error displaced;
     if (relation->columns.is_unsafe || !columns_check_displaced(known->called, &known->rule, &displaced))
         relation->unsendable = "its columns had other names for a while";
     else if (has_joined_stricter_table(relations, relation, known))
         relation->unsendable = "a part of it has joined a table with stricter rules";
-    else if (relation->is_filtered && filter->sieve == NULL)
+    else if (relation->is_filtered && filter->table_filter == NULL)
         relation->unsendable = "it was dropped or renamed before its changes could be filtered";
     return true;
 }
@@ -346,16 +349,16 @@ static bool has_filters(const struct publication_config *config)
 }
 
 bool relations_list_filtered(struct relations *relations, const struct commit *transaction,
-                             struct sieve_list *list, struct error *err)
+                             struct table_filter_list *list, struct error *err)
 {
-    *list = (struct sieve_list){0};
+    *list = (struct table_filter_list){0};
     return !has_filters(relations->config) || (leaf_index_recall(&relations->index, transaction, err) &&
-                                               sieves_list(relations->sieves, list, err));
+                                               table_filters_list(relations->table_filters, list, err));
 }
 
 bool relations_load_tags(struct relations *relations, const struct commit *transaction, struct error *err)
 {
-    struct sieve_list list;
+    struct table_filter_list list;
     bool ok = relations_list_filtered(relations, transaction, &list, err);
     for (size_t i = 0; ok && i < list.count; i++)
         ok = tag_load(relations->pg, list.items[i], err);
@@ -364,5 +367,6 @@ bool relations_load_tags(struct relations *relations, const struct commit *trans
 
 bool relations_ready_filter(struct relations *relations, const struct relation *relation, struct error *err)
 {
-    return !sieve_needs_map(relation->filter.sieve) || tag_load(relations->pg, relation->filter.sieve, err);
+    return !table_filter_needs_map(relation->filter.table_filter) ||
+           tag_load(relations->pg, relation->filter.table_filter, err);
 }

@@ -12,9 +12,9 @@
 #include "publisher/filter/passed_keys.h"
 #include "publisher/shared.h"
 
-/* A sieve, and where it finds its columns in a relation's messages. */
-struct sieve_use {
-    struct sieve *sieve;
+/* A table filter, and where it finds its columns in a relation's messages. */
+struct table_filter_use {
+    struct table_filter *table_filter;
     struct layout layout;
 };
 
@@ -30,10 +30,10 @@ struct relation {
     uint32_t root_oid;
     bool has_left_unseen; /* its table, so the watch will not announce that. The caller clears it. */
     bool is_filtered;
-    struct sieve_use filter;     /* has no sieve if the table has gone since */
-    struct leaf_key key;         /* with a sieve */
-    uint64_t doubted_lsn;        /* the last transaction in which a change of it raised a doubt */
-    struct sieve_use *followers; /* of the tables whose tag table it is */
+    struct table_filter_use filter;     /* has no table filter if the table has gone since */
+    struct leaf_key key;                /* with a table filter */
+    uint64_t stale_lsn;                 /* the last transaction in which a change of it raised a doubt */
+    struct table_filter_use *followers; /* of the tables whose tag table it is */
     size_t follower_count;
 };
 
@@ -64,9 +64,9 @@ MUST_USE bool relations_await_visible(struct relations *relations, uint32_t xid,
 /* How many leaves its table has, with those that have had changes but which the watch has yet to see. */
 size_t relations_leaf_count(const struct relations *relations, const struct relation *leaf);
 
-/* As sieves_list(), for the catalog as of this transaction or later. */
+/* As table_filters_list(), for the catalog as of this transaction or later. */
 MUST_USE bool relations_list_filtered(struct relations *relations, const struct commit *transaction,
-                                      struct sieve_list *list, struct error *err);
+                                      struct table_filter_list *list, struct error *err);
 /* Loads the maps of tags that are not loaded, so that a change of tags finds them there. */
 MUST_USE bool relations_load_tags(struct relations *relations, const struct commit *transaction,
                                   struct error *err);

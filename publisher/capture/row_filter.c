@@ -8,8 +8,8 @@ bool row_filter_judge(struct row_filter filter, const struct relation *relation,
 {
     if (!relations_ready_filter(filter.relations, relation, err))
         return false;
-    sieve_judge(relation->filter.sieve, &relation->filter.layout, message, judgement);
-    struct keyed_change change = {&relation->key, relation->filter.sieve->plan, message, transaction,
+    table_filter_judge(relation->filter.table_filter, &relation->filter.layout, message, judgement);
+    struct keyed_change change = {&relation->key, relation->filter.table_filter->plan, message, transaction,
                                   is_repeat};
     bool must_ask;
     return passed_keys_judge(filter.keys, &change, judgement, &must_ask, err) &&
@@ -21,7 +21,7 @@ static bool find_upset(const struct record *notice, enum key_upset *upset)
 {
     switch (notice->notice) {
     case NOTICE_ADDED:
-    case NOTICE_DOUBT:
+    case NOTICE_STALE:
         *upset = UPSET_TABLE;
         /* A filter that reads other columns raises a doubt of its own, and a set notices another key. */
         return notice->reason_code != REASON_COLUMNS;
@@ -38,7 +38,7 @@ bool row_filter_take_notice(struct row_filter filter, const struct record *notic
                             const struct commit *transaction, struct error *err)
 {
     enum key_upset upset;
-    struct sieve_list list;
+    struct table_filter_list list;
     if (!passed_keys_exist(filter.keys) || !find_upset(notice, &upset))
         return true;
     bool ok = relations_list_filtered(filter.relations, transaction, &list, err);
@@ -53,7 +53,7 @@ bool row_filter_take_notice(struct row_filter filter, const struct record *notic
 
 bool row_filter_work(struct row_filter filter, const struct commit *last, struct error *err)
 {
-    struct sieve_list list;
+    struct table_filter_list list;
     return !passed_keys_have_work(filter.keys) ||
            (relations_list_filtered(filter.relations, last, &list, err) &&
             passed_keys_work(filter.keys, list, err));

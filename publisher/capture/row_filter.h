@@ -11,7 +11,7 @@ struct row_filter {
     struct passed_keys *keys;
 };
 
-/* Fills in the verdicts. The relation must have a sieve. */
+/* Fills in the verdicts. The relation must have a table filter. */
 MUST_USE bool row_filter_judge(struct row_filter filter, const struct relation *relation,
                                const struct message *message, const struct commit *transaction,
                                bool is_repeat, struct judgement *judgement, struct error *err);

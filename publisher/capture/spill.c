@@ -36,7 +36,7 @@ struct spill {
     pthread_t thread;
     int64_t measured_bytes;                  /* the thread's */
     atomic_int sessions[SPILL_MAX_SESSIONS]; /* by process id; zero is a free place */
-    atomic_uint_fast64_t grown_bytes;        /* since the last gulp was asked for */
+    atomic_uint_fast64_t grown_bytes;        /* since the last bulk decode was asked for */
     atomic_bool has_cancelled;
     atomic_bool has_failed;
     struct error failure; /* once it has */
@@ -63,7 +63,7 @@ void spill_free(struct spill *spill)
     free(spill);
 }
 
-/* Only growth counts, for the file of the gulp before goes meanwhile. */
+/* Only growth counts, for the file of the bulk decode before goes meanwhile. */
 static bool measure(struct spill *spill, uint64_t *growth, struct error *err)
 {
     PGresult *result = pg_query(spill->pg, measure_query, NO_PARAMS, err);

@@ -33,7 +33,7 @@ struct stream {
     uint64_t messages_in_transaction;
     int64_t sent_us; /* the latest message, by the source's clock */
     struct pace pace;
-    bool gulp_is_due;
+    bool bulk_decode_is_due;
 };
 
 static bool send_status(struct stream *stream, bool wants_reply, struct error *err)
@@ -98,10 +98,10 @@ static bool tick(struct stream *stream, int64_t now_ms, struct error *err)
     stream->bytes_since_tick = 0;
     /* Until the history is proven nothing is confirmed, so each change of gear would start from the
      * beginning. */
-    if (is_busy && !stream->gulp_is_due && capture->decoder->is_proven) {
+    if (is_busy && !stream->bulk_decode_is_due && capture->decoder->is_proven) {
         if (!slot_read(capture->control, capture->names.slot, &capture->slot, err))
             return false;
-        stream->gulp_is_due = gulp_is_due(capture, &capture->slot, true);
+        stream->bulk_decode_is_due = bulk_decode_is_due(capture, &capture->slot, true);
     }
     bool is_quiet = now_ms - stream->pg->heard_ms >= stream->pg->address.stall_timeout_ms / 3;
     if (capture_confirmable_lsn(capture) > stream->confirmed_lsn ||
@@ -219,8 +219,9 @@ static bool is_over(struct stream *stream)
     struct capture *capture = stream->capture;
     if (capture->decoder->in_transaction)
         return false;
-    stream->gulp_is_due = stream->gulp_is_due && gulp_is_due(capture, &capture->slot, true);
-    return stream->gulp_is_due || capture->journal_is_full;
+    stream->bulk_decode_is_due =
+        stream->bulk_decode_is_due && bulk_decode_is_due(capture, &capture->slot, true);
+    return stream->bulk_decode_is_due || capture->journal_is_full;
 }
 
 bool stream_run(struct capture *capture, struct error *err)

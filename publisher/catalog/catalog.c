@@ -308,7 +308,7 @@ static bool add_member(json_t *catalog, const struct publication_config *config,
     }
     if (history_has_elsewhere(json_object_get(catalog, "history"), oid,
                               (uint32_t)pg_integer(result, row, 0))) {
-        error_set(err, ERROR_STALE, "a table was attached to %s while the source's catalog was read",
+        error_set(err, ERROR_OUTDATED, "a table was attached to %s while the source's catalog was read",
                   member_label(*table).text);
         return false;
     }
@@ -319,7 +319,7 @@ static bool add_member(json_t *catalog, const struct publication_config *config,
         return false;
     const json_t *root = json_object_get(json_object_get(*table, "members"), PQgetvalue(result, row, 0));
     if (number_field(root, "parent") != 0) {
-        error_set(err, ERROR_STALE, "%s was attached while the source's catalog was read",
+        error_set(err, ERROR_OUTDATED, "%s was attached while the source's catalog was read",
                   member_label(root).text);
         return false;
     }
@@ -352,7 +352,7 @@ static bool add_upstream(struct pg *pg, json_t *catalog, struct error *err)
     return ok;
 }
 
-/* Each statement has a snapshot of its own. Fails with ERROR_STALE where they disagree. */
+/* Each statement has a snapshot of its own. Fails with ERROR_OUTDATED where they disagree. */
 static json_t *read_once(struct pg *pg, const struct publication_config *config,
                          const struct source_names *names, const json_t *known, struct findings *findings,
                          struct error *err)
@@ -410,10 +410,10 @@ json_t *catalog_read(struct pg *pg, const struct publication_config *config, con
                                                                              &item->error, item->sql);
         }
         findings_free(&found);
-        if (catalog != NULL || (err->kind != ERROR_STALE && !may_have_vanished(pg, err)))
+        if (catalog != NULL || (err->kind != ERROR_OUTDATED && !may_have_vanished(pg, err)))
             return catalog;
         if (reads == MAX_READS) {
-            err->kind = err->kind == ERROR_STALE ? ERROR_RETRY : err->kind;
+            err->kind = err->kind == ERROR_OUTDATED ? ERROR_RETRY : err->kind;
             return NULL;
         }
     }

@@ -119,8 +119,8 @@ struct comparison {
     bool has_new_labels;
 };
 
-static const char *leaf_doubt(const struct comparison *both, const json_t *old_table, const json_t *table,
-                              const char *oid)
+static const char *leaf_staleness(const struct comparison *both, const json_t *old_table, const json_t *table,
+                                  const char *oid)
 {
     const json_t *old_members = json_object_get(old_table, "members");
     const json_t *members = json_object_get(table, "members");
@@ -146,7 +146,7 @@ static const char *leaf_doubt(const struct comparison *both, const json_t *old_t
     return NULL;
 }
 
-static const char *hypertable_doubt(const struct comparison *both, const json_t *old, const json_t *table)
+static const char *hypertable_staleness(const struct comparison *both, const json_t *old, const json_t *table)
 {
     if (!same_field(old, table, "chunks_by"))
         return "its chunks are published differently now";
@@ -158,7 +158,7 @@ static const char *hypertable_doubt(const struct comparison *both, const json_t 
     return NULL;
 }
 
-static const char *whole_table_doubt(const struct comparison *both, const json_t *old, json_t *table)
+static const char *whole_table_staleness(const struct comparison *both, const json_t *old, json_t *table)
 {
     if (!same_field(old, table, "oid"))
         return reason_text(REASON_NEW_TABLE);
@@ -173,12 +173,12 @@ static const char *whole_table_doubt(const struct comparison *both, const json_t
         return "a column that its filter reads was replaced";
     if (both->types_changed && flag_field(table, "has_own_types"))
         return "an enum's label or a composite's fields changed";
-    return table_is_hypertable(table) ? hypertable_doubt(both, old, table) : NULL;
+    return table_is_hypertable(table) ? hypertable_staleness(both, old, table) : NULL;
 }
 
-static bool find_doubt(const struct comparison *both, const json_t *old, json_t *table, char *reason)
+static bool find_staleness(const struct comparison *both, const json_t *old, json_t *table, char *reason)
 {
-    const char *cause = whole_table_doubt(both, old, table);
+    const char *cause = whole_table_staleness(both, old, table);
     if (cause != NULL) {
         text_copy(reason, REASON_SIZE, cause);
         return true;
@@ -186,7 +186,7 @@ static bool find_doubt(const struct comparison *both, const json_t *old, json_t 
     const char *oid;
     json_t *member;
     json_object_foreach (json_object_get(table, "members"), oid, member) {
-        cause = member_is_leaf(member) ? leaf_doubt(both, old, table, oid) : NULL;
+        cause = member_is_leaf(member) ? leaf_staleness(both, old, table, oid) : NULL;
         if (cause != NULL) {
             text_format(reason, REASON_SIZE, "%s %s", member_label(member).text, cause);
             return true;
@@ -195,7 +195,7 @@ static bool find_doubt(const struct comparison *both, const json_t *old, json_t 
     return false;
 }
 
-static bool find_columns_doubt(const json_t *old, const json_t *table, char *reason)
+static bool find_columns_staleness(const json_t *old, const json_t *table, char *reason)
 {
     text_copy(reason, REASON_SIZE, reason_text(REASON_COLUMNS));
     return has_changed_entry(json_object_get(old, "columns"), json_object_get(table, "columns"), true);
@@ -211,13 +211,13 @@ static bool is_shown(const json_t *table)
     return table != NULL && !flag_field(table, "is_hidden");
 }
 
-static bool find_rules_doubt(const json_t *old, const json_t *table, char *reason)
+static bool find_rules_staleness(const json_t *old, const json_t *table, char *reason)
 {
     text_copy(reason, REASON_SIZE, "its filter or column list changed");
     return !text_equal(text_field(old, "rules"), text_field(table, "rules"));
 }
 
-static bool find_tags_doubt(const struct comparison *both, const json_t *table, char *reason)
+static bool find_tags_staleness(const struct comparison *both, const json_t *table, char *reason)
 {
     const char *label = text_field(table, "tag_table");
     const json_t *old = table_of(both->before, label);
@@ -227,7 +227,7 @@ static bool find_tags_doubt(const struct comparison *both, const json_t *table, 
         return false;
     if (old == NULL || tags == NULL)
         text_copy(cause, sizeof cause, old == NULL ? "it was published anew" : "it is gone");
-    else if (!find_doubt(both, old, tags, cause) && !find_columns_doubt(old, tags, cause))
+    else if (!find_staleness(both, old, tags, cause) && !find_columns_staleness(old, tags, cause))
         return false;
     text_format(reason, REASON_SIZE, "its tag table %s is in doubt: %s", label, cause);
     return true;
@@ -265,7 +265,7 @@ static void add_retirements(struct buffer *records, const struct comparison *bot
         struct buffer text = {0};
         /* Its changes since the move went out as this table's, and may have overwritten rows that stay. */
         if (has_moved(both, oid))
-            add_notice(records, NOTICE_DOUBT, table, "a partition has moved to another table");
+            add_notice(records, NOTICE_STALE, table, "a partition has moved to another table");
         departure_format(
             &text, &(struct departure){(uint32_t)strtoul(oid, NULL, 10), text_field(leaf, "bound"), false});
         add_notice(records, NOTICE_RETIRED, table, buffer_text(&text));
@@ -314,9 +314,9 @@ void notices_find(json_t *before, json_t *now, struct buffer *records)
             continue;
         if (!is_shown(old))
             add_notice(records, NOTICE_ADDED, table, "it was published anew");
-        else if (find_rules_doubt(old, table, reason) || find_doubt(&both, old, table, reason) ||
-                 find_tags_doubt(&both, table, reason) || find_columns_doubt(old, table, reason))
-            add_notice(records, NOTICE_DOUBT, table, reason);
+        else if (find_rules_staleness(old, table, reason) || find_staleness(&both, old, table, reason) ||
+                 find_tags_staleness(&both, table, reason) || find_columns_staleness(old, table, reason))
+            add_notice(records, NOTICE_STALE, table, reason);
         else if (find_alteration(&both, old, table) != NULL)
             add_notice(records, NOTICE_ALTERED, table, find_alteration(&both, old, table));
         if (is_shown(old) && !same_field(old, table, "upstream"))

@@ -170,7 +170,7 @@ static bool read_hypertables(struct pg *pg, const struct source_names *names, js
         struct label name = member_label(hypertable);
         json_t *table = json_object_get(tables, name.text);
         if (number_field(table, "oid") != number_field(hypertable, "oid")) {
-            error_set(err, ERROR_STALE, "%s was renamed while the source's catalog was read", name.text);
+            error_set(err, ERROR_OUTDATED, "%s was renamed while the source's catalog was read", name.text);
             json_decref(hypertables);
             return false;
         }

@@ -27,7 +27,7 @@
 bool timescale_owns(const char *schema, const char *table);
 
 /* Adds the fields above to a live catalog. It does nothing where the extension is not installed. `findings`
- * may be NULL. It fails with ERROR_STALE if the catalog is out of date. */
+ * may be NULL. It fails with ERROR_OUTDATED if the catalog is out of date. */
 MUST_USE bool timescale_read(struct pg *pg, const struct publication_config *config,
                              const struct source_names *names, json_t *catalog, struct findings *findings,
                              struct error *err);

@@ -74,10 +74,10 @@ void unproven_find(struct unproven *state, const struct unproven_moment *moment,
     bool is_idle = state->announced != NULL && moment->ended == state->ended_if_idle;
     if (state->announced == NULL)
         state->announced = json_object();
-    if (moment->is_opening_cut || moment->cuts_opened != state->cuts_opened)
+    if (moment->is_opening_snapshot || moment->snapshots_opened != state->snapshots_opened)
         json_object_clear(state->announced);
     state->ended_if_idle = moment->ended;
-    state->cuts_opened = moment->cuts_opened;
+    state->snapshots_opened = moment->snapshots_opened;
 
     const char *label;
     json_t *table;

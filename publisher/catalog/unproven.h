@@ -16,17 +16,17 @@
 
 /* Read in this order, after the heartbeat's time. */
 struct unproven_moment {
-    int64_t ended;       /* SQL_ENDED_TRANSACTIONS */
-    bool is_opening_cut; /* for any subscriber */
-    uint64_t cuts_opened;
+    int64_t ended;            /* SQL_ENDED_TRANSACTIONS */
+    bool is_opening_snapshot; /* for any subscriber */
+    uint64_t snapshots_opened;
 };
 
 /* What one look of the watch leaves for the next. It starts zeroed. */
 struct unproven {
     int64_t ended_if_idle;
-    uint64_t cuts_opened;
-    /* The labels of the tables that were announced since the last cut. A subscriber can prove a table only
-     * under a cut, so until there is another they need not be named again. */
+    uint64_t snapshots_opened;
+    /* The labels of the tables that were announced since the last snapshot. A subscriber can prove a table
+     * only under a snapshot, so until there is another they need not be named again. */
     json_t *announced;
 };
 

@@ -13,7 +13,7 @@ static struct outcome of_old_row(enum outcome_kind kind, const struct judgement 
         return plain(OUTCOME_NOTHING);
     bool is_known = judgement->before == VERDICT_IN;
     if (!is_known && (kind == OUTCOME_DELETE || judgement->names_old_row))
-        return plain(OUTCOME_DOUBT);
+        return plain(OUTCOME_STALE);
     if ((operations & OPERATION_INSERT) == 0)
         return (struct outcome){kind, .presence = PRESENCE_DOUBTFUL};
     return (struct outcome){kind, .presence = is_known && !judgement->may_be_absent ? PRESENCE_CERTAIN
@@ -23,7 +23,7 @@ static struct outcome of_old_row(enum outcome_kind kind, const struct judgement 
 static struct outcome of_update(const struct judgement *judgement, unsigned operations)
 {
     if (judgement->after == VERDICT_UNKNOWN)
-        return plain(OUTCOME_DOUBT);
+        return plain(OUTCOME_STALE);
     if (judgement->after == VERDICT_OUT)
         return (operations & OPERATION_DELETE) != 0 ? of_old_row(OUTCOME_DELETE, judgement, operations)
                                                     : plain(OUTCOME_NOTHING);
@@ -44,6 +44,6 @@ struct outcome outcome_decide(const struct judgement *judgement, unsigned operat
     if (judgement->operation == OPERATION_DELETE)
         return of_old_row(OUTCOME_DELETE, judgement, operations);
     if (judgement->after == VERDICT_UNKNOWN)
-        return plain(OUTCOME_DOUBT);
+        return plain(OUTCOME_STALE);
     return plain(judgement->after == VERDICT_IN ? OUTCOME_INSERT : OUTCOME_NOTHING);
 }

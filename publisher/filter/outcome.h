@@ -23,7 +23,7 @@ enum outcome_kind {
     OUTCOME_INSERT,
     OUTCOME_UPDATE,
     OUTCOME_DELETE,
-    OUTCOME_DOUBT,
+    OUTCOME_STALE,
 };
 
 struct outcome {

@@ -170,9 +170,9 @@ bool passed_keys_judge(struct passed_keys *keys, const struct keyed_change *chan
     struct bytes new_key = message->kind != MESSAGE_DELETE
                                ? read_key(&keys->new_key, change->key, &message->new_row, &message->old_row)
                                : old_key;
-    bool is_in_doubt =
+    bool is_stale =
         after == VERDICT_UNKNOWN || (after == VERDICT_OUT && judgement->before == VERDICT_UNKNOWN);
-    if (is_in_doubt && set->is_outdated && set->is_loaded)
+    if (is_stale && set->is_outdated && set->is_loaded)
         return load_again(keys, change->key->leaf, set->root, set->basis, err);
     /* An update that is not published leaves its row with the subscribers, who will need its delete. */
     bool is_left_behind =
@@ -259,7 +259,7 @@ bool passed_keys_have_work(const struct passed_keys *keys)
 
 /* NULL if that table needs no sets. One without a key has them too, since a plan outlasts the adding of one.
  */
-static const struct plan *plan_of(struct sieve_list filtered, uint32_t root)
+static const struct plan *plan_of(struct table_filter_list filtered, uint32_t root)
 {
     for (size_t i = 0; i < filtered.count; i++) {
         const struct plan *plan = filtered.items[i]->plan;
@@ -269,7 +269,7 @@ static const struct plan *plan_of(struct sieve_list filtered, uint32_t root)
     return NULL;
 }
 
-static bool review(struct passed_keys *keys, struct sieve_list filtered, struct error *err)
+static bool review(struct passed_keys *keys, struct table_filter_list filtered, struct error *err)
 {
     for (struct key_set *set = key_store_first(keys->store); set != NULL;) {
         const struct plan *plan = set->subject < 0 ? plan_of(filtered, set->root) : NULL;
@@ -293,8 +293,8 @@ static bool review(struct passed_keys *keys, struct sieve_list filtered, struct 
 }
 
 /* Until the leaf's set is loaded or gone, or the time is up. */
-static bool load_leaf(struct passed_keys *keys, struct sieve_list filtered, int64_t leaf, int64_t deadline_ms,
-                      struct error *err)
+static bool load_leaf(struct passed_keys *keys, struct table_filter_list filtered, int64_t leaf,
+                      int64_t deadline_ms, struct error *err)
 {
     for (struct key_set *set; (set = key_store_find(keys->store, leaf)) != NULL && !set->is_loaded;) {
         const struct plan *plan = plan_of(filtered, set->root);
@@ -314,7 +314,7 @@ static bool load_leaf(struct passed_keys *keys, struct sieve_list filtered, int6
     return true;
 }
 
-bool passed_keys_work(struct passed_keys *keys, struct sieve_list filtered, struct error *err)
+bool passed_keys_work(struct passed_keys *keys, struct table_filter_list filtered, struct error *err)
 {
     if (keys->needs_review && !review(keys, filtered, err))
         return false;

@@ -16,7 +16,7 @@
 #define RUNNEL_PASSED_KEYS_H
 
 #include "publisher/filter/key_store.h"
-#include "publisher/filter/sieves.h"
+#include "publisher/filter/table_filters.h"
 
 /* How a leaf's messages give its key. */
 struct leaf_key {
@@ -72,8 +72,9 @@ void passed_keys_review(struct passed_keys *keys);
 bool passed_keys_are_loading(const struct passed_keys *keys);
 /* Whether passed_keys_work() has anything to do now. */
 bool passed_keys_have_work(const struct passed_keys *keys);
-/* Between transactions: loads for a moment. `filtered` has the sieves of all filtered tables. */
-MUST_USE bool passed_keys_work(struct passed_keys *keys, struct sieve_list filtered, struct error *err);
+/* Between transactions: loads for a moment. `filtered` has the table filters of all filtered tables. */
+MUST_USE bool passed_keys_work(struct passed_keys *keys, struct table_filter_list filtered,
+                               struct error *err);
 
 /* Between transactions, once the journal is synced up to `lsn`: commits, if that is due. */
 MUST_USE bool passed_keys_sync(struct passed_keys *keys, uint64_t lsn, struct error *err);

@@ -51,9 +51,9 @@ bool tag_load_outlast_writers(struct pg *pg, uint32_t oid, const char *label, st
 }
 
 /* The lock comes before the snapshot, which would read no rows of a table that was rewritten after it. */
-static bool take_snapshot(struct pg *pg, struct sieve *sieve, struct error *err)
+static bool take_snapshot(struct pg *pg, struct table_filter *table_filter, struct error *err)
 {
-    const json_t *table = sieve->plan->tag_table;
+    const json_t *table = table_filter->plan->tag_table;
     const char *name = text_field(table, "sql_name");
     if (!pg_exec(pg, err,
                  "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = 5000;"
@@ -64,7 +64,7 @@ static bool take_snapshot(struct pg *pg, struct sieve *sieve, struct error *err)
         pg_query(pg, snapshot_query, PARAMS(name, pg_number(number_field(table, "oid")).text), err);
     if (result == NULL)
         return false;
-    struct load_point *loaded = &sieve->loaded;
+    struct load_point *loaded = &table_filter->loaded;
     loaded->lsn = (uint64_t)pg_integer(result, 0, 1);
     loaded->next_xid = (uint32_t)pg_integer(result, 0, 2);
     for (int row = 0; row < PQntuples(result) && !PQgetisnull(result, row, 3); row++)
@@ -77,7 +77,7 @@ static bool take_snapshot(struct pg *pg, struct sieve *sieve, struct error *err)
 }
 
 struct loading {
-    struct sieve *sieve;
+    struct table_filter *table_filter;
     struct value *row;
     size_t count;
     struct buffer texts;
@@ -95,8 +95,8 @@ static bool take_row(void *context, struct bytes row, struct error *err)
         loading->row[i] =
             (struct value){is_text ? VALUE_TEXT : VALUE_NULL, {texts->data + start, texts->size - start}};
     }
-    sieve_load_series(loading->sieve, loading->row);
-    if (tag_map_bytes(loading->sieve->map) < TAG_MAP_MAX_BYTES)
+    table_filter_load_series(loading->table_filter, loading->row);
+    if (tag_map_bytes(loading->table_filter->map) < TAG_MAP_MAX_BYTES)
         return true;
     error_set(err, ERROR_BLOCKING, "its keys and tags take more than %s", text_bytes(TAG_MAP_MAX_BYTES).text);
     error_hint(err, "Let the filter read only tags, or only tags that many series share.");
@@ -122,10 +122,10 @@ static bool check_names(struct pg *pg, const json_t *table, struct error *err)
     return ok;
 }
 
-static bool copy_series(struct pg *pg, struct sieve *sieve, struct error *err)
+static bool copy_series(struct pg *pg, struct table_filter *table_filter, struct error *err)
 {
-    const struct plan *plan = sieve->plan;
-    struct loading loading = {.sieve = sieve, .count = plan->rule.tag_key.count};
+    const struct plan *plan = table_filter->plan;
+    struct loading loading = {.table_filter = table_filter, .count = plan->rule.tag_key.count};
     struct arena arena = {0};
     struct buffer columns = {0};
     for (size_t i = 0; i < plan->rule.tag_key.count; i++) {
@@ -138,31 +138,31 @@ static bool copy_series(struct pg *pg, struct sieve *sieve, struct error *err)
         loading.count += plan->is_tag[i];
     }
     loading.row = arena_take(&arena, loading.count * sizeof *loading.row);
-    sieve->map = tag_map_new();
+    table_filter->map = tag_map_new();
     bool ok = pg_copy_out(pg,
                           arena_format(&arena, "COPY (SELECT %s FROM ONLY %s) TO STDOUT",
                                        buffer_text(&columns), text_field(plan->tag_table, "sql_name")),
                           (struct receiver){take_row, &loading}, err);
-    sieve->loaded_bytes = tag_map_bytes(sieve->map);
+    table_filter->loaded_bytes = tag_map_bytes(table_filter->map);
     buffer_free(&loading.texts);
     buffer_free(&columns);
     arena_free(&arena);
     return ok;
 }
 
-bool tag_load(struct pg *pg, struct sieve *sieve, struct error *err)
+bool tag_load(struct pg *pg, struct table_filter *table_filter, struct error *err)
 {
-    const json_t *table = sieve->plan->tag_table;
-    if (!sieve_needs_map(sieve) ||
+    const json_t *table = table_filter->plan->tag_table;
+    if (!table_filter_needs_map(table_filter) ||
         (tag_load_outlast_writers(pg, (uint32_t)number_field(table, "oid"), member_label(table).text, err) &&
-         take_snapshot(pg, sieve, err) && check_names(pg, table, err) && copy_series(pg, sieve, err) &&
-         pg_exec(pg, err, "COMMIT")))
+         take_snapshot(pg, table_filter, err) && check_names(pg, table, err) &&
+         copy_series(pg, table_filter, err) && pg_exec(pg, err, "COMMIT")))
         return true;
-    sieve_drop_map(sieve);
+    table_filter_drop_map(table_filter);
     /* It has changed since the plan was made, and the next plan says how. */
     if (error_is_sqlstate(err, "42") || error_is_sqlstate(err, "3F000"))
         err->kind = ERROR_RETRY;
     error_context(err, "cannot read the tag table %s", member_label(table).text);
-    error_table(err, sieve->plan->label.text);
+    error_table(err, table_filter->plan->label.text);
     return false;
 }

@@ -30,7 +30,7 @@ STREAM_POINTS = {
     "journal_synced": 12,
     "wal_confirmed": 3,
     "segment_started": 1,
-    "gulp_journaled": 1,
+    "bulk_decode_journaled": 1,
     "apply_before_commit": 12,
     "apply_committed": 12,
 }
@@ -96,8 +96,8 @@ def crash_in_repair(rig: Rig, chance: random.Random) -> str:
 
 def _crash_in_stream(rig: Rig, chance: random.Random, point: str) -> str:
     rig.kill_agent(_agent_at(rig, point))
-    sizes = {"segment_started": {"segment_bytes": 4096}, "gulp_journaled": {"gulp_bytes": 4096}}
-    if point == "gulp_journaled":  # the backlog must also be worth the WAL that a gulp reads again
+    sizes = {"segment_started": {"segment_bytes": 4096}, "bulk_decode_journaled": {"bulk_decode_bytes": 4096}}
+    if point == "bulk_decode_journaled":  # the backlog must also be worth the WAL that a gulp reads again
         rig.workload.let_commit_bulk()
     return _crash(rig, chance, point, STREAM_POINTS[point], **sizes.get(point, {}))
 

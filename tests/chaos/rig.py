@@ -18,7 +18,7 @@ from .workload import Workload
 
 # Each start of the agent draws from these, so that little data takes the paths of much.
 SIZES = {
-    "gulp_bytes": [4096, 65536, 2**40],
+    "bulk_decode_bytes": [4096, 65536, 2**40],
     "segment_bytes": [8192, 65536, 2**20],
     "batch_bytes": [4096, 65536, 2**23],
     "range_pages": [1, 8, 8, 64],

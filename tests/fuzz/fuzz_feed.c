@@ -27,15 +27,15 @@ static bool recode_buckets(struct bytes bytes, struct buffer *out)
     return ok;
 }
 
-static bool recode_cut(struct bytes bytes, struct buffer *out)
+static bool recode_snapshot(struct bytes bytes, struct buffer *out)
 {
     static const struct subscription_config remote = {.is_remote = true};
-    struct cut cut = {0};
+    struct snapshot snapshot = {0};
     struct error err;
-    bool ok = call_decode_cut(bytes, &cut, &err) && distrust_check(&remote, cut.schema, &err);
+    bool ok = call_decode_snapshot(bytes, &snapshot, &err) && distrust_check(&remote, snapshot.schema, &err);
     if (ok)
-        call_encode_cut(out, &cut);
-    schema_free(cut.schema);
+        call_encode_snapshot(out, &snapshot);
+    schema_free(snapshot.schema);
     return ok;
 }
 
@@ -44,7 +44,7 @@ static bool recode_error(struct bytes bytes, struct buffer *out)
     struct error err;
     wire_decode_error(bytes, &err);
     assert(err.kind == ERROR_RETRY || err.kind == ERROR_BLOCKING || err.kind == ERROR_GAP ||
-           err.kind == ERROR_STALE);
+           err.kind == ERROR_OUTDATED);
     wire_encode_error(out, &err);
     return true;
 }
@@ -74,7 +74,7 @@ static bool recode(int letter, struct bytes bytes, struct buffer *out)
     case 'b':
         return recode_buckets(bytes, out);
     case 's':
-        return recode_cut(bytes, out);
+        return recode_snapshot(bytes, out);
     case 'e':
         return recode_error(bytes, out);
     default:

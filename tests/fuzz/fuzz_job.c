@@ -62,15 +62,15 @@ static bool read_blocks(struct feed *feed, struct error *err)
     bool ok = feed->ask->seek(feed, &(struct marker){0}, NULL, err);
     for (; ok && feed->ask->read(feed, PATIENCE_MS, NULL, &block, err); count++)
         assert(block_verify(block, &header) && header.records_size <= MAX_BLOCK_SIZE);
-    assert(err->kind != ERROR_STALE);
+    assert(err->kind != ERROR_OUTDATED);
     return count > 0;
 }
 
 static bool call(struct feed *feed, int letter, struct error *err)
 {
-    static const struct feed_range range = {.cut = 1, .table = "public.item"};
+    static const struct feed_range range = {.snapshot = 1, .table = "public.item"};
     struct marker head;
-    struct cut cut;
+    struct snapshot snapshot;
     int64_t time_us;
     switch (letter) {
     case 'b':
@@ -82,10 +82,10 @@ static bool call(struct feed *feed, int letter, struct error *err)
     case 'r':
         return feed->ask->read_range(feed, &range, (struct receiver){.take = take_rows}, NULL, err);
     case 'c':
-        if (!feed->ask->open_cut(feed, NULL, &cut, err))
+        if (!feed->ask->open_snapshot(feed, NULL, NULL, &snapshot, err))
             return false;
-        feed->ask->close_cut(feed, cut.id);
-        schema_free(cut.schema);
+        feed->ask->close_snapshot(feed, snapshot.id);
+        schema_free(snapshot.schema);
         return true;
     default:
         return false;

@@ -1,5 +1,5 @@
-/* The pieces are the messages of a partition. They are assembled into units, and each cut's rows are read.
- * Each gets the right checksum. One that has 'z' where that starts has its content compressed first. */
+/* The pieces are the messages of a partition. They are assembled into units, and each snapshot's rows are
+ * read. Each gets the right checksum. One that has 'z' where that starts has its content compressed first. */
 #include "core/base/log.h"
 #include "feed/kafka/parcel.h"
 #include "feed/kafka/unit.h"
@@ -105,13 +105,13 @@ static bool read_table(const struct parcel *parcel, const struct table_definitio
     return ok;
 }
 
-static bool read_cut(struct bytes content)
+static bool read_snapshot(struct bytes content)
 {
     struct parcel parcel = {0};
     struct error err;
     bool ok = parcel_decode(content, MAX_SIZE, NULL, &parcel, &err);
-    for (size_t i = 0; ok && i < parcel.cut.schema->table_count; i++)
-        ok = read_table(&parcel, &parcel.cut.schema->tables[i]);
+    for (size_t i = 0; ok && i < parcel.snapshot.schema->table_count; i++)
+        ok = read_table(&parcel, &parcel.snapshot.schema->tables[i]);
     parcel_free(&parcel);
     return ok;
 }
@@ -127,7 +127,7 @@ bool fuzz_take(struct bytes input)
         enum assembly_result result = assembly_add(&assembly, sealed(offset, &message), (int64_t)offset);
         if (result == ASSEMBLY_UNIT) {
             assert(assembly.unit.content.size == assembly.size && assembly.size <= MAX_SIZE);
-            ok &= assembly.unit.kind != UNIT_CUT || read_cut(assembly.unit.content);
+            ok &= assembly.unit.kind != UNIT_SNAPSHOT || read_snapshot(assembly.unit.content);
         } else {
             ok &= result == ASSEMBLY_PART;
         }

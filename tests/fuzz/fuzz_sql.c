@@ -6,7 +6,7 @@
 #include "filters/jsonb.h"
 #include "filters/predicate.h"
 #include "filters/select.h"
-#include "subscriber/dump/script.h"
+#include "subscriber/sinks/postgres/dump/script.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <assert.h>

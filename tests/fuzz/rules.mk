@@ -12,7 +12,7 @@ UNIT_SOURCES += $(wildcard tests/fuzz/*.c)
 # What a target replaces, so that its input reaches no server and no file but its own, and waits for no disk.
 WRAPPED_config := files_load
 WRAPPED_kafka := partition_open partition_seek partition_next partition_first_offset
-WRAPPED_logbook := kafka_open kafka_close kafka_count_partitions \
+WRAPPED_state_topic := kafka_open kafka_close kafka_count_partitions \
                    partition_open partition_close partition_seek partition_next partition_is_held_back
 WRAPPED_segment := fsync fdatasync
 WRAP = $(foreach name,$(WRAPPED_$*),-Xlinker --wrap=$(name))

@@ -17,9 +17,9 @@ def test_both_gears_give_the_same_result(source, target_server, new_database, ne
     source.sql(TABLES)
     streaming = new_agent(source, new_database(target_server), name="streaming")
     gulping = new_agent(source, new_database(target_server), name="gulping")
-    for agent, gulp_bytes in (streaming, NEVER_GULP), (gulping, 4096):
+    for agent, bulk_decode_bytes in (streaming, NEVER_GULP), (gulping, 4096):
         stop_on_gaps(agent)
-        agent.shrink(gulp_bytes=gulp_bytes)
+        agent.shrink(bulk_decode_bytes=bulk_decode_bytes)
         agent.once()
     run_random_transactions(source, chance, 150)
     start_and_catch_up(streaming)
@@ -31,7 +31,7 @@ def test_both_gears_give_the_same_result(source, target_server, new_database, ne
 
 def test_it_gulps_when_behind_and_streams_once_close(source, agent):
     source.sql(EVENTS)
-    agent.shrink(gulp_bytes=200_000)
+    agent.shrink(bulk_decode_bytes=200_000)
     agent.once()
     source.sql(BACKLOG, BACKLOG)
     start_and_catch_up(agent)
@@ -45,7 +45,7 @@ def test_it_gulps_when_behind_and_streams_once_close(source, agent):
 def test_transaction_that_spans_gulps_arrives_once(source, target, agent):
     source.sql("create table event (v text)")
     stop_on_gaps(agent)
-    agent.shrink(gulp_bytes=4096)
+    agent.shrink(bulk_decode_bytes=4096)
     agent.once()
     with source.session() as slow:
         slow.sql("begin; insert into event values ('slow')")
@@ -62,7 +62,7 @@ def test_transaction_that_spans_gulps_arrives_once(source, target, agent):
 def test_changing_gears_under_load_loses_nothing(source, agent, chance):
     source.sql(TABLES)
     stop_on_gaps(agent)
-    agent.shrink(gulp_bytes=4096)
+    agent.shrink(bulk_decode_bytes=4096)
     agent.start(hold_at="journal_synced")
     agent.release()
     catch_up(agent)
@@ -78,7 +78,7 @@ def test_it_streams_when_a_gulp_fails(private_source, target, new_agent):
     source = private_source(max_replication_slots=3)
     source.sql(EVENTS)
     agent = new_agent(source, target)
-    agent.shrink(gulp_bytes=4096)
+    agent.shrink(bulk_decode_bytes=4096)
     agent.once()
     wait_until(lambda: source.count("pg_replication_slots") == 1, "only the agent's slot is left")
     source.sql(*(f"select pg_create_physical_replication_slot('taken_{n}')" for n in (1, 2)), BACKLOG)
@@ -98,11 +98,11 @@ def publish_as_role_without(source, agent, function):
 def test_error_in_mid_gulp_takes_only_the_slots_copy(source, agent):
     publish_as_role_without(source, agent, "pg_logical_slot_get_binary_changes")
     stop_on_gaps(agent)
-    agent.shrink(gulp_bytes=4096)
+    agent.shrink(bulk_decode_bytes=4096)
     agent.once()
     source.sql(BACKLOG)
     start_and_catch_up(agent)
-    assert "a gulp failed" in agent.log
+    assert "a bulk decode failed" in agent.log
 
 
 @pytest.mark.skipif(major_version(source_bin()) >= 18, reason="no release of PostgreSQL 18 has these faults")
@@ -112,7 +112,7 @@ def test_old_minor_version_is_never_gulped_and_publishes_under_a_lock(source, ta
     source.sql(EVENTS)
     assert "known faults" in agent.check().output
     stop_on_gaps(agent)
-    agent.shrink(gulp_bytes=4096)
+    agent.shrink(bulk_decode_bytes=4096)
     with source.session() as writer:
         writer.sql("begin; insert into event (v) values ('before')")
         agent.start()
@@ -146,7 +146,7 @@ def test_dense_stream_arrives_whole_and_unasked(source, target, new_proxy, new_a
     agent = new_agent(urls[way](), target)
     source.sql("create table event (id int)")
     stop_on_gaps(agent, heartbeat="1h")
-    agent.shrink(gulp_bytes=NEVER_GULP)
+    agent.shrink(bulk_decode_bytes=NEVER_GULP)
     agent.start()
     agent.wait()
     source.sql(*["insert into event select generate_series(1, 10000)"] * 3)
@@ -283,7 +283,7 @@ def test_gulps_that_overlap_or_take_turns_lose_and_repeat_nothing(
     source.sql(TABLES, "create table event (v text)")
     agent = new_agent(source, target)
     stop_on_gaps(agent)
-    agent.shrink(gulp_bytes=4096, smallest_gulp=4096)
+    agent.shrink(bulk_decode_bytes=4096, smallest_bulk_decode=4096)
     agent.once()
     with source.session() as slow:
         slow.sql("begin; insert into event values ('slow')")
@@ -298,7 +298,7 @@ def test_restore_is_noticed_though_the_next_change_lies_beyond_a_gulp(private_so
     source = private_source()
     source.sql(EVENTS)
     agent = new_agent(source, target)
-    agent.shrink(gulp_bytes=4096, smallest_gulp=4096)
+    agent.shrink(bulk_decode_bytes=4096, smallest_bulk_decode=4096)
     agent.once()
     source.server.save_files()
     source.sql("insert into event (v) values ('lost')")

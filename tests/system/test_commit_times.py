@@ -32,17 +32,17 @@ def step(n):
     return f"update counter set n = {n}; insert into event values ({n})"
 
 
-@pytest.mark.parametrize("gulp_bytes", [NEVER_GULP, 1], ids=["stream", "gulp"])
-def test_each_commit_applies_once_and_in_order_whatever_its_time(source, agent, commit_at, gulp_bytes):
+@pytest.mark.parametrize("bulk_decode_bytes", [NEVER_GULP, 1], ids=["stream", "gulp"])
+def test_each_commit_applies_once_and_in_order_whatever_its_time(source, agent, commit_at, bulk_decode_bytes):
     source.sql(COUNTER, EVENTS)
     stop_on_gaps(agent)
-    agent.shrink(gulp_bytes=gulp_bytes)
+    agent.shrink(bulk_decode_bytes=bulk_decode_bytes)
     agent.once()
     for n, day in enumerate(TIMES):
         commit_at(day, step(n))
     agent.start()
     catch_up(agent)
-    assert (agent.publication()["gulps"] > 0) == (gulp_bytes != NEVER_GULP)
+    assert (agent.publication()["gulps"] > 0) == (bulk_decode_bytes != NEVER_GULP)
     assert parse_time(agent.subscription()["complete_through"]) <= now(source)
 
     assert [time[:10] for (time,) in rows(agent, "select _commit_time from journal.event")] == TIMES

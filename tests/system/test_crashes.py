@@ -50,7 +50,7 @@ def test_crash_in_the_first_run_loses_and_repeats_nothing(source, target, agent,
         ("journal_synced", "gulp"),
         ("wal_confirmed", "stream"),
         ("wal_confirmed", "gulp"),
-        ("gulp_journaled", "gulp"),
+        ("bulk_decode_journaled", "gulp"),
         ("segment_started", "stream"),
         ("apply_before_commit", "stream"),
         ("apply_committed", "stream"),
@@ -58,10 +58,10 @@ def test_crash_in_the_first_run_loses_and_repeats_nothing(source, target, agent,
 )
 def test_crash_while_streaming_needs_no_repair(source, target, agent, chance, point, gear):
     stop_on_gaps(agent)
-    agent.shrink(gulp_bytes=GEARS[gear])
+    agent.shrink(bulk_decode_bytes=GEARS[gear])
     agent.once()
     with auditor(target), customers(source, chance.randrange(2**31)):
-        for passes in 1, chance.randint(1, 1 if point == "gulp_journaled" else 3):
+        for passes in 1, chance.randint(1, 1 if point == "bulk_decode_journaled" else 3):
             let_customers_work(source, 100)
             agent.start(crash_at=f"{point}:{passes}")
             agent.wait_for_crash()
@@ -86,7 +86,7 @@ def test_crash_in_a_repair_loses_and_repeats_nothing(source, target, agent, chan
 @pytest.mark.parametrize("gear", GEARS)
 def test_kills_at_random_moments_while_streaming_need_no_repair(source, target, agent, chance, gear):
     stop_on_gaps(agent)
-    agent.shrink(gulp_bytes=GEARS[gear])
+    agent.shrink(bulk_decode_bytes=GEARS[gear])
     agent.once()
     with auditor(target), customers(source, chance.randrange(2**31)):
         for _ in range(12):

@@ -120,7 +120,7 @@ def test_nothing_arrives_that_a_synchronised_standby_lacks(private_source, targe
     source.sql(EVENTS, "select pg_create_physical_replication_slot('standby', true)")
     agent = new_agent(source, target)
     configure(agent, on_gap="stop")
-    agent.shrink(gulp_bytes=4096)
+    agent.shrink(bulk_decode_bytes=4096)
     if not is_first_start:
         agent.once()
     source.server.configure(synchronized_standby_slots="standby")

@@ -1,4 +1,4 @@
-"""The first copy reads page ranges in parallel under one cut, and the stream takes over exactly there."""
+"""The first copy reads page ranges in parallel under one snapshot, where the stream takes over."""
 
 import pytest
 
@@ -319,4 +319,4 @@ def test_column_replaced_on_the_source_in_mid_copy_is_not_misread(source, target
     agent.release()
     agent.wait(timeout=10)
     assert target.rows("select n, m from item order by 1") == source.rows("select n, m from item order by 1")
-    assert "altered or dropped after the cut" in agent.log
+    assert "altered or dropped after the snapshot" in agent.log

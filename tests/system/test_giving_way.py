@@ -71,7 +71,7 @@ def test_catalogs_can_be_rewritten_during_a_copy_which_keeps_its_cut(source, age
     with stuck_copy(agent):
         run_patiently(source, "vacuum full pg_class, pg_attribute, pg_type, pg_namespace, pg_index")
     catch_up(agent)
-    assert "new cut" not in agent.log
+    assert "new snapshot" not in agent.log
 
 
 def test_read_of_an_agent_that_hangs_is_ended_by_another(source, agent, new_agent, new_database):
@@ -125,7 +125,7 @@ def test_dump_loses_a_deadlock_with_a_migration(source, target, agent):
 def test_verify_that_gave_way_still_reports(source, agent):
     source.sql(ITEMS)
     agent.once()
-    agent.start(hold_at="verify_at_cut")
+    agent.start(hold_at="verify_at_snapshot")
     with ThreadPoolExecutor() as threads, source.session() as first:
         verified = threads.submit(agent.command, "verify", "main")
         agent.wait_until_held()

@@ -30,7 +30,7 @@ def agent(source, target, link, new_agent):
     """Its table has no key, so a change that came twice would show."""
     source.sql("create table event (v text)")
     agent = new_agent(source, target.reached_at(link.port))
-    agent.shrink(segment_bytes=32768, gulp_bytes=NEVER_GULP)
+    agent.shrink(segment_bytes=32768, bulk_decode_bytes=NEVER_GULP)
     stop_on_gaps(agent, heartbeat="100ms")
     return agent
 
@@ -45,9 +45,11 @@ def journal_events(source, count):
         wait_until_journaled(source)
 
 
-@pytest.mark.parametrize("gulp_bytes", [NEVER_GULP, 4096], ids=["stream", "gulp"])
-def test_change_is_neither_confirmed_nor_applied_before_it_is_synced(source, target, agent, gulp_bytes):
-    agent.shrink(gulp_bytes=gulp_bytes)
+@pytest.mark.parametrize("bulk_decode_bytes", [NEVER_GULP, 4096], ids=["stream", "gulp"])
+def test_change_is_neither_confirmed_nor_applied_before_it_is_synced(
+    source, target, agent, bulk_decode_bytes
+):
+    agent.shrink(bulk_decode_bytes=bulk_decode_bytes)
     agent.once()
     before_commit = source.value(f"{EVENT}; select pg_current_wal_insert_lsn() + 1")
     agent.start(hold_at="journal_written")

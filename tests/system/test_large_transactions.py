@@ -19,7 +19,7 @@ from .steps import (
 MEMORY_LIMIT_BYTES = 128 * 1024 * 1024
 BIG = "create table big (id int primary key, pad text)"
 
-both_gears = pytest.mark.parametrize("gulp_bytes", [NEVER_GULP, 4096], ids=["stream", "gulp"])
+both_gears = pytest.mark.parametrize("bulk_decode_bytes", [NEVER_GULP, 4096], ids=["stream", "gulp"])
 
 
 def large_transaction(rows):
@@ -41,9 +41,9 @@ def first_count_seen(target):
 
 @pytest.mark.heavy
 @both_gears
-def test_transaction_larger_than_memory_appears_at_once(source, target, agent, gulp_bytes):
+def test_transaction_larger_than_memory_appears_at_once(source, target, agent, bulk_decode_bytes):
     source.sql(BIG)
-    agent.shrink(gulp_bytes=gulp_bytes)
+    agent.shrink(bulk_decode_bytes=bulk_decode_bytes)
     agent.once()
     source.sql(large_transaction(400_000))
     agent.start()
@@ -64,7 +64,7 @@ def test_table_larger_than_memory_is_copied(source, target, agent):
 def test_backlog_waits_in_the_journal_and_not_in_memory_while_the_target_is_stuck(source, target, agent):
     source.sql(BIG)
     stop_on_gaps(agent, heartbeat="100ms")
-    agent.shrink(gulp_bytes=NEVER_GULP)
+    agent.shrink(bulk_decode_bytes=NEVER_GULP)
     start_and_catch_up(agent)
     with target.session() as user:
         user.sql("begin; lock table big")
@@ -79,11 +79,11 @@ def test_backlog_waits_in_the_journal_and_not_in_memory_while_the_target_is_stuc
 
 
 @both_gears
-def test_crash_in_mid_transaction_shows_no_part_and_repeats_none(source, target, agent, gulp_bytes):
+def test_crash_in_mid_transaction_shows_no_part_and_repeats_none(source, target, agent, bulk_decode_bytes):
     source.sql("create table big (id int, pad text); alter table big replica identity full")
     source.set(logical_decoding_work_mem="64kB")
     stop_on_gaps(agent)
-    agent.shrink(gulp_bytes=gulp_bytes, segment_bytes=4096)
+    agent.shrink(bulk_decode_bytes=bulk_decode_bytes, segment_bytes=4096)
     agent.once()
     source.sql(large_transaction(40_000))
     agent.start(crash_at="journal_written:3")

@@ -40,7 +40,7 @@ def replicate_all_kinds(agent):
 
 
 def test_owner_with_replication_is_enough_on_the_source(source, agent, reader):
-    agent.shrink(gulp_bytes=4096)
+    agent.shrink(bulk_decode_bytes=4096)
     agent.check()
     agent.once()
     source.sql("insert into item select -g, 'z' from generate_series(1, 1000) g")

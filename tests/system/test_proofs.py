@@ -209,7 +209,7 @@ def test_changes_go_on_while_a_proof_waits_for_a_writer_and_while_it_compares(so
     source.sql("create table item (id int primary key)")
     agent.configure(QUICK)
     agent.shrink(proof_pace_ms=50)
-    agent.start(hold_at="verify_at_cut")
+    agent.start(hold_at="verify_at_snapshot")
     agent.release()
     agent.wait()
     with source.session() as writer:

@@ -50,12 +50,12 @@ def test_transactions_that_the_slot_repeats_after_a_crash_are_dropped(private_so
     agent = new_agent(source, target)
     stop_on_gaps(agent)
     start_and_catch_up(agent)
-    for gulp_bytes in 2**40, 1024:
+    for bulk_decode_bytes in 2**40, 1024:
         source.sql(*CHANGES * 10)
         catch_up(agent)
         agent.stop()
         source.server.restart("immediate")
-        agent.shrink(gulp_bytes=gulp_bytes)
+        agent.shrink(bulk_decode_bytes=bulk_decode_bytes)
         source.sql(*CHANGES)
         start_and_catch_up(agent)
 

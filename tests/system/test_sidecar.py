@@ -58,14 +58,14 @@ def test_idle_sidecar_releases_wal_and_can_be_replaced(source, agent):
     ("point", "gear"),
     [
         ("wal_confirmed", "stream"),
-        ("gulp_journaled", "gulp"),
+        ("bulk_decode_journaled", "gulp"),
         ("apply_before_commit", "stream"),
         ("apply_committed", "gulp"),
     ],
 )
 def test_replacement_at_any_step_loses_and_repeats_nothing(source, target, agent, chance, point, gear):
     open_bank(source)
-    agent.shrink(gulp_bytes=GEARS[gear])
+    agent.shrink(bulk_decode_bytes=GEARS[gear])
     agent.once()
     with auditor(target), customers(source, chance.randrange(2**31)):
         let_customers_work(source, 100)
@@ -84,7 +84,7 @@ def test_replacements_at_random_moments_lose_and_repeat_nothing(source, target, 
     with auditor(target), customers(source, chance.randrange(2**31)):
         for _ in range(8):
             lose_state_folder(agent)
-            agent.shrink(gulp_bytes=chance.choice(list(GEARS.values())))
+            agent.shrink(bulk_decode_bytes=chance.choice(list(GEARS.values())))
             agent.start()
             let_customers_work(source, chance.randint(0, 200))
         agent.wait()

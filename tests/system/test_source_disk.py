@@ -104,7 +104,7 @@ def test_temporary_file_of_a_gulp_is_bounded_whatever_its_values_expand_to(
         )
     agent = new_agent(reader, target)
     stop_on_gaps(agent, tables=[{"name": "public.item", "columns": ["id"]}])
-    agent.shrink(gulp_bytes=4096, spill_bytes=32 * 2**20)
+    agent.shrink(bulk_decode_bytes=4096, spill_bytes=32 * 2**20)
     agent.once()
     source.sql("insert into item (pad) select repeat('x', 100000) from generate_series(1, 100)")
     source.sql(*["insert into item (pad) select pad from item where id <= 100"] * 39)  # 400 MB in 5 of WAL
@@ -121,7 +121,7 @@ def test_gulp_that_was_too_large_is_followed_by_smaller_ones(private_source, tar
     source.sql(EVENTS)
     agent = new_agent(source, target)
     stop_on_gaps(agent)
-    agent.shrink(gulp_bytes=4096, smallest_gulp=2**16, spill_bytes=2**20)
+    agent.shrink(bulk_decode_bytes=4096, smallest_bulk_decode=2**16, spill_bytes=2**20)
     agent.once()
     source.sql(*["insert into event select g, repeat('x', 1000) from generate_series(1, 100) g"] * 120)
     start_and_catch_up(agent)

@@ -72,7 +72,7 @@ def test_wal_is_released_while_the_published_tables_are_idle(source, agent, new_
 def test_stream_stays_up_while_the_target_is_stuck(source, target, agent):
     source.sql(ITEMS)
     source.set(wal_sender_timeout="2s")
-    agent.shrink(gulp_bytes=NEVER_GULP)
+    agent.shrink(bulk_decode_bytes=NEVER_GULP)
     agent.configure(publication={"heartbeat": "1h"})
     start_and_catch_up(agent)
     walsender = "select active_pid from pg_replication_slots where database = current_database()"

@@ -176,7 +176,7 @@ def test_text_crosses_between_encodings(
     options = "template template0 locale 'C' encoding "
     source = new_database(source_server, options=options + source_encoding)
     agent = new_agent(source, new_database(target_server, options=options + target_encoding))
-    agent.shrink(gulp_bytes=1024)
+    agent.shrink(bulk_decode_bytes=1024)
     source.sql("""create table "café" ("clé" text primary key); insert into "café" values ('été')""")
     start_and_catch_up(agent)
     replicate(agent, """insert into "café" values ('Größe')""", """delete from "café" where "clé" = 'été'""")

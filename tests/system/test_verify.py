@@ -238,7 +238,7 @@ def test_load_makes_no_false_difference_and_hides_no_true_one(source, target, ag
 def test_table_emptied_right_after_the_cut_makes_no_false_difference(source, agent, loss):
     source.sql("create table item (id int primary key); insert into item values (1)", "create table other ()")
     agent.once()
-    agent.start(hold_at="cut_taken")
+    agent.start(hold_at="snapshot_taken")
     with ThreadPoolExecutor(max_workers=1) as thread:
         report = thread.submit(verify, agent)
         agent.wait_until_held()
@@ -250,7 +250,7 @@ def test_table_emptied_right_after_the_cut_makes_no_false_difference(source, age
 def test_changes_applied_after_the_snapshot_make_no_false_difference(source, target, agent):
     source.sql(items(10))
     agent.once()
-    agent.start(hold_at="verify_at_cut")
+    agent.start(hold_at="verify_at_snapshot")
     with ThreadPoolExecutor(max_workers=1) as thread:
         report = thread.submit(verify, agent)
         agent.wait_until_held()

@@ -311,7 +311,7 @@ def test_swap_during_a_copy_leaks_nothing(source, target, agent):
     source.sql(STAFF, "insert into staff select g, 'us', 'open', 'hush' from generate_series(1, 2000) g")
     publish(agent, RULE)
     agent.shrink(range_pages=1)
-    agent.start(hold_at="cut_taken")
+    agent.start(hold_at="snapshot_taken")
     agent.wait_until_held()
     swap = SWAP.format("note", "password")
     source.sql(swap)

@@ -116,10 +116,10 @@ START_TEST(test_any_other_length_is_refused)
     struct buffer block = sample_block(true);
     struct block_header header;
     for (size_t size = 0; size < block.size; size++) {
-        char *cut = memcpy(memory_new(size), block.data, size);
-        ck_assert(!block_verify((struct bytes){cut, size}, &header));
-        ck_assert(block_read_header((struct bytes){cut, size}, &header) == (size >= BLOCK_HEADER_SIZE));
-        free(cut);
+        char *snapshot = memcpy(memory_new(size), block.data, size);
+        ck_assert(!block_verify((struct bytes){snapshot, size}, &header));
+        ck_assert(block_read_header((struct bytes){snapshot, size}, &header) == (size >= BLOCK_HEADER_SIZE));
+        free(snapshot);
     }
     buffer_add_byte(&block, 0);
     mend_checksum(&block);

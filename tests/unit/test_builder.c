@@ -178,7 +178,7 @@ static void add_anything(void)
     else
         add(NULL, (struct record){.kind = kinds[choice],
                                   .commit.time_us = 5,
-                                  .notice = NOTICE_DOUBT,
+                                  .notice = NOTICE_STALE,
                                   .schema = shapes[shape].schema,
                                   .table = shapes[shape].table,
                                   .text = shapes[shape].bound});

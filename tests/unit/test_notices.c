@@ -106,7 +106,7 @@ START_TEST(test_tables_that_come_and_go_are_announced)
 }
 END_TEST
 
-START_TEST(test_silent_change_of_a_table_is_a_doubt)
+START_TEST(test_silent_change_of_a_table_makes_it_stale)
 {
     assert_change(TABLE("'oid': 20"), "d s.t another table");
     assert_change(TABLE("'version': '2'"), "d s.t it was renamed");
@@ -116,7 +116,7 @@ START_TEST(test_silent_change_of_a_table_is_a_doubt)
 }
 END_TEST
 
-START_TEST(test_renamed_label_is_a_doubt_and_a_new_one_is_not)
+START_TEST(test_renamed_label_makes_it_stale_and_a_new_one_is_not)
 {
     const char *own_types = TABLE("'has_own_types': true");
     assert_notices(catalog(own_types), changed(catalog(own_types), "{'types': {'e1': 'b'}}"),
@@ -126,7 +126,7 @@ START_TEST(test_renamed_label_is_a_doubt_and_a_new_one_is_not)
 }
 END_TEST
 
-START_TEST(test_silent_change_of_a_leaf_is_a_doubt)
+START_TEST(test_silent_change_of_a_leaf_makes_it_stale)
 {
     assert_change(LEAF("'link': ' 8'"), "d s.t s.p was attached");
     assert_change(LEAF("'inserts_by': 8"), "d s.t s.p is published differently");
@@ -136,14 +136,14 @@ START_TEST(test_silent_change_of_a_leaf_is_a_doubt)
 }
 END_TEST
 
-START_TEST(test_partition_that_joins_the_updates_late_is_no_doubt)
+START_TEST(test_partition_that_joins_the_updates_late_stays_live)
 {
     assert_notices(catalog(LEAF("'updates_by': 0")), catalog(LEAF("'updates': 6")), "");
     assert_change(NEW_LEAF("'is_born': true, 'updates': 6"), "x s.t partitions;");
 }
 END_TEST
 
-START_TEST(test_change_of_rules_is_a_doubt)
+START_TEST(test_change_of_rules_makes_it_stale)
 {
     assert_change(TABLE("'rules': ''"), "");
     assert_change(TABLE("'rules': 'a'"), "d s.t its filter or column list changed");
@@ -171,7 +171,7 @@ static json_t *with_tags(const char *changes)
     return changed(changed(catalog(TABLE("'is_hidden': true")), METRICS), changes);
 }
 
-START_TEST(test_doubt_about_a_tag_table_is_passed_on)
+START_TEST(test_staleness_of_a_tag_table_is_passed_on)
 {
     assert_notices(with_tags("{}"), with_tags("{}"), "");
     assert_notices(with_tags("{}"), with_tags(TABLE("'rules': 'a'")), "");
@@ -183,7 +183,7 @@ START_TEST(test_doubt_about_a_tag_table_is_passed_on)
 }
 END_TEST
 
-START_TEST(test_new_partition_is_a_doubt_only_if_it_may_have_brought_rows)
+START_TEST(test_new_partition_makes_it_stale_only_if_it_may_have_brought_rows)
 {
     assert_change(NEW_LEAF("'is_born': true"), "x s.t partitions;");
     assert_change(NEW_LEAF("'is_empty': true"), "x s.t partitions;");
@@ -194,7 +194,7 @@ START_TEST(test_new_partition_is_a_doubt_only_if_it_may_have_brought_rows)
 }
 END_TEST
 
-START_TEST(test_leaf_born_in_an_attached_partition_is_a_doubt)
+START_TEST(test_leaf_born_in_an_attached_partition_makes_it_stale)
 {
     const char *leaf = TABLE("'members': {" PARTITION(13, 12, "'is_born': true") "}");
     assert_notices(catalog("{}"), changed(catalog(NEW_LEAF("'kind': 'p', 'is_born': true")), leaf),
@@ -248,7 +248,7 @@ static json_t *hypertable(const char *changes)
 
 #define NEW_ROOT_FILE "{'activity': {'10': {'file': 99}}}"
 
-START_TEST(test_silent_change_of_a_hypertable_is_a_doubt)
+START_TEST(test_silent_change_of_a_hypertable_makes_it_stale)
 {
     const char *sibling = NEW_LEAF("'is_born': true, 'time_range': '(a < 5)'");
     assert_notices(hypertable("{}"), hypertable(sibling), "");
@@ -285,12 +285,13 @@ int main(void)
 {
     return UNIT_RUN(
         "notices", test_changes_that_hide_nothing_give_no_notice, test_tables_that_come_and_go_are_announced,
-        test_silent_change_of_a_table_is_a_doubt, test_renamed_label_is_a_doubt_and_a_new_one_is_not,
-        test_silent_change_of_a_leaf_is_a_doubt, test_partition_that_joins_the_updates_late_is_no_doubt,
-        test_change_of_rules_is_a_doubt, test_hidden_table_gets_no_notice,
-        test_doubt_about_a_tag_table_is_passed_on,
-        test_new_partition_is_a_doubt_only_if_it_may_have_brought_rows,
-        test_leaf_born_in_an_attached_partition_is_a_doubt, test_bound_is_kept_only_while_it_must_be_the_same,
-        test_dropped_leaf_stays_retired_until_it_comes_back, test_silent_change_of_a_hypertable_is_a_doubt,
-        test_chunk_is_retired_with_its_time_range);
+        test_silent_change_of_a_table_makes_it_stale, test_renamed_label_makes_it_stale_and_a_new_one_is_not,
+        test_silent_change_of_a_leaf_makes_it_stale, test_partition_that_joins_the_updates_late_stays_live,
+        test_change_of_rules_makes_it_stale, test_hidden_table_gets_no_notice,
+        test_staleness_of_a_tag_table_is_passed_on,
+        test_new_partition_makes_it_stale_only_if_it_may_have_brought_rows,
+        test_leaf_born_in_an_attached_partition_makes_it_stale,
+        test_bound_is_kept_only_while_it_must_be_the_same,
+        test_dropped_leaf_stays_retired_until_it_comes_back,
+        test_silent_change_of_a_hypertable_makes_it_stale, test_chunk_is_retired_with_its_time_range);
 }

@@ -46,9 +46,9 @@ START_TEST(test_unknown_old_row_is_never_named)
     struct judgement rekeyed = update(UNKNOWN, IN);
     rekeyed.names_old_row = true;
     expect(update(UNKNOWN, IN), ALL_OPERATIONS, OUTCOME_UPDATE, PRESENCE_AFTERWARDS);
-    expect(rekeyed, ALL_OPERATIONS, OUTCOME_DOUBT, PRESENCE_CERTAIN);
-    expect(update(UNKNOWN, OUT), ALL_OPERATIONS, OUTCOME_DOUBT, PRESENCE_CERTAIN);
-    expect(removal(UNKNOWN), ALL_OPERATIONS, OUTCOME_DOUBT, PRESENCE_CERTAIN);
+    expect(rekeyed, ALL_OPERATIONS, OUTCOME_STALE, PRESENCE_CERTAIN);
+    expect(update(UNKNOWN, OUT), ALL_OPERATIONS, OUTCOME_STALE, PRESENCE_CERTAIN);
+    expect(removal(UNKNOWN), ALL_OPERATIONS, OUTCOME_STALE, PRESENCE_CERTAIN);
 }
 END_TEST
 
@@ -69,13 +69,13 @@ START_TEST(test_partial_row_is_never_inserted)
 }
 END_TEST
 
-START_TEST(test_unknown_new_row_is_a_doubt)
+START_TEST(test_unknown_new_row_makes_it_stale)
 {
     struct judgement judgement = update(UNKNOWN, UNKNOWN);
-    expect(insert(UNKNOWN), ALL_OPERATIONS, OUTCOME_DOUBT, PRESENCE_CERTAIN);
-    expect(judgement, ALL_OPERATIONS, OUTCOME_DOUBT, PRESENCE_CERTAIN);
+    expect(insert(UNKNOWN), ALL_OPERATIONS, OUTCOME_STALE, PRESENCE_CERTAIN);
+    expect(judgement, ALL_OPERATIONS, OUTCOME_STALE, PRESENCE_CERTAIN);
     judgement.stays_put = true;
-    expect(judgement, ALL_OPERATIONS, OUTCOME_DOUBT, PRESENCE_CERTAIN);
+    expect(judgement, ALL_OPERATIONS, OUTCOME_STALE, PRESENCE_CERTAIN);
 }
 END_TEST
 
@@ -95,5 +95,5 @@ int main(void)
 {
     return UNIT_RUN("outcome", test_known_verdicts_give_exact_changes, test_unknown_old_row_is_never_named,
                     test_old_row_that_may_be_absent_says_so, test_partial_row_is_never_inserted,
-                    test_unknown_new_row_is_a_doubt, test_move_does_nothing_that_is_withheld);
+                    test_unknown_new_row_makes_it_stale, test_move_does_nothing_that_is_withheld);
 }

@@ -1,4 +1,4 @@
-#include "subscriber/cut/pacing.h"
+#include "subscriber/engine/pacing.h"
 #include "tests/unit/unit.h"
 
 #define START_MS INT64_C(1000000)
@@ -56,7 +56,7 @@ START_TEST(test_changes_are_held_up_for_long_only_if_somebody_waits)
     struct proof_pace pace = {0};
     ck_assert_int_eq(pacing_proof_halt_ms(&pace, true), 1000);
     for (int i = 0; i < 100; i++)
-        pacing_note_proof(&pace, PROVE_ALL, PROOF_MISSED_CUT, 0, START_MS);
+        pacing_note_proof(&pace, PROVE_ALL, PROOF_MISSED_SNAPSHOT, 0, START_MS);
     ck_assert_int_eq(pacing_proof_halt_ms(&pace, false), 16000);
     ck_assert_int_gt(pacing_proof_halt_ms(&pace, true), 60 * MINUTE_MS);
 }

@@ -22,7 +22,7 @@ static enum reason_code code_in_journal(const char *text)
 {
     struct buffer bytes = {0};
     struct record record = {
-        .kind = RECORD_NOTICE, .notice = NOTICE_DOUBT, .schema = "s", .table = "t", .text = text};
+        .kind = RECORD_NOTICE, .notice = NOTICE_STALE, .schema = "s", .table = "t", .text = text};
     record_encode(&bytes, &record);
     struct reader in = reader_of(buffer_bytes(&bytes));
     ck_assert(record_decode(&in, &record));

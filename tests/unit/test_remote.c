@@ -16,7 +16,7 @@
 
 static struct buffer rows; /* what the publisher sends */
 static size_t piece_bytes = PIECE_BYTES;
-static _Atomic int open_cuts;
+static _Atomic int open_snapshots;
 
 static struct {
     pthread_mutex_t lock;
@@ -40,17 +40,19 @@ static bool read_range(struct feed *feed, const struct feed_range *range, struct
     return ok;
 }
 
-static bool open_cut(struct feed *feed, const struct stop *stop, struct cut *cut, struct error *err)
+static bool open_snapshot(struct feed *feed, const struct names *tables, const struct stop *stop,
+                          struct snapshot *snapshot, struct error *err)
 {
+    (void)tables;
     (void)feed, (void)stop, (void)err;
-    *cut = (struct cut){.id = (uint64_t)++open_cuts, .lsn = 42, .schema = schema_new()};
+    *snapshot = (struct snapshot){.id = (uint64_t)++open_snapshots, .lsn = 42, .schema = schema_new()};
     return true;
 }
 
-static void close_cut(struct feed *feed, uint64_t cut)
+static void close_snapshot(struct feed *feed, uint64_t snapshot)
 {
-    (void)feed, (void)cut;
-    open_cuts--;
+    (void)feed, (void)snapshot;
+    open_snapshots--;
 }
 
 static enum feed_flow waiting_for(struct feed *feed, char *text, size_t size)
@@ -67,8 +69,8 @@ static void close_feed(struct feed *feed)
 
 static struct feed *open_feed(void *context, const char *reader)
 {
-    static const struct feed_operations operations = {.open_cut = open_cut,
-                                                      .close_cut = close_cut,
+    static const struct feed_operations operations = {.open_snapshot = open_snapshot,
+                                                      .close_snapshot = close_snapshot,
                                                       .read_range = read_range,
                                                       .waiting_for = waiting_for,
                                                       .close = close_feed};
@@ -184,7 +186,7 @@ static bool compare(void *context, struct bytes data, struct error *err)
 static bool fetch_rows(struct feed *feed, struct error *err)
 {
     struct feed_range range = {
-        .cut = 1, .table = "public.\"a b\"", .buckets = {.ids = (uint64_t[]){0}, .count = 1}};
+        .snapshot = 1, .table = "public.\"a b\"", .buckets = {.ids = (uint64_t[]){0}, .count = 1}};
     struct reader expected = reader_of(buffer_bytes(&rows));
     bool ok = feed->ask->read_range(feed, &range, (struct receiver){compare, &expected}, NULL, err);
     ck_assert(!ok || expected.left == 0);
@@ -248,23 +250,23 @@ START_TEST(test_piece_beyond_max_block_size_is_refused_however_well_it_compresse
 }
 END_TEST
 
-START_TEST(test_cut_lasts_until_it_is_closed_or_its_peer_is_dismissed)
+START_TEST(test_snapshot_lasts_until_it_is_closed_or_its_peer_is_dismissed)
 {
     struct feed *feed = connect_ends();
-    struct cut cuts[2];
+    struct snapshot snapshots[2];
     struct error err;
-    for (size_t i = 0; i < COUNT_OF(cuts); i++) {
-        ASSERT_OK(feed->ask->open_cut(feed, NULL, &cuts[i], &err), &err);
-        ck_assert_uint_eq(cuts[i].lsn, 42);
-        schema_free(cuts[i].schema);
+    for (size_t i = 0; i < COUNT_OF(snapshots); i++) {
+        ASSERT_OK(feed->ask->open_snapshot(feed, NULL, NULL, &snapshots[i], &err), &err);
+        ck_assert_uint_eq(snapshots[i].lsn, 42);
+        schema_free(snapshots[i].schema);
     }
-    ck_assert_int_eq(open_cuts, 2);
-    feed->ask->close_cut(feed, cuts[0].id);
-    ck_assert_int_eq(open_cuts, 1);
+    ck_assert_int_eq(open_snapshots, 2);
+    feed->ask->close_snapshot(feed, snapshots[0].id);
+    ck_assert_int_eq(open_snapshots, 1);
     service_dismiss(wire.service, "other");
-    ck_assert_int_eq(open_cuts, 1);
+    ck_assert_int_eq(open_snapshots, 1);
     service_dismiss(wire.service, "cloud");
-    ck_assert_int_eq(open_cuts, 0);
+    ck_assert_int_eq(open_snapshots, 0);
     disconnect_ends(feed);
 }
 END_TEST
@@ -273,7 +275,7 @@ START_TEST(test_call_that_is_taken_is_within_its_limits_and_encodes_alike)
 {
     struct feed_column column = {"id", "int8", -1, true};
     struct call sample = {CALL_HASHES, .more_bits = 4,
-                          .range = {.cut = 7,
+                          .range = {.snapshot = 7,
                                     .table = "t",
                                     .columns = &column,
                                     .column_count = 1,
@@ -353,7 +355,7 @@ int main(void)
                     test_garbled_replies_never_pass_for_data,
                     test_publisher_that_restarts_fails_the_call_and_serves_the_next,
                     test_piece_beyond_max_block_size_is_refused_however_well_it_compresses,
-                    test_cut_lasts_until_it_is_closed_or_its_peer_is_dismissed,
+                    test_snapshot_lasts_until_it_is_closed_or_its_peer_is_dismissed,
                     test_call_that_is_taken_is_within_its_limits_and_encodes_alike,
                     test_neither_end_of_a_query_trusts_the_other);
 }

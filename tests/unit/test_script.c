@@ -1,5 +1,5 @@
 #include "core/base/text.h"
-#include "subscriber/dump/script.h"
+#include "subscriber/sinks/postgres/dump/script.h"
 #include "tests/unit/unit.h"
 
 #define HEADER(name, type) "--\n-- Name: " name "; Type: " type "; Schema: public; Owner: ann\n--\n\n"

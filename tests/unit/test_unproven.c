@@ -55,9 +55,10 @@ static void assert_look(struct unproven_moment moment, json_t *before, json_t *n
     json_decref(before);
 }
 
-static void assert_insert_only(int64_t ended, bool is_opening_cut, uint64_t cuts_opened, const char *wanted)
+static void assert_insert_only(int64_t ended, bool is_opening_snapshot, uint64_t snapshots_opened,
+                               const char *wanted)
 {
-    assert_look((struct unproven_moment){ended, is_opening_cut, cuts_opened}, catalog(WRITES(0)),
+    assert_look((struct unproven_moment){ended, is_opening_snapshot, snapshots_opened}, catalog(WRITES(0)),
                 catalog(WRITES(0)), wanted);
 }
 
@@ -77,7 +78,7 @@ START_TEST(test_only_heartbeats_leave_a_table_proven)
 }
 END_TEST
 
-START_TEST(test_table_is_named_again_only_where_a_cut_may_have_proven_it)
+START_TEST(test_table_is_named_again_only_where_a_snapshot_may_have_proven_it)
 {
     assert_insert_only(100, false, 0, "u ;");
     assert_insert_only(110, false, 0, "");
@@ -122,7 +123,7 @@ END_TEST
 int main(void)
 {
     return UNIT_RUN("unproven", test_only_heartbeats_leave_a_table_proven,
-                    test_table_is_named_again_only_where_a_cut_may_have_proven_it,
+                    test_table_is_named_again_only_where_a_snapshot_may_have_proven_it,
                     test_counter_that_moves_is_a_hint,
                     test_leaf_that_joins_the_updates_late_is_unproven_alone,
                     test_new_file_is_unproven_unless_its_toast_table_has_stayed);

@@ -1,4 +1,4 @@
-/* The rows that a cut hands over, which are in COPY's text format, as values. */
+/* The rows that a snapshot hands over, which are in COPY's text format, as values. */
 #ifndef RUNNEL_COPIED_ROWS_H
 #define RUNNEL_COPIED_ROWS_H
 

@@ -1,5 +1,5 @@
 /* A digest of the rows that a sender has sent of one table. A topic cannot be asked what it holds, so this is
- * what proves that a table has not changed without events: the source's rows under a cut have the same.
+ * what proves that a table has not changed without events: the source's rows under a snapshot have the same.
  *
  * It is a count and a sum, so order does not matter and twins count. A NULL adds nothing, so neither does a
  * new column without a default. It is stored, so the hashes must never change. */

@@ -9,7 +9,7 @@
 #include "feed/kafka/producer.h"
 #include "subscriber/answers.h"
 #include "subscriber/config.h"
-#include "subscriber/sinks/kafka/manifest.h"
+#include "subscriber/sinks/kafka/topic_state.h"
 
 /* All of it outlives the encoding, but for the producer, which is closed just before. */
 struct encoding_context {
@@ -30,18 +30,18 @@ struct sent_shape {
     struct shape shape;
     const char *label;
     json_t *const
-        *definition; /* of its table at the last cut, for schema_add_table(); it may point to NULL */
+        *definition; /* of its table at the last snapshot, for schema_add_table(); it may point to NULL */
     void *own;       /* the encoding's; NULL at first */
 };
 
-/* A table's rows under a cut. They are its columns that have `is_sent`, in order. */
+/* A table's rows under a snapshot. They are its columns that have `is_sent`, in order. */
 struct sent_table {
-    const struct cut *cut;
+    const struct snapshot *snapshot;
     const struct table_definition *table;
     bool is_again;        /* it was sent before */
-    bool is_last;         /* of the tables that this cut sends */
+    bool is_last;         /* of the tables that this snapshot sends */
     json_t *notes;        /* an object of the encoding's own, saved with the table */
-    bool has_all_inserts; /* as in the manifest */
+    bool has_all_inserts; /* as in the topic state */
 };
 
 /* A table that is new or in doubt, for an encoding whose readers cannot compare it themselves. */
@@ -51,7 +51,7 @@ struct mending {
     unsigned needs; /* of enum need. It takes out NEEDS_ROWS if it has seen to them, and may add NEEDS_COPY */
     bool is_unchanged;    /* its digest is as it was */
     bool keeps_rows;      /* of a former source */
-    json_t *former_names; /* see the manifest; or NULL */
+    json_t *former_names; /* see the topic state; or NULL */
 
     /* All its rows, as for `rows` below. */
     bool (*read_rows)(struct mending *mending, struct receiver receiver, struct error *err);
@@ -82,10 +82,11 @@ struct encoding_operations {
     /* May be NULL. Between source transactions: a proof has shown that all is complete through an earlier
      * time. */
     bool (*vouch)(struct encoding *encoding, int64_t complete_through_us, struct error *err);
-    /* The stream stands exactly at a cut. Between these two come the tables that it sends, which may be none.
+    /* The stream stands exactly at a snapshot. Between these two come the tables that it sends, which may be
+     * none.
      */
-    void (*begin_cut)(struct encoding *encoding, const struct cut *cut);
-    bool (*end_cut)(struct encoding *encoding, int64_t complete_through_us, struct error *err);
+    void (*begin_snapshot)(struct encoding *encoding, const struct snapshot *snapshot);
+    bool (*end_snapshot)(struct encoding *encoding, int64_t complete_through_us, struct error *err);
     /* May be NULL. It comes for every such table before any begins, and those that need rows are then sent.
      */
     bool (*mend)(struct encoding *encoding, struct mending *mending, struct error *err);

@@ -9,7 +9,7 @@
 
 struct known_shape {
     struct sent_shape sent;
-    struct manifest_table *table;
+    struct topic_table *table;
     UT_hash_handle hh;
 };
 
@@ -47,7 +47,7 @@ static bool add_shape(struct passage *passage, struct block_shapes *shapes, stru
         if (!shape_decode(known->sent.encoded, &passage->arena, &known->sent.shape))
             return sequence_malformed(err);
         known->table =
-            manifest_table(&passage->run->manifest, known->sent.shape.schema, known->sent.shape.table);
+            topic_state_table(&passage->run->state, known->sent.shape.schema, known->sent.shape.table);
         known->sent.label = known->table->label;
         known->sent.definition = &known->table->definition;
         HASH_ADD_KEYPTR(hh, passage->known, known->sent.encoded.data, encoded.size, known);
@@ -57,26 +57,27 @@ static bool add_shape(struct passage *passage, struct block_shapes *shapes, stru
 }
 
 /* Rows have left with a leaf. A reader of Runnel's format deletes them by its bound, if that is exact. */
-static void lose_leaf(struct sender_run *run, struct manifest_table *table, const char *reason, bool is_exact)
+static void lose_leaf(struct sender_run *run, struct topic_table *table, const char *reason, bool is_exact)
 {
-    manifest_set_digest(table, (struct digest){0});
+    topic_state_set_digest(table, (struct digest){0});
     if (run->encoding->is_events || !is_exact)
-        manifest_doubt(&run->manifest, table, reason, NEEDS_DELETES, true);
+        topic_state_mark_stale(&run->state, table, reason, NEEDS_DELETES, true);
 }
 
-/* Returns whether the encoding is to hear of it. A reader would wait for a cut after those that it must not.
+/* Returns whether the encoding is to hear of it. A reader would wait for a snapshot after those that it must
+ * not.
  */
 static bool take_notice(struct sender_run *run, const struct record *notice)
 {
-    struct manifest *manifest = &run->manifest;
-    struct manifest_table *table = manifest_table(manifest, notice->schema, notice->table);
+    struct topic_state *state = &run->state;
+    struct topic_table *table = topic_state_table(state, notice->schema, notice->table);
     switch (notice->notice) {
     case NOTICE_ALTERED:
         return false;
     case NOTICE_WRITTEN:
         table->is_written = true;
         if (table->is_trusted) {
-            manifest_set_digest(table, (struct digest){0});
+            topic_state_set_digest(table, (struct digest){0});
             table->is_unproven = true;
         }
         return false;
@@ -86,7 +87,7 @@ static bool take_notice(struct sender_run *run, const struct record *notice)
             recent_take_notice(&table->recent, "");
         table->is_dirty |= table->is_listed && !table->is_unproven;
         table->is_unproven = true;
-        table->is_unproven_after_cut |= run->cut.id != 0 || run->proving.stage != PROVING_IDLE;
+        table->is_unproven_after_snapshot |= run->snapshot.id != 0 || run->proving.stage != PROVING_IDLE;
         if (!table->is_listed)
             return false;
         /* Soon, because an update of a new chunk's rows would spoil its proof. */
@@ -94,48 +95,48 @@ static bool take_notice(struct sender_run *run, const struct record *notice)
         recent_take_notice(&table->recent, notice->text);
         return false;
     case NOTICE_GONE:
-        manifest_let_go(table);
+        topic_state_let_go(table);
         return true;
     case NOTICE_ADDED:
     case NOTICE_LINEAGE:
-        manifest->needs_tables = true;
+        state->needs_tables = true;
         break;
-    case NOTICE_DOUBT:
+    case NOTICE_STALE:
         if (run->encoding->is_events && notice->reason_code == REASON_COLUMNS)
-            manifest->needs_tables = true;
+            state->needs_tables = true;
         else
-            manifest_doubt(manifest, table, notice->text, NEEDS_MENDING, false);
+            topic_state_mark_stale(state, table, notice->text, NEEDS_MENDING, false);
         break;
     case NOTICE_SERIES:
-        manifest_doubt(manifest, table, "the tags of a series have changed", NEEDS_ROWS | NEEDS_DELETES,
-                       true);
+        topic_state_mark_stale(state, table, "the tags of a series have changed", NEEDS_ROWS | NEEDS_DELETES,
+                               true);
         break;
     case NOTICE_TRUNCATED:
-        manifest_set_digest(table, (struct digest){0});
+        topic_state_set_digest(table, (struct digest){0});
         /* Its reader waits for the table, whatever operations are published. */
-        manifest_doubt(manifest, table, notice->text, run->encoding->is_events ? NEEDS_DELETES : NEEDS_ROWS,
-                       false);
+        topic_state_mark_stale(state, table, notice->text,
+                               run->encoding->is_events ? NEEDS_DELETES : NEEDS_ROWS, false);
         break;
     case NOTICE_RETIRED:
         lose_leaf(run, table, "a partition was dropped or detached", departure_parse(notice->text).is_exact);
         break;
     }
-    manifest->needs_tables |= !table->is_listed;
+    state->needs_tables |= !table->is_listed;
     return true;
 }
 
-static void take_truncate(struct sender_run *run, struct manifest_table *table, const char *bound)
+static void take_truncate(struct sender_run *run, struct topic_table *table, const char *bound)
 {
     run->changes++;
     if (bound[0] != '\0')
         lose_leaf(run, table, "a partition was truncated", true);
     else if (table->digest.is_known)
-        manifest_set_digest(table, DIGEST_OF_NO_ROWS);
+        topic_state_set_digest(table, DIGEST_OF_NO_ROWS);
 }
 
 static void take_change(struct sender_run *run, struct known_shape *shape, const struct record *change)
 {
-    struct manifest_table *table = shape->table;
+    struct topic_table *table = shape->table;
     run->changes++;
     run->bytes += change->old_tuple.size + change->new_tuple.size;
     recent_take_change(&table->recent, &shape->sent.shape, change);
@@ -144,25 +145,25 @@ static void take_change(struct sender_run *run, struct known_shape *shape, const
     table->is_digest_dirty = true;
     digest_add_change(&table->digest, &shape->sent.shape, change);
     if (!table->digest.is_known)
-        manifest_set_digest(table, table->digest);
+        topic_state_set_digest(table, table->digest);
 }
 
-static bool takes_changes(const struct sender_run *run, const struct manifest_table *table)
+static bool takes_changes(const struct sender_run *run, const struct topic_table *table)
 {
     return table->is_sent || table->is_late ||
-           (run->encoding->is_events && run->manifest.has_had_cut && !table->is_listed);
+           (run->encoding->is_events && run->state.has_had_snapshot && !table->is_listed);
 }
 
 static bool pass_on_heartbeat(struct sender_run *run, int64_t time_us, struct error *err)
 {
     if (time_us != 0) {
         run->heard_us = time_us;
-        MANIFEST_EACH(&run->manifest, table)
+        EACH_TOPIC_TABLE(&run->state, table)
         recent_take_heartbeat(&table->recent);
     }
     /* A reader can prove nothing itself, so it must not hear a time that the sender does not vouch for. */
     struct record heartbeat = {RECORD_HEARTBEAT,
-                               .commit.time_us = manifest_is_proven(&run->manifest) ? time_us : 0};
+                               .commit.time_us = topic_state_is_proven(&run->state) ? time_us : 0};
     return run->encoding->ask->record(run->encoding, &heartbeat, NULL, err);
 }
 
@@ -180,7 +181,7 @@ static bool pass_on(struct passage *passage, const struct block_shapes *shapes, 
             run->sender->status.behind_since_us = record->commit.time_us;
         break;
     case RECORD_COMMIT:
-        run->manifest.marker = passage->sequence.marker;
+        run->state.marker = passage->sequence.marker;
         run->unsaved_ms = run->unsaved_ms != 0 ? run->unsaved_ms : clock_steady_ms();
         break;
     case RECORD_HEARTBEAT:
@@ -190,7 +191,7 @@ static bool pass_on(struct passage *passage, const struct block_shapes *shapes, 
             return true;
         break;
     case RECORD_TRUNCATE: {
-        struct manifest_table *table = manifest_table(&run->manifest, record->schema, record->table);
+        struct topic_table *table = topic_state_table(&run->state, record->schema, record->table);
         if (!takes_changes(run, table))
             return true;
         take_truncate(run, table, record->text);
@@ -235,12 +236,12 @@ bool passage_read(struct passage *passage, int64_t timeout_ms, bool *has_read, s
     struct block_header header;
     struct bytes block;
     if (!passage->is_reading) {
-        passage->sequence = (struct sequence){.marker = run->manifest.marker};
-        if (!feed->ask->seek(feed, &run->manifest.marker, run->stop, err))
+        passage->sequence = (struct sequence){.marker = run->state.marker};
+        if (!feed->ask->seek(feed, &run->state.marker, run->stop, err))
             return false;
     }
     passage->is_reading = true;
-    passage->sequence.options.limit_lsn = run->cut.id != 0 ? run->cut.lsn : NO_LIMIT;
+    passage->sequence.options.limit_lsn = run->snapshot.id != 0 ? run->snapshot.lsn : NO_LIMIT;
     if (!feed->ask->read(feed, timeout_ms, run->stop, &block, err))
         return false;
     if (!(*has_read = block.size > 0))

@@ -9,7 +9,7 @@ struct passage {
     struct sender_run *run;
     struct sequence sequence;
     bool is_reading;
-    bool is_at_limit;     /* the next transaction is past the run's cut, */
+    bool is_at_limit;     /* the next transaction is past the run's snapshot, */
     uint64_t limit_epoch; /* and of this epoch */
 
     struct block_codec codec;
@@ -19,7 +19,7 @@ struct passage {
 };
 
 void passage_free(struct passage *passage);
-/* The next read starts at the manifest's marker. */
+/* The next read starts at the topic state's marker. */
 void passage_rewind(struct passage *passage);
 /* Takes one block, if one comes in time. */
 MUST_USE bool passage_read(struct passage *passage, int64_t timeout_ms, bool *has_read, struct error *err);

@@ -17,7 +17,7 @@
 
 /* A table's checks are in a row. */
 struct proof_check {
-    struct manifest_table *record;
+    struct topic_table *record;
     struct digest expected; /* if it is unknown, nothing is read */
     struct scan scan;
     bool has_only_lost; /* all its unproven leaves are empty, as after a TRUNCATE */
@@ -25,10 +25,11 @@ struct proof_check {
 
 /* The other thread */
 
-static void open_cut(void *argument)
+static void open_snapshot(void *argument)
 {
     struct proving *proving = argument;
-    proving->ok = proving->feed->ask->open_cut(proving->feed, proving->stop, &proving->cut, &proving->err);
+    proving->ok = proving->feed->ask->open_snapshot(proving->feed, NULL, proving->stop, &proving->snapshot,
+                                                    &proving->err);
     proving->has_ended = true;
 }
 
@@ -67,12 +68,12 @@ void proving_abandon(struct sender_run *run)
 {
     struct proving *proving = &run->proving;
     join_thread(proving);
-    if (proving->cut.id != 0)
-        proving->feed->ask->close_cut(proving->feed, proving->cut.id);
-    schema_free(proving->cut.schema);
+    if (proving->snapshot.id != 0)
+        proving->feed->ask->close_snapshot(proving->feed, proving->snapshot.id);
+    schema_free(proving->snapshot.schema);
     free(proving->checks);
     *proving = (struct proving){0};
-    manifest_leave_cut(&run->manifest);
+    topic_state_leave_snapshot(&run->state);
 }
 
 static int64_t worked_ms(const struct proving *proving)
@@ -87,7 +88,7 @@ static void end(struct sender_run *run, enum proof_end how)
     proving_abandon(run);
 }
 
-static bool is_in_scope(const struct manifest_table *table, enum proof_scope scope)
+static bool is_in_scope(const struct topic_table *table, enum proof_scope scope)
 {
     return table->is_listed && table->is_unproven &&
            (scope == PROVE_ALL || (scope == PROVE_WRITTEN && table->is_written));
@@ -97,12 +98,12 @@ static void begin_if_due(struct sender_run *run)
 {
     struct sender *sender = run->sender;
     int64_t awaited_us = sender->awaited_us;
-    bool is_awaited = awaited_us > run->manifest.complete_through_us && run->heard_us >= awaited_us;
+    bool is_awaited = awaited_us > run->state.complete_through_us && run->heard_us >= awaited_us;
     enum proof_scope scope = pacing_proof_due(&sender->proof_pace, is_awaited, clock_steady_ms());
     bool has_work = false;
-    MANIFEST_EACH(&run->manifest, table)
+    EACH_TOPIC_TABLE(&run->state, table)
     has_work |= is_in_scope(table, scope);
-    if (!has_work || run->cut.id != 0 || !manifest_is_settled(&run->manifest))
+    if (!has_work || run->snapshot.id != 0 || !topic_state_is_settled(&run->state))
         return;
     run->proving = (struct proving){.stage = PROVING_OPENING,
                                     .scope = scope,
@@ -110,7 +111,7 @@ static void begin_if_due(struct sender_run *run)
                                     .halts_until_ms = clock_steady_ms() +
                                                       pacing_proof_halt_ms(&sender->proof_pace, is_awaited),
                                     .feed = sender->feed};
-    start_thread(run, open_cut);
+    start_thread(run, open_snapshot);
 }
 
 static bool is_empty_leaf(const struct table_definition *table, const char *text)
@@ -121,7 +122,7 @@ static bool is_empty_leaf(const struct table_definition *table, const char *text
     return false;
 }
 
-static bool has_only_lost(const struct manifest_table *record, const struct table_definition *table)
+static bool has_only_lost(const struct topic_table *record, const struct table_definition *table)
 {
     const char *text;
     json_t *nothing;
@@ -132,10 +133,10 @@ static bool has_only_lost(const struct manifest_table *record, const struct tabl
 }
 
 /* Its new chunks if nothing else is unproven and all of them can be told, and else the whole table. */
-static void add_checks(struct proving *proving, struct manifest_table *record)
+static void add_checks(struct proving *proving, struct topic_table *record)
 {
-    const struct table_definition *table = schema_table(proving->cut.schema, record->label);
-    struct proof_check check = {record, .scan = {proving->feed, proving->cut.id, table}};
+    const struct table_definition *table = schema_table(proving->snapshot.schema, record->label);
+    struct proof_check check = {record, .scan = {proving->feed, proving->snapshot.id, table}};
     size_t first = proving->check_count;
     const char *text;
     json_t *nothing;
@@ -157,17 +158,17 @@ static void add_checks(struct proving *proving, struct manifest_table *record)
 void proving_arrive(struct sender_run *run, bool is_exact)
 {
     struct proving *proving = &run->proving;
-    proving->cut = run->cut;
-    run->cut = (struct cut){0};
-    /* A table that the cut lacks is about to be announced as gone. */
-    MANIFEST_EACH(&run->manifest, table)
+    proving->snapshot = run->snapshot;
+    run->snapshot = (struct snapshot){0};
+    /* A table that the snapshot lacks is about to be announced as gone. */
+    EACH_TOPIC_TABLE(&run->state, table)
     is_exact &=
-        !is_in_scope(table, proving->scope) || schema_table(proving->cut.schema, table->label) != NULL;
+        !is_in_scope(table, proving->scope) || schema_table(proving->snapshot.schema, table->label) != NULL;
     if (!is_exact) {
-        end(run, PROOF_MISSED_CUT);
+        end(run, PROOF_MISSED_SNAPSHOT);
         return;
     }
-    MANIFEST_EACH(&run->manifest, table)
+    EACH_TOPIC_TABLE(&run->state, table)
     if (is_in_scope(table, proving->scope))
         add_checks(proving, table);
     proving->stage = PROVING_SCANNING;
@@ -178,29 +179,29 @@ void proving_arrive(struct sender_run *run, bool is_exact)
 static bool finish(struct sender_run *run, struct error *err)
 {
     struct proving *proving = &run->proving;
-    struct manifest *manifest = &run->manifest;
+    struct topic_state *state = &run->state;
     int64_t proven_us = proving->scope == PROVE_ALL ? proving->heard_us : 0;
     for (const struct proof_check *check = proving->checks; check < proving->checks + proving->check_count;
          check++) {
         if (digest_equal(&check->expected, &check->scan.digest))
             continue;
         if (check->has_only_lost) {
-            manifest_doubt(manifest, check->record, "a partition was emptied", NEEDS_DELETES, true);
-            manifest_prove(check->record);
+            topic_state_mark_stale(state, check->record, "a partition was emptied", NEEDS_DELETES, true);
+            topic_state_prove(check->record);
         } else {
-            manifest_doubt_digest(manifest, check->record, check->expected.is_known);
+            topic_state_mark_digest_stale(state, check->record, check->expected.is_known);
         }
         proven_us = 0;
     }
     /* Whatever mends one that is in doubt proves it too. */
     for (size_t i = 0; i < proving->check_count; i++)
         if (proving->checks[i].record->needs == 0)
-            manifest_prove(proving->checks[i].record);
+            topic_state_prove(proving->checks[i].record);
     end(run, PROOF_FINISHED);
-    if (proven_us != 0 && manifest_is_settled(manifest) && manifest_is_proven(manifest))
+    if (proven_us != 0 && topic_state_is_settled(state) && topic_state_is_proven(state))
         proven_us = run->heard_us;
-    if (proven_us > manifest->complete_through_us) {
-        manifest->complete_through_us = proven_us;
+    if (proven_us > state->complete_through_us) {
+        state->complete_through_us = proven_us;
         if (run->encoding->ask->vouch != NULL && !run->encoding->ask->vouch(run->encoding, proven_us, err))
             return false;
     }
@@ -212,7 +213,7 @@ static bool fail(struct sender_run *run, struct error *err)
 {
     *err = run->proving.err;
     end(run, PROOF_FAILED);
-    if (err->kind != ERROR_STALE && err->kind != ERROR_RETRY)
+    if (err->kind != ERROR_OUTDATED && err->kind != ERROR_RETRY)
         return false;
     error_context(err, "complete_through stands still, because an insert-only table could not be read");
     log_failure(run->sender->proof_pace.failures > QUIET_FAILURES ? LOG_LEVEL_WARNING : LOG_LEVEL_DEBUG, err);
@@ -222,7 +223,7 @@ static bool fail(struct sender_run *run, struct error *err)
 bool proving_tend(struct sender_run *run, struct error *err)
 {
     struct proving *proving = &run->proving;
-    bool is_needed = !manifest_is_proven(&run->manifest);
+    bool is_needed = !topic_state_is_proven(&run->state);
     run->sender->status.allowance_ms =
         is_needed ? pacing_proof_allowance_ms(&run->sender->proof_pace, worked_ms(proving)) : 0;
     if (is_needed && proving->stage == PROVING_IDLE)
@@ -242,9 +243,10 @@ bool proving_tend(struct sender_run *run, struct error *err)
     if (proving->stage == PROVING_SCANNING)
         return finish(run, err);
     proving->stage = PROVING_ARRIVING;
-    run->cut = proving->cut;
-    proving->cut = (struct cut){0};
-    if (run->cut.epoch != run->manifest.marker.epoch || run->manifest.marker.commit.end_lsn > run->cut.lsn)
+    run->snapshot = proving->snapshot;
+    proving->snapshot = (struct snapshot){0};
+    if (run->snapshot.epoch != run->state.marker.epoch ||
+        run->state.marker.commit.end_lsn > run->snapshot.lsn)
         proving_arrive(run, false);
     return true;
 }

@@ -1,15 +1,15 @@
 /* Proves a sender's unproven tables beside the stream, since a proof comes again and again and mostly finds
  * nothing. Private to this folder, and for the run's thread.
  *
- *   OPENING    Another thread opens a cut, which waits for the source's open transactions. The stream holds
- *              still for a moment only, so it may pass the cut: then the proof is tried again.
- *   ARRIVING   The stream runs up to the cut, where the digests are noted.
- *   SCANNING   Another thread reads the tables under the cut, and the stream goes on. */
+ *   OPENING    Another thread opens a snapshot, which waits for the source's open transactions. The stream
+ * holds still for a moment only, so it may pass the snapshot: then the proof is tried again. ARRIVING   The
+ * stream runs up to the snapshot, where the digests are noted. SCANNING   Another thread reads the tables
+ * under the snapshot, and the stream goes on. */
 #ifndef RUNNEL_SENDER_PROVING_H
 #define RUNNEL_SENDER_PROVING_H
 
 #include "feed/feed.h"
-#include "subscriber/cut/pacing.h"
+#include "subscriber/engine/pacing.h"
 
 #include <pthread.h>
 
@@ -27,7 +27,7 @@ struct proving {
     int64_t heard_us; /* before it began, which is what it vouches for */
     int64_t halts_until_ms, scan_began_ms;
     struct feed *feed;
-    struct cut cut; /* while ARRIVING, it is the run's instead */
+    struct snapshot snapshot; /* while ARRIVING, it is the run's instead */
     struct proof_check *checks;
     size_t check_count;
 
@@ -41,7 +41,7 @@ struct proving {
 
 /* Between source transactions: begins a proof that is due, or takes one a stage further. */
 MUST_USE bool proving_tend(struct sender_run *run, struct error *err);
-/* The stream has come to the cut of an ARRIVING proof, or past it. */
+/* The stream has come to the snapshot of an ARRIVING proof, or past it. */
 void proving_arrive(struct sender_run *run, bool is_exact);
 /* Ends it in any stage. Its tables stay unproven. */
 void proving_abandon(struct sender_run *run);

@@ -26,7 +26,7 @@ void recent_free(struct recent *recent);
 json_t *recent_to_json(const struct recent *recent);
 void recent_from_json(struct recent *recent, const json_t *object);
 
-/* At each cut. It guesses the column, until a bound names it. */
+/* At each snapshot. It guesses the column, until a bound names it. */
 void recent_list(struct recent *recent, const struct table_definition *table, uint32_t last_oid);
 void recent_take_gap(struct recent *recent);
 void recent_take_change(struct recent *recent, const struct shape *shape, const struct record *change);

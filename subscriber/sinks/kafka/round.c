@@ -1,50 +1,50 @@
-/* A sender's round: it lists the cut's tables, and mends or sends those that are new or in doubt. */
+/* A sender's round: it lists the snapshot's tables, and mends or sends those that are new or in doubt. */
 #include "core/base/clock.h"
-#include "subscriber/cut/pacing.h"
-#include "subscriber/cut/pages.h"
+#include "subscriber/engine/pacing.h"
+#include "subscriber/engine/pages.h"
 #include "subscriber/sinks/kafka/transfer.h"
 
 #define EACH_TABLE(run, table)                                                                               \
-    for (const struct table_definition *table = (run)->cut.schema->tables;                                   \
-         table < (run)->cut.schema->tables + (run)->cut.schema->table_count; table++)
+    for (const struct table_definition *table = (run)->snapshot.schema->tables;                              \
+         table < (run)->snapshot.schema->tables + (run)->snapshot.schema->table_count; table++)
 
 static void list_tables(struct sender_run *run)
 {
-    struct manifest *manifest = &run->manifest;
-    const struct schema *schema = run->cut.schema;
-    MANIFEST_EACH(manifest, table)
+    struct topic_state *state = &run->state;
+    const struct schema *schema = run->snapshot.schema;
+    EACH_TOPIC_TABLE(state, table)
     if (schema_table(schema, table->label) == NULL)
-        manifest_let_go(table);
+        topic_state_let_go(table);
     for (size_t i = 0; i < schema->table_count; i++) {
-        struct manifest_table *table =
-            manifest_table(manifest, schema->tables[i].schema, schema->tables[i].name);
+        struct topic_table *table =
+            topic_state_table(state, schema->tables[i].schema, schema->tables[i].name);
         /* Readers may have its first events, so they must get the rest, also if its rows wait for another
-         * cut. */
-        table->is_late |= run->encoding->is_events && manifest->has_had_cut && !table->is_listed;
+         * snapshot. */
+        table->is_late |= run->encoding->is_events && state->has_had_snapshot && !table->is_listed;
         table->is_dirty |= !table->is_listed;
         table->is_listed = true;
         if (!table->is_sent)
             recent_take_gap(&table->recent);
-        recent_list(&table->recent, &schema->tables[i], run->cut.last_oid);
+        recent_list(&table->recent, &schema->tables[i], run->snapshot.last_oid);
         if (run->encoding->is_events)
-            manifest_define(table, &schema->tables[i]);
+            topic_state_define(table, &schema->tables[i]);
         /* A table that comes later has rows from before it was published, and no history to leave out. */
-        if (!manifest->has_had_cut && manifest->config->policy.copy == COPY_NOTHING) {
-            manifest_settle(table);
+        if (!state->has_had_snapshot && state->config->policy.copy == COPY_NOTHING) {
+            topic_state_settle(table);
             table->needs = NEEDS_BASELINE;
         }
     }
-    manifest->has_had_cut = true;
+    state->has_had_snapshot = true;
 }
 
-static struct manifest_table *record_of(struct sender_run *run, const struct table_definition *table)
+static struct topic_table *record_of(struct sender_run *run, const struct table_definition *table)
 {
-    return manifest_table(&run->manifest, table->schema, table->name);
+    return topic_state_table(&run->state, table->schema, table->name);
 }
 
 static bool tend_digest(struct sender_run *run, const struct table_definition *table, struct error *err)
 {
-    const struct manifest_table *record = record_of(run, table);
+    const struct topic_table *record = record_of(run, table);
     if (!record->is_sent || (record->needs & NEEDS_BASELINE) != 0 || !digest_is_wanted(table))
         return true;
     if (record->needs == 0)
@@ -60,11 +60,13 @@ static size_t announce(struct sender_run *run, bool *has_doubts)
 {
     uint64_t bytes = 0;
     size_t count = 0;
-    MANIFEST_EACH(&run->manifest, table)
+    EACH_TOPIC_TABLE(&run->state, table)
     {
-        *has_doubts |= table->doubt != NULL;
-        count += manifest_is_due(table);
-        bytes += manifest_is_due(table) ? pages_table_bytes(schema_table(run->cut.schema, table->label)) : 0;
+        *has_doubts |= table->stale_reason != NULL;
+        count += topic_state_is_due(table);
+        bytes += topic_state_is_due(table)
+                     ? pages_table_bytes(schema_table(run->snapshot.schema, table->label))
+                     : 0;
     }
     if (count > 0) {
         run->sender->status.state = *has_doubts ? "reconciling" : "copying";
@@ -77,11 +79,11 @@ static bool send_tables(struct sender_run *run, bool *has_doubts, struct error *
 {
     announce(run, has_doubts);
     EACH_TABLE(run, table)
-    if (manifest_is_due(record_of(run, table)) && !transfer_mend(run, table, err))
+    if (topic_state_is_due(record_of(run, table)) && !transfer_mend(run, table, err))
         return false;
     size_t left = announce(run, has_doubts);
     EACH_TABLE(run, table)
-    if (manifest_is_due(record_of(run, table)) && !transfer_copy(run, table, --left == 0, err))
+    if (topic_state_is_due(record_of(run, table)) && !transfer_copy(run, table, --left == 0, err))
         return false;
     return true;
 }
@@ -98,11 +100,11 @@ bool sender_run_round(struct sender_run *run, struct error *err)
     ok = ok && tend_digest(run, table, err);
     ok = ok && sender_check_policy(run, err);
     if (ok)
-        encoding->ask->begin_cut(encoding, &run->cut);
+        encoding->ask->begin_snapshot(encoding, &run->snapshot);
     ok = ok && send_tables(run, &has_doubts, err);
-    run->manifest.needs_tables = false;
+    run->state.needs_tables = false;
     ok = ok &&
-         encoding->ask->end_cut(encoding, manifest_is_proven(&run->manifest) ? run->heard_us : 0, err) &&
+         encoding->ask->end_snapshot(encoding, topic_state_is_proven(&run->state) ? run->heard_us : 0, err) &&
          sender_commit(run, err);
     run->sender->status.work.activity = NULL;
     if (ok && has_doubts)

@@ -1,7 +1,7 @@
 #include "subscriber/sinks/kafka/scan.h"
 
 #include "core/base/crash.h"
-#include "subscriber/cut/pages.h"
+#include "subscriber/engine/pages.h"
 #include "subscriber/sinks/kafka/copied_rows.h"
 
 struct scanning {
@@ -36,8 +36,10 @@ bool scan_table(struct scan *scan, const struct stop *stop, struct error *err)
     struct scanning scanning = {scan, copied_rows_shape(&arena, table),
                                 .values = arena_take(&arena, table->column_count * sizeof(struct value))};
     struct feed_column *columns = arena_zeroed(&arena, table->column_count * sizeof *columns);
-    struct feed_range range = {
-        .cut = scan->cut, .table = table->label, .columns = columns, .buckets = {0, &only_bucket, 1}};
+    struct feed_range range = {.snapshot = scan->snapshot,
+                               .table = table->label,
+                               .columns = columns,
+                               .buckets = {0, &only_bucket, 1}};
     for (; range.column_count < scanning.shape->column_count; range.column_count++)
         columns[range.column_count].name = scanning.shape->columns[range.column_count].name;
     scan->rows = 0;

@@ -1,4 +1,5 @@
-/* Reads a table's rows under a cut, and takes their digest. It touches nothing else, so any thread may. */
+/* Reads a table's rows under a snapshot, and takes their digest. It touches nothing else, so any thread may.
+ */
 #ifndef RUNNEL_SENDER_SCAN_H
 #define RUNNEL_SENDER_SCAN_H
 
@@ -8,7 +9,7 @@
 
 struct scan {
     struct feed *feed;
-    uint64_t cut;
+    uint64_t snapshot;
     const struct table_definition *table;
     uint32_t only_leaf;       /* its oid; zero for all */
     struct receiver receiver; /* may be zeroed */

@@ -13,7 +13,7 @@
 #include <stdlib.h>
 
 #define BATCH_BYTES 1000000
-#define STALE_PAUSE_MS 100
+#define RESTART_PAUSE_MS 100
 #define MAX_FRUITLESS_RUNS 5
 #define POLL_MS 10
 
@@ -25,15 +25,15 @@ static struct sender *sender_of(struct subscription *subscription)
 static void run(struct subscription *subscription, const struct stop *stop, struct error *err)
 {
     struct sender *sender = sender_of(subscription);
-    sender->fruitless_cuts = 0;
+    sender->fruitless_snapshots = 0;
     for (;;) {
         sender_run_session(sender, stop, err);
-        if (err->kind != ERROR_STALE || ++sender->fruitless_cuts == MAX_FRUITLESS_RUNS)
+        if (err->kind != ERROR_OUTDATED || ++sender->fruitless_snapshots == MAX_FRUITLESS_RUNS)
             break;
         log_debug("starting afresh: %s", err->message);
-        stop_sleep(stop, STALE_PAUSE_MS);
+        stop_sleep(stop, RESTART_PAUSE_MS);
     }
-    if (err->kind == ERROR_STALE)
+    if (err->kind == ERROR_OUTDATED)
         err->kind = ERROR_RETRY;
     sender->status.state = "starting";
     sender->status.work.activity = NULL;
@@ -141,23 +141,23 @@ struct subscription *sender_open(const struct subscription_config *config, const
 void sender_check(const struct subscription_config *config, const struct schema *schema,
                   const struct stop *stop, struct findings *findings)
 {
-    struct manifest manifest = {.config = config};
+    struct topic_state state = {.config = config};
     struct error err;
-    if (!manifest_load(&manifest, stop, &err) ||
-        (config->format == FORMAT_RUNNEL && !relay_check(config, manifest.exists, stop, &err)))
+    if (!topic_state_load(&state, stop, &err) ||
+        (config->format == FORMAT_RUNNEL && !relay_check(config, state.exists, stop, &err)))
         findings_add_problem(findings, "target", &err, NULL);
     else if (config->format == FORMAT_DEBEZIUM)
         debezium_check(config, schema, stop, findings);
-    manifest_free(&manifest);
+    topic_state_free(&state);
 }
 
 bool sender_drop(const struct subscription_config *config, const char *folder, bool dry_run,
                  const struct stop *stop, json_t *removed, struct error *err)
 {
     struct kafka_settings settings = policy_kafka(config);
-    struct logbook_name name = logbook_name(&settings);
-    json_t *records = logbook_read(&settings, stop, err);
-    const json_t *marker = json_object_get(records, LOGBOOK_MARKER);
+    struct state_topic_name name = state_topic_name(&settings);
+    json_t *records = state_topic_read(&settings, stop, err);
+    const json_t *marker = json_object_get(records, STATE_TOPIC_MARKER);
     bool is_bound = false;
     uint64_t source_id = 0;
     bool ok = records != NULL && target_binding_load_topic(folder, &is_bound, &source_id, err);

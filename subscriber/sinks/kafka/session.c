@@ -1,5 +1,6 @@
-/* One connected life of a sender. As for a subscriber, all that needs a cut happens in a round, while the
- * stream waits exactly at that cut. Any failure ends the life, and takes back what was not committed. */
+/* One connected life of a sender. As for a subscriber, all that needs a snapshot happens in a round, while
+ * the stream waits exactly at that snapshot. Any failure ends the life, and takes back what was not
+ * committed. */
 #include "core/base/clock.h"
 #include "core/base/crash.h"
 #include "core/pg/lsn.h"
@@ -16,66 +17,67 @@
 /* Only what is committed may be shown, because a table that is streaming counts as complete. */
 static void show(struct sender_run *run)
 {
-    MANIFEST_EACH(&run->manifest, table)
+    EACH_TOPIC_TABLE(&run->state, table)
     {
         const char *state = !table->is_sent || table->needs == NEEDS_BASELINE ? "copying"
-                            : table->doubt != NULL                            ? "reconciling"
+                            : table->stale_reason != NULL                     ? "reconciling"
                                                                               : "streaming";
-        status_show_json(&run->sender->status, table->label,
-                         !table->is_listed
-                             ? NULL
-                             : json_pack("{so ss sI sb so}", "name", text_to_json(table->label), "state",
-                                         state, "rows_copied", (json_int_t)table->rows, "awaits_proof",
-                                         table->is_unproven || table->is_unproven_after_cut, "doubt",
-                                         table->doubt != NULL ? text_to_json(table->doubt) : json_null()));
+        status_show_json(
+            &run->sender->status, table->label,
+            !table->is_listed
+                ? NULL
+                : json_pack("{so ss sI sb so}", "name", text_to_json(table->label), "state", state,
+                            "rows_copied", (json_int_t)table->rows, "awaits_proof",
+                            table->is_unproven || table->is_unproven_after_snapshot, "doubt",
+                            table->stale_reason != NULL ? text_to_json(table->stale_reason) : json_null()));
     }
 }
 
 bool sender_commit(struct sender_run *run, struct error *err)
 {
-    struct manifest *manifest = &run->manifest;
+    struct topic_state *state = &run->state;
     struct status *status = &run->sender->status;
-    if (run->heard_us != 0 && manifest_is_settled(manifest) && manifest_is_proven(manifest))
-        manifest->complete_through_us = run->heard_us;
+    if (run->heard_us != 0 && topic_state_is_settled(state) && topic_state_is_proven(state))
+        state->complete_through_us = run->heard_us;
     bool has_changed_tables = false;
-    MANIFEST_EACH(manifest, table)
+    EACH_TOPIC_TABLE(state, table)
     has_changed_tables |= table->is_dirty;
     if (!run->encoding->ask->flush(run->encoding, err) ||
-        !manifest_save(manifest, run->producer, run->logbook, err) || !producer_flush(run->producer, err))
+        !topic_state_save(state, run->producer, run->state_topic, err) || !producer_flush(run->producer, err))
         return false;
     crash_point("kafka_before_commit");
     if (!producer_commit(run->producer, err))
         return false;
     crash_point("kafka_committed");
-    run->sender->feed->ask->acknowledge(run->sender->feed, &manifest->marker);
-    if (manifest->marker.commit.time_us != 0)
-        status->last_lag_us = GREATER(clock_wall_us() - manifest->marker.commit.time_us, 0);
+    run->sender->feed->ask->acknowledge(run->sender->feed, &state->marker);
+    if (state->marker.commit.time_us != 0)
+        status->last_lag_us = GREATER(clock_wall_us() - state->marker.commit.time_us, 0);
     status->behind_since_us = 0;
     status->changes += run->changes;
     status->bytes += run->bytes;
-    status->skipped = manifest->skipped;
-    status->complete_through_us = manifest->complete_through_us;
+    status->skipped = state->skipped;
+    status->complete_through_us = state->complete_through_us;
     if (has_changed_tables)
         show(run);
-    if (!manifest->needs_tables)
+    if (!state->needs_tables)
         status->heard_us = run->heard_us;
     run->changes = run->bytes = 0;
     run->unsaved_ms = 0;
     run->committed_ms = clock_steady_ms();
-    if (run->bound_id == manifest->marker.source_id)
+    if (run->bound_id == state->marker.source_id)
         return true;
-    run->bound_id = manifest->marker.source_id;
+    run->bound_id = state->marker.source_id;
     return target_binding_save_topic(run->sender->folder, run->sender->config, run->bound_id, err);
 }
 
-static void close_cut(struct sender_run *run)
+static void close_snapshot(struct sender_run *run)
 {
-    if (run->cut.id != 0)
-        run->sender->feed->ask->close_cut(run->sender->feed, run->cut.id);
-    schema_free(run->cut.schema);
-    run->cut = (struct cut){0};
+    if (run->snapshot.id != 0)
+        run->sender->feed->ask->close_snapshot(run->sender->feed, run->snapshot.id);
+    schema_free(run->snapshot.schema);
+    run->snapshot = (struct snapshot){0};
     proving_abandon(run);
-    manifest_leave_cut(&run->manifest);
+    topic_state_leave_snapshot(&run->state);
 }
 
 /* Doubts */
@@ -83,16 +85,16 @@ static void close_cut(struct sender_run *run)
 static bool start_over(struct sender_run *run, const char *reason, struct error *err)
 {
     struct sender *sender = run->sender;
-    struct manifest *manifest = &run->manifest;
+    struct topic_state *state = &run->state;
     struct marker head;
     struct error question = {0};
     if (!sender->feed->ask->head(sender->feed, run->stop, &head, err))
         return false;
-    if (head.epoch == manifest->marker.epoch && commit_equal(&head.commit, &manifest->marker.commit)) {
+    if (head.epoch == state->marker.epoch && commit_equal(&head.commit, &state->marker.commit)) {
         error_set(err, ERROR_RETRY, "cannot read the feed: %s", reason);
         return false;
     }
-    bool is_replaced = manifest->marker.epoch != 0 && head.source_id != manifest->marker.source_id;
+    bool is_replaced = state->marker.epoch != 0 && head.source_id != state->marker.source_id;
     if (is_replaced)
         feed_ask_about_new_source(&question, sender->config->name, head.source_id);
     bool keeps_rows = is_replaced && answers_has(sender->answers, question.id, ANSWER_NEW_SOURCE);
@@ -102,16 +104,16 @@ static bool start_over(struct sender_run *run, const char *reason, struct error 
     }
     reason = is_replaced ? "the source was replaced" : reason;
     unsigned needs = keeps_rows ? NEEDS_COPY : is_replaced ? NEEDS_ROWS | NEEDS_DELETES : NEEDS_MENDING;
-    MANIFEST_EACH(manifest, table)
+    EACH_TOPIC_TABLE(state, table)
     {
-        manifest_doubt(manifest, table, reason, needs, is_replaced);
+        topic_state_mark_stale(state, table, reason, needs, is_replaced);
         recent_take_gap(&table->recent);
         table->keeps_rows |= keeps_rows;
         if (keeps_rows)
-            manifest_set_digest(table, (struct digest){0});
+            topic_state_set_digest(table, (struct digest){0});
     }
-    manifest->marker = head;
-    manifest->needs_tables = true;
+    state->marker = head;
+    state->needs_tables = true;
     run->heard_us = 0;
     if (!run->encoding->ask->gap(run->encoding, &head, reason, err) || !sender_commit(run, err))
         return false;
@@ -123,25 +125,25 @@ static bool start_over(struct sender_run *run, const char *reason, struct error 
 bool sender_check_policy(struct sender_run *run, struct error *err)
 {
     const struct subscription_config *config = run->sender->config;
-    const struct manifest_table *first = NULL;
-    MANIFEST_EACH(&run->manifest, table)
-    if (config->on_gap == GAP_STOP && first == NULL && table->doubt != NULL && !table->is_agreed)
+    const struct topic_table *first = NULL;
+    EACH_TOPIC_TABLE(&run->state, table)
+    if (config->on_gap == GAP_STOP && first == NULL && table->stale_reason != NULL && !table->is_agreed)
         first = table;
     if (first == NULL)
         return true;
     struct error question;
     error_set(&question, ERROR_BLOCKING, "the events of %s may be incomplete: %s", first->label,
-              first->doubt);
+              first->stale_reason);
     error_table(&question, first->label);
-    error_identify(&question, "doubt at %s", lsn_format(run->manifest.marker.commit.end_lsn).text);
+    error_identify(&question, "doubt at %s", lsn_format(run->state.marker.commit.end_lsn).text);
     error_detail(&question, "The subscription has \"on_gap: stop\".");
     error_hint(&question, "Run \"runnel resume %s --accept %s\" to mend the tables that are in doubt.",
                config->name, question.id);
     bool is_agreed = answers_has(run->sender->answers, question.id, ANSWER_ACCEPT);
-    MANIFEST_EACH(&run->manifest, table)
+    EACH_TOPIC_TABLE(&run->state, table)
     {
         table->is_agreed |= is_agreed;
-        table->is_dirty |= table->doubt != NULL;
+        table->is_dirty |= table->stale_reason != NULL;
     }
     if (!sender_commit(run, err))
         return false;
@@ -158,19 +160,19 @@ static bool tend_resending(struct sender_run *run, struct error *err)
     struct sender *sender = run->sender;
     pthread_mutex_lock(&sender->lock);
     struct resending *wish = sender->resending;
-    bool is_new = wish != NULL && wish->stage == RESENDING_WANTED && run->manifest.has_had_cut;
+    bool is_new = wish != NULL && wish->stage == RESENDING_WANTED && run->state.has_had_snapshot;
     bool ok = true;
     if (is_new || (wish != NULL && wish->stage == RESENDING_UNDER_WAY)) {
         bool is_due = false;
         wish->table_count = 0;
         wish->rows = 0;
-        MANIFEST_EACH(&run->manifest, table)
+        EACH_TOPIC_TABLE(&run->state, table)
         {
             if (!table->is_listed || !patterns_match(wish->tables, table->schema, table->name))
                 continue;
             if (is_new)
-                manifest_doubt(&run->manifest, table, "a backfill was asked for", NEEDS_COPY, true);
-            is_due |= manifest_is_due(table);
+                topic_state_mark_stale(&run->state, table, "a backfill was asked for", NEEDS_COPY, true);
+            is_due |= topic_state_is_due(table);
             wish->table_count++;
             wish->rows += table->rows;
         }
@@ -182,37 +184,38 @@ static bool tend_resending(struct sender_run *run, struct error *err)
     return ok;
 }
 
-/* Cuts */
+/* Snapshots */
 
-static bool is_cut_due(const struct sender_run *run)
+static bool is_snapshot_due(const struct sender_run *run)
 {
-    const struct manifest *manifest = &run->manifest;
-    return run->cut.id == 0 && run->proving.stage == PROVING_IDLE && !manifest_is_settled(manifest) &&
-           (manifest->needs_tables || run->sender->awaited_us > manifest->complete_through_us ||
+    const struct topic_state *state = &run->state;
+    return run->snapshot.id == 0 && run->proving.stage == PROVING_IDLE && !topic_state_is_settled(state) &&
+           (state->needs_tables || run->sender->awaited_us > state->complete_through_us ||
             clock_steady_ms() >= run->sender->next_round_ms);
 }
 
 /* LSNs of different epochs cannot be compared, so it waits until the stream has come to the current one. */
-static bool seek_cut(struct sender_run *run, struct error *err)
+static bool seek_snapshot(struct sender_run *run, struct error *err)
 {
     struct feed *feed = run->sender->feed;
     struct marker head;
     if ((run->unsaved_ms != 0 && !sender_commit(run, err)) || !feed->ask->head(feed, run->stop, &head, err))
         return false;
-    return head.epoch != run->manifest.marker.epoch || feed->ask->open_cut(feed, run->stop, &run->cut, err);
+    return head.epoch != run->state.marker.epoch ||
+           feed->ask->open_snapshot(feed, NULL, run->stop, &run->snapshot, err);
 }
 
 static bool arrive(struct sender_run *run, struct passage *passage, struct error *err)
 {
     bool is_exact =
-        run->manifest.marker.commit.end_lsn <= run->cut.lsn && passage->limit_epoch == run->cut.epoch;
+        run->state.marker.commit.end_lsn <= run->snapshot.lsn && passage->limit_epoch == run->snapshot.epoch;
     passage_rewind(passage);
     if (run->proving.stage == PROVING_ARRIVING) {
         proving_arrive(run, is_exact);
         return true;
     }
     bool ok = !is_exact || (sender_check_policy(run, err) && sender_run_round(run, err));
-    close_cut(run);
+    close_snapshot(run);
     return ok;
 }
 
@@ -227,13 +230,13 @@ static bool meet_failure(struct sender_run *run, struct passage *passage, struct
         sender->gap = *err;
     if (is_within && (err->kind == ERROR_GAP || (err->kind == ERROR_BLOCKING && run->unsaved_ms != 0))) {
         sender->refused_lsn = passage->sequence.transaction.lsn;
-        err->kind = ERROR_STALE;
+        err->kind = ERROR_OUTDATED;
     }
     if (err->kind != ERROR_GAP)
         return false;
     struct error gap = *err;
     passage_rewind(passage);
-    close_cut(run);
+    close_snapshot(run);
     return start_over(run, gap.message, err);
 }
 
@@ -243,9 +246,9 @@ static bool step(struct sender_run *run, struct passage *passage, struct error *
     bool is_between = !passage->sequence.in_transaction;
     if (!stop_check(run->stop, err) ||
         (is_between && !(tend_resending(run, err) && sender_check_policy(run, err) &&
-                         proving_tend(run, err) && (!is_cut_due(run) || seek_cut(run, err)))))
+                         proving_tend(run, err) && (!is_snapshot_due(run) || seek_snapshot(run, err)))))
         return false;
-    if (run->cut.id == 0 && run->manifest.has_had_cut)
+    if (run->snapshot.id == 0 && run->state.has_had_snapshot)
         run->sender->status.state = "streaming";
     if (!passage_read(passage, is_between && run->unsaved_ms != 0 ? 0 : IDLE_WAIT_MS, &has_read, err))
         return meet_failure(run, passage, err);
@@ -265,8 +268,8 @@ static bool open_run(struct sender_run *run, struct error *err)
     bool is_bound;
     /* The producer first: only once its forerunner is fenced do the records stand still. */
     if ((run->producer = producer_open(&settings, &sender->batch_bytes, run->stop, err)) == NULL ||
-        (run->logbook = logbook_outlet(run->producer, &settings, err)) == NULL ||
-        !manifest_load(&run->manifest, run->stop, err) ||
+        (run->state_topic = state_topic_outlet(run->producer, &settings, err)) == NULL ||
+        !topic_state_load(&run->state, run->stop, err) ||
         !target_binding_load_topic(sender->folder, &is_bound, &run->bound_id, err) ||
         !target_binding_save_topic(sender->folder, config, run->bound_id, err))
         return false;
@@ -277,16 +280,16 @@ static bool open_run(struct sender_run *run, struct error *err)
                                              sender->feed,
                                              sender->answers,
                                              run->stop,
-                                             run->manifest.notes,
-                                             &run->manifest.skipped};
+                                             run->state.notes,
+                                             &run->state.skipped};
     run->encoding =
         config->format == FORMAT_DEBEZIUM ? debezium_open(&run->context) : relay_open(&run->context, err);
     if (run->encoding == NULL)
         return false;
     show(run);
-    sender->status.skipped = run->manifest.skipped;
-    sender->status.complete_through_us = run->manifest.complete_through_us;
-    if (run->manifest.marker.epoch != 0 && sender->gap.kind != ERROR_GAP)
+    sender->status.skipped = run->state.skipped;
+    sender->status.complete_through_us = run->state.complete_through_us;
+    if (run->state.marker.epoch != 0 && sender->gap.kind != ERROR_GAP)
         return true;
     if (!start_over(run, sender->gap.kind == ERROR_GAP ? sender->gap.message : "the sender has started anew",
                     err))
@@ -297,16 +300,16 @@ static bool open_run(struct sender_run *run, struct error *err)
 
 void sender_run_session(struct sender *sender, const struct stop *stop, struct error *err)
 {
-    struct sender_run run = {.sender = sender, .stop = stop, .manifest.config = sender->config};
+    struct sender_run run = {.sender = sender, .stop = stop, .state.config = sender->config};
     struct passage passage = {.run = &run};
     answers_withdraw_question(sender->answers);
     for (bool ok = open_run(&run, err); ok;)
         ok = step(&run, &passage, err);
-    close_cut(&run);
+    close_snapshot(&run);
     /* Before the encoding, into which it may still write the offsets of messages under way. */
     producer_close(run.producer);
     if (run.encoding != NULL)
         run.encoding->ask->close(run.encoding);
     passage_free(&passage);
-    manifest_free(&run.manifest);
+    topic_state_free(&run.state);
 }

@@ -3,8 +3,8 @@
 #define RUNNEL_SENDER_SHARED_H
 
 #include "subscriber/sinks/kafka/encoding.h"
-#include "subscriber/sinks/kafka/manifest.h"
 #include "subscriber/sinks/kafka/proving.h"
+#include "subscriber/sinks/kafka/topic_state.h"
 #include "subscriber/status.h"
 #include "subscriber/stream/sequence.h"
 #include "subscriber/subscription.h"
@@ -39,19 +39,19 @@ struct sender {
     struct error gap;     /* one that broke off a transaction, for the next run to bridge */
     int64_t next_round_ms;
     struct proof_pace proof_pace;
-    int fruitless_cuts;
+    int fruitless_snapshots;
 };
 
 struct sender_run {
     struct sender *sender;
     const struct stop *stop;
     struct producer *producer;
-    const struct outlet *logbook;
+    const struct outlet *state_topic;
     uint64_t bound_id; /* see target_binding_save_topic() */
-    struct manifest manifest;
+    struct topic_state state;
     struct encoding_context context;
     struct encoding *encoding;
-    struct cut cut;
+    struct snapshot snapshot;
     struct proving proving;
     int64_t committed_ms;
     int64_t heard_us;   /* the last heartbeat */
@@ -60,12 +60,12 @@ struct sender_run {
     uint64_t bytes;     /* of their rows */
 };
 
-/* One connected life, up to its first failure. ERROR_STALE asks for another at once. */
+/* One connected life, up to its first failure. ERROR_OUTDATED asks for another at once. */
 void sender_run_session(struct sender *sender, const struct stop *stop, struct error *err);
 MUST_USE bool sender_commit(struct sender_run *run, struct error *err);
 /* Under `on_gap: stop`, asks about the tables that are in doubt. */
 MUST_USE bool sender_check_policy(struct sender_run *run, struct error *err);
-/* With the marker exactly at the run's cut: lists the tables, and sends those that need it. */
+/* With the marker exactly at the run's snapshot: lists the tables, and sends those that need it. */
 MUST_USE bool sender_run_round(struct sender_run *run, struct error *err);
 
 #endif

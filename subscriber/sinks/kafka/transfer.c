@@ -10,19 +10,19 @@
 struct transfer {
     struct mending mending; /* first, for its functions */
     struct sender_run *run;
-    struct manifest_table *record;
+    struct topic_table *record;
     struct scan scan;    /* the last */
     bool settles_digest; /* what is done for the table makes its readers' rows the source's */
 };
 
 static struct transfer begin_transfer(struct sender_run *run, const struct table_definition *table)
 {
-    struct manifest_table *record = manifest_table(&run->manifest, table->schema, table->name);
+    struct topic_table *record = topic_state_table(&run->state, table->schema, table->name);
     return (struct transfer){
-        .mending.table = {&run->cut, table, record->is_sent, .notes = record->notes,
+        .mending.table = {&run->snapshot, table, record->is_sent, .notes = record->notes,
                           .has_all_inserts = record->has_all_inserts},
         .run = run,
-        .scan = {run->sender->feed, run->cut.id, table, .meter = &run->sender->status.work},
+        .scan = {run->sender->feed, run->snapshot.id, table, .meter = &run->sender->status.work},
         .record = record};
 }
 
@@ -49,12 +49,12 @@ static bool is_running_out(const struct sender_run *run)
 static void settle(struct transfer *transfer)
 {
     struct sender *sender = transfer->run->sender;
-    manifest_settle(transfer->record);
-    sender->fruitless_cuts = 0;
+    topic_state_settle(transfer->record);
+    sender->fruitless_snapshots = 0;
     if (!transfer->settles_digest)
         return;
-    manifest_set_digest(transfer->record, transfer->scan.digest);
-    manifest_prove(transfer->record);
+    topic_state_set_digest(transfer->record, transfer->scan.digest);
+    topic_state_prove(transfer->record);
 }
 
 /* Digests */
@@ -64,23 +64,23 @@ bool transfer_trust(struct sender_run *run, const struct table_definition *table
     struct transfer transfer = begin_transfer(run, table);
     if (!scan(&transfer, (struct receiver){0}, err))
         return false;
-    manifest_set_digest(transfer.record, transfer.scan.digest);
+    topic_state_set_digest(transfer.record, transfer.scan.digest);
     transfer.record->is_trusted = true;
-    manifest_prove(transfer.record);
+    topic_state_prove(transfer.record);
     return true;
 }
 
 bool transfer_check(struct sender_run *run, const struct table_definition *table, struct error *err)
 {
     struct transfer transfer = begin_transfer(run, table);
-    struct manifest_table *record = transfer.record;
+    struct topic_table *record = transfer.record;
     if (record->digest.is_known && !scan(&transfer, (struct receiver){0}, err))
         return false;
     record->is_unchanged = digest_equal(&record->digest, &transfer.scan.digest);
     if (record->is_unchanged)
-        manifest_prove(record);
+        topic_state_prove(record);
     else if ((~record->needs & (NEEDS_ROWS | NEEDS_DELETES)) != 0)
-        manifest_doubt_digest(&run->manifest, record, record->digest.is_known);
+        topic_state_mark_digest_stale(&run->state, record, record->digest.is_known);
     return true;
 }
 
@@ -105,13 +105,13 @@ static bool commit_if_long(struct mending *mending, struct error *err)
 {
     if (!is_running_out(transfer_of(mending)->run))
         return true;
-    manifest_set_digest(transfer_of(mending)->record, (struct digest){0});
+    topic_state_set_digest(transfer_of(mending)->record, (struct digest){0});
     return commit(mending, err);
 }
 
 static void take_result(struct transfer *transfer)
 {
-    struct manifest_table *record = transfer->record;
+    struct topic_table *record = transfer->record;
     record->needs = transfer->mending.needs & (NEEDS_ROWS | NEEDS_COPY);
     record->is_dirty = true;
     if (record->needs == 0)
@@ -127,7 +127,7 @@ static bool commit_result(struct mending *mending, struct error *err)
 bool transfer_mend(struct sender_run *run, const struct table_definition *table, struct error *err)
 {
     struct transfer transfer = begin_transfer(run, table);
-    struct manifest_table *record = transfer.record;
+    struct topic_table *record = transfer.record;
     struct mending *mending = &transfer.mending;
     unsigned needs = record->is_sent ? record->needs : NEEDS_MENDING;
     if (run->encoding->ask->mend == NULL) {
@@ -138,16 +138,17 @@ bool transfer_mend(struct sender_run *run, const struct table_definition *table,
     /* To send its rows counts as its proof, so those that left unseen must be found too. */
     if (record->is_unproven && (needs & (NEEDS_ROWS | NEEDS_COPY)) != 0)
         needs |= NEEDS_DELETES;
-    *mending = (struct mending){mending->table,
-                                record->doubt != NULL ? record->doubt : "its topic has earlier events",
-                                needs,
-                                record->is_unchanged,
-                                record->keeps_rows,
-                                record->former_names,
-                                read_rows,
-                                commit,
-                                commit_if_long,
-                                commit_result};
+    *mending =
+        (struct mending){mending->table,
+                         record->stale_reason != NULL ? record->stale_reason : "its topic has earlier events",
+                         needs,
+                         record->is_unchanged,
+                         record->keeps_rows,
+                         record->former_names,
+                         read_rows,
+                         commit,
+                         commit_if_long,
+                         commit_result};
     transfer.settles_digest = (needs & (NEEDS_ROWS | NEEDS_BASELINE)) != 0 && !record->is_unchanged;
     if (!run->encoding->ask->mend(run->encoding, mending, err) ||
         (needs == NEEDS_BASELINE && !transfer.scan.digest.is_known && digest_needs_baseline(table) &&
@@ -165,7 +166,7 @@ static bool send_rows(void *context, struct bytes rows, struct error *err)
 {
     struct transfer *transfer = context;
     struct sender_run *run = transfer->run;
-    struct manifest_table *record = transfer->record;
+    struct topic_table *record = transfer->record;
     if (!run->encoding->ask->rows(run->encoding, rows, err))
         return false;
     crash_point("kafka_rows_sent");
@@ -174,12 +175,13 @@ static bool send_rows(void *context, struct bytes rows, struct error *err)
     if (!is_running_out(run))
         return true;
     /* Readers get some of its rows now, so they must get its changes too, should the rest have to wait for
-     * another cut. */
+     * another snapshot. */
     record->is_sent = record->is_dirty = true;
-    manifest_doubt(&run->manifest, record,
-                   "if it is interrupted now, because it takes several Kafka transactions", NEEDS_ROWS, true);
+    topic_state_mark_stale(&run->state, record,
+                           "if it is interrupted now, because it takes several Kafka transactions",
+                           NEEDS_ROWS, true);
     record->needs = NEEDS_ROWS;
-    manifest_set_digest(record, (struct digest){0});
+    topic_state_set_digest(record, (struct digest){0});
     return sender_commit(run, err);
 }
 

@@ -1,5 +1,5 @@
-/* Reads one table under a run's cut: to check its digest, to have it mended, or to send it. Private to this
- * folder.
+/* Reads one table under a run's snapshot: to check its digest, to have it mended, or to send it. Private to
+ * this folder.
  */
 #ifndef RUNNEL_SENDER_TRANSFER_H
 #define RUNNEL_SENDER_TRANSFER_H

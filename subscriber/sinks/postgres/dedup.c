@@ -134,7 +134,7 @@ static bool send_repeats(const struct sending *sending, struct keyed_row **rows,
     if (route->rule == DEDUP_REJECT || route->reuse != REUSE_HARMLESS)
         sending->pipeline->on_miscount(sending->pipeline->context, &(struct expectation){1, NULL}, 0);
     else
-        ledger_note_repeat(route->record);
+        table_record_note_repeat(route->record);
     qsort((void *)rows, count, sizeof *rows, compare_turns);
     for (size_t i = 0; dedup_overwrites(route->rule) && i < count; i++) {
         room.items[room.count++] = rows[i]->row.tuple;

@@ -6,18 +6,19 @@
 
 #define ANY_ROW "true"
 
-enum departure_fate departures_fate(const struct ledger *ledger, const struct ledger_table *record)
+enum departure_fate departures_fate(const struct target_state *state, const struct table_record *record)
 {
-    if (ledger_keeps_deleted(record))
+    if (table_record_keeps_deleted(record))
         return FATE_KEPT;
-    if (!ledger_owns(ledger, record))
+    if (!table_record_owns(state, record))
         return FATE_KEPT_UNOWNED;
     if (record->placement.policy.write != WRITE_MIRROR)
         return FATE_MARKED;
-    return ledger_retention_ms(record) != 0 ? FATE_DELETED_UNLESS_EXPIRED : FATE_DELETED;
+    return table_record_retention_ms(record) != 0 ? FATE_DELETED_UNLESS_EXPIRED : FATE_DELETED;
 }
 
-void departures_describe(const struct ledger *ledger, const struct ledger_table *record, struct error *note)
+void departures_describe(const struct target_state *state, const struct table_record *record,
+                         struct error *note)
 {
     static const char *const outcomes[] = {
         [FATE_DELETED] = "are deleted on the target too",
@@ -27,11 +28,11 @@ void departures_describe(const struct ledger *ledger, const struct ledger_table 
         [FATE_KEPT] = "are kept on the target",
         [FATE_KEPT_UNOWNED] = "are kept on the target, because the subscription does not own the table",
     };
-    enum departure_fate fate = departures_fate(ledger, record);
+    enum departure_fate fate = departures_fate(state, record);
     error_set(note, ERROR_BLOCKING, "rows that leave %s with a dropped or detached partition %s",
               record->label, outcomes[fate]);
     error_table(note, record->label);
-    if (fate != FATE_DELETED || ledger->config->schema == SCHEMA_FULL)
+    if (fate != FATE_DELETED || state->config->schema == SCHEMA_FULL)
         return;
     if (record->placement.policy.source_retention_ms != 0)
         error_hint(note,
@@ -40,33 +41,34 @@ void departures_describe(const struct ledger *ledger, const struct ledger_table 
         error_hint(note, "To keep them, set \"deletes: ignore\" or \"source_retention\".");
 }
 
-static void set_fact(struct ledger_table *record, const char *name, json_t *value)
+static void set_fact(struct table_record *record, const char *name, json_t *value)
 {
     json_object_set_new(record->source, name, value);
     record->is_dirty = true;
 }
 
-void departures_enlist(const struct ledger *ledger, struct ledger_table *record)
+void departures_enlist(const struct target_state *state, struct table_record *record)
 {
-    if (ledger->tables == record || flag_field(ledger->tables->source, "follows_departures"))
+    if (state->tables == record || flag_field(state->tables->source, "follows_departures"))
         set_fact(record, "follows_departures", json_true());
 }
 
-void departures_note_new_columns(struct ledger_table *record)
+void departures_note_new_columns(struct table_record *record)
 {
     set_fact(record, "has_new_columns", json_true());
 }
 
-/* A copy has only the leaves of its cut, and the reader of a topic's first partition acts for the others. */
-static bool is_affected(const struct ledger *ledger, const struct ledger_table *record)
+/* A copy has only the leaves of its snapshot, and the reader of a topic's first partition acts for the
+ * others. */
+static bool is_affected(const struct target_state *state, const struct table_record *record)
 {
-    enum departure_fate fate = departures_fate(ledger, record);
+    enum departure_fate fate = departures_fate(state, record);
     return fate != FATE_KEPT && fate != FATE_KEPT_UNOWNED && !record->is_copying &&
-           ledger->config->partition == 0;
+           state->config->partition == 0;
 }
 
 /* Returns whether it is news. */
-static bool note_leaf(struct ledger_table *record, uint32_t oid)
+static bool note_leaf(struct table_record *record, uint32_t oid)
 {
     if (json_object_get(record->kept, pg_number(oid).text) != NULL)
         return false;
@@ -75,7 +77,7 @@ static bool note_leaf(struct ledger_table *record, uint32_t oid)
     return true;
 }
 
-static void widen_departed(struct ledger_table *record, const char *bound)
+static void widen_departed(struct table_record *record, const char *bound)
 {
     struct arena arena = {0};
     const char *before = text_field(record->source, "departed");
@@ -86,26 +88,26 @@ static void widen_departed(struct ledger_table *record, const char *bound)
     arena_free(&arena);
 }
 
-static void leave_to_reconcile(struct ledger_table *record, const char *bound)
+static void leave_to_reconcile(struct table_record *record, const char *bound)
 {
     widen_departed(record, bound);
-    ledger_doubt(record, "a partition was dropped or detached", DOUBT_AGREED | DOUBT_ROUTINE);
+    table_record_mark_stale(record, "a partition was dropped or detached", STALE_AGREED | STALE_ROUTINE);
 }
 
-void departures_take_notice(const struct ledger *ledger, struct ledger_table *record,
+void departures_take_notice(const struct target_state *state, struct table_record *record,
                             const struct departure *departure)
 {
     note_leaf(record, departure->oid);
-    if (departures_fate(ledger, record) == FATE_KEPT_UNOWNED && ledger->config->partition == 0)
+    if (departures_fate(state, record) == FATE_KEPT_UNOWNED && state->config->partition == 0)
         log_warning(
             "%s keeps the rows of a dropped or detached partition, because the subscription does not own it",
             record->label);
-    if (!is_affected(ledger, record))
+    if (!is_affected(state, record))
         return;
-    if (!departure->is_exact || record->doubt != NULL) {
+    if (!departure->is_exact || record->stale_reason != NULL) {
         leave_to_reconcile(record, departure->bound);
     } else {
-        /* What a cut has put there is done with. */
+        /* What a snapshot has put there is done with. */
         record->is_dirty |= json_object_del(record->source, "departed") == 0;
     }
 }
@@ -118,8 +120,8 @@ static bool has_leaf(const struct table_definition *source, uint32_t oid)
     return false;
 }
 
-void departures_take_cut(const struct ledger *ledger, struct ledger_table *record,
-                         const struct table_definition *source)
+void departures_take_snapshot(const struct target_state *state, struct table_record *record,
+                              const struct table_definition *source)
 {
     /* One that was attached again is the source's again. */
     for (size_t i = 0; i < source->leaf_count; i++)
@@ -127,19 +129,19 @@ void departures_take_cut(const struct ledger *ledger, struct ledger_table *recor
     for (size_t i = 0; i < source->retired_count; i++) {
         const struct retired_leaf *leaf = &source->retired[i];
         /* Under `schema: full` the partition is dropped before any reconcile. */
-        if (!has_leaf(source, leaf->oid) && note_leaf(record, leaf->oid) && is_affected(ledger, record) &&
-            ledger->config->schema != SCHEMA_FULL)
+        if (!has_leaf(source, leaf->oid) && note_leaf(record, leaf->oid) && is_affected(state, record) &&
+            state->config->schema != SCHEMA_FULL)
             widen_departed(record, leaf->bound);
     }
 }
 
-bool departures_permit(const struct ledger *ledger, const struct ledger_table *record,
+bool departures_permit(const struct target_state *state, const struct table_record *record,
                        struct answers *answers, struct error *err)
 {
-    const char *name = ledger->config->name;
+    const char *name = state->config->name;
     /* Under `schema: full` they have always gone. */
-    if (flag_field(record->source, "follows_departures") || departures_fate(ledger, record) != FATE_DELETED ||
-        ledger->config->schema == SCHEMA_FULL)
+    if (flag_field(record->source, "follows_departures") || departures_fate(state, record) != FATE_DELETED ||
+        state->config->schema == SCHEMA_FULL)
         return true;
     error_set(
         err, ERROR_BLOCKING,
@@ -156,40 +158,41 @@ bool departures_permit(const struct ledger *ledger, const struct ledger_table *r
         name, err->id);
     if (answers == NULL || !answers_has(answers, err->id, ANSWER_ACCEPT))
         return false;
-    LEDGER_EACH (ledger, table)
-        set_fact(table, "follows_departures", json_true());
+    EACH_RECORD(state, table)
+    set_fact(table, "follows_departures", json_true());
     return true;
 }
 
-bool departures_choose_removal(const struct ledger *ledger, const struct route *route)
+bool departures_choose_removal(const struct target_state *state, const struct route *route)
 {
-    struct ledger_table *record = route->record;
-    if (!is_affected(ledger, record))
+    struct table_record *record = route->record;
+    if (!is_affected(state, record))
         return false;
     /* Where rows have become one, that row may stand for one of another partition too. */
-    if (record->doubt == NULL && !record->has_repeats && !flag_field(record->source, "has_new_columns"))
+    if (record->stale_reason == NULL && !record->has_repeats &&
+        !flag_field(record->source, "has_new_columns"))
         return true;
     leave_to_reconcile(record, route->shape.bound);
     return false;
 }
 
 /* The round that follows drops such a partition, which is far cheaper than emptying it. */
-static bool will_be_dropped(struct pg *pg, const struct ledger *ledger, const struct route *route,
+static bool will_be_dropped(struct pg *pg, const struct target_state *state, const struct route *route,
                             bool *answer, struct error *err)
 {
     *answer = false;
-    return ledger->config->schema != SCHEMA_FULL ||
+    return state->config->schema != SCHEMA_FULL ||
            pg_query_bool(pg,
                          "SELECT true FROM pg_partition_tree($1::oid) WHERE isleaf"
                          " AND pg_get_partition_constraintdef(relid) = $2",
                          PARAMS(pg_number(route->table->oid).text, route->shape.bound), answer, err);
 }
 
-bool departures_remove(struct pg *pg, const struct ledger *ledger, const struct route *route, int64_t time_us,
-                       struct error *err)
+bool departures_remove(struct pg *pg, const struct target_state *state, const struct route *route,
+                       int64_t time_us, struct error *err)
 {
     bool is_needless;
-    if (!will_be_dropped(pg, ledger, route, &is_needless, err))
+    if (!will_be_dropped(pg, state, route, &is_needless, err))
         return false;
     if (is_needless)
         return true;
@@ -210,7 +213,7 @@ bool departures_remove(struct pg *pg, const struct ledger *ledger, const struct 
     return true;
 }
 
-bool departures_count(const struct diff *diff, const struct ledger_table *record, uint64_t *count,
+bool departures_count(const struct diff *diff, const struct table_record *record, uint64_t *count,
                       struct error *err)
 {
     *count = 0;

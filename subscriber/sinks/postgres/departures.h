@@ -7,8 +7,8 @@
  *
  *   follows_departures  missing in the records of the first release, which kept such rows. So it asks, once
  *   departed            a bound around the rows that have left and await a reconcile, or "true" for any row
- *   has_new_columns     the source's columns have changed since the last cut, so a bound may name the wrong
- * one
+ *   has_new_columns     the source's columns have changed since the last snapshot, so a bound may name the
+ * wrong one
  */
 #ifndef RUNNEL_DEPARTURES_H
 #define RUNNEL_DEPARTURES_H
@@ -26,33 +26,34 @@ enum departure_fate {
     FATE_KEPT_UNOWNED,           /* the target's own rows may be among them */
 };
 
-enum departure_fate departures_fate(const struct ledger *ledger, const struct ledger_table *record);
+enum departure_fate departures_fate(const struct target_state *state, const struct table_record *record);
 /* The same in words, for `check` and the first start. */
-void departures_describe(const struct ledger *ledger, const struct ledger_table *record, struct error *note);
+void departures_describe(const struct target_state *state, const struct table_record *record,
+                         struct error *note);
 
 /* For a record that was just added. It asks only if the subscription's other tables have yet to. */
-void departures_enlist(const struct ledger *ledger, struct ledger_table *record);
+void departures_enlist(const struct target_state *state, struct table_record *record);
 /* Before the changes of the notice's batch. */
-void departures_take_notice(const struct ledger *ledger, struct ledger_table *record,
+void departures_take_notice(const struct target_state *state, struct table_record *record,
                             const struct departure *departure);
-/* A cut may know of a departure before its notice comes, or in place of one that a gap has swallowed. */
-void departures_take_cut(const struct ledger *ledger, struct ledger_table *record,
-                         const struct table_definition *source);
-void departures_note_new_columns(struct ledger_table *record);
+/* A snapshot may know of a departure before its notice comes, or in place of one that a gap has swallowed. */
+void departures_take_snapshot(const struct target_state *state, struct table_record *record,
+                              const struct table_definition *source);
+void departures_note_new_columns(struct table_record *record);
 
 /* Before rows are deleted for a departure. Fails with the question if that is due. `answers` may be NULL. */
-MUST_USE bool departures_permit(const struct ledger *ledger, const struct ledger_table *record,
+MUST_USE bool departures_permit(const struct target_state *state, const struct table_record *record,
                                 struct answers *answers, struct error *err);
 
 /* Whether the rows of an exact departure are to be removed by its bound now. If that would not be exact here,
  * it puts the table in doubt instead. */
-bool departures_choose_removal(const struct ledger *ledger, const struct route *route);
+bool departures_choose_removal(const struct target_state *state, const struct route *route);
 /* In the caller's transaction. Where the target refuses that, it puts the table in doubt. */
-MUST_USE bool departures_remove(struct pg *pg, const struct ledger *ledger, const struct route *route,
+MUST_USE bool departures_remove(struct pg *pg, const struct target_state *state, const struct route *route,
                                 int64_t time_us, struct error *err);
 
 /* How many of a reconcile's extra rows have left with a partition. */
-MUST_USE bool departures_count(const struct diff *diff, const struct ledger_table *record, uint64_t *count,
+MUST_USE bool departures_count(const struct diff *diff, const struct table_record *record, uint64_t *count,
                                struct error *err);
 
 #endif

@@ -4,8 +4,8 @@
 #include "core/pg/inspect.h"
 #include "core/pg/quote.h"
 #include "subscriber/sinks/postgres/create.h"
+#include "subscriber/sinks/postgres/partition_states.h"
 #include "subscriber/sinks/postgres/replica_mode.h"
-#include "subscriber/sinks/postgres/topic_ledger.h"
 
 #include <stdlib.h>
 
@@ -65,7 +65,7 @@ static bool begin(struct inspection *inspection, const struct fit *fit, const st
 {
     *inspection = (struct inspection){.fit = fit, .source = source, .pg = fit->target->pg};
     if (source != NULL) {
-        inspection->placement = ledger_placement(fit->ledger, source);
+        inspection->placement = target_state_placement(fit->state, source);
         inspection->into = name_label(inspection->placement.schema, inspection->placement.name);
     }
     inspection->role = ask(inspection, "SELECT quote_ident(current_user)", NO_PARAMS, err);
@@ -105,7 +105,7 @@ bool fit_database(const struct fit *fit, struct error *err)
     struct inspection inspection;
     bool has_schema;
     bool ok = begin(&inspection, fit, NULL, err) && check_not_source(&inspection, err) &&
-              ledger_find_schema(inspection.pg, &has_schema, err) &&
+              target_state_find_schema(inspection.pg, &has_schema, err) &&
               check_may_create(&inspection, "runnel", "its records, in the schema runnel,", err) &&
               (!fit->is_before_round || replica_mode_check_default(inspection.pg, fit->findings, err));
     arena_free(&inspection.arena);
@@ -136,7 +136,7 @@ static bool check_type(struct inspection *inspection, const struct column_defini
     const struct type_definition *type = schema_type(inspection->fit->schema, &column->type);
     struct label label = name_label(column->type.schema, column->type.name);
     /* The origin column would become a field of the table's row type. */
-    bool is_shared_table = inspection->fit->ledger->config->origin_column != NULL &&
+    bool is_shared_table = inspection->fit->state->config->origin_column != NULL &&
                            schema_table(inspection->fit->schema, label.text) != NULL;
     if (!create_can_make_type(type, depth) || is_shared_table) {
         const char *sql =
@@ -160,7 +160,7 @@ static void check_left_out(struct inspection *inspection, const struct column_de
 {
     const struct table_definition *source = inspection->source;
     const char *name = column->name;
-    if (create_leaves_out(inspection->fit->ledger->config, column) &&
+    if (create_leaves_out(inspection->fit->state->config, column) &&
         (names_contain(&source->primary_key, name) || names_contain(&source->identity, name) ||
          names_contain(&source->primary_tags, name) || text_equal(source->time, name)))
         complain(inspection, NULL, "Create the table on the target yourself, with that column's expression.",
@@ -171,12 +171,12 @@ static void check_left_out(struct inspection *inspection, const struct column_de
 static bool check_missing_table(struct inspection *inspection, struct error *err)
 {
     const struct table_definition *source = inspection->source;
-    if (inspection->fit->ledger->config->schema == SCHEMA_NONE) {
+    if (inspection->fit->state->config->schema == SCHEMA_NONE) {
         complain(inspection, NULL, "Create it there, or let Runnel do so with \"schema: tables\".",
                  "the target has no table %s", inspection->into.text);
         return true;
     }
-    for (size_t i = 0; inspection->fit->ledger->config->schema != SCHEMA_FULL && i < source->column_count;
+    for (size_t i = 0; inspection->fit->state->config->schema != SCHEMA_FULL && i < source->column_count;
          i++) {
         check_left_out(inspection, &source->columns[i]);
         if (!check_type(inspection, &source->columns[i], 0, err))
@@ -188,7 +188,7 @@ static bool check_missing_table(struct inspection *inspection, struct error *err
 static bool has_old_expression(const struct inspection *inspection, const struct column_definition *column,
                                const struct target_column *there)
 {
-    const struct ledger_table *record = ledger_table(inspection->fit->ledger, inspection->source->label);
+    const struct table_record *record = target_state_table(inspection->fit->state, inspection->source->label);
     const json_t *before = record != NULL ? json_object_get(record->source, "generated") : NULL;
     return !text_equal(there->expression, column->expression) &&
            text_equal(there->expression, text_field(before, column->name));
@@ -197,9 +197,10 @@ static bool has_old_expression(const struct inspection *inspection, const struct
 /* Whether a round would alter the table. */
 static bool will_follow(const struct inspection *inspection)
 {
-    const struct ledger *ledger = inspection->fit->ledger;
-    return inspection->fit->is_before_round && ledger->config->schema != SCHEMA_NONE &&
-           (ledger->config->origin_column != NULL || ledger_table(ledger, inspection->source->label) != NULL);
+    const struct target_state *state = inspection->fit->state;
+    return inspection->fit->is_before_round && state->config->schema != SCHEMA_NONE &&
+           (state->config->origin_column != NULL ||
+            target_state_table(state, inspection->source->label) != NULL);
 }
 
 static bool check_column(struct inspection *inspection, const struct column_definition *column,
@@ -229,7 +230,7 @@ static bool check_column(struct inspection *inspection, const struct column_defi
     } else if (there != NULL && !there->is_generated && !column->is_sent) {
         complain(
             inspection, NULL,
-            inspection->fit->ledger->config->origin_column != NULL
+            inspection->fit->state->config->origin_column != NULL
                 ? "Other origins may fill it, so leave it out of this source's publication with \"exclude_columns\"."
                 : "Make it a generated column on the target too, or drop it there.",
             "the column %s of %s is generated on the source, which does not send its values", name, table);
@@ -301,9 +302,9 @@ static bool check_replica_mode(struct inspection *inspection, const struct targe
 
 static void check_partitions(struct inspection *inspection, const struct target_table *table)
 {
-    const struct subscription_config *config = inspection->fit->ledger->config;
+    const struct subscription_config *config = inspection->fit->state->config;
     struct error problem;
-    if (!topic_ledger_check_table(inspection->fit->target, config, table, &problem))
+    if (!partition_states_check_table(inspection->fit->target, config, table, &problem))
         report(inspection, &problem, NULL);
     if (config->partitions <= 1 || table->index_count <= 1 || inspection->source->has_several_keys)
         return;

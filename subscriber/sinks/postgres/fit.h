@@ -3,13 +3,13 @@
 #define RUNNEL_FIT_H
 
 #include "core/base/findings.h"
-#include "subscriber/sinks/postgres/ledger.h"
 #include "subscriber/sinks/postgres/tables.h"
 #include "subscriber/sinks/postgres/target.h"
+#include "subscriber/sinks/postgres/target_state.h"
 
 struct fit {
     const struct target *target;
-    const struct ledger *ledger;
+    const struct target_state *state;
     const struct schema *schema;
     const struct target_tables *tables; /* loaded for that schema */
     struct findings *findings;

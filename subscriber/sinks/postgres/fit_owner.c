@@ -41,13 +41,13 @@ static void describe_rival(const struct subscription_config *config, const char 
 
 bool fit_owner(const struct fit *fit, const struct table_definition *source, struct error *err)
 {
-    const struct subscription_config *config = fit->ledger->config;
-    struct placement placement = ledger_placement(fit->ledger, source);
+    const struct subscription_config *config = fit->state->config;
+    struct placement placement = target_state_placement(fit->state, source);
     struct label into = name_label(placement.schema, placement.name);
-    bool has_schema = fit->ledger->exists;
-    if (ledger_table(fit->ledger, source->label) != NULL)
+    bool has_schema = fit->state->exists;
+    if (target_state_table(fit->state, source->label) != NULL)
         return true;
-    if (!has_schema && !ledger_find_schema(fit->target->pg, &has_schema, err))
+    if (!has_schema && !target_state_find_schema(fit->target->pg, &has_schema, err))
         return false;
     if (!has_schema)
         return true;
@@ -70,7 +70,7 @@ static const char blind_query[] =
     "SELECT true FROM pg_attribute a LEFT JOIN pg_collation c ON c.oid = a.attcollation"
     " WHERE a.attrelid = $1::oid AND a.attname = $2 AND (NOT c.collisdeterministic OR $3 ~ '(^|[.])citext$')";
 
-/* A type that cuts or respells names could make two origins one. */
+/* A type that snapshots or respells names could make two origins one. */
 static bool takes_name(struct pg *pg, const struct share *share, bool *answer, struct error *err)
 {
     struct arena arena = {0};

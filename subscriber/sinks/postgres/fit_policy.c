@@ -21,7 +21,7 @@ static void check_alone(struct review *review)
     const struct schema *schema = review->fit->schema;
     for (const struct table_definition *other = schema->tables; other < schema->tables + schema->table_count;
          other++) {
-        struct placement placement = ledger_placement(review->fit->ledger, other);
+        struct placement placement = target_state_placement(review->fit->state, other);
         if (other == review->source || !text_equal(placement.name, review->placement.name) ||
             !text_equal(placement.schema, review->placement.schema))
             continue;
@@ -46,7 +46,7 @@ static void check_source_columns(struct review *review)
         error_hint(&problem, "Name one of its columns, or give the table another rule under \"overrides\".");
         object(review, &problem, NULL);
     }
-    const char *origin_column = review->fit->ledger->config->origin_column;
+    const char *origin_column = review->fit->state->config->origin_column;
     if (origin_column != NULL && table_column(source, origin_column) != NULL) {
         share_refuse_column(source->label, origin_column, &problem);
         object(review, &problem, NULL);
@@ -65,8 +65,8 @@ static void check_source_columns(struct review *review)
 
 static void check_retention(struct review *review)
 {
-    const struct ledger_table *record = ledger_table(review->fit->ledger, review->source->label);
-    if (record == NULL || ledger_retention_ms(record) == 0 || review->source->time[0] != '\0')
+    const struct table_record *record = target_state_table(review->fit->state, review->source->label);
+    if (record == NULL || table_record_retention_ms(record) == 0 || review->source->time[0] != '\0')
         return;
     struct error problem;
     error_set(&problem, ERROR_BLOCKING,
@@ -162,8 +162,8 @@ static void suggest_index(struct review *review, const struct target_table *tabl
         buffer_format(&list, "%s%s", list.size > 0 ? ", " : "",
                       quote_name(&review->arena, review->key.items[i]));
     }
-    const struct ledger_table *record = ledger_table(review->fit->ledger, review->source->label);
-    bool gets_sources = review->fit->ledger->config->schema == SCHEMA_FULL;
+    const struct table_record *record = target_state_table(review->fit->state, review->source->label);
+    bool gets_sources = review->fit->state->config->schema == SCHEMA_FULL;
     if (!has_index && !gets_sources && (record == NULL || !record->lacks_indexes)) {
         struct error advice;
         error_set(&advice, ERROR_BLOCKING, "%s has no index on the target to look its keys up by",
@@ -180,7 +180,7 @@ static void suggest_index(struct review *review, const struct target_table *tabl
 void fit_policy(const struct fit *fit, const struct table_definition *source,
                 const struct target_table *table)
 {
-    struct review review = {fit, source, .placement = ledger_placement(fit->ledger, source)};
+    struct review review = {fit, source, .placement = target_state_placement(fit->state, source)};
     review.key = policy_series_key(&review.arena, source).columns;
     bool has_into = review.placement.schema != source->schema; /* or else it borrows the source's name */
     if (has_into)

@@ -107,13 +107,14 @@ static json_t *names_of(struct search *search, const json_t *records, const json
     return search->names;
 }
 
-bool former_names_learn(struct pg *pg, struct ledger *ledger, const struct schema *schema, struct error *err)
+bool former_names_learn(struct pg *pg, struct target_state *state, const struct schema *schema,
+                        struct error *err)
 {
-    if (!ledger->exists || ledger->config->overrides.count == 0)
+    if (!state->exists || state->config->overrides.count == 0)
         return true;
     json_t *records = pg_query_json(
         pg, records_query,
-        PARAMS(ledger->config->name, pg_number((int64_t)pg_database_id(&schema->source)).text), err);
+        PARAMS(state->config->name, pg_number((int64_t)pg_database_id(&schema->source)).text), err);
     if (records == NULL)
         return false;
     json_t *by_label = json_object();
@@ -121,9 +122,9 @@ bool former_names_learn(struct pg *pg, struct ledger *ledger, const struct schem
         json_object_set(by_label, text_field(json_array_get(records, i), "label"),
                         json_array_get(records, i));
     for (size_t i = 0; i < schema->table_count; i++) {
-        struct search search = {ledger->config, schema, &schema->tables[i], NULL};
+        struct search search = {state->config, schema, &schema->tables[i], NULL};
         json_t *names = names_of(&search, records, by_label);
-        ledger_know_former_names(ledger, search.table->label, names);
+        target_state_know_former_names(state, search.table->label, names);
         json_decref(names);
     }
     json_decref(by_label);

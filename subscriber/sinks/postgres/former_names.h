@@ -3,10 +3,11 @@
 #ifndef RUNNEL_FORMER_NAMES_H
 #define RUNNEL_FORMER_NAMES_H
 
-#include "subscriber/sinks/postgres/ledger.h"
+#include "subscriber/sinks/postgres/target_state.h"
 
-/* Works them out for the schema's tables from the target's records, for ledger_placement(). It only reads. */
-MUST_USE bool former_names_learn(struct pg *pg, struct ledger *ledger, const struct schema *schema,
+/* Works them out for the schema's tables from the target's records, for target_state_placement(). It only
+ * reads. */
+MUST_USE bool former_names_learn(struct pg *pg, struct target_state *state, const struct schema *schema,
                                  struct error *err);
 
 #endif

@@ -3,7 +3,7 @@
 #include "core/base/text.h"
 #include "core/pg/lsn.h"
 #include "core/pg/sql.h"
-#include "subscriber/sinks/postgres/ledger.h"
+#include "subscriber/sinks/postgres/target_state.h"
 
 /* clang-format off */
 static const char tables_query[] =
@@ -23,7 +23,7 @@ json_t *target_list_rows(struct pg *pg, const char *subscription, const struct p
                          bool of_skipped, struct error *err)
 {
     bool exists;
-    if (!ledger_find_schema(pg, &exists, err))
+    if (!target_state_find_schema(pg, &exists, err))
         return NULL;
     json_t *list = exists ? pg_query_json(pg, tables_query, PARAMS(subscription, of_skipped ? "t" : "f"), err)
                           : json_array();
@@ -37,7 +37,7 @@ json_t *target_list_rows(struct pg *pg, const char *subscription, const struct p
 bool target_find_end(struct pg *pg, const char *subscription, uint64_t *lsn, struct error *err)
 {
     bool exists = false;
-    if (!ledger_find_schema(pg, &exists, err))
+    if (!target_state_find_schema(pg, &exists, err))
         return false;
     PGresult *result = exists ? pg_query(pg, "SELECT end_lsn FROM runnel.subscriptions WHERE name = $1",
                                          PARAMS(subscription), err)

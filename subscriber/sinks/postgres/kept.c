@@ -3,7 +3,7 @@
 #include "core/base/log.h"
 #include "core/pg/bound.h"
 
-bool kept_has_bounds(const struct ledger_table *record)
+bool kept_has_bounds(const struct table_record *record)
 {
     const char *oid;
     json_t *bound;
@@ -13,7 +13,7 @@ bool kept_has_bounds(const struct ledger_table *record)
     return false;
 }
 
-const char *kept_condition(struct arena *arena, const struct ledger_table *record)
+const char *kept_condition(struct arena *arena, const struct table_record *record)
 {
     struct buffer bounds = {0};
     const char *oid;
@@ -27,7 +27,7 @@ const char *kept_condition(struct arena *arena, const struct ledger_table *recor
     return text;
 }
 
-bool kept_check_bounds(struct pg *pg, const struct target_table *table, struct ledger_table *record,
+bool kept_check_bounds(struct pg *pg, const struct target_table *table, struct table_record *record,
                        struct error *err)
 {
     struct arena arena = {0};

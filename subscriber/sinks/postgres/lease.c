@@ -1,7 +1,7 @@
 #include "subscriber/sinks/postgres/lease.h"
 
-#include "subscriber/sinks/postgres/ledger.h"
 #include "subscriber/sinks/postgres/pool.h"
+#include "subscriber/sinks/postgres/target_state.h"
 
 void lease_open(struct lease *lease, const struct subscription_config *config, const struct stop *stop)
 {
@@ -53,7 +53,7 @@ static bool borrow(struct lease *lease, bool is_long, struct error *err)
     if (target->pg != NULL)
         target_adopt(target, lease->config, lease->stop);
     if ((target->pg != NULL || target_open(target, lease->config, lease->stop, err)) &&
-        (!is_long || ledger_join(target->pg, lease->config->name, err)))
+        (!is_long || target_state_join(target->pg, lease->config->name, err)))
         return true;
     target_close(target);
     pool_give(lease->pool, lease, is_long, target);
@@ -68,7 +68,7 @@ bool lease_take(struct lease *lease, enum lease_term term, struct error *err)
         !(lease->pool != NULL ? borrow(lease, term != LEASE_BRIEF, err)
                               : target_open(&lease->target, lease->config, lease->stop, err)))
         return false;
-    return set_streaming(lease, term != LEASE_CUT, err);
+    return set_streaming(lease, term != LEASE_SNAPSHOT, err);
 }
 
 void lease_give_back(struct lease *lease)
@@ -93,5 +93,5 @@ bool lease_yield(struct lease *lease, struct error *err)
     if (lease->pool == NULL || !pool_has_waiters(lease->pool))
         return true;
     lease_give_back(lease);
-    return lease_take(lease, LEASE_CUT, err);
+    return lease_take(lease, LEASE_SNAPSHOT, err);
 }

@@ -11,7 +11,7 @@
 enum lease_term {
     LEASE_BRIEF,       /* to apply or keep records. Its holder must not wait for the feed. */
     LEASE_TRANSACTION, /* to apply a transaction whose end is yet to come */
-    LEASE_CUT,         /* to copy, compare or repair */
+    LEASE_SNAPSHOT,    /* to copy, compare or repair */
 };
 
 struct lease {
@@ -36,7 +36,7 @@ MUST_USE bool lease_take(struct lease *lease, enum lease_term term, struct error
 void lease_give_back(struct lease *lease);
 /* The same, before a wait of any length. */
 MUST_USE bool lease_suspend(struct lease *lease, struct error *err);
-/* Lets those who wait go first, and then goes on under LEASE_CUT, perhaps with another connection. */
+/* Lets those who wait go first, and then goes on under LEASE_SNAPSHOT, perhaps with another connection. */
 MUST_USE bool lease_yield(struct lease *lease, struct error *err);
 
 #endif

@@ -1,8 +1,8 @@
 /* Whether a table's rows would come back to it.
  *
- * A source table carries its lineage: every table that its rows have passed, itself included. The ledger
- * keeps that, and whoever publishes the target adds it to its own. When a lineage changes, a notice has the
- * subscribers take a new cut, so it travels down a chain in whatever order the links were made. */
+ * A source table carries its lineage: every table that its rows have passed, itself included. The target
+ * state keeps that, and whoever publishes the target adds it to its own. When a lineage changes, a notice has
+ * the subscribers take a new snapshot, so it travels down a chain in whatever order the links were made. */
 #ifndef RUNNEL_LOOP_H
 #define RUNNEL_LOOP_H
 

@@ -49,15 +49,15 @@ static const char *join_columns(struct arena *arena, const struct mapping *mappi
 }
 
 /* Rows that were never copied are left out, except of a first copy. */
-static struct scope implied_scope(struct arena *arena, const struct cut *cut,
-                                  const struct ledger_table *record)
+static struct scope implied_scope(struct arena *arena, const struct snapshot *snapshot,
+                                  const struct table_record *record)
 {
     struct scope scope = {0};
-    if (ledger_is_filling(record) || cut->is_one_way)
+    if (table_record_is_filling(record) || snapshot->is_one_way)
         return scope;
     int64_t history_us = record->oldest_time_us != 0 ? LESSER(record->history_from_us, record->oldest_time_us)
                                                      : record->history_from_us;
-    if ((record->traits & DOUBT_REACHES_BACK) == 0)
+    if ((record->traits & STALE_REACHES_BACK) == 0)
         scope.from_us = history_us;
     if (json_array_size(record->series) > 0) {
         char *series = json_dumps(record->series, JSON_COMPACT);
@@ -67,11 +67,11 @@ static struct scope implied_scope(struct arena *arena, const struct cut *cut,
     return scope;
 }
 
-struct mapping mapping_make(struct arena *arena, const struct cut *cut, const struct table_definition *source,
-                            const struct target_table *table, const struct ledger *ledger,
-                            const struct scope *scope)
+struct mapping mapping_make(struct arena *arena, const struct snapshot *snapshot,
+                            const struct table_definition *source, const struct target_table *table,
+                            const struct target_state *state, const struct scope *scope)
 {
-    const struct ledger_table *record = ledger_table(ledger, source->label);
+    const struct table_record *record = target_state_table(state, source->label);
     const struct table_policy *policy = &record->placement.policy;
     const char *end = policy_end_column(policy->write);
     struct mapping mapping = {
@@ -80,31 +80,31 @@ struct mapping mapping_make(struct arena *arena, const struct cut *cut, const st
         .columns = arena_take(arena, source->column_count * sizeof(struct feed_column)),
         .targets = (const struct target_column **)arena_take(arena, source->column_count * sizeof(void *)),
         .retired = kept_condition(arena, record),
-        .scope = scope != NULL ? *scope : implied_scope(arena, cut, record),
+        .scope = scope != NULL ? *scope : implied_scope(arena, snapshot, record),
         .write = record->is_copying ? WRITE_MIRROR : policy->write,
         .has_valid_from = policy->write == WRITE_HISTORY,
-        .now = arena_string(arena, clock_format(cut->time_us).text)};
+        .now = arena_string(arena, clock_format(snapshot->time_us).text)};
     const char *current = end != NULL ? arena_format(arena, "%s AND %s IS NULL", table->share.condition, end)
                                       : table->share.condition;
     mapping.rows =
         arena_format(arena, "(%s AND %s)", scope_condition(arena, source, &mapping.scope), current);
     struct names key = policy_key(arena, source, &policy->dedup).columns;
-    if (key.count == 0) /* one that is deferrable holds at a cut */
+    if (key.count == 0) /* one that is deferrable holds at a snapshot */
         key = table_key(source);
     if (policy->dedup.rule == DEDUP_KEEP)
-        key = ledger_is_exact(ledger, record) ? table_key(source) : (struct names){0};
+        key = table_record_is_exact(state, record) ? table_key(source) : (struct names){0};
     match_columns(&mapping, key);
     /* A row's time may have crossed a bound of the scope, unless it is part of the key. */
     bool may_cross = mapping.has_key && source->time[0] != '\0' && !names_contain(&key, source->time);
     mapping.pairable = may_cross ? current : mapping.rows;
     mapping.kept = mapping.retired;
-    if (ledger_retention_ms(record) != 0 && !record->is_copying) {
-        mapping.expiry_us = cut->time_us - ledger_retention_ms(record) * 1000;
+    if (table_record_retention_ms(record) != 0 && !record->is_copying) {
+        mapping.expiry_us = snapshot->time_us - table_record_retention_ms(record) * 1000;
         struct scope expired = {.to_us = mapping.expiry_us};
         mapping.kept = arena_format(arena, "(%s OR (%s) IS TRUE)", mapping.kept,
                                     scope_condition(arena, source, &expired));
     }
-    mapping.collapses = mapping.has_key && ledger_collapses(record);
+    mapping.collapses = mapping.has_key && table_record_collapses(record);
     mapping.list = join_columns(arena, &mapping, false, true);
     mapping.key_list = join_columns(arena, &mapping, true, true);
     mapping.key_names = join_columns(arena, &mapping, true, false);
@@ -129,10 +129,10 @@ const char *mapping_removal(struct arena *arena, const struct mapping *mapping, 
                         mapping->now, has_others ? "FROM" : "", others, condition);
 }
 
-struct feed_range mapping_range(const struct mapping *mapping, uint64_t cut)
+struct feed_range mapping_range(const struct mapping *mapping, uint64_t snapshot)
 {
     static const uint64_t only_bucket = 0;
-    return (struct feed_range){.cut = cut,
+    return (struct feed_range){.snapshot = snapshot,
                                .table = mapping->source->label,
                                .columns = mapping->columns,
                                .column_count = mapping->column_count,

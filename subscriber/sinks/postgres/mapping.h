@@ -1,10 +1,11 @@
-/* A source table under a cut, matched with its target table: the columns that are copied and compared. */
+/* A source table under a snapshot, matched with its target table: the columns that are copied and compared.
+ */
 #ifndef RUNNEL_MAPPING_H
 #define RUNNEL_MAPPING_H
 
 #include "feed/feed.h"
-#include "subscriber/sinks/postgres/ledger.h"
 #include "subscriber/sinks/postgres/tables.h"
+#include "subscriber/sinks/postgres/target_state.h"
 
 struct mapping {
     const struct table_definition *source;
@@ -28,13 +29,13 @@ struct mapping {
     /* A row that is not yet published to readers leaves no trace, so during a copy this is WRITE_MIRROR. */
     enum write_mode write;
     bool has_valid_from;
-    const char *now; /* the text of the cut's time */
+    const char *now; /* the text of the snapshot's time */
 };
 
-/* Everything lives in the arena. `scope` is NULL for the one that the ledger implies. */
-struct mapping mapping_make(struct arena *arena, const struct cut *cut, const struct table_definition *source,
-                            const struct target_table *table, const struct ledger *ledger,
-                            const struct scope *scope);
+/* Everything lives in the arena. `scope` is NULL for the one that the target state implies. */
+struct mapping mapping_make(struct arena *arena, const struct snapshot *snapshot,
+                            const struct table_definition *source, const struct target_table *table,
+                            const struct target_state *state, const struct scope *scope);
 
 /* SQL: true for the rows within the scope that are not retired, from an event time on, or with zero all. */
 const char *mapping_rows_from(struct arena *arena, const struct mapping *mapping, int64_t from_us);
@@ -44,6 +45,6 @@ const char *mapping_removal(struct arena *arena, const struct mapping *mapping, 
                             const char *condition);
 
 /* A request for all rows of the table's first leaf, to be narrowed by the caller. */
-struct feed_range mapping_range(const struct mapping *mapping, uint64_t cut);
+struct feed_range mapping_range(const struct mapping *mapping, uint64_t snapshot);
 
 #endif

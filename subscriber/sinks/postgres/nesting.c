@@ -24,66 +24,66 @@ struct nested {
     const char *parent;
 };
 
-static bool explain(const struct ledger *ledger, const struct nested *nested, struct error *err)
+static bool explain(const struct target_state *state, const struct nested *nested, struct error *err)
 {
     if (err->kind != ERROR_BLOCKING)
         return false;
     error_table(err, nested->label);
     error_hint(err, "Run on the target: ALTER TABLE %s DETACH PARTITION %s; Then run \"runnel resume %s\".",
-               nested->parent, nested->name, ledger->config->name);
+               nested->parent, nested->name, state->config->name);
     return false;
 }
 
 /* It may hold the rows of a partition that has taken its place, so the root is reconciled. */
-static bool detach(struct pg *pg, struct ledger *ledger, const struct nested *nested, struct error *err)
+static bool detach(struct pg *pg, struct target_state *state, const struct nested *nested, struct error *err)
 {
-    struct ledger_table *record = ledger_table(ledger, nested->label);
-    ledger_doubt(ledger_table(ledger, nested->root_label), "a partition was detached",
-                 DOUBT_SUSPENDS | DOUBT_AGREED);
+    struct table_record *record = target_state_table(state, nested->label);
+    table_record_mark_stale(target_state_table(state, nested->root_label), "a partition was detached",
+                            STALE_SUSPENDS | STALE_AGREED);
     if (!pg_exec(pg, err,
                  "BEGIN; " SET_BRIEF_LOCK_TIMEOUT "; ALTER TABLE %s DETACH PARTITION %s; DELETE FROM %s",
                  nested->parent, nested->name, nested->name) ||
-        (record != NULL && !ledger_remove_table(pg, ledger, record, err)) ||
-        !ledger_save_and_commit(pg, ledger, err)) {
+        (record != NULL && !target_state_remove_table(pg, state, record, err)) ||
+        !target_state_save_and_commit(pg, state, err)) {
         error_context(err, "cannot detach %s, as on the source", nested->name);
-        return explain(ledger, nested, err);
+        return explain(state, nested, err);
     }
     log_info("detached %s from %s, as on the source", nested->name, nested->parent);
     return true;
 }
 
-static bool resolve(struct pg *pg, struct ledger *ledger, const struct nested *nested,
+static bool resolve(struct pg *pg, struct target_state *state, const struct nested *nested,
                     struct answers *answers, struct error *err)
 {
-    const struct subscription_config *config = ledger->config;
-    const struct ledger_table *root = ledger_table(ledger, nested->root_label);
+    const struct subscription_config *config = state->config;
+    const struct table_record *root = target_state_table(state, nested->root_label);
     if (root != NULL) {
-        enum departure_fate fate = departures_fate(ledger, root);
+        enum departure_fate fate = departures_fate(state, root);
         if (fate == FATE_KEPT || fate == FATE_KEPT_UNOWNED)
             return true;
         if (fate == FATE_DELETED && config->schema != SCHEMA_NONE && config->origin_column == NULL &&
             !root->is_copying && !kept_has_bounds(root))
-            return departures_permit(ledger, root, answers, err) && detach(pg, ledger, nested, err);
+            return departures_permit(state, root, answers, err) && detach(pg, state, nested, err);
     }
     error_set(err, ERROR_BLOCKING,
               "%s is a table of its own on the source, but a partition of %s on the target", nested->label,
               nested->parent);
     error_detail(err, "The subscription writes both, and a reconcile of %s would delete its rows.",
                  nested->root_label);
-    return explain(ledger, nested, err);
+    return explain(state, nested, err);
 }
 
-bool nesting_resolve(struct pg *pg, struct ledger *ledger, const struct schema *schema,
+bool nesting_resolve(struct pg *pg, struct target_state *state, const struct schema *schema,
                      struct answers *answers, struct error *err)
 {
-    json_t *names = tables_names_for(ledger, schema);
+    json_t *names = tables_names_for(state, schema);
     char *text = json_dumps(names, JSON_COMPACT);
     PGresult *result = pg_query(pg, nested_query, PARAMS(text), err);
     bool ok = result != NULL;
     for (int row = 0; ok && row < PQntuples(result); row++) {
         struct nested nested = {PQgetvalue(result, row, 0), PQgetvalue(result, row, 1),
                                 PQgetvalue(result, row, 2), PQgetvalue(result, row, 3)};
-        ok = resolve(pg, ledger, &nested, answers, err);
+        ok = resolve(pg, state, &nested, answers, err);
     }
     PQclear(result);
     free(text);

@@ -5,64 +5,65 @@
 #include "subscriber/sinks/postgres/reuse.h"
 #include "subscriber/sinks/postgres/route.h"
 
-/* Whether only a cut can say which tables there are now. `record` is NULL if the table is not listed. */
-static bool calls_for_listing(const struct ledger *ledger, const struct notice *notice,
-                              const struct ledger_table *record)
+/* Whether only a snapshot can say which tables there are now. `record` is NULL if the table is not listed. */
+static bool calls_for_listing(const struct target_state *state, const struct notice *notice,
+                              const struct table_record *record)
 {
     enum notice_kind kind = notice->kind;
-    /* A cut leaves out a table that has just been replaced, and only the doubt about that follows. */
+    /* A snapshot leaves out a table that has just been replaced, and only the doubt about that follows. */
     if (kind == NOTICE_ADDED || kind == NOTICE_LINEAGE || (record == NULL && kind != NOTICE_GONE))
         return true;
-    return ledger->config->schema == SCHEMA_FULL &&
+    return state->config->schema == SCHEMA_FULL &&
            (kind == NOTICE_GONE || kind == NOTICE_RETIRED || kind == NOTICE_ALTERED);
 }
 
-static void take_notice(struct ledger *ledger, struct ledger_table *record, const struct notice *notice)
+static void take_notice(struct target_state *state, struct table_record *record, const struct notice *notice)
 {
     if (notice->kind == NOTICE_GONE || notice->kind == NOTICE_LINEAGE ||
-        (notice->kind == NOTICE_TRUNCATED && ledger_keeps_deleted(record)))
+        (notice->kind == NOTICE_TRUNCATED && table_record_keeps_deleted(record)))
         return;
-    /* A cut has the definition, in step with the rows. Whoever follows that decides what is in doubt. */
-    bool is_followed = ledger->config->schema != SCHEMA_NONE;
+    /* A snapshot has the definition, in step with the rows. Whoever follows that decides what is in doubt. */
+    bool is_followed = state->config->schema != SCHEMA_NONE;
     if (notice->kind == NOTICE_ALTERED || (is_followed && notice->reason_code == REASON_COLUMNS)) {
-        ledger->needs_tables |= is_followed && (notice->reason_code != REASON_ALTERED_PARTITIONS ||
-                                                ledger_follows_partitions(ledger, record));
+        state->needs_tables |= is_followed && (notice->reason_code != REASON_ALTERED_PARTITIONS ||
+                                               table_record_follows_partitions(state, record));
         if (notice->reason_code == REASON_COLUMNS)
             departures_note_new_columns(record);
     } else if (notice->kind == NOTICE_RETIRED) {
         struct departure departure = departure_parse(notice->reason);
-        departures_take_notice(ledger, record, &departure);
+        departures_take_notice(state, record, &departure);
     } else if (notice->kind == NOTICE_SERIES) {
-        ledger_doubt_series(record, json_loads(notice->reason, 0, NULL), "the tags of a series have changed",
-                            DOUBT_UNGUARDED);
+        table_record_mark_series_stale(record, json_loads(notice->reason, 0, NULL),
+                                       "the tags of a series have changed", STALE_UNGUARDED);
     } else {
         if (notice->reason_code == REASON_NEW_TABLE)
-            reuse_note_break(ledger, record);
-        ledger_doubt(record, notice->reason, notice->kind == NOTICE_TRUNCATED ? DOUBT_UNGUARDED : 0);
+            reuse_note_break(state, record);
+        table_record_mark_stale(record, notice->reason,
+                                notice->kind == NOTICE_TRUNCATED ? STALE_UNGUARDED : 0);
     }
 }
 
-void notes_take_doubts(struct ledger *ledger, const struct batch *batch)
+void notes_take_notices(struct target_state *state, const struct batch *batch)
 {
     for (size_t i = 0; i < batch->notice_count; i++) {
         const struct notice *notice = &batch->notices[i];
-        struct ledger_table *record = ledger_table(ledger, notice->label);
+        struct table_record *record = target_state_table(state, notice->label);
         if (record != NULL && notice->kind == NOTICE_ALTERED &&
             notice->reason_code == REASON_ALTERED_SEQUENCES) {
-            reuse_note_break(ledger, record);
+            reuse_note_break(state, record);
             continue;
         }
-        ledger->needs_tables |= calls_for_listing(ledger, notice, record);
+        state->needs_tables |= calls_for_listing(state, notice, record);
         if (record == NULL)
             continue;
         /* A batch that ends within its only transaction ends where the last did. */
         if (notice->kind == NOTICE_UNPROVEN)
-            ledger_note_unproven(ledger, record, notice->reason,
-                                 GREATER(batch->end.commit.end_lsn, ledger->marker.commit.end_lsn + 1));
+            table_record_note_unproven(state, record, notice->reason,
+                                       GREATER(batch->end.commit.end_lsn, state->marker.commit.end_lsn + 1));
         else if (notice->kind == NOTICE_WRITTEN)
             record->is_written = true;
         else
-            take_notice(ledger, record, notice);
+            take_notice(state, record, notice);
     }
 }
 
@@ -81,7 +82,7 @@ static bool has_time(const struct route *route)
 
 static bool has_repeats(const struct route *route)
 {
-    return route->record->has_repeats && ledger_collapses(route->record);
+    return route->record->has_repeats && table_record_collapses(route->record);
 }
 
 void notes_take_event_times(const struct batch *batch)
@@ -98,7 +99,7 @@ void notes_take_event_times(const struct batch *batch)
         (void)!tuple_decode(change->new_tuple, values, route->time_column + 1);
         if (!datetime_parse_utc(values[route->time_column].text, &time_us))
             continue;
-        struct ledger_table *record = route->record;
+        struct table_record *record = route->record;
         record->late_rows += record->newest_time_us != 0 && time_us < record->newest_time_us;
         record->newest_time_us = GREATER(record->newest_time_us, time_us);
         record->has_new_times = true;
@@ -123,13 +124,13 @@ static json_t *series_of(const struct route *route, struct bytes tuple)
     return NULL;
 }
 
-void notes_doubt_row(const struct change *change, const char *reason, unsigned traits)
+void notes_mark_row_stale(const struct change *change, const char *reason, unsigned traits)
 {
     const struct route *route = change->shape->route;
     if (change->kind == RECORD_DELETE || change->old_tuple.size > 0)
-        ledger_doubt_series(route->record, series_of(route, change->old_tuple), reason, traits);
+        table_record_mark_series_stale(route->record, series_of(route, change->old_tuple), reason, traits);
     if (change->kind != RECORD_DELETE)
-        ledger_doubt_series(route->record, series_of(route, change->new_tuple), reason, traits);
+        table_record_mark_series_stale(route->record, series_of(route, change->new_tuple), reason, traits);
 }
 
 void notes_take_repeats(const struct batch *batch)
@@ -141,16 +142,16 @@ void notes_take_repeats(const struct batch *batch)
         const struct route *route = change->shape->route;
         if ((change->kind == RECORD_UPDATE || change->kind == RECORD_DELETE) && route != NULL &&
             has_repeats(route))
-            notes_doubt_row(change, "it has repeated keys, and was updated or deleted from", 0);
+            notes_mark_row_stale(change, "it has repeated keys, and was updated or deleted from", 0);
     }
 }
 
-bool notes_let_go(struct pg *pg, struct ledger *ledger, const struct batch *batch, struct error *err)
+bool notes_let_go(struct pg *pg, struct target_state *state, const struct batch *batch, struct error *err)
 {
     for (size_t i = 0; i < batch->notice_count; i++) {
-        struct ledger_table *record = ledger_table(ledger, batch->notices[i].label);
+        struct table_record *record = target_state_table(state, batch->notices[i].label);
         if (batch->notices[i].kind == NOTICE_GONE && record != NULL &&
-            !ledger_let_go(pg, ledger, record, err))
+            !target_state_let_go(pg, state, record, err))
             return false;
     }
     return true;

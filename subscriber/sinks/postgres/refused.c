@@ -9,7 +9,7 @@
 #define DATA_EXCEPTION "22"
 #define NOT_NULL_VIOLATION "23502"
 
-static struct ledger_table *record_of(const struct change *change)
+static struct table_record *record_of(const struct change *change)
 {
     return ((const struct route *)change->shape->route)->record;
 }
@@ -92,12 +92,12 @@ struct skipped_row refused_describe(const struct change *change, struct arena *a
                                 .new_row = describe_row(route, change->new_tuple, arena)};
 }
 
-bool refused_may_truncate(const struct ledger *ledger, struct answers *answers, const struct change *change,
-                          struct error *err)
+bool refused_may_truncate(const struct target_state *state, struct answers *answers,
+                          const struct change *change, struct error *err)
 {
-    const char *name = ledger->config->name;
-    struct ledger_table *record = record_of(change);
-    if (ledger_owns(ledger, record))
+    const char *name = state->config->name;
+    struct table_record *record = record_of(change);
+    if (table_record_owns(state, record))
         return true;
     error_set(err, ERROR_BLOCKING, "the source truncated %s, where the target may have rows of its own",
               record->label);
@@ -144,35 +144,36 @@ void refused_explain_misfit(const struct subscription_config *config, const stru
     arena_free(&arena);
 }
 
-bool refused_set_aside(const struct ledger *ledger, struct answers *answers, struct change *change,
+bool refused_set_aside(const struct target_state *state, struct answers *answers, struct change *change,
                        bool is_rejected, struct skips *skips, struct error *err)
 {
-    struct ledger_table *record = record_of(change);
+    struct table_record *record = record_of(change);
     /* No other row is the cause of these, and following the source's schema may mend them. */
-    bool must_go_in = ledger_keeps_past(record) &&
+    bool must_go_in = table_record_keeps_past(record) &&
                       (error_is_sqlstate(err, DATA_EXCEPTION) || error_is_sqlstate(err, NOT_NULL_VIOLATION));
-    if (record->doubt != NULL && (record->traits & DOUBT_ROUTINE) == 0 && err->sqlstate[0] != '\0' &&
+    if (record->stale_reason != NULL && (record->traits & STALE_ROUTINE) == 0 && err->sqlstate[0] != '\0' &&
         !must_go_in) {
         /* The table is known to differ, which may be the cause. Its reconcile has this change too. */
-        ledger_doubt(record, record->doubt, DOUBT_SUSPENDS | record->traits);
+        table_record_mark_stale(record, record->stale_reason, STALE_SUSPENDS | record->traits);
         return true;
     }
     if (err->sqlstate[0] != '\0') {
         struct arena arena = {0};
         struct skipped_row row = refused_describe(change, &arena);
-        skipped_explain(err, ledger->config->name, record->label, &row,
+        skipped_explain(err, state->config->name, record->label, &row,
                         arena_format(&arena, "%s %llu", row.lsn, (unsigned long long)change->ordinal));
         arena_free(&arena);
     }
     change->is_skipped = answers_has(answers, err->id, ANSWER_SKIP);
     if (change->is_skipped && is_rejected)
-        ledger_note_repeat(record);
+        table_record_note_repeat(record);
     if (change->is_skipped)
         *ARRAY_PUSH(skips->items, skips->count) = (struct skip){change, *err};
     return change->is_skipped;
 }
 
-bool refused_record_skips(struct pg *pg, struct ledger *ledger, const struct skips *skips, struct error *err)
+bool refused_record_skips(struct pg *pg, struct target_state *state, const struct skips *skips,
+                          struct error *err)
 {
     bool ok = true;
     for (size_t i = 0; ok && i < skips->count; i++) {
@@ -180,8 +181,8 @@ bool refused_record_skips(struct pg *pg, struct ledger *ledger, const struct ski
             continue;
         struct arena arena = {0};
         struct skipped_row row = refused_describe(skips->items[i].change, &arena);
-        ok = skipped_add(pg, ledger->config->name, &row, &skips->items[i].refusal, err);
-        ledger->skipped++;
+        ok = skipped_add(pg, state->config->name, &row, &skips->items[i].refusal, err);
+        state->skipped++;
         arena_free(&arena);
     }
     return ok;

@@ -19,17 +19,18 @@ struct skips {
 
 struct skipped_row refused_describe(const struct change *change, struct arena *arena);
 /* Fails with a question if the target may have rows of its own, until a person accepts it. */
-MUST_USE bool refused_may_truncate(const struct ledger *ledger, struct answers *answers,
+MUST_USE bool refused_may_truncate(const struct target_state *state, struct answers *answers,
                                    const struct change *change, struct error *err);
 /* The error for a route with a column that the target lacks, or has with another type. */
 void refused_explain_misfit(const struct subscription_config *config, const struct route *route,
                             struct error *err);
 /* Decides about the change that failed with `err` in source order; `is_rejected` if by the rule `reject`.
  * True if the batch may be tried without it. */
-MUST_USE bool refused_set_aside(const struct ledger *ledger, struct answers *answers, struct change *change,
-                                bool is_rejected, struct skips *skips, struct error *err);
+MUST_USE bool refused_set_aside(const struct target_state *state, struct answers *answers,
+                                struct change *change, bool is_rejected, struct skips *skips,
+                                struct error *err);
 /* In the batch's transaction. */
-MUST_USE bool refused_record_skips(struct pg *pg, struct ledger *ledger, const struct skips *skips,
+MUST_USE bool refused_record_skips(struct pg *pg, struct target_state *state, const struct skips *skips,
                                    struct error *err);
 
 #endif

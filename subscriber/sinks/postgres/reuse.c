@@ -4,44 +4,45 @@
 #include "core/pg/quote.h"
 #include "subscriber/sinks/postgres/schema/known.h"
 
-enum key_reuse reuse_of(const struct ledger_table *table)
+enum key_reuse reuse_of(const struct table_record *table)
 {
     const struct table_policy *policy = &table->placement.policy;
-    bool is_archive = ledger_keeps_past(table);
+    bool is_archive = table_record_keeps_past(table);
     bool was_replaced =
         table->has_former_rows && policy->dedup.is_default && (is_archive || table->origin_column[0] != '\0');
     bool was_broken = is_archive && json_object_get(table->source, FACT_BROKEN_AFTER) != NULL;
-    if (!(was_replaced || was_broken) || policy->write == WRITE_HISTORY || ledger_collapses(table))
+    if (!(was_replaced || was_broken) || policy->write == WRITE_HISTORY || table_record_collapses(table))
         return REUSE_HARMLESS;
     return flag_field(table->source, FACT_DISPLACES) ? REUSE_DISPLACES : REUSE_ASKS;
 }
 
-static void note_break(struct ledger_table *table, int64_t after_us)
+static void note_break(struct table_record *table, int64_t after_us)
 {
-    if (!ledger_keeps_past(table) || table->is_copying)
+    if (!table_record_keeps_past(table) || table->is_copying)
         return;
     after_us =
         GREATER(GREATER(after_us, table->newest_time_us), number_field(table->source, FACT_BROKEN_AFTER));
-    ledger_set_fact(table, FACT_BROKEN_AFTER, json_integer(after_us));
+    table_record_set_fact(table, FACT_BROKEN_AFTER, json_integer(after_us));
 }
 
-void reuse_note_break(const struct ledger *ledger, struct ledger_table *table)
+void reuse_note_break(const struct target_state *state, struct table_record *table)
 {
-    note_break(table, GREATER(ledger->marker.commit.time_us, ledger->complete_through_us));
+    note_break(table, GREATER(state->marker.commit.time_us, state->complete_through_us));
 }
 
-void reuse_note_gap(const struct ledger *ledger, struct ledger_table *table)
+void reuse_note_gap(const struct target_state *state, struct table_record *table)
 {
     /* A commit may carry any time that its writer chose, and a heartbeat has the clock's. */
     int64_t after_us =
-        ledger->complete_through_us != 0 ? ledger->complete_through_us : ledger->marker.commit.time_us;
+        state->complete_through_us != 0 ? state->complete_through_us : state->marker.commit.time_us;
     if (json_object_get(table->source, FACT_GAP_AFTER) == NULL)
-        ledger_set_fact(table, FACT_GAP_AFTER, json_integer(after_us));
+        table_record_set_fact(table, FACT_GAP_AFTER, json_integer(after_us));
 }
 
 /* A restored server keeps its ids, and its WAL may have grown past the marker again. All that shows then is
  * that it was started during the gap. A dump that is restored in place shows as tables with new oids. */
-void reuse_note_cut(const struct ledger *ledger, struct ledger_table *table, const struct schema *schema)
+void reuse_note_snapshot(const struct target_state *state, struct table_record *table,
+                         const struct schema *schema)
 {
     const struct table_definition *source = schema_table(schema, table->label);
     const json_t *known = json_object_get(table->source, "columns");
@@ -50,29 +51,29 @@ void reuse_note_cut(const struct ledger *ledger, struct ledger_table *table, con
         note_break(table, json_integer_value(gap));
     if (source != NULL && (uint64_t)number_field(known, "source_id") == source->source_id &&
         !known_is_of(known, source))
-        reuse_note_break(ledger, table);
-    ledger_set_fact(table, FACT_GAP_AFTER, NULL);
+        reuse_note_break(state, table);
+    table_record_set_fact(table, FACT_GAP_AFTER, NULL);
 }
 
-bool reuse_spares_extra(const struct ledger_table *table, int64_t now_us)
+bool reuse_spares_extra(const struct table_record *table, int64_t now_us)
 {
-    return table->placement.policy.write == WRITE_MIRROR && ledger_retention_ms(table) != 0 &&
-           now_us - ledger_retention_ms(table) * 1000 <= number_field(table->source, FACT_BROKEN_AFTER);
+    return table->placement.policy.write == WRITE_MIRROR && table_record_retention_ms(table) != 0 &&
+           now_us - table_record_retention_ms(table) * 1000 <= number_field(table->source, FACT_BROKEN_AFTER);
 }
 
-void reuse_ask(const struct ledger *ledger, const struct ledger_table *table, struct error *question)
+void reuse_ask(const struct target_state *state, const struct table_record *table, struct error *question)
 {
     error_set(question, ERROR_BLOCKING,
               "the source may have reused keys of %s, and would overwrite rows that only the target has",
               table->label);
     error_table(question, table->label);
     /* One id for all partitions of a topic, so that one answer serves. */
-    const char *name = ledger->config->name;
+    const char *name = state->config->name;
     error_identify(question, "reused keys %.*s %s", (int)strcspn(name, "#"), name, table->label);
     error_detail(
         question,
         "The source or that table may have been restored, replaced or reset since. So either those rows were updated, or a serial has given their keys out again. To have old and new rows side by side instead, give the table another \"into\"%s, or move the target's rows to other keys and resume.",
-        ledger->config->is_of_fleet ? ", give the box another peer name" : "");
+        state->config->is_of_fleet ? ", give the box another peer name" : "");
 }
 
 bool reuse_prepare(struct pg *pg, struct error *err)
@@ -87,10 +88,10 @@ bool reuse_prepare(struct pg *pg, struct error *err)
                 " old_row json NOT NULL, displaced_at timestamptz NOT NULL DEFAULT now())"));
 }
 
-bool reuse_accept(struct pg *pg, struct ledger_table *table, struct error *err)
+bool reuse_accept(struct pg *pg, struct table_record *table, struct error *err)
 {
     log_info("rows of %s that a reused key replaces are saved in runnel.displaced, as asked", table->label);
-    ledger_set_fact(table, FACT_DISPLACES, json_true());
+    table_record_set_fact(table, FACT_DISPLACES, json_true());
     return reuse_prepare(pg, err);
 }
 

@@ -3,7 +3,7 @@
  * happened to a table, a row of the source replaces one that differs only if a person has agreed, and the
  * target's row is then saved in runnel.displaced.
  *
- * All of it is remembered among the table's facts in the ledger. */
+ * All of it is remembered among the table's facts in the target state. */
 #ifndef RUNNEL_REUSE_H
 #define RUNNEL_REUSE_H
 
@@ -15,23 +15,25 @@ enum key_reuse {
     REUSE_DISPLACES,
 };
 
-enum key_reuse reuse_of(const struct ledger_table *table);
+enum key_reuse reuse_of(const struct table_record *table);
 
 /* The source's history is not, or may not be, the one that the table's rows came from. */
-void reuse_note_break(const struct ledger *ledger, struct ledger_table *table);
-/* Changes were missed after the ledger's marker. Whether that was a break is left to the next cut. */
-void reuse_note_gap(const struct ledger *ledger, struct ledger_table *table);
+void reuse_note_break(const struct target_state *state, struct table_record *table);
+/* Changes were missed after the target state's marker. Whether that was a break is left to the next snapshot.
+ */
+void reuse_note_gap(const struct target_state *state, struct table_record *table);
 /* Before the table's columns are followed. */
-void reuse_note_cut(const struct ledger *ledger, struct ledger_table *table, const struct schema *schema);
+void reuse_note_snapshot(const struct target_state *state, struct table_record *table,
+                         const struct schema *schema);
 /* Whether rows that a break took from the source may still be too young for `source_retention` to keep. */
-bool reuse_spares_extra(const struct ledger_table *table, int64_t now_us);
+bool reuse_spares_extra(const struct table_record *table, int64_t now_us);
 
 /* The question, without the command that answers it. Its id is the same in the stream and in a comparison. */
-void reuse_ask(const struct ledger *ledger, const struct ledger_table *table, struct error *question);
+void reuse_ask(const struct target_state *state, const struct table_record *table, struct error *question);
 #define REUSE_ANSWER                                                                                         \
     "let the source's rows replace them; each row that is replaced is saved in runnel.displaced"
 /* The answer holds for good. In the transaction that saves the table's record. */
-MUST_USE bool reuse_accept(struct pg *pg, struct ledger_table *table, struct error *err);
+MUST_USE bool reuse_accept(struct pg *pg, struct table_record *table, struct error *err);
 /* Creates runnel.displaced unless it is there. */
 MUST_USE bool reuse_prepare(struct pg *pg, struct error *err);
 

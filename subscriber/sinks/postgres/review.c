@@ -1,17 +1,18 @@
 #include "subscriber/sinks/postgres/review.h"
 
 #include "core/base/log.h"
+#include "subscriber/sinks/postgres/partition_states.h"
 #include "subscriber/sinks/postgres/replica_mode.h"
 #include "subscriber/sinks/postgres/reuse.h"
-#include "subscriber/sinks/postgres/topic_ledger.h"
 
 #include <stdlib.h>
 
-static bool forget_table(struct pg *pg, struct ledger *ledger, struct ledger_table *table, struct error *err)
+static bool forget_table(struct pg *pg, struct target_state *state, struct table_record *table,
+                         struct error *err)
 {
-    ledger->needs_tables = true;
-    return pg_exec(pg, err, "BEGIN") && ledger_remove_table(pg, ledger, table, err) &&
-           ledger_save_and_commit(pg, ledger, err);
+    state->needs_tables = true;
+    return pg_exec(pg, err, "BEGIN") && target_state_remove_table(pg, state, table, err) &&
+           target_state_save_and_commit(pg, state, err);
 }
 
 /* The table may have gained a trigger since the last round, or the role may have lost replica mode. */
@@ -35,70 +36,71 @@ static bool check_triggers(const struct target *target, const struct target_tabl
 /* The record says that rows go by their tags and time, and no rule is stated for that, or none any more. The
  * table goes on taking changes: a reconcile brings back the rows that were merged, but not those that came
  * and went in the journal. */
-static void stop_merging(struct ledger *ledger, struct ledger_table *table)
+static void stop_merging(struct target_state *state, struct table_record *table)
 {
-    ledger_set_fact(table, "key", json_array());
-    ledger_set_fact(table, "may_repeat", json_false());
-    ledger_set_fact(table, "passes_over_tags", json_true());
-    ledger->needs_tables |= policy_topic(ledger->config)[0] == '\0'; /* for the source's own key */
+    table_record_set_fact(table, "key", json_array());
+    table_record_set_fact(table, "may_repeat", json_false());
+    table_record_set_fact(table, "passes_over_tags", json_true());
+    state->needs_tables |= policy_topic(state->config)[0] == '\0'; /* for the source's own key */
     if (table->has_repeats)
-        ledger_doubt(table, "rows with the same tags and time were merged, and no dedup rule is stated",
-                     DOUBT_AGREED | DOUBT_ROUTINE | (table->lacks_history ? 0 : DOUBT_REACHES_BACK));
+        table_record_mark_stale(
+            table, "rows with the same tags and time were merged, and no dedup rule is stated",
+            STALE_AGREED | STALE_ROUTINE | (table->lacks_history ? 0 : STALE_REACHES_BACK));
 }
 
-static bool review_table(const struct target *target, struct ledger *ledger,
-                         const struct target_tables *tables, struct ledger_table *table, struct error *err)
+static bool review_table(const struct target *target, struct target_state *state,
+                         const struct target_tables *tables, struct table_record *table, struct error *err)
 {
-    if (!text_equal(table->written_into, ledger_into(table).text)) {
+    if (!text_equal(table->written_into, table_record_into(table).text)) {
         log_info("%s goes into %s from now on, and will be copied anew", table->label,
-                 ledger_into(table).text);
-        return forget_table(target->pg, ledger, table, err);
+                 table_record_into(table).text);
+        return forget_table(target->pg, state, table, err);
     }
-    const struct subscription_config *config = ledger->config;
+    const struct subscription_config *config = state->config;
     if (!text_equal(table->origin_column, policy_origin_column(config)) ||
         !text_equal(table->origin, policy_origin(config))) {
         log_info("%s has another origin or origin column from now on, and will be copied anew", table->label);
-        return forget_table(target->pg, ledger, table, err);
+        return forget_table(target->pg, state, table, err);
     }
     const struct target_table *there = tables_find(tables, table->label);
-    if (there == NULL || !ledger_note_oid(ledger, table, there->oid)) {
+    if (there == NULL || !table_record_note_oid(state, table, there->oid)) {
         log_warning("%s was dropped on the target, and will be copied anew", table->written_into);
-        return forget_table(target->pg, ledger, table, err);
+        return forget_table(target->pg, state, table, err);
     }
     table->is_partitioned = there->is_partitioned;
     if (config->own == OWN_NEVER && table->was_empty) {
         table->was_empty = false;
         table->is_dirty = true;
     }
-    if (ledger_note_placement(table))
-        ledger_doubt(table, "its dedup rule or write mode has changed",
-                     DOUBT_SUSPENDS | DOUBT_AGREED | DOUBT_REDOES);
-    if (table->placement.policy.dedup.is_default && ledger_collapses(table))
-        stop_merging(ledger, table);
+    if (table_record_note_placement(table))
+        table_record_mark_stale(table, "its dedup rule or write mode has changed",
+                                STALE_SUSPENDS | STALE_AGREED | STALE_REDOES);
+    if (table->placement.policy.dedup.is_default && table_record_collapses(table))
+        stop_merging(state, table);
     return (reuse_of(table) != REUSE_DISPLACES || reuse_prepare(target->pg, err)) &&
            share_check(there, err) && check_triggers(target, there, err) &&
-           topic_ledger_check_table(target, config, there, err);
+           partition_states_check_table(target, config, there, err);
 }
 
-bool review_tables(const struct target *target, struct ledger *ledger, const struct target_tables *tables,
-                   struct error *err)
+bool review_tables(const struct target *target, struct target_state *state,
+                   const struct target_tables *tables, struct error *err)
 {
-    struct ledger_table *table;
-    struct ledger_table *next;
-    HASH_ITER (hh, ledger->tables, table, next)
-        if (!review_table(target, ledger, tables, table, err))
+    struct table_record *table;
+    struct table_record *next;
+    HASH_ITER (hh, state->tables, table, next)
+        if (!review_table(target, state, tables, table, err))
             return false;
     return true;
 }
 
-void review_overrides(const struct ledger *ledger)
+void review_overrides(const struct target_state *state)
 {
-    const struct overrides *overrides = &ledger->config->overrides;
+    const struct overrides *overrides = &state->config->overrides;
     for (size_t i = 0; i < overrides->count; i++) {
         bool is_used = false;
-        LEDGER_EACH (ledger, table)
-            is_used |= policy_is_used(&overrides->items[i], json_object_get(table->source, FACT_FORMER_NAMES),
-                                      table->schema, table->name);
+        EACH_RECORD(state, table)
+        is_used |= policy_is_used(&overrides->items[i], json_object_get(table->source, FACT_FORMER_NAMES),
+                                  table->schema, table->name);
         if (is_used)
             continue;
         struct error warning;

@@ -66,7 +66,8 @@ static void choose_series_key(struct route *route)
     }
 }
 
-/* The source's key has gained a column since the last cut, so rows that are alike in the old one differ. */
+/* The source's key has gained a column since the last snapshot, so rows that are alike in the old one differ.
+ */
 static bool has_outgrown_key(const struct route *route)
 {
     bool has_gained = false;
@@ -75,13 +76,13 @@ static bool has_outgrown_key(const struct route *route)
             return false;
         has_gained |= route->shape.columns[i].is_key && !route->dedup_key[i];
     }
-    return has_gained && route->shape.identity == IDENTITY_KEY && !ledger_collapses(route->record);
+    return has_gained && route->shape.identity == IDENTITY_KEY && !table_record_collapses(route->record);
 }
 
 /* Returns whether it has one. */
-static bool choose_dedup_key(struct route *route, const struct ledger *ledger)
+static bool choose_dedup_key(struct route *route, const struct target_state *state)
 {
-    const struct ledger_table *record = route->record;
+    const struct table_record *record = route->record;
     struct names key = names_from_json(&route->arena, json_object_get(record->source, "key"));
     bool has_key = key.count > 0 && mark(route, &key, route->dedup_key) == key.count;
     if (!has_key || has_outgrown_key(route)) {
@@ -102,11 +103,11 @@ static bool choose_dedup_key(struct route *route, const struct ledger *ledger)
         return false;
     choose_series_key(route);
     route->reuse = reuse_of(record);
-    route->may_meet_key = ledger_collapses(record) || !ledger_is_exact(ledger, record) ||
+    route->may_meet_key = table_record_collapses(record) || !table_record_is_exact(state, record) ||
                           route->write == WRITE_SOFT_DELETE || route->rule != DEDUP_OVERRIDE;
     /* Two keys of the source that the target rounds to one are no repeat, but a row that it refuses. */
     route->may_upsert = route->rule == DEDUP_OVERRIDE && route->reuse == REUSE_HARMLESS &&
-                        route->write == WRITE_MIRROR && !ledger_collapses(record) &&
+                        route->write == WRITE_MIRROR && !table_record_collapses(record) &&
                         (route->may_meet_key || !rounds) && has_index_on(route, route->dedup_key);
     return true;
 }
@@ -117,14 +118,14 @@ static void choose_row_key(struct route *route, bool has_dedup_key)
     const struct shape *shape = &route->shape;
     bool is_full = shape->identity == IDENTITY_FULL;
     /* The row may never have come, while another with its key has. */
-    if (ledger_collapses(route->record) &&
+    if (table_record_collapses(route->record) &&
         (shape->presence != PRESENCE_CERTAIN || route->record->lacks_history))
         has_dedup_key = false;
     for (size_t i = 0; i < shape->column_count; i++)
         route->finds_row[i] = is_full ? has_dedup_key && route->dedup_key[i] : shape->columns[i].is_key;
     route->has_key = memchr(route->finds_row, true, shape->column_count) != NULL;
-    for (size_t n = 0;
-         is_full && !route->has_key && !ledger_collapses(route->record) && n < route->table->index_count;
+    for (size_t n = 0; is_full && !route->has_key && !table_record_collapses(route->record) &&
+                       n < route->table->index_count;
          n++) {
         const struct unique_index *index = &route->table->indexes[n];
         route->has_key =
@@ -199,7 +200,8 @@ static bool has_new_type(const struct route *route, const struct subscription_co
 }
 
 /* Values go by name, so a change fits even where names had gone round, or a column had a dropped one's name.
- * If that is undone before the next cut, only the shape tells. A partition may have an order of its own. */
+ * If that is undone before the next snapshot, only the shape tells. A partition may have an order of its own.
+ */
 static bool has_strange_names(const struct route *route, const struct subscription_config *config)
 {
     const json_t *known = json_object_get(route->record->source, "columns");
@@ -215,8 +217,9 @@ static bool has_strange_names(const struct route *route, const struct subscripti
     return false;
 }
 
-struct route *route_new(struct bytes encoded_shape, const struct ledger *ledger, struct ledger_table *record,
-                        const struct target_table *table, bool is_replica, const json_t *renamed)
+struct route *route_new(struct bytes encoded_shape, const struct target_state *state,
+                        struct table_record *record, const struct target_table *table, bool is_replica,
+                        const json_t *renamed)
 {
     struct route *route = memory_new(sizeof *route);
     struct arena *arena = &route->arena;
@@ -233,17 +236,17 @@ struct route *route_new(struct bytes encoded_shape, const struct ledger *ledger,
     route->dedup_key = arena_take(arena, shape->column_count);
     match_columns(route, renamed);
     route->rule = policy->dedup.rule;
-    route->subscription = ledger->config->name;
+    route->subscription = state->config->name;
     route->write = policy->write;
     route->newest_column = route->rule == DEDUP_NEWEST ? find_column(route, policy->dedup.column) : NO_COLUMN;
     route->time_column = find_column(route, text_field(record->source, "time"));
-    route->retention_ms = ledger_retention_ms(record);
+    route->retention_ms = table_record_retention_ms(record);
     route->is_partial =
         shape->presence != PRESENCE_CERTAIN || record->lacks_history || route->retention_ms != 0;
-    choose_row_key(route, choose_dedup_key(route, ledger));
+    choose_row_key(route, choose_dedup_key(route, state));
     find_missing_column(route);
-    route->is_retyped = has_new_type(route, ledger->config);
-    route->has_strange_names = has_strange_names(route, ledger->config);
+    route->is_retyped = has_new_type(route, state->config);
+    route->has_strange_names = has_strange_names(route, state->config);
     route->copy_statement = statements_copy(route);
     choose_encoders(route);
     return route;
@@ -280,13 +283,14 @@ struct route_statement *route_statement(struct route *route, enum purpose purpos
 bool route_may_fold(const struct route *route, unsigned operations)
 {
     bool is_of_one_kind = (operations & (operations - 1)) == 0;
-    if (route->write != WRITE_MIRROR || ((route->rule == DEDUP_NEWEST || ledger_collapses(route->record)) &&
-                                         (operations & OPERATION_UPDATE) != 0))
+    if (route->write != WRITE_MIRROR ||
+        ((route->rule == DEDUP_NEWEST || table_record_collapses(route->record)) &&
+         (operations & OPERATION_UPDATE) != 0))
         return false;
     if (route->may_meet_key && !route->has_plain_key && (operations & OPERATION_INSERT) != 0)
         return false;
     /* Otherwise an insert that is deleted or updated again may have met another row, or is meant to stay. */
-    return is_of_one_kind || (route->retention_ms == 0 && !ledger_collapses(route->record) &&
-                              !ledger_withholds(route->record, OPERATION_DELETE | OPERATION_TRUNCATE) &&
+    return is_of_one_kind || (route->retention_ms == 0 && !table_record_collapses(route->record) &&
+                              !table_record_withholds(route->record, OPERATION_DELETE | OPERATION_TRUNCATE) &&
                               (!route->may_meet_key || route->rule == DEDUP_OVERRIDE));
 }

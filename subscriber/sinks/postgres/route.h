@@ -4,10 +4,10 @@
 
 #include "core/change/shape.h"
 #include "subscriber/sinks/postgres/binary.h"
-#include "subscriber/sinks/postgres/ledger.h"
 #include "subscriber/sinks/postgres/pipeline.h"
 #include "subscriber/sinks/postgres/reuse.h"
 #include "subscriber/sinks/postgres/tables.h"
+#include "subscriber/sinks/postgres/target_state.h"
 
 #define NO_COLUMN SIZE_MAX
 
@@ -57,7 +57,7 @@ struct route_statement {
 struct route {
     struct arena arena;
     struct shape shape;
-    struct ledger_table *record;
+    struct table_record *record;
     const struct target_table *table;
     const struct target_column **columns; /* for each of the shape's; NULL if the target lacks it */
     const char *missing_column;           /* one that the target must take and cannot, or NULL */
@@ -92,8 +92,9 @@ struct route {
 
 /* It lasts as long as the record and the table do, and what they say. `renamed` has the new names of columns
  * under their former ones, or is NULL. */
-struct route *route_new(struct bytes encoded_shape, const struct ledger *ledger, struct ledger_table *record,
-                        const struct target_table *table, bool is_replica, const json_t *renamed);
+struct route *route_new(struct bytes encoded_shape, const struct target_state *state,
+                        struct table_record *record, const struct target_table *table, bool is_replica,
+                        const json_t *renamed);
 void route_free(struct route *route);
 
 static inline bool route_writes(const struct route *route, size_t column)

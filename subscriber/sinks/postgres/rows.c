@@ -73,7 +73,7 @@ static bool send_update(const struct sending *sending, const struct value *old_r
     bool brings = brings_row(route) && !sending_mask(route, NULL, NULL, new_row, mask);
     bool has_new_key = changes_key(route, old_row, new_row);
     bool may_make_twin =
-        route->may_meet_key && ledger_collapses(route->record) &&
+        route->may_meet_key && table_record_collapses(route->record) &&
         (has_new_key || memcmp(route->finds_row, route->dedup_key, route->shape.column_count) != 0);
     bool leaves_a_mark = has_new_key && route->write == WRITE_SOFT_DELETE;
     bool needs_move = (has_new_key && route->newest_column != NO_COLUMN) ||

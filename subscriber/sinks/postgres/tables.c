@@ -5,7 +5,7 @@
 #include "core/change/name.h"
 #include "core/pg/quote.h"
 #include "core/pg/sql.h"
-#include "subscriber/sinks/postgres/ledger.h"
+#include "subscriber/sinks/postgres/target_state.h"
 
 #include <stdlib.h>
 
@@ -210,20 +210,20 @@ json_t *tables_name(const char *source_label, const struct placement *placement)
     return json_pack("[sss]", placement->schema, placement->name, source_label);
 }
 
-json_t *tables_names_for(const struct ledger *ledger, const struct schema *schema)
+json_t *tables_names_for(const struct target_state *state, const struct schema *schema)
 {
     json_t *names = json_array();
     for (size_t i = 0; i < schema->table_count; i++) {
-        struct placement placement = ledger_placement(ledger, &schema->tables[i]);
+        struct placement placement = target_state_placement(state, &schema->tables[i]);
         json_array_append_new(names, tables_name(schema->tables[i].label, &placement));
     }
     return names;
 }
 
-bool tables_load_for(struct pg *pg, const struct ledger *ledger, const struct schema *schema,
+bool tables_load_for(struct pg *pg, const struct target_state *state, const struct schema *schema,
                      struct target_tables *tables, struct error *err)
 {
-    return tables_load(pg, ledger->config, tables_names_for(ledger, schema), tables, err);
+    return tables_load(pg, state->config, tables_names_for(state, schema), tables, err);
 }
 
 void tables_free(struct target_tables *tables)

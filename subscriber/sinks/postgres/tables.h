@@ -10,7 +10,7 @@
 
 #include <uthash.h>
 
-struct ledger;
+struct target_state;
 
 struct target_column {
     const char *name;
@@ -79,8 +79,8 @@ struct target_tables {
 MUST_USE bool tables_load(struct pg *pg, const struct subscription_config *config, json_t *names,
                           struct target_tables *tables, struct error *err);
 json_t *tables_name(const char *source_label, const struct placement *placement);
-json_t *tables_names_for(const struct ledger *ledger, const struct schema *schema);
-MUST_USE bool tables_load_for(struct pg *pg, const struct ledger *ledger, const struct schema *schema,
+json_t *tables_names_for(const struct target_state *state, const struct schema *schema);
+MUST_USE bool tables_load_for(struct pg *pg, const struct target_state *state, const struct schema *schema,
                               struct target_tables *tables, struct error *err);
 void tables_free(struct target_tables *tables);
 /* Whether any was altered or dropped since it was loaded. */

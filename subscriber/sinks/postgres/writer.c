@@ -34,17 +34,17 @@ void writer_free(struct writer *writer)
     json_decref(writer->renamed);
 }
 
-/* NULL for a table that takes no changes now. Some later cut has them. */
+/* NULL for a table that takes no changes now. Some later snapshot has them. */
 static struct route *find_route(struct writer *writer, const struct batch_shape *shape)
 {
-    struct ledger_table *record = ledger_table(writer->ledger, shape->table->label);
+    struct table_record *record = target_state_table(writer->state, shape->table->label);
     const struct target_table *table = tables_find(writer->tables, shape->table->label);
-    if (!ledger_takes_changes(record) || table == NULL)
+    if (!table_record_takes_changes(record) || table == NULL)
         return NULL;
     struct route *route;
     HASH_FIND(hh, writer->routes, shape->encoded.data, shape->encoded.size, route);
     if (route == NULL) {
-        route = route_new(shape->encoded, writer->ledger, record, table, writer->target->is_replica,
+        route = route_new(shape->encoded, writer->state, record, table, writer->target->is_replica,
                           json_object_get(writer->renamed, record->label));
         HASH_ADD_KEYPTR(hh, writer->routes, arena_copy(&route->arena, shape->encoded).data,
                         shape->encoded.size, route);
@@ -62,7 +62,7 @@ static bool find_routes(struct writer *writer, struct batch *batch)
             continue;
         const struct target_table *table = route->table;
         if (route->has_strange_names && route->missing_column == NULL)
-            ledger_doubt(route->record, reason_text(REASON_COLUMNS), 0);
+            table_record_mark_stale(route->record, reason_text(REASON_COLUMNS), 0);
         needs_order |= route->missing_column != NULL || route->is_retyped || table->has_replica_triggers ||
                        (!writer->target->is_replica && (table->references.count > 0 || table->is_referenced));
         shape->table->needs_order |=
@@ -88,9 +88,9 @@ static void note_conflict(struct writer *writer, const struct change *change, ui
                                       row.key, (unsigned long long)rows);
     /* A row that moves in lacks its large values, and the rest of the table is sound. */
     if (route->is_partial)
-        notes_doubt_row(change, reason, 0);
+        notes_mark_row_stale(change, reason, 0);
     else
-        ledger_doubt(route->record, reason, DOUBT_SUSPENDS);
+        table_record_mark_stale(route->record, reason, STALE_SUSPENDS);
     arena_free(&arena);
 }
 
@@ -111,10 +111,10 @@ static void note_miscount(void *context, const struct expectation *expected, uin
         writer->has_miscounted = true;
         writer->rejected = change;
     } else if (change->kind == RECORD_INSERT) {
-        ledger_note_repeat(route->record);
+        table_record_note_repeat(route->record);
     } else if (expected->rows == 0) {
-        ledger_note_repeat(route->record);
-        notes_doubt_row(change, "an update has given two rows one key", DOUBT_REDOES);
+        table_record_note_repeat(route->record);
+        notes_mark_row_stale(change, "an update has given two rows one key", STALE_REDOES);
     } else {
         note_conflict(writer, change, rows);
     }
@@ -140,7 +140,7 @@ static bool truncate_table(struct writer *writer, struct change *change, struct 
     if (!pipeline_drain(&writer->pipeline, err) || !kept_check_bounds(pg, table, route->record, err))
         return false;
     writer->pipeline.failed_subject = change;
-    if (!refused_may_truncate(writer->ledger, writer->answers, change, err))
+    if (!refused_may_truncate(writer->state, writer->answers, change, err))
         return false;
     if (!is_quick)
         return remove_all(pg, change, err);
@@ -156,10 +156,10 @@ static bool remove_departed(struct writer *writer, const struct change *change, 
     struct pg *pg = writer->target->pg;
     if (!pipeline_drain(&writer->pipeline, err) || !kept_check_bounds(pg, route->table, route->record, err))
         return false;
-    if (!departures_choose_removal(writer->ledger, route))
+    if (!departures_choose_removal(writer->state, route))
         return true;
-    if (departures_permit(writer->ledger, route->record, writer->answers, err))
-        return departures_remove(pg, writer->ledger, route, change->time_us, err);
+    if (departures_permit(writer->state, route->record, writer->answers, err))
+        return departures_remove(pg, writer->state, route, change->time_us, err);
     /* It cannot be skipped: a later reconcile would delete the rows after all. */
     writer->pipeline.failed_subject = NULL;
     writer->refused = change;
@@ -171,7 +171,7 @@ static bool does_not_fit(struct writer *writer, const struct change *change, str
     if (!pipeline_drain(&writer->pipeline, err))
         return false;
     writer->refused = change;
-    refused_explain_misfit(writer->ledger->config, change->shape->route, err);
+    refused_explain_misfit(writer->state->config, change->shape->route, err);
     return false;
 }
 
@@ -261,7 +261,7 @@ static bool send_begin(struct writer *writer, struct error *err)
 static bool send_texts(struct writer *writer, struct statement *statement, const char *sql,
                        struct params params, uint64_t rows, struct error *err)
 {
-    struct value values[LEDGER_MOVE_PARAMS];
+    struct value values[TARGET_STATE_MOVE_PARAMS];
     for (int i = 0; i < params.count; i++)
         values[i] = params.values[i] != NULL ? (struct value){VALUE_TEXT, bytes_of(params.values[i])}
                                              : (struct value){VALUE_NULL, {"", 0}};
@@ -272,21 +272,22 @@ static bool send_texts(struct writer *writer, struct statement *statement, const
 
 static bool send_marker(struct writer *writer, const struct batch *batch, struct error *err)
 {
-    struct ledger ahead = *writer->ledger;
-    struct ledger_move move;
-    LEDGER_EACH (writer->ledger, table)
-        if (table->has_new_times &&
-            !send_texts(writer, &writer->save_times, LEDGER_SAVE_TIMES,
-                        PARAMS(ahead.config->name, table->label,
-                               table->newest_time_us != 0 ? clock_format(table->newest_time_us).text : NULL,
-                               pg_number(table->late_rows).text),
-                        ANY_COUNT, err))
-            return false;
-    writer->was_settled = ledger_is_settled(&ahead);
-    ahead.complete_through_us = writer->sent_through_us = ledger_completeness_us(&ahead, writer->heard_us);
-    ledger_prepare_move(&ahead, &batch->end, &move);
-    return send_texts(writer, &writer->move, move.sql, (struct params){move.values, LEDGER_MOVE_PARAMS}, 1,
-                      err);
+    struct target_state ahead = *writer->state;
+    struct target_state_move move;
+    EACH_RECORD(writer->state, table)
+    if (table->has_new_times &&
+        !send_texts(writer, &writer->save_times, TARGET_STATE_SAVE_TIMES,
+                    PARAMS(ahead.config->name, table->label,
+                           table->newest_time_us != 0 ? clock_format(table->newest_time_us).text : NULL,
+                           pg_number(table->late_rows).text),
+                    ANY_COUNT, err))
+        return false;
+    writer->was_settled = target_state_is_settled(&ahead);
+    ahead.complete_through_us = writer->sent_through_us =
+        target_state_completeness_us(&ahead, writer->heard_us);
+    target_state_prepare_move(&ahead, &batch->end, &move);
+    return send_texts(writer, &writer->move, move.sql, (struct params){move.values, TARGET_STATE_MOVE_PARAMS},
+                      1, err);
 }
 
 /* Sets has_miscounted if a set, or the marker, did not change the rows that it should have. */
@@ -309,7 +310,7 @@ static bool attempt(struct writer *writer, struct batch *batch, struct error *er
     notes_take_repeats(batch);
     /* A doubt that showed only after the marker was sent must hold it back. */
     writer->has_miscounted |=
-        !batch->ends_in_transaction && writer->was_settled && !ledger_is_settled(writer->ledger);
+        !batch->ends_in_transaction && writer->was_settled && !target_state_is_settled(writer->state);
     return true;
 }
 
@@ -330,7 +331,7 @@ static bool may_try_again(struct writer *writer, struct change *failed, struct s
         return may_be_deferred;
     }
     writer->defers = true;
-    if (refused_set_aside(writer->ledger, writer->answers, failed, failed == writer->rejected, skips, err))
+    if (refused_set_aside(writer->state, writer->answers, failed, failed == writer->rejected, skips, err))
         return true;
     writer->refused = failed;
     return false;
@@ -339,9 +340,9 @@ static bool may_try_again(struct writer *writer, struct change *failed, struct s
 /* It cannot be skipped: later changes of its key would reach the target's row after all. */
 static bool may_displace(struct writer *writer, struct batch *batch, struct error *err)
 {
-    struct ledger_table *record = ((struct route *)writer->reuser->shape->route)->record;
-    reuse_ask(writer->ledger, record, err);
-    error_hint(err, "Run \"runnel resume %s --accept %s\" to " REUSE_ANSWER ".", writer->ledger->config->name,
+    struct table_record *record = ((struct route *)writer->reuser->shape->route)->record;
+    reuse_ask(writer->state, record, err);
+    error_hint(err, "Run \"runnel resume %s --accept %s\" to " REUSE_ANSWER ".", writer->state->config->name,
                err->id);
     if (!answers_has(writer->answers, err->id, ANSWER_ACCEPT)) {
         writer->refused = writer->reuser;
@@ -377,7 +378,7 @@ static bool write_changes(struct writer *writer, struct batch *batch, struct ski
         if (ok && !writer->has_miscounted)
             return true;
         if (ok && writer->is_in_order)
-            return ledger_was_taken(writer->ledger, err);
+            return target_state_was_taken(writer->state, err);
         if (!ok && err->kind != ERROR_BLOCKING)
             return false;
         if (!writer->is_in_order) {
@@ -397,7 +398,7 @@ static bool write_changes(struct writer *writer, struct batch *batch, struct ski
  * So only what is promised to somebody waits for the disk: a heartbeat, or the use of a person's answer. */
 static bool may_be_lazy(const struct writer *writer, const struct batch *batch)
 {
-    return writer->is_lazy && writer->sent_through_us <= writer->ledger->complete_through_us &&
+    return writer->is_lazy && writer->sent_through_us <= writer->state->complete_through_us &&
            !writer->has_changed_tables && batch->heartbeat_us == 0 &&
            (writer->lazy_since_ms == 0 || clock_steady_ms() - writer->lazy_since_ms < 2 * WRITER_LAZY_MS);
 }
@@ -405,15 +406,15 @@ static bool may_be_lazy(const struct writer *writer, const struct batch *batch)
 bool writer_sync(struct writer *writer, struct error *err)
 {
     writer->lazy_since_ms = 0;
-    return ledger_save_alone(writer->target->pg, writer->ledger, &writer->ledger->marker, err);
+    return target_state_save_alone(writer->target->pg, writer->state, &writer->state->marker, err);
 }
 
 static bool commit(struct writer *writer, const struct batch *batch, struct error *err)
 {
-    struct ledger *ledger = writer->ledger;
-    LEDGER_EACH (ledger, table)
-        writer->has_changed_tables |= table->is_dirty;
-    if (!ledger_save_tables(writer->target->pg, ledger, err))
+    struct target_state *state = writer->state;
+    EACH_RECORD(state, table)
+    writer->has_changed_tables |= table->is_dirty;
+    if (!target_state_save_tables(writer->target->pg, state, err))
         return false;
     crash_point("apply_before_commit");
     bool is_lazy = may_be_lazy(writer, batch);
@@ -422,8 +423,8 @@ static bool commit(struct writer *writer, const struct batch *batch, struct erro
     if (!is_lazy || writer->lazy_since_ms == 0)
         writer->lazy_since_ms = is_lazy ? clock_steady_ms() : 0;
     crash_point("apply_committed");
-    ledger->marker = batch->end;
-    ledger->complete_through_us = writer->sent_through_us;
+    state->marker = batch->end;
+    state->complete_through_us = writer->sent_through_us;
     writer->in_transaction = false;
     if (batch->end.commit.lsn >= writer->renamed_lsn && json_object_size(writer->renamed) > 0) {
         json_object_clear(writer->renamed);
@@ -444,9 +445,9 @@ static bool limit_statements(struct writer *writer, struct error *err)
 
 static bool moves_only_the_marker(const struct writer *writer, const struct batch *batch)
 {
-    LEDGER_EACH (writer->ledger, table)
-        if (table->is_dirty)
-            return false;
+    EACH_RECORD(writer->state, table)
+    if (table->is_dirty)
+        return false;
     return batch->change_count + batch->notice_count == 0 && !writer->in_transaction &&
            !batch->ends_in_transaction;
 }
@@ -454,9 +455,9 @@ static bool moves_only_the_marker(const struct writer *writer, const struct batc
 /* One statement with nothing prepared, because an idle fleet's heartbeats each come to another connection. */
 static bool move_marker(struct writer *writer, const struct batch *batch, struct error *err)
 {
-    struct ledger *ledger = writer->ledger;
-    ledger->complete_through_us = ledger_completeness_us(ledger, writer->heard_us);
-    return ledger_save(writer->target->pg, ledger, &batch->end, err);
+    struct target_state *state = writer->state;
+    state->complete_through_us = target_state_completeness_us(state, writer->heard_us);
+    return target_state_save(writer->target->pg, state, &batch->end, err);
 }
 
 bool writer_apply(struct writer *writer, struct batch *batch, struct error *err)
@@ -467,17 +468,17 @@ bool writer_apply(struct writer *writer, struct batch *batch, struct error *err)
     writer->begin.sql = "BEGIN";
     writer->refused = NULL;
     writer->heard_us = batch->heartbeat_us != 0 ? batch->heartbeat_us : writer->heard_us;
-    if (policy_is_of_fleet(writer->ledger->config) && moves_only_the_marker(writer, batch))
+    if (policy_is_of_fleet(writer->state->config) && moves_only_the_marker(writer, batch))
         return move_marker(writer, batch, err);
     if (!pipeline_attach(&writer->pipeline, writer->target->pg, err) || !limit_statements(writer, err))
         return false;
-    notes_take_doubts(writer->ledger, batch);
+    notes_take_notices(writer->state, batch);
     if (batch->notice_count > 0)
         writer_forget_routes(writer);
     bool ok = write_changes(writer, batch, &skips, err) &&
-              refused_record_skips(writer->target->pg, writer->ledger, &skips, err);
+              refused_record_skips(writer->target->pg, writer->state, &skips, err);
     free(skips.items);
-    if (!ok || !notes_let_go(writer->target->pg, writer->ledger, batch, err))
+    if (!ok || !notes_let_go(writer->target->pg, writer->state, batch, err))
         return false;
     if (batch->notice_count > 0)
         writer_forget_routes(writer);

@@ -8,9 +8,9 @@
 #define RUNNEL_WRITER_H
 
 #include "subscriber/answers.h"
-#include "subscriber/sinks/postgres/ledger.h"
 #include "subscriber/sinks/postgres/route.h"
 #include "subscriber/sinks/postgres/target.h"
+#include "subscriber/sinks/postgres/target_state.h"
 #include "subscriber/stream/batch.h"
 
 /* For so long at most should a commit stay lazy while there is nothing to write. */
@@ -19,7 +19,7 @@
 struct writer {
     /* Set by its owner. The rest starts zeroed. */
     const struct target *target;
-    struct ledger *ledger;
+    struct target_state *state;
     const struct target_tables *tables;
     struct answers *answers;
     bool has_readers; /* that hold a snapshot, which TRUNCATE would not respect */
@@ -38,7 +38,7 @@ struct writer {
     uint64_t bytes;
     uint64_t conflicts; /* updates and deletes that did not find exactly their row */
     uint64_t fallbacks;
-    bool has_changed_tables; /* of the ledger */
+    bool has_changed_tables; /* of the target state */
 
     struct pipeline pipeline;
     struct route *routes;
@@ -56,7 +56,7 @@ struct writer {
 MUST_USE bool writer_apply(struct writer *writer, struct batch *batch, struct error *err);
 /* Between transactions: returns once all commits are on the disk. It makes one for that. */
 MUST_USE bool writer_sync(struct writer *writer, struct error *err);
-/* The ledger in memory may then be ahead of the target's. */
+/* The target state in memory may then be ahead of the target's. */
 MUST_USE bool writer_roll_back(struct writer *writer, struct error *err);
 /* Call it whenever the tables were loaded anew. */
 void writer_forget_routes(struct writer *writer);

@@ -104,7 +104,7 @@ static void add_field(struct drawing *drawing, size_t place, bool is_key)
     bool has_null = input->has_null != NULL && input->has_null[place];
     field.is_optional = has_null || !(column->is_key || (now != NULL && refuses_null(input->schema, now)));
     buffer_add_byte(&drawing->text, ',');
-    pen_string(&drawing->text, bytes_of(column->name));
+    json_write_string(&drawing->text, bytes_of(column->name));
     buffer_add_byte(&drawing->text, ':');
     field.member = keep_text(drawing);
     if (now != NULL && now->type.oid == column->type_oid &&
@@ -159,10 +159,10 @@ struct blueprint *blueprint_new(struct arena *arena, const struct blueprint_inpu
     blueprint->key_start = keep_text(&drawing);
     schemas_start_envelope(&drawing.text, settings, blueprint);
     blueprint->value_start = keep_text(&drawing);
-    PEN_LITERAL(&drawing.text, ",\"schema\":");
-    pen_string(&drawing.text, bytes_of(shape->schema));
-    PEN_LITERAL(&drawing.text, ",\"table\":");
-    pen_string(&drawing.text, bytes_of(shape->table));
+    JSON_WRITE_LITERAL(&drawing.text, ",\"schema\":");
+    json_write_string(&drawing.text, bytes_of(shape->schema));
+    JSON_WRITE_LITERAL(&drawing.text, ",\"table\":");
+    json_write_string(&drawing.text, bytes_of(shape->table));
     blueprint->place = keep_text(&drawing);
     buffer_free(&drawing.text);
     scratch_free(&drawing.scratch);

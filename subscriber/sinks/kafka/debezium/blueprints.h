@@ -2,8 +2,8 @@
  *
  * A shape has the names and types that the columns had. NOT NULL, defaults and the order of the key are only
  * in the description, which is of the present. It is read again for a shape that it does not match, and now
- * and then while changes come. If it still does not match, the table as of the last cut serves. Blueprints
- * last until the next call that takes a change or a schema. */
+ * and then while changes come. If it still does not match, the table as of the last snapshot serves.
+ * Blueprints last until the next call that takes a change or a schema. */
 #ifndef RUNNEL_DEBEZIUM_BLUEPRINTS_H
 #define RUNNEL_DEBEZIUM_BLUEPRINTS_H
 

@@ -104,7 +104,7 @@ static bool add_rows(void *context, struct bytes rows, struct error *err)
 
 static bool out_of_order(const struct comparison *comparison, struct error *err)
 {
-    error_set(err, ERROR_STALE, "the rows of %s came in another order the second time",
+    error_set(err, ERROR_OUTDATED, "the rows of %s came in another order the second time",
               comparison->topic.blueprint->label);
     return false;
 }
@@ -113,8 +113,8 @@ static bool create_unsent(void *context, struct bytes rows, struct error *err)
 {
     struct comparison *comparison = context;
     struct mending *mending = comparison->mending;
-    struct event event = {comparison->topic.blueprint, mending->table.cut->schema->source.database, 'c',
-                          .after = comparison->values, .lsn = mending->table.cut->lsn};
+    struct event event = {comparison->topic.blueprint, mending->table.snapshot->schema->source.database, 'c',
+                          .after = comparison->values, .lsn = mending->table.snapshot->lsn};
     uint64_t hash;
     for (struct reader in = reader_of(rows); in.left > 0 && comparison->unsent != NULL;) {
         if (comparison->row_number++ != comparison->unsent->place)

@@ -1,5 +1,6 @@
 /* Mends what consumers hold of a table that is in doubt. The topic is the record of what they were told, so
- * it is read back and compared with the source under the cut. Nothing is kept for this while changes stream.
+ * it is read back and compared with the source under the snapshot. Nothing is kept for this while changes
+ * stream.
  *
  *                  Gone from the source      Only in the source, or changed
  *   With a key     a delete                  all rows come again, which does no harm

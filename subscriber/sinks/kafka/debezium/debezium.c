@@ -4,7 +4,7 @@
 #include "core/base/memory.h"
 #include "subscriber/sinks/kafka/debezium/blueprints.h"
 #include "subscriber/sinks/kafka/debezium/comparison.h"
-#include "subscriber/sinks/kafka/debezium/snapshot.h"
+#include "subscriber/sinks/kafka/debezium/read_events.h"
 #include "subscriber/stream/sequence.h"
 
 #include <stdlib.h>
@@ -18,7 +18,7 @@ struct debezium {
     struct post post;
     struct metadata metadata;
     struct events events;
-    struct snapshot snapshot;
+    struct read_events read_events;
     struct questions questions;
     json_t *table_notes; /* of the table that is being copied */
     struct value old_row[MAX_COLUMNS], new_row[MAX_COLUMNS];
@@ -92,7 +92,7 @@ static bool add_record(struct encoding *encoding, const struct record *record, s
         events->previous_lsn = events->transaction.end_lsn = record->commit.end_lsn;
         return metadata_commit(&debezium->metadata, &events->transaction, err);
     case RECORD_NOTICE:
-        if (record->notice == NOTICE_DOUBT)
+        if (record->notice == NOTICE_STALE)
             blueprints_expire(&debezium->blueprints);
         return true;
     case RECORD_TRUNCATE:
@@ -110,19 +110,19 @@ static bool add_gap(struct encoding *encoding, const struct marker *start, const
     return true;
 }
 
-/* Cuts */
+/* Snapshots */
 
-static void begin_cut(struct encoding *encoding, const struct cut *cut)
+static void begin_snapshot(struct encoding *encoding, const struct snapshot *snapshot)
 {
-    blueprints_use_schema(&debezium_of(encoding)->blueprints, schema_share(cut->schema));
-    snapshot_begin(&debezium_of(encoding)->snapshot, cut);
+    blueprints_use_schema(&debezium_of(encoding)->blueprints, schema_share(snapshot->schema));
+    read_events_begin(&debezium_of(encoding)->read_events, snapshot);
 }
 
-static bool end_cut(struct encoding *encoding, int64_t complete_through_us, struct error *err)
+static bool end_snapshot(struct encoding *encoding, int64_t complete_through_us, struct error *err)
 {
     (void)complete_through_us;
     questions_end_round(&debezium_of(encoding)->questions);
-    return snapshot_end(&debezium_of(encoding)->snapshot, err);
+    return read_events_end(&debezium_of(encoding)->read_events, err);
 }
 
 static bool mend(struct encoding *encoding, struct mending *mending, struct error *err)
@@ -144,21 +144,21 @@ static bool begin_table(struct encoding *encoding, const struct sent_table *tabl
     struct debezium *debezium = debezium_of(encoding);
     struct blueprint *blueprint =
         blueprints_of_table(&debezium->blueprints, table->table->schema, table->table->name, err);
-    snapshot_begin_table(&debezium->snapshot, table, blueprint);
+    read_events_begin_table(&debezium->read_events, table, blueprint);
     debezium->table_notes = table->notes;
     return blueprint != NULL && comparison_note_copy(debezium->post.context, blueprint, table->notes, err);
 }
 
 static bool add_rows(struct encoding *encoding, struct bytes rows, struct error *err)
 {
-    return snapshot_add_rows(&debezium_of(encoding)->snapshot, rows, err);
+    return read_events_add_rows(&debezium_of(encoding)->read_events, rows, err);
 }
 
 static bool end_table(struct encoding *encoding, int64_t rows, struct error *err)
 {
     (void)err;
     comparison_note_copied(debezium_of(encoding)->table_notes, rows);
-    snapshot_end_table(&debezium_of(encoding)->snapshot);
+    read_events_end_table(&debezium_of(encoding)->read_events);
     return true;
 }
 
@@ -169,14 +169,14 @@ static bool flush(struct encoding *encoding, struct error *err)
     struct debezium *debezium = debezium_of(encoding);
     json_object_set_new(debezium->post.context->notes, PREVIOUS_LSN,
                         json_integer((json_int_t)debezium->events.previous_lsn));
-    return snapshot_flush(&debezium->snapshot, err);
+    return read_events_flush(&debezium->read_events, err);
 }
 
 static void close_debezium(struct encoding *encoding)
 {
     struct debezium *debezium = debezium_of(encoding);
     questions_free(&debezium->questions);
-    snapshot_free(&debezium->snapshot);
+    read_events_free(&debezium->read_events);
     events_free(&debezium->events);
     metadata_free(&debezium->metadata);
     post_close(&debezium->post);
@@ -186,9 +186,9 @@ static void close_debezium(struct encoding *encoding)
 
 struct encoding *debezium_open(const struct encoding_context *context)
 {
-    static const struct encoding_operations operations = {add_gap,   add_record, NULL,          begin_cut,
-                                                          end_cut,   mend,       begin_table,   add_rows,
-                                                          end_table, flush,      close_debezium};
+    static const struct encoding_operations operations = {
+        add_gap,     add_record, NULL,      begin_snapshot, end_snapshot,  mend,
+        begin_table, add_rows,   end_table, flush,          close_debezium};
     struct debezium *debezium = memory_new(sizeof *debezium);
     debezium->encoding = (struct encoding){&operations, .is_events = true};
     debezium->settings = debezium_settings(context->topic, &context->config->debezium);
@@ -197,7 +197,7 @@ struct encoding *debezium_open(const struct encoding_context *context)
     debezium->metadata.post = &debezium->post;
     debezium->events = (struct events){&debezium->post, &debezium->metadata,
                                        .previous_lsn = (uint64_t)number_field(context->notes, PREVIOUS_LSN)};
-    debezium->snapshot = (struct snapshot){.events = &debezium->events, .values = debezium->new_row};
+    debezium->read_events = (struct read_events){.events = &debezium->events, .values = debezium->new_row};
     debezium->questions.context = context;
     if (json_object_size(context->notes) == 0)
         comparison_note_start(context->notes);

@@ -33,7 +33,7 @@ void events_begin(struct events *events, const struct commit *transaction)
 }
 
 /* What a copy or a comparison sends belongs to no transaction of the source. */
-static bool is_under_cut(const struct events *events)
+static bool is_under_snapshot(const struct events *events)
 {
     return events->transaction.lsn == 0;
 }
@@ -61,7 +61,7 @@ static void add_row(struct buffer *out, struct events *events, const struct blue
                     const struct value *row, struct fault *fault)
 {
     if (row == NULL) {
-        PEN_LITERAL(out, "null");
+        JSON_WRITE_LITERAL(out, "null");
         return;
     }
     buffer_add_byte(out, '{');
@@ -94,35 +94,35 @@ void events_write(struct buffer *out, struct events *events, const struct bluepr
 
 static void add_fine_times(struct buffer *out, int64_t time_us)
 {
-    PEN_LITERAL(out, ",\"ts_us\":");
-    pen_integer(out, time_us);
-    PEN_LITERAL(out, ",\"ts_ns\":");
-    pen_integer(out, time_us);
+    JSON_WRITE_LITERAL(out, ",\"ts_us\":");
+    json_write_integer(out, time_us);
+    JSON_WRITE_LITERAL(out, ",\"ts_ns\":");
+    json_write_integer(out, time_us);
     if (time_us != 0)
-        PEN_LITERAL(out, "000");
+        JSON_WRITE_LITERAL(out, "000");
 }
 
 static void prepare_source(struct events *events, const char *database)
 {
     struct buffer *out = &events->source_start;
-    PEN_LITERAL(out,
-                ",\"source\":{\"version\":\"" DEBEZIUM_VERSION "\",\"connector\":\"postgresql\",\"name\":");
-    pen_string(out, bytes_of(events->post->settings->prefix));
-    PEN_LITERAL(out, ",\"ts_ms\":");
-    pen_integer(out, events->transaction.time_us / 1000);
-    PEN_LITERAL(out, ",\"snapshot\":");
+    JSON_WRITE_LITERAL(out, ",\"source\":{\"version\":\"" DEBEZIUM_VERSION
+                            "\",\"connector\":\"postgresql\",\"name\":");
+    json_write_string(out, bytes_of(events->post->settings->prefix));
+    JSON_WRITE_LITERAL(out, ",\"ts_ms\":");
+    json_write_integer(out, events->transaction.time_us / 1000);
+    JSON_WRITE_LITERAL(out, ",\"snapshot\":");
     out = &events->source_middle;
-    PEN_LITERAL(out, ",\"db\":");
-    pen_string(out, bytes_of(database));
-    PEN_LITERAL(out, ",\"sequence\":\"[");
-    if (events->previous_lsn != 0 && !is_under_cut(events)) {
-        PEN_LITERAL(out, "\\\"");
-        pen_integer(out, (int64_t)events->previous_lsn);
-        PEN_LITERAL(out, "\\\",\\\"");
+    JSON_WRITE_LITERAL(out, ",\"db\":");
+    json_write_string(out, bytes_of(database));
+    JSON_WRITE_LITERAL(out, ",\"sequence\":\"[");
+    if (events->previous_lsn != 0 && !is_under_snapshot(events)) {
+        JSON_WRITE_LITERAL(out, "\\\"");
+        json_write_integer(out, (int64_t)events->previous_lsn);
+        JSON_WRITE_LITERAL(out, "\\\",\\\"");
     } else {
-        PEN_LITERAL(out, "null,\\\"");
+        JSON_WRITE_LITERAL(out, "null,\\\"");
     }
-    PEN_LITERAL(&events->source_times, "\\\"]\"");
+    JSON_WRITE_LITERAL(&events->source_times, "\\\"]\"");
     add_fine_times(&events->source_times, events->transaction.time_us);
 }
 
@@ -131,27 +131,27 @@ static void add_source(struct buffer *out, struct events *events, const struct e
     if (events->source_start.size == 0)
         prepare_source(events, event->database);
     buffer_add(out, buffer_bytes(&events->source_start));
-    if (event->snapshot != NULL)
-        pen_string(out, bytes_of(event->snapshot));
+    if (event->read_events != NULL)
+        json_write_string(out, bytes_of(event->read_events));
     else
         buffer_add_text(out, events->post->settings->value.replaces_null ? "\"false\"" : "null");
     buffer_add(out, buffer_bytes(&events->source_middle));
-    pen_integer(out, (int64_t)event->lsn);
+    json_write_integer(out, (int64_t)event->lsn);
     buffer_add(out, buffer_bytes(&events->source_times));
     buffer_add(out, event->blueprint->place);
-    PEN_LITERAL(out, ",\"txId\":");
-    if (!is_under_cut(events))
-        pen_integer(out, events->transaction.xid);
+    JSON_WRITE_LITERAL(out, ",\"txId\":");
+    if (!is_under_snapshot(events))
+        json_write_integer(out, events->transaction.xid);
     else
-        PEN_LITERAL(out, "null");
-    PEN_LITERAL(out, ",\"lsn\":");
-    pen_integer(out, (int64_t)event->lsn);
-    PEN_LITERAL(out, ",\"xmin\":null,\"origin\":null,\"origin_lsn\":null}");
+        JSON_WRITE_LITERAL(out, "null");
+    JSON_WRITE_LITERAL(out, ",\"lsn\":");
+    json_write_integer(out, (int64_t)event->lsn);
+    JSON_WRITE_LITERAL(out, ",\"xmin\":null,\"origin\":null,\"origin_lsn\":null}");
 }
 
 static bool is_counted(const struct events *events)
 {
-    return events->post->settings->has_transactions && !is_under_cut(events);
+    return events->post->settings->has_transactions && !is_under_snapshot(events);
 }
 
 static void write_envelope(struct buffer *out, struct events *events, const struct event *event,
@@ -160,24 +160,24 @@ static void write_envelope(struct buffer *out, struct events *events, const stru
     int64_t now_us = clock_wall_us();
     buffer_reset(out);
     buffer_add(out, event->removal != NULL ? event->removal->value_start : event->blueprint->value_start);
-    PEN_LITERAL(out, "{\"before\":");
+    JSON_WRITE_LITERAL(out, "{\"before\":");
     if (event->removal != NULL)
         buffer_add(out, event->removal->before);
     else
         add_row(out, events, event->blueprint, event->before, fault);
-    PEN_LITERAL(out, ",\"after\":");
+    JSON_WRITE_LITERAL(out, ",\"after\":");
     add_row(out, events, event->blueprint, event->after, fault);
     add_source(out, events, event);
-    PEN_LITERAL(out, ",\"transaction\":");
+    JSON_WRITE_LITERAL(out, ",\"transaction\":");
     if (is_counted(events))
         metadata_add_order(out, events->metadata, event->blueprint->tally, events->transaction.xid,
                            event->lsn);
     else
-        PEN_LITERAL(out, "null");
-    PEN_LITERAL(out, ",\"op\":\"");
+        JSON_WRITE_LITERAL(out, "null");
+    JSON_WRITE_LITERAL(out, ",\"op\":\"");
     buffer_add_byte(out, event->operation);
-    PEN_LITERAL(out, "\",\"ts_ms\":");
-    pen_integer(out, now_us / 1000);
+    JSON_WRITE_LITERAL(out, "\",\"ts_ms\":");
+    json_write_integer(out, now_us / 1000);
     add_fine_times(out, now_us);
     buffer_add_byte(out, '}');
     schemas_end(out, &events->post->settings->value);
@@ -234,9 +234,10 @@ static bool is_skipped(struct events *events, const struct event *event, struct 
     uint64_t hash = identify_row(event->blueprint, event->after != NULL ? event->after : event->before, err);
     error_context(err, "cannot send a row of %s", label);
     error_table(err, label);
-    /* A copied row comes again under another cut. */
+    /* A copied row comes again under another snapshot. */
     error_identify(err, "refused %s %c %llx %llx", label, event->operation,
-                   (unsigned long long)(is_under_cut(events) ? 0 : event->lsn), (unsigned long long)hash);
+                   (unsigned long long)(is_under_snapshot(events) ? 0 : event->lsn),
+                   (unsigned long long)hash);
     error_hint(err, "%s Or leave this event out with \"runnel skip %s %s\".", err->hint,
                context->config->name, err->id);
     if (!answers_has(context->answers, err->id, ANSWER_SKIP))

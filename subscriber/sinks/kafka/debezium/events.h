@@ -10,7 +10,7 @@
 struct events {
     struct post *post;
     struct metadata *metadata;
-    struct commit transaction; /* under a cut, only its time is set */
+    struct commit transaction; /* under a snapshot, only its time is set */
     uint64_t previous_lsn;     /* where the last commit ends; or zero */
     struct buffer old_key, new_key, header;
     struct scratch scratch;
@@ -35,7 +35,7 @@ struct event {
     const struct value *before; /* either may be NULL */
     const struct value *after;
     uint64_t lsn;
-    const char *snapshot;          /* where a copied row stands; else NULL */
+    const char *read_events;       /* where a copied row stands; else NULL */
     const struct removal *removal; /* in place of `before`; or NULL */
 };
 

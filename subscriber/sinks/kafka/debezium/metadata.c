@@ -33,10 +33,10 @@ static bool send_message(struct post *post, const char *first, const char *secon
 
 static void add_id(struct buffer *out, uint32_t xid, uint64_t lsn)
 {
-    PEN_LITERAL(out, "\"id\":\"");
-    pen_integer(out, xid);
+    JSON_WRITE_LITERAL(out, "\"id\":\"");
+    json_write_integer(out, xid);
     buffer_add_byte(out, ':');
-    pen_integer(out, (int64_t)lsn);
+    json_write_integer(out, (int64_t)lsn);
     buffer_add_byte(out, '"');
 }
 
@@ -62,7 +62,7 @@ static bool send_boundary(struct metadata *metadata, const struct commit *transa
     if (metadata->has_begun)
         add_counts(&post->value, metadata);
     else
-        PEN_LITERAL(&post->value, ",\"event_count\":null,\"data_collections\":null");
+        JSON_WRITE_LITERAL(&post->value, ",\"event_count\":null,\"data_collections\":null");
     buffer_format(&post->value, ",\"ts_ms\":%lld}", (long long)transaction->time_us / 1000);
     metadata->has_begun = !metadata->has_begun;
     return send_message(post, post->settings->prefix, post->settings->transaction_topic, PARTITION_BY_KEY,
@@ -79,8 +79,8 @@ static struct tally *find_tally(struct metadata *metadata, const struct blueprin
     tally = arena_zeroed(&metadata->arena, sizeof *tally);
     tally->name = arena_string(&metadata->arena, blueprint->label);
     buffer_reset(quoted);
-    pen_string(quoted, bytes_of(arena_format(&metadata->arena, "%s.%s", blueprint->shape->schema,
-                                             blueprint->shape->table)));
+    json_write_string(quoted, bytes_of(arena_format(&metadata->arena, "%s.%s", blueprint->shape->schema,
+                                                    blueprint->shape->table)));
     tally->json_name = arena_copy(&metadata->arena, buffer_bytes(quoted));
     HASH_ADD_KEYPTR(hh, metadata->tallies, tally->name, strlen(tally->name), tally);
     return tally;
@@ -99,10 +99,10 @@ void metadata_add_order(struct buffer *out, const struct metadata *metadata, con
 {
     buffer_add_byte(out, '{');
     add_id(out, xid, lsn);
-    PEN_LITERAL(out, ",\"total_order\":");
-    pen_integer(out, metadata->count + 1);
-    PEN_LITERAL(out, ",\"data_collection_order\":");
-    pen_integer(out, tally->count + 1);
+    JSON_WRITE_LITERAL(out, ",\"total_order\":");
+    json_write_integer(out, metadata->count + 1);
+    JSON_WRITE_LITERAL(out, ",\"data_collection_order\":");
+    json_write_integer(out, tally->count + 1);
     buffer_add_byte(out, '}');
 }
 

@@ -92,7 +92,7 @@ static void add_float(struct buffer *out, const struct number *number)
     add_digits(out, number, point, GREATER(end, point + 1));
     if (!is_plain) {
         buffer_add_byte(out, 'E');
-        pen_integer(out, exponent);
+        json_write_integer(out, exponent);
     }
 }
 
@@ -104,7 +104,7 @@ bool write_float(struct buffer *out, const struct field_type *type, struct bytes
     if (read_number(text, &number))
         add_float(out, &number);
     else if (special_of(text) >= 0)
-        pen_string(out, text);
+        json_write_string(out, text);
     else
         return false;
     return true;
@@ -166,7 +166,7 @@ static void add_unscaled(struct buffer *out, const struct number *number, size_t
         bytes[i] = bytes[size - 1 - i];
         bytes[size - 1 - i] = low;
     }
-    pen_base64(out, (struct bytes){little->data, size}, false);
+    json_write_base64(out, (struct bytes){little->data, size}, false);
 }
 
 static bool read_decimal(struct bytes text, struct number *number)
@@ -199,9 +199,9 @@ bool write_variable_decimal(struct buffer *out, const struct field_type *type, s
         return false;
     while (number.fraction.size > 0 && number.fraction.data[number.fraction.size - 1] == '0')
         number.fraction.size--;
-    PEN_LITERAL(out, "{\"scale\":");
-    pen_integer(out, (int64_t)number.fraction.size);
-    PEN_LITERAL(out, ",\"value\":");
+    JSON_WRITE_LITERAL(out, "{\"scale\":");
+    json_write_integer(out, (int64_t)number.fraction.size);
+    JSON_WRITE_LITERAL(out, ",\"value\":");
     add_unscaled(out, &number, number.whole.size + number.fraction.size, &scratch->bytes);
     buffer_add_byte(out, '}');
     return true;

@@ -133,9 +133,9 @@ bool past_topic_read(const struct past_topic *topic, bool *lacks_old_rows, struc
     struct difference *difference = topic->difference;
     struct reading reading = {.topic = topic};
     struct partition_reader reader = {0};
-    pen_string(&reading.prefix, bytes_of(topic->events->post->settings->prefix));
-    pen_string(&reading.schema, bytes_of(topic->blueprint->shape->schema));
-    pen_string(&reading.table, bytes_of(topic->blueprint->shape->table));
+    json_write_string(&reading.prefix, bytes_of(topic->events->post->settings->prefix));
+    json_write_string(&reading.schema, bytes_of(topic->blueprint->shape->schema));
+    json_write_string(&reading.table, bytes_of(topic->blueprint->shape->table));
     bool ok = true;
     for (int partition = 0; ok && partition < topic->partitions; partition++)
         ok = open_partition(topic, &reader, partition, err) && read_partition(&reading, &reader, err);
@@ -190,7 +190,7 @@ static struct removal plan_removal(const struct past_topic *topic, const struct 
 
 bool past_topic_delete_gone(const struct past_topic *topic, struct error *err)
 {
-    const struct cut *cut = topic->mending->table.cut;
+    const struct snapshot *snapshot = topic->mending->table.snapshot;
     struct partition_reader reader = {0};
     struct partition_message message = {0};
     struct buffer before = {0};
@@ -199,7 +199,7 @@ bool past_topic_delete_gone(const struct past_topic *topic, struct error *err)
     while ((ok = sorter_next(&topic->difference->gone, &gone, err)) && gone != NULL &&
            (ok = find_message(topic, &reader, gone, &message, err))) {
         struct removal removal = plan_removal(topic, &message, &before);
-        struct event event = {topic->blueprint, cut->schema->source.database, 'd', .lsn = cut->lsn,
+        struct event event = {topic->blueprint, snapshot->schema->source.database, 'd', .lsn = snapshot->lsn,
                               .removal = &removal};
         removal.partition = reader.partition;
         for (uint64_t twin = 0; ok && twin < gone->amount; twin++)

@@ -28,7 +28,7 @@ static void add_name(struct arena *arena, struct row_match *match, const char *n
                      struct matched_field *field)
 {
     struct buffer json = {0};
-    pen_string(&json, bytes_of(name));
+    json_write_string(&json, bytes_of(name));
     match->names[match->name_count++] = (struct matched_name){arena_copy(arena, buffer_bytes(&json)), field};
     buffer_free(&json);
 }

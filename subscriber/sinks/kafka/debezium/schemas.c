@@ -71,11 +71,11 @@ static void add_field(struct buffer *out, const struct field *field, bool is_fir
         buffer_add_byte(out, ',');
     types_open_schema(out, &field->type, field->is_optional);
     if (field->fallback.size > 0) {
-        PEN_LITERAL(out, ",\"default\":");
+        JSON_WRITE_LITERAL(out, ",\"default\":");
         buffer_add(out, field->fallback);
     }
-    PEN_LITERAL(out, ",\"field\":");
-    pen_string(out, bytes_of(field->name));
+    JSON_WRITE_LITERAL(out, ",\"field\":");
+    json_write_string(out, bytes_of(field->name));
     buffer_add_byte(out, '}');
 }
 

@@ -36,11 +36,11 @@ static void add_date(struct buffer *out, const struct datetime *moment)
     int64_t year = datetime_year(moment);
     if (year < 0 || year > 9999)
         buffer_add_byte(out, year < 0 ? '-' : '+');
-    pen_padded(out, (uint64_t)(year < 0 ? -year : year), 4);
+    json_write_padded(out, (uint64_t)(year < 0 ? -year : year), 4);
     buffer_add_byte(out, '-');
-    pen_padded(out, (uint64_t)moment->month, 2);
+    json_write_padded(out, (uint64_t)moment->month, 2);
     buffer_add_byte(out, '-');
-    pen_padded(out, (uint64_t)moment->day, 2);
+    json_write_padded(out, (uint64_t)moment->day, 2);
 }
 
 static void add_fraction(struct buffer *out, int64_t fraction_us, int least_digits)
@@ -50,7 +50,7 @@ static void add_fraction(struct buffer *out, int64_t fraction_us, int least_digi
         fraction_us /= 10;
     if (digits > 0) {
         buffer_add_byte(out, '.');
-        pen_padded(out, (uint64_t)fraction_us, (size_t)digits);
+        json_write_padded(out, (uint64_t)fraction_us, (size_t)digits);
     }
 }
 
@@ -58,13 +58,13 @@ static void add_fraction(struct buffer *out, int64_t fraction_us, int least_digi
 static void add_time(struct buffer *out, int64_t time_us, int least_digits)
 {
     uint64_t seconds = (uint64_t)(time_us / SECOND_US);
-    pen_padded(out, seconds / 3600, 2);
+    json_write_padded(out, seconds / 3600, 2);
     buffer_add_byte(out, ':');
-    pen_padded(out, seconds / 60 % 60, 2);
+    json_write_padded(out, seconds / 60 % 60, 2);
     buffer_add_byte(out, ':');
-    pen_padded(out, seconds % 60, 2);
+    json_write_padded(out, seconds % 60, 2);
     add_fraction(out, time_us % SECOND_US, least_digits);
-    PEN_LITERAL(out, "Z\"");
+    JSON_WRITE_LITERAL(out, "Z\"");
 }
 
 static void add_moment(struct buffer *out, const struct datetime *moment, int least_digits)
@@ -85,7 +85,7 @@ static bool add_count(struct buffer *out, enum time_unit unit, int64_t days, int
                                                 : time_us * 1000;
     if (__builtin_mul_overflow(days, per_day, &days) || __builtin_add_overflow(days, count, &count))
         return false;
-    pen_integer(out, count);
+    json_write_integer(out, count);
     return true;
 }
 
@@ -96,12 +96,12 @@ bool write_date(struct buffer *out, const struct field_type *type, struct bytes 
     if (!datetime_parse_unpadded(text, &moment))
         return add_infinite(out, text, infinite_dates[type->unit]);
     if (type->unit != UNIT_ISO_TEXT) {
-        pen_integer(out, datetime_days(&moment));
+        json_write_integer(out, datetime_days(&moment));
         return true;
     }
     buffer_add_byte(out, '"');
     add_date(out, &moment);
-    PEN_LITERAL(out, "Z\"");
+    JSON_WRITE_LITERAL(out, "Z\"");
     return true;
 }
 
@@ -151,7 +151,7 @@ bool write_zoned_timestamp(struct buffer *out, const struct field_type *type, st
     if (datetime_parse_unpadded(text, &moment))
         add_moment(out, &moment, type->scale);
     else if (is_infinite(text))
-        pen_string(out, text);
+        json_write_string(out, text);
     else
         return false;
     return true;
@@ -159,7 +159,7 @@ bool write_zoned_timestamp(struct buffer *out, const struct field_type *type, st
 
 static void add_part(struct buffer *out, int64_t number, const char *letters)
 {
-    pen_integer(out, number);
+    json_write_integer(out, number);
     buffer_add_text(out, letters);
 }
 
@@ -177,18 +177,18 @@ bool write_interval(struct buffer *out, const struct field_type *type, struct by
         double days = (double)(interval.years * 12 + interval.months) * DAYS_IN_MONTH + (double)interval.days;
         double total_us = ((days * 24 * 60 + (double)minutes) * 60 + (double)rest_us / 1e6) * 1e6;
         bool fits = total_us > -0x1p63 && total_us < 0x1p63;
-        pen_integer(out, fits ? (int64_t)total_us : 0);
+        json_write_integer(out, fits ? (int64_t)total_us : 0);
         return fits;
     }
-    PEN_LITERAL(out, "\"P");
+    JSON_WRITE_LITERAL(out, "\"P");
     add_part(out, interval.years, "Y");
     add_part(out, interval.months, "M");
     add_part(out, interval.days, "DT");
     add_part(out, minutes / 60, "H");
     add_part(out, minutes % 60, rest_us < 0 ? "M-" : "M");
     rest_us = rest_us < 0 ? -rest_us : rest_us;
-    pen_integer(out, rest_us / SECOND_US);
+    json_write_integer(out, rest_us / SECOND_US);
     add_fraction(out, rest_us % SECOND_US, 0);
-    PEN_LITERAL(out, "S\"");
+    JSON_WRITE_LITERAL(out, "S\"");
     return true;
 }

@@ -192,7 +192,7 @@ static struct field_type enumeration(const struct request *request, const struct
     struct buffer quoted = {0};
     for (size_t i = 0; i < labels->count; i++)
         buffer_format(&list, "%s%s", i > 0 ? "," : "", labels->items[i]);
-    pen_string(&quoted, buffer_bytes(&list));
+    json_write_string(&quoted, buffer_bytes(&list));
     const char *parameters = arena_format(request->arena, "\"allowed\":%s", buffer_text(&quoted));
     buffer_free(&quoted);
     buffer_free(&list);

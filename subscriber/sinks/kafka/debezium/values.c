@@ -27,7 +27,7 @@ bool write_string(struct buffer *out, const struct field_type *type, struct byte
                   struct scratch *scratch)
 {
     (void)type, (void)scratch;
-    pen_string(out, text);
+    json_write_string(out, text);
     return true;
 }
 
@@ -38,9 +38,9 @@ bool write_binary(struct buffer *out, const struct field_type *type, struct byte
 {
     (void)scratch;
     if (type->binary == BINARY_HEX)
-        pen_hex(out, text);
+        json_write_hex(out, text);
     else
-        pen_base64(out, text, type->binary == BINARY_BASE64_URL);
+        json_write_base64(out, text, type->binary == BINARY_BASE64_URL);
     return true;
 }
 
@@ -84,7 +84,7 @@ bool write_bits(struct buffer *out, const struct field_type *type, struct bytes 
     }
     while (bytes->size > 0 && bytes->data[bytes->size - 1] == 0)
         bytes->size--;
-    pen_base64(out, buffer_bytes(bytes), false);
+    json_write_base64(out, buffer_bytes(bytes), false);
     return true;
 }
 
@@ -113,16 +113,16 @@ bool write_point(struct buffer *out, const struct field_type *type, struct bytes
     struct reader in = reader_of(text);
     /* Well-known binary: lowest byte first, and a point. */
     buffer_reset(&scratch->bytes);
-    PEN_LITERAL(&scratch->bytes, "\1\1\0\0\0");
-    PEN_LITERAL(out, "{\"x\":");
+    JSON_WRITE_LITERAL(&scratch->bytes, "\1\1\0\0\0");
+    JSON_WRITE_LITERAL(out, "{\"x\":");
     if (!take_text(&in, "(") || !add_coordinate(out, &in, ',', scratch))
         return false;
-    PEN_LITERAL(out, ",\"y\":");
+    JSON_WRITE_LITERAL(out, ",\"y\":");
     if (!add_coordinate(out, &in, ')', scratch))
         return false;
-    PEN_LITERAL(out, ",\"wkb\":");
-    pen_base64(out, buffer_bytes(&scratch->bytes), false);
-    PEN_LITERAL(out, ",\"srid\":null}");
+    JSON_WRITE_LITERAL(out, ",\"wkb\":");
+    json_write_base64(out, buffer_bytes(&scratch->bytes), false);
+    JSON_WRITE_LITERAL(out, ",\"srid\":null}");
     return in.left == 0;
 }
 
@@ -144,7 +144,7 @@ static bool take_quoted(struct reader *in, struct buffer *word)
 static bool pass_quoted(struct buffer *out, struct reader *in, struct buffer *word)
 {
     bool ok = take_quoted(in, word);
-    pen_string(out, buffer_bytes(word));
+    json_write_string(out, buffer_bytes(word));
     return ok;
 }
 
@@ -159,7 +159,7 @@ bool write_hstore_as_map(struct buffer *out, const struct field_type *type, stru
             return false;
         buffer_add_byte(out, ':');
         if (take_text(&in, "NULL"))
-            PEN_LITERAL(out, "null");
+            JSON_WRITE_LITERAL(out, "null");
         else if (!pass_quoted(out, &in, &scratch->word))
             return false;
         if (in.left == 0)
@@ -192,7 +192,7 @@ static bool add_element(struct buffer *out, const struct field_type *element, st
     struct bytes text = reader_bytes(in, size);
     if (!bytes_equal(text, bytes_of("NULL")))
         return size > 0 && element->write(out, element, text, scratch);
-    PEN_LITERAL(out, "null");
+    JSON_WRITE_LITERAL(out, "null");
     return !element->has_no_null_elements;
 }
 
@@ -270,9 +270,9 @@ bool write_placeholder(struct buffer *out, const struct field_type *type, const 
     struct buffer *map = type->write == write_hstore_as_map ? out : &scratch->bytes;
     buffer_reset(&scratch->bytes);
     buffer_add_byte(map, '{');
-    pen_string(map, text);
+    json_write_string(map, text);
     buffer_add_byte(map, ':');
-    pen_string(map, text);
+    json_write_string(map, text);
     buffer_add_byte(map, '}');
     return map == out || write_string(out, type, buffer_bytes(map), scratch);
 }

@@ -3,7 +3,7 @@
 #ifndef RUNNEL_DEBEZIUM_VALUES_H
 #define RUNNEL_DEBEZIUM_VALUES_H
 
-#include "subscriber/sinks/kafka/debezium/pen.h"
+#include "subscriber/sinks/kafka/debezium/json_writer.h"
 #include "subscriber/sinks/kafka/debezium/settings.h"
 
 /* Room that writers use again and again. Zeroed is empty. */

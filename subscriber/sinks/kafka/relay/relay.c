@@ -10,7 +10,7 @@
 
 #include <stdlib.h>
 
-/* Positions start from the clock, so that they still grow if the logbook is lost. */
+/* Positions start from the clock, so that they still grow if the state topic is lost. */
 #define POSITIONS_PER_US 16
 #define SMALLEST_MESSAGE_LIMIT (4 * KIB)
 
@@ -42,7 +42,7 @@ struct relay {
     struct table_rule_in_use *rules;
 
     struct spans spans;
-    const struct cut *cut; /* during a round */
+    const struct snapshot *snapshot; /* during a round */
     struct sent_table table;
     json_t *parcel; /* the tables that were sent under it */
     bool has_news;  /* some are not in a parcel yet */
@@ -196,24 +196,25 @@ static bool add_gap(struct encoding *encoding, const struct marker *start, const
     return ok;
 }
 
-/* Cuts */
+/* Snapshots */
 
 static bool send_parcel(struct relay *relay, struct error *err)
 {
     struct buffer content = {0};
     const char *label;
     json_t *sent;
-    parcel_encode(&content, relay->cut, json_incref(relay->parcel));
-    /* Later parcels of the cut name them too, for a reader that has put one off until its parents come. */
+    parcel_encode(&content, relay->snapshot, json_incref(relay->parcel));
+    /* Later parcels of the snapshot name them too, for a reader that has put one off until its parents come.
+     */
     json_object_foreach (relay->parcel, label, sent)
         json_object_set_new(sent, "is_again", json_false());
     relay->has_news = false;
-    /* The first partition must not pass b before it has done the cut's work, so b is a transaction after the
-     * cut. */
+    /* The first partition must not pass b before it has done the snapshot's work, so b is a transaction after
+     * the snapshot. */
     bool ok = set_exclusive(relay, true, err) &&
-              signal_lanes(relay, 0, 1, UNIT_CUT, buffer_bytes(&content), err) &&
+              signal_lanes(relay, 0, 1, UNIT_SNAPSHOT, buffer_bytes(&content), err) &&
               set_exclusive(relay, false, err) &&
-              signal_lanes(relay, 1, relay->count, UNIT_CUT, buffer_bytes(&content), err) &&
+              signal_lanes(relay, 1, relay->count, UNIT_SNAPSHOT, buffer_bytes(&content), err) &&
               add_to_lanes(relay, 0, relay->count, NULL, err) && end_transaction(relay, err);
     buffer_free(&content);
     return ok;
@@ -226,14 +227,14 @@ static void use_schema(struct relay *relay, struct schema *schema)
     relay->schemas++;
 }
 
-static void begin_cut(struct encoding *encoding, const struct cut *cut)
+static void begin_snapshot(struct encoding *encoding, const struct snapshot *snapshot)
 {
-    relay_of(encoding)->cut = cut;
+    relay_of(encoding)->snapshot = snapshot;
     json_object_clear(relay_of(encoding)->parcel);
-    use_schema(relay_of(encoding), schema_share(cut->schema));
+    use_schema(relay_of(encoding), schema_share(snapshot->schema));
 }
 
-static bool end_cut(struct encoding *encoding, int64_t complete_through_us, struct error *err)
+static bool end_snapshot(struct encoding *encoding, int64_t complete_through_us, struct error *err)
 {
     return send_parcel(relay_of(encoding), err) && vouch(encoding, complete_through_us, err);
 }
@@ -242,7 +243,7 @@ static bool begin_table(struct encoding *encoding, const struct sent_table *tabl
 {
     (void)err;
     relay_of(encoding)->table = *table;
-    spans_begin_table(&relay_of(encoding)->spans, table->cut->id);
+    spans_begin_table(&relay_of(encoding)->spans, table->snapshot->id);
     return true;
 }
 
@@ -352,9 +353,9 @@ static bool start_spreading(struct relay *relay, struct error *err)
 
 struct encoding *relay_open(const struct encoding_context *context, struct error *err)
 {
-    static const struct encoding_operations operations = {add_gap,   add_record, vouch,       begin_cut,
-                                                          end_cut,   NULL,       begin_table, add_rows,
-                                                          end_table, flush,      close_relay};
+    static const struct encoding_operations operations = {
+        add_gap,     add_record, vouch,     begin_snapshot, end_snapshot, NULL,
+        begin_table, add_rows,   end_table, flush,          close_relay};
     int count = (int)GREATER(context->config->partitions, 1);
     const struct outlet *outlet =
         producer_outlet(context->producer, context->topic, &(struct topic_plan){count, false}, err);

@@ -5,9 +5,9 @@
 #define UNIT_BYTES (512 * KIB)
 #define SPAN_BYTES (16 * MIB)
 
-void spans_begin_table(struct spans *spans, uint64_t cut)
+void spans_begin_table(struct spans *spans, uint64_t snapshot)
 {
-    spans->cut = cut;
+    spans->snapshot = snapshot;
     spans->list = json_array();
     spans->table_bytes = 0;
 }
@@ -15,7 +15,7 @@ void spans_begin_table(struct spans *spans, uint64_t cut)
 static bool send_rows(struct spans *spans, bool ends_span, struct error *err)
 {
     unit_pack(&spans->packed, buffer_bytes(&spans->rows));
-    struct unit unit = {UNIT_ROWS, ends_span ? UNIT_ENDS_SPAN : 0, spans->number, .previous = spans->cut,
+    struct unit unit = {UNIT_ROWS, ends_span ? UNIT_ENDS_SPAN : 0, spans->number, .previous = spans->snapshot,
                         .content = buffer_bytes(&spans->packed)};
     buffer_reset(&spans->rows);
     if (!road_send(spans->road, spans->partition, &unit, spans->number++ == 0 ? &spans->offset : NULL, err))

@@ -9,7 +9,7 @@ struct spans {
     struct road *road;
     int partition_count;
 
-    uint64_t cut;
+    uint64_t snapshot;
     int partition;
     json_t *list; /* of the table in hand */
     uint64_t table_bytes;
@@ -19,7 +19,7 @@ struct spans {
     int64_t offset; /* of that span. It must stay where it is until the producer is closed or flushed. */
 };
 
-void spans_begin_table(struct spans *spans, uint64_t cut);
+void spans_begin_table(struct spans *spans, uint64_t snapshot);
 MUST_USE bool spans_add(struct spans *spans, struct bytes rows, struct error *err);
 /* The table's entry in a parcel. */
 json_t *spans_end_table(struct spans *spans, bool is_again, bool has_all_inserts, struct error *err);

@@ -20,9 +20,9 @@ struct work {
     struct arena arena;
 };
 
-static void doubt(struct work *work)
+static void stale_reason(struct work *work)
 {
-    ledger_doubt(work->of->record, reason_text(REASON_COLUMNS), 0);
+    table_record_mark_stale(work->of->record, reason_text(REASON_COLUMNS), 0);
 }
 
 static const char *quoted(struct work *work, const char *name)
@@ -129,7 +129,7 @@ static bool rename_column(struct work *work, const char *from, const char *to, s
 static bool vacate(struct work *work, const struct column_definition *column, struct error *err)
 {
     json_t *former = known_column(work->known, column->name);
-    doubt(work);
+    stale_reason(work);
     bool needs_expression = column->generated != 0 && !flag_field(former, "is_generated");
     if (work->is_shared || former == NULL || (has_same_type(work, former, column) && !needs_expression) ||
         !has_followed_type(work, column->name))
@@ -156,7 +156,7 @@ static bool clear_the_way(struct work *work, const struct column_definition *col
     const json_t *holder = known_column(work->known, column->name);
     if (wanted_by_number(work, number_field(holder, "number")) == NULL)
         return vacate(work, column, err);
-    doubt(work);
+    stale_reason(work);
     return rename_column(
         work, column->name,
         arena_format(&work->arena, "runnel_renaming_%lld", (long long)number_field(holder, "number")), err);
@@ -169,7 +169,7 @@ static bool follow_rename(struct work *work, const struct column_definition *col
     if (former == NULL)
         return true;
     if (dedup->rule == DEDUP_NEWEST && text_equal(dedup->column, former))
-        ledger_doubt(work->of->record, "the column of its dedup rule was renamed", DOUBT_SUSPENDS);
+        table_record_mark_stale(work->of->record, "the column of its dedup rule was renamed", STALE_SUSPENDS);
     if (on_target(work, former) == NULL) { /* a person has renamed it, or else it is added again */
         move_key(json_object_get(work->known, "by_name"), former, column->name);
         return true;
@@ -214,7 +214,7 @@ static bool add(struct work *work, const struct column_definition *column, struc
     if (create_leaves_out(work->config, column))
         return true;
     if (!is_proven && (column->is_sent || !is_next))
-        doubt(work);
+        stale_reason(work);
     /* Another origin, or the reader of another partition, may have been quicker. */
     buffer_format(&action, "ADD COLUMN IF NOT EXISTS %s ", quoted(work, column->name));
     bool ok = create_column_type(work->of->pg, work->config, work->of->schema, &made, &action, err);
@@ -250,7 +250,7 @@ static bool follow_type(struct work *work, const json_t *entry, const struct col
                         struct error *err)
 {
     if (!keeps_texts(entry, column) || work->is_shared || !has_followed_type(work, column->name))
-        doubt(work);
+        stale_reason(work);
     if (work->is_shared || !has_followed_type(work, column->name))
         return true;
     work->of->has_altered = true;
@@ -263,7 +263,7 @@ static bool follow_expression(struct work *work, const json_t *entry, const stru
     if (!flag_field(entry, "is_generated") || column->generated != 0)
         return true;
     const struct target_column *there = on_target(work, column->name);
-    doubt(work);
+    stale_reason(work);
     return there == NULL || !there->is_generated || work->is_shared ||
            alter(work, arena_format(&work->arena, "ALTER %s DROP EXPRESSION", quoted(work, column->name)),
                  err);
@@ -286,7 +286,7 @@ static bool follow_column(struct work *work, const struct column_definition *col
         if (!drop_fill(work, column->name, err))
             return false;
     }
-    /* Until the cut, or two shapes of one transaction would take turns for ever. */
+    /* Until the snapshot, or two shapes of one transaction would take turns for ever. */
     bool is_put_off = flag_field(entry, "is_put_off") && work->of->whole == NULL && !is_retyped;
     if (!follow_expression(work, entry, column, err) ||
         (is_retyped && !follow_type(work, entry, column, err)) ||
@@ -354,10 +354,10 @@ static bool follow_all(struct work *work, struct error *err)
 
 bool columns_follow(struct alteration *alteration, struct error *err)
 {
-    struct ledger_table *record = alteration->record;
+    struct table_record *record = alteration->record;
     json_t *before = json_deep_copy(record->source);
-    struct work work = {alteration, alteration->ledger->config, json_object_get(record->source, "columns"),
-                        json_object(), .is_shared = alteration->ledger->config->origin_column != NULL};
+    struct work work = {alteration, alteration->state->config, json_object_get(record->source, "columns"),
+                        json_object(), .is_shared = alteration->state->config->origin_column != NULL};
     for (size_t i = 0; i < alteration->table->column_count; i++)
         json_object_set_new(work.present, alteration->table->columns[i].name, json_integer((json_int_t)i));
     if (alteration->whole != NULL && !known_is_of(work.known, alteration->whole))

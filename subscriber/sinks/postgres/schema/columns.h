@@ -4,20 +4,20 @@
 #ifndef RUNNEL_COLUMNS_H
 #define RUNNEL_COLUMNS_H
 
-#include "subscriber/sinks/postgres/ledger.h"
 #include "subscriber/sinks/postgres/tables.h"
+#include "subscriber/sinks/postgres/target_state.h"
 
 struct alteration {
     struct pg *pg;
-    const struct ledger *ledger;
-    struct ledger_table *record;
+    const struct target_state *state;
+    struct table_record *record;
     const struct target_table *table; /* as it was before */
     const struct schema *schema;      /* for the types that the columns need */
 
     /* In the order of their numbers, if the source's table has that order. */
     const struct column_definition *columns;
     size_t column_count;
-    /* Given only at a cut, where the columns are all that it has. Else they are those of one change. */
+    /* Given only at a snapshot, where the columns are all that it has. Else they are those of one change. */
     const struct table_definition *whole;
 
     json_t *renamed; /* if given, it learns each column's new name under its former one */

@@ -12,7 +12,7 @@ static const char key_query[] =
 
 static bool drop_key(struct alteration *of, const char *action, struct error *err)
 {
-    if (!ledger_is_exact(of->ledger, of->record) || ledger_keeps_past(of->record) ||
+    if (!table_record_is_exact(of->state, of->record) || table_record_keeps_past(of->record) ||
         kept_has_bounds(of->record)) {
         error_set(err, ERROR_BLOCKING, "it may be the only key of rows that the source no longer has");
         return false;
@@ -21,14 +21,14 @@ static bool drop_key(struct alteration *of, const char *action, struct error *er
         return false;
     log_info("altered %s: %s", of->table->label, action);
     of->has_altered = of->record->lacks_indexes = true;
-    ledger_doubt(of->record, "its key changed", DOUBT_SUSPENDS);
+    table_record_mark_stale(of->record, "its key changed", STALE_SUSPENDS);
     return true;
 }
 
 bool key_release(struct alteration *of, const char *column, const char *name_before, struct error *err)
 {
     /* No reconcile would come, until the table is sent again. */
-    if (of->whole == NULL && policy_topic(of->ledger->config)[0] != '\0')
+    if (of->whole == NULL && policy_topic(of->state->config)[0] != '\0')
         return true;
     char *action = pg_query_text(of->pg, key_query, PARAMS(pg_number(of->table->oid).text, column), err);
     bool ok = action != NULL && (action[0] == '\0' || drop_key(of, action, err));
@@ -39,7 +39,7 @@ bool key_release(struct alteration *of, const char *column, const char *name_bef
         error_hint(
             err,
             "Drop that column on the target too, and give the table the source's new key, with a value in every row. Then run \"runnel resume %s\".",
-            of->ledger->config->name);
+            of->state->config->name);
     }
     free(action);
     return ok;

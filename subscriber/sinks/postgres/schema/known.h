@@ -1,4 +1,4 @@
-/* What the ledger knows of a source table's columns, as the target has last followed them. No I/O.
+/* What the target state knows of a source table's columns, as the target has last followed them. No I/O.
  *
  *   {"source_id", "oid", "slots", "by_name": {NAME: ENTRY}}
  *   ENTRY: {"number", "type", "type_oid", "modifier", "not_null", "is_generated", "has_fill", "is_put_off"}
@@ -29,8 +29,8 @@ void known_rebase(json_t *known, const struct table_definition *source);
 bool known_explains(const json_t *known, const char *name, int64_t *last_number);
 
 bool known_has_other_type(const json_t *known, const struct shape_column *column);
-/* Whether that holds for a column of the shape that is not left to the next cut. The other leaves those to
- * it, and returns whether there were any. */
+/* Whether that holds for a column of the shape that is not left to the next snapshot. The other leaves those
+ * to it, and returns whether there were any. */
 bool known_awaits_type(const json_t *known, const struct shape *shape);
 bool known_put_off_types(json_t *known, const struct shape *shape);
 /* As an entry's "type". */

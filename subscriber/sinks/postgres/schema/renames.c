@@ -54,7 +54,7 @@ static bool find_oid(struct pg *pg, const struct placement *placement, int64_t *
     return true;
 }
 
-static PGresult *find_moved(struct pg *pg, const struct ledger *ledger, const struct schema *schema,
+static PGresult *find_moved(struct pg *pg, const struct target_state *state, const struct schema *schema,
                             struct error *err)
 {
     json_t *labels = json_object();
@@ -64,13 +64,13 @@ static PGresult *find_moved(struct pg *pg, const struct ledger *ledger, const st
     char *text = json_dumps(labels, JSON_COMPACT);
     PGresult *result = pg_query(
         pg, moved_query,
-        PARAMS(ledger->config->name, text, pg_number((int64_t)pg_database_id(&schema->source)).text), err);
+        PARAMS(state->config->name, text, pg_number((int64_t)pg_database_id(&schema->source)).text), err);
     free(text);
     json_decref(labels);
     return result;
 }
 
-static bool list_moves(struct pg *pg, const struct ledger *ledger, const struct schema *schema,
+static bool list_moves(struct pg *pg, const struct target_state *state, const struct schema *schema,
                        const PGresult *moved, struct moves *moves, struct error *err)
 {
     for (int row = 0; row < PQntuples(moved); row++) {
@@ -79,10 +79,10 @@ static bool list_moves(struct pg *pg, const struct ledger *ledger, const struct 
             return false;
         struct move move = {
             PQgetvalue(moved, row, 0),
-            policy_follow(ledger->config, former_names, PQgetvalue(moved, row, 1), PQgetvalue(moved, row, 2)),
+            policy_follow(state->config, former_names, PQgetvalue(moved, row, 1), PQgetvalue(moved, row, 2)),
             .source = schema_table(schema, PQgetvalue(moved, row, 5))};
         json_decref(former_names);
-        move.is = ledger_placement(ledger, move.source);
+        move.is = target_state_placement(state, move.source);
         if (!find_oid(pg, &move.was, &move.target_oid, err) ||
             !find_oid(pg, &move.is, &move.occupant_oid, err))
             return false;
@@ -111,7 +111,7 @@ static void leave_out_blocked(struct moves *moves)
 }
 
 /* By way of a name of its own, so that names may go round. */
-static bool move_table(struct pg *pg, const struct ledger *ledger, const struct move *move,
+static bool move_table(struct pg *pg, const struct target_state *state, const struct move *move,
                        bool is_second_half, struct error *err)
 {
     struct arena arena = {0};
@@ -133,13 +133,13 @@ static bool move_table(struct pg *pg, const struct ledger *ledger, const struct 
         error_hint(
             err,
             "Run on the target, as the table's owner: ALTER TABLE %s RENAME TO %s; and SET SCHEMA %s. Then run \"runnel resume %s\".",
-            from, name, schema, ledger->config->name);
+            from, name, schema, state->config->name);
     }
     arena_free(&arena);
     return ok;
 }
 
-static bool move_records(struct pg *pg, const struct ledger *ledger, const struct moves *moves,
+static bool move_records(struct pg *pg, const struct target_state *state, const struct moves *moves,
                          struct error *err)
 {
     json_t *changes = json_object();
@@ -151,9 +151,9 @@ static bool move_records(struct pg *pg, const struct ledger *ledger, const struc
                       name_label(move->is.schema, move->is.name).text, "is_gone", false, "is_copying", false,
                       "doubt", "it was renamed", "is_suspended", true, "is_agreed", true, "is_routine", false,
                       "series", "source", FACT_FORMER_NAMES,
-                      json_object_get(ledger->former_names, move->source->label)));
+                      json_object_get(state->former_names, move->source->label)));
     char *text = json_dumps(changes, JSON_COMPACT);
-    char *rows = pg_query_text(pg, take_statement, PARAMS(ledger->config->name, text), err);
+    char *rows = pg_query_text(pg, take_statement, PARAMS(state->config->name, text), err);
     bool ok =
         rows != NULL &&
         pg_run(pg,
@@ -165,27 +165,27 @@ static bool move_records(struct pg *pg, const struct ledger *ledger, const struc
     return ok;
 }
 
-static bool carry_out(struct pg *pg, struct ledger *ledger, const struct moves *moves, struct error *err)
+static bool carry_out(struct pg *pg, struct target_state *state, const struct moves *moves, struct error *err)
 {
-    bool ok =
-        pg_exec(pg, err, "BEGIN; " SET_BRIEF_LOCK_TIMEOUT) && ledger_save(pg, ledger, &ledger->marker, err);
+    bool ok = pg_exec(pg, err, "BEGIN; " SET_BRIEF_LOCK_TIMEOUT) &&
+              target_state_save(pg, state, &state->marker, err);
     for (int half = 0; half < 2; half++)
         for (const struct move *move = moves->items; ok && move < moves->items + moves->count; move++)
-            ok = move->target_oid == move->occupant_oid || move_table(pg, ledger, move, half == 1, err);
-    ok = ok && move_records(pg, ledger, moves, err) && ledger_commit(pg, ledger, err);
+            ok = move->target_oid == move->occupant_oid || move_table(pg, state, move, half == 1, err);
+    ok = ok && move_records(pg, state, moves, err) && target_state_commit(pg, state, err);
     for (const struct move *move = moves->items; ok && move < moves->items + moves->count; move++)
         log_info("%s is %s now, as on the source", move->from, move->source->label);
-    return ok && ledger_load_own(pg, ledger, ledger->owner, err);
+    return ok && target_state_load_own(pg, state, state->owner, err);
 }
 
-bool renames_follow(struct pg *pg, struct ledger *ledger, const struct schema *schema, struct error *err)
+bool renames_follow(struct pg *pg, struct target_state *state, const struct schema *schema, struct error *err)
 {
     struct moves moves = {0};
-    PGresult *moved = find_moved(pg, ledger, schema, err);
-    bool ok = moved != NULL && list_moves(pg, ledger, schema, moved, &moves, err);
+    PGresult *moved = find_moved(pg, state, schema, err);
+    bool ok = moved != NULL && list_moves(pg, state, schema, moved, &moves, err);
     leave_out_blocked(&moves);
     ok = ok && (moves.count == 0 ||
-                (carry_out(pg, ledger, &moves, err) && former_names_learn(pg, ledger, schema, err)));
+                (carry_out(pg, state, &moves, err) && former_names_learn(pg, state, schema, err)));
     free(moves.items);
     PQclear(moved);
     return ok;

@@ -4,11 +4,11 @@
 #ifndef RUNNEL_RENAMES_H
 #define RUNNEL_RENAMES_H
 
-#include "subscriber/sinks/postgres/ledger.h"
+#include "subscriber/sinks/postgres/target_state.h"
 
-/* In a transaction of its own. If any was renamed, the ledger is loaded again, and has it in doubt: its
+/* In a transaction of its own. If any was renamed, the target state is loaded again, and has it in doubt: its
  * changes since went under a name that nothing took, or that another table had. */
-MUST_USE bool renames_follow(struct pg *pg, struct ledger *ledger, const struct schema *schema,
+MUST_USE bool renames_follow(struct pg *pg, struct target_state *state, const struct schema *schema,
                              struct error *err);
 
 #endif

@@ -36,7 +36,7 @@ static const char *detour(const struct target_column *there)
 static bool check_lossless(const struct alteration *of, const struct target_column *there, const char *name,
                            const char *type, struct error *err)
 {
-    if (ledger_is_exact(of->ledger, of->record) && of->record->placement.policy.write == WRITE_MIRROR &&
+    if (table_record_is_exact(of->state, of->record) && of->record->placement.policy.write == WRITE_MIRROR &&
         !kept_has_bounds(of->record))
         return true;
     PGresult *lost = pg_command(
@@ -68,7 +68,7 @@ static bool convert(const struct alteration *of, const struct target_column *the
 bool retype_column(const struct alteration *of, const struct column_definition *column,
                    const struct target_column *there, struct error *err)
 {
-    const struct subscription_config *config = of->ledger->config;
+    const struct subscription_config *config = of->state->config;
     struct arena arena = {0};
     struct buffer action = {0};
     struct column_definition plain = {

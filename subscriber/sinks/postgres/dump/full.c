@@ -1,0 +1,372 @@
+#include "subscriber/sinks/postgres/dump/full.h"
+
+#include "core/base/crash.h"
+#include "core/base/log.h"
+#include "subscriber/sinks/postgres/dump/indexes.h"
+#include "subscriber/sinks/postgres/dump/objects.h"
+#include "subscriber/sinks/postgres/dump/preflight.h"
+#include "subscriber/sinks/postgres/dump/program.h"
+#include "subscriber/sinks/postgres/dump/trees.h"
+
+/* A replacement may take dependents along, which the next pass finds missing. */
+#define MAX_PASSES 3
+
+/* The labels of the schema's tables or, without one, of the target state's. */
+static json_t *published(const struct target_state *state, const struct schema *schema)
+{
+    json_t *labels = json_object();
+    for (size_t i = 0; schema != NULL && i < schema->table_count; i++)
+        json_object_set_new(labels, schema->tables[i].label, json_true());
+    if (schema == NULL)
+        EACH_RECORD(state, table)
+    json_object_set_new(labels, table->label, json_true());
+    return labels;
+}
+
+/* Takes over the labels. */
+static bool survey_for(const struct target *target, struct survey *survey, struct pg *source,
+                       const char *export_name, json_t *labels, struct error *err)
+{
+    bool ok = program_check(GREATER(source->version, target->pg->version), source->stop, err) &&
+              survey_source(survey, source, export_name, labels, err);
+    json_decref(labels);
+    return ok;
+}
+
+/* As of the snapshot or, without one, as it is now. */
+static bool look_at_source(struct mirror *mirror, const struct snapshot *snapshot, struct error *err)
+{
+    return survey_for(mirror->target, &mirror->source, mirror->source_pg,
+                      snapshot != NULL ? snapshot->export_name : "",
+                      published(mirror->state, snapshot != NULL ? snapshot->schema : NULL), err);
+}
+
+bool full_check(const struct target *target, struct target_state *state, const struct schema *schema,
+                struct findings *findings, struct error *err)
+{
+    struct survey survey = {0};
+    struct pg *source = survey_open_source(state->config, target->pg->stop, err);
+    bool ok = source != NULL && survey_for(target, &survey, source, "", published(state, schema), err) &&
+              preflight_check(source, &survey, target, findings, err);
+    survey_free(&survey);
+    pg_close(source);
+    return ok;
+}
+
+/* Passes. Each has `findings` when it serves full_match(), and NULL in a round. */
+
+/* With `findings`, an entry that the target refuses is one of them, and no failure. */
+static bool bring(struct mirror *mirror, const struct dump_entry *entry, struct findings *findings,
+                  struct error *err)
+{
+    if (objects_bring(mirror, entry, err))
+        return true;
+    if (err->kind != ERROR_BLOCKING)
+        return false;
+    bool may_lack = objects_may_lack(mirror, entry, err);
+    if (findings != NULL)
+        (may_lack ? findings_add_warning : findings_add_problem)(findings, "target", err, NULL);
+    else if (may_lack)
+        log_warning("%s; it is left out", err->message);
+    else
+        return false;
+    json_object_set_new(mirror->given_up, entry->key, json_true());
+    return true;
+}
+
+static bool is_due(const struct mirror *mirror, const struct dump_entry *entry)
+{
+    return json_object_get(mirror->given_up, entry->key) == NULL &&
+           mirror_standing(mirror, entry) != STANDING_BROUGHT;
+}
+
+/* Each gets another try later, when its error counts. */
+static bool try_each(struct mirror *mirror, const char *types, struct error *err)
+{
+    SCRIPT_EACH(&mirror->source.script, entry)
+    if (entry_is(entry, types) && !objects_bring(mirror, entry, err) && err->kind != ERROR_BLOCKING)
+        return false;
+    return true;
+}
+
+/* Its rows must come with it, which takes a round. */
+static bool is_new_table(const struct mirror *mirror, const struct dump_entry *entry)
+{
+    return entry_is(entry, RELATION_TYPES) && mirror_standing(mirror, entry) == STANDING_MISSING &&
+           flag_field(survey_relation(&mirror->source, entry), "is_logged");
+}
+
+static bool bring_rest(struct mirror *mirror, struct meter *meter, struct findings *findings,
+                       struct error *err)
+{
+    /* An identity needs its NOT NULL first. */
+    if (!try_each(mirror, "DETAIL", err) || (findings == NULL && !indexes_build(mirror, meter, err)))
+        return false;
+    SCRIPT_EACH(&mirror->source.script, entry)
+    {
+        if (!is_due(mirror, entry) || (findings != NULL && is_new_table(mirror, entry)))
+            continue;
+        if (!bring(mirror, entry, findings, err))
+            return false;
+        meter->bytes_done += indexes_weight(mirror, entry);
+    }
+    return objects_drop(mirror, true, err);
+}
+
+static bool settle(struct mirror *mirror, struct meter *meter, struct findings *findings, struct error *err)
+{
+    for (int pass = 0; pass < MAX_PASSES; pass++) {
+        if (!bring_rest(mirror, meter, findings, err))
+            return false;
+        if (!mirror->is_outdated)
+            break;
+        if (!mirror_look(mirror, err))
+            return false;
+    }
+    return mirror_take_stock(mirror, err);
+}
+
+/* Without `findings`, only those that were never filled. */
+static bool refresh_views(struct mirror *mirror, struct findings *findings, struct error *err)
+{
+    SCRIPT_EACH(&mirror->source.script, entry)
+    {
+        const json_t *view =
+            entry_is(entry, "MATERIALIZED VIEW") ? survey_relation(&mirror->source, entry) : NULL;
+        const char *name = text_field(view, "name");
+        const json_t *there = json_object_get(mirror->there.relations, name);
+        if (there == NULL || !flag_field(view, "is_populated") ||
+            (findings == NULL && flag_field(there, "is_populated")) ||
+            mirror_run_on(mirror, mirror->target->pg, NULL,
+                          arena_format(&mirror->arena, "REFRESH MATERIALIZED VIEW %s", name), err))
+            continue;
+        if (err->kind != ERROR_BLOCKING)
+            return false;
+        error_context(err, "cannot refresh %s", name);
+        error_hint(err, "Refresh it on the target yourself.");
+        if (findings != NULL)
+            (flag_field(there, "is_populated") ? findings_add_warning
+                                               : findings_add_problem)(findings, "target", err, NULL);
+        else
+            log_failure(LOG_LEVEL_WARNING, err);
+    }
+    return true;
+}
+
+/* A round */
+
+static bool pass_preflight(struct mirror *mirror, struct error *err)
+{
+    struct findings findings = {0};
+    bool ok = preflight_check(mirror->source_pg, &mirror->source, mirror->target, &findings, err) &&
+              findings_pass(&findings, err);
+    for (size_t i = 0; ok && mirror->state->tables == NULL && i < findings.count; i++)
+        log_failure(LOG_LEVEL_WARNING, &findings.items[i].error);
+    findings_free(&findings);
+    return ok;
+}
+
+bool full_begin(struct mirror *mirror, const struct target *target, struct target_state *state,
+                const struct snapshot *snapshot, struct error *err)
+{
+    /* Until the last step, so that a restart comes back here, and nothing counts as complete. */
+    state->needs_tables = true;
+    if (!target_state_save_alone(target->pg, state, &state->marker, err) ||
+        !mirror_open(mirror, target, state, err) || !look_at_source(mirror, snapshot, err) ||
+        !pass_preflight(mirror, err))
+        return false;
+    return state->tables == NULL ||
+           (mirror_look(mirror, err) && try_each(mirror, "SCHEMA", err) && objects_rename(mirror, err) &&
+            mirror_look(mirror, err) && try_each(mirror, "EXTENSION,COLLATION,TYPE,DOMAIN,FUNCTION", err));
+}
+
+bool full_prepare(struct mirror *mirror, struct error *err)
+{
+    mirror->is_outdated = true;
+    if (!mirror_look(mirror, err) || !trees_prune(mirror, err) || !mirror_look(mirror, err) ||
+        !objects_drop(mirror, false, err) || !mirror_look(mirror, err))
+        return false;
+    SCRIPT_EACH(&mirror->source.script, entry)
+    if (!entry->is_late && !bring(mirror, entry, NULL, err) &&
+        !(entry_is(entry, "SEQUENCE") && error_is_sqlstate(err, "55000")))
+        return false;
+    return trees_attach(mirror, NULL, err);
+}
+
+const char *full_keys(struct mirror *mirror, const char *label)
+{
+    struct buffer sql = {0};
+    SCRIPT_EACH(&mirror->source.script, entry)
+    if (survey_is_key(&mirror->source, entry) &&
+        text_equal(text_field(survey_relation(&mirror->source, entry), "root_label"), label) &&
+        mirror_standing(mirror, entry) == STANDING_MISSING)
+        buffer_add_text(&sql, entry->sql);
+    const char *keys = arena_string(&mirror->arena, buffer_text(&sql));
+    buffer_free(&sql);
+    return keys;
+}
+
+bool full_finish(struct mirror *mirror, struct meter *meter, struct error *err)
+{
+    uint64_t weight = 0;
+    crash_point("rows_copied");
+    mirror->is_outdated = true;
+    if (!mirror_look(mirror, err) || !objects_recognise(mirror, err))
+        return false;
+    SCRIPT_EACH(&mirror->source.script, entry)
+    weight += is_due(mirror, entry) ? indexes_weight(mirror, entry) : 0;
+    meter_start(meter, weight > 0 ? "indexing" : NULL, weight);
+    if (!settle(mirror, meter, NULL, err) || !refresh_views(mirror, NULL, err))
+        return false;
+    SCRIPT_EACH(&mirror->source.script, entry)
+    if (is_due(mirror, entry))
+        log_warning("%s differs on the target, and Runnel cannot alter it; a cutover will say how",
+                    entry->key);
+    mirror->state->needs_tables = false;
+    return true;
+}
+
+static bool are_alike(const struct script *a, const struct script *b)
+{
+    bool alike = a->count == b->count;
+    for (size_t i = 0; alike && i < a->count; i++)
+        alike = text_equal(a->entries[i].sql, b->entries[i].sql);
+    return alike;
+}
+
+void full_excuse(const struct mirror *mirror, const struct snapshot *snapshot, struct error *err)
+{
+    struct error other;
+    if (mirror->source_pg == NULL || (err->kind != ERROR_BLOCKING && mirror->source.script.count > 0) ||
+        err->kind == ERROR_STOPPED)
+        return;
+    struct survey now = {0};
+    struct pg *source = pg_open_beside(mirror->source_pg, PG_SQL, &other);
+    if (source != NULL &&
+        survey_for(mirror->target, &now, source, "", published(mirror->state, snapshot->schema), &other) &&
+        !are_alike(&now.script, &mirror->source.script))
+        err->kind = ERROR_OUTDATED;
+    survey_free(&now);
+    pg_close(source);
+}
+
+/* A refused row */
+
+static bool add_partitions(struct mirror *mirror, const char *label, bool *has_added, struct error *err)
+{
+    if (!look_at_source(mirror, NULL, err) || !mirror_look(mirror, err))
+        return false;
+    SCRIPT_EACH(&mirror->source.script, entry)
+    {
+        if (!entry_is(entry, RELATION_TYPES) || mirror_standing(mirror, entry) != STANDING_MISSING ||
+            !text_equal(text_field(survey_relation(&mirror->source, entry), "root_label"), label))
+            continue;
+        if (!objects_bring(mirror, entry, err))
+            return false;
+        *has_added = true;
+    }
+    return !*has_added || trees_attach(mirror, label, err);
+}
+
+bool full_meet_refusal(const struct target *target, struct target_state *state, struct table_record *table,
+                       struct error *err)
+{
+    struct mirror mirror;
+    bool has_added = false;
+    bool ok =
+        mirror_open(&mirror, target, state, err) && add_partitions(&mirror, table->label, &has_added, err);
+    mirror_close(&mirror);
+    if (!ok && (err->kind != ERROR_BLOCKING || !pg_is_idle(target->pg)))
+        return false;
+    if (!ok || !has_added)
+        table_record_mark_stale(table, "the target refuses a row that the source took", STALE_SUSPENDS);
+    state->needs_tables = true;
+    return target_state_save_alone(target->pg, state, &state->marker, err);
+}
+
+/* Matching */
+
+static void report_entry(const struct mirror *mirror, const struct dump_entry *entry, bool has_brought,
+                         struct findings *findings)
+{
+    const struct dump_entry *there = script_find(&mirror->there.script, entry->key);
+    struct error found;
+    error_set(&found, ERROR_BLOCKING, "%s %s on the target", entry->key,
+              there == NULL ? "is missing" : "differs");
+    if (there != NULL)
+        error_detail(&found, "The source has: %.480s The target has: %.480s", entry->sql, there->sql);
+    bool would_bring = !has_brought && mirror_standing(mirror, entry) != STANDING_FOREIGN;
+    error_hint(&found, "%s",
+               would_bring ? "A cutover first tries to carry it over, and refuses if it cannot."
+               : there == NULL
+                   ? "Wait until the subscription has caught up, and try again."
+                   : "Alter it on the target, or drop it there so that Runnel brings the source's.");
+    (would_bring ? findings_add_warning : findings_add_problem)(findings, "target", &found, NULL);
+}
+
+static void report(const struct mirror *mirror, bool has_brought, struct findings *findings)
+{
+    struct error found;
+    SCRIPT_EACH(&mirror->source.script, entry)
+    if (is_due(mirror, entry))
+        report_entry(mirror, entry, has_brought, findings);
+    SCRIPT_EACH(&mirror->there.script, there)
+    {
+        if (script_find(&mirror->source.script, there->key) != NULL || entry_is_of_public(there) ||
+            entry_is(there, "LAYOUT"))
+            continue;
+        error_set(&found, ERROR_BLOCKING, "%s is only on the target", there->key);
+        error_hint(&found, "Drop it there if it is not wanted.");
+        findings_add_warning(findings, "target", &found, NULL);
+    }
+    const char *name;
+    json_t *oid;
+    json_object_foreach (mirror->source.left_out, name, oid) {
+        error_set(&found, ERROR_BLOCKING, "%s is not published, so it is left out", name);
+        error_hint(&found, "Add it to the publication's tables if it is needed on the target.");
+        findings_add_warning(findings, "source", &found, NULL);
+    }
+}
+
+static bool match(struct mirror *mirror, bool brings, struct findings *findings, struct error *err)
+{
+    struct meter meter = {.activity = NULL};
+    if (!target_state_load(mirror->target->pg, mirror->state, err))
+        return false;
+    bool is_copied = mirror->state->complete_through_us != 0;
+    EACH_RECORD(mirror->state, table)
+    is_copied &= !table->is_copying;
+    if (!is_copied) {
+        error_set(err, ERROR_BLOCKING, "the subscription %s has not finished its copy",
+                  mirror->state->config->name);
+        error_hint(err, "Run \"runnel wait %s\" first.", mirror->state->config->name);
+        findings_add_problem(findings, "target", err, NULL);
+        return true;
+    }
+    if (!look_at_source(mirror, NULL, err) ||
+        !preflight_check(mirror->source_pg, &mirror->source, mirror->target, findings, err) ||
+        !mirror_look(mirror, err) || !objects_recognise(mirror, err))
+        return false;
+    brings = brings && findings_pass(findings, err);
+    if (brings &&
+        !(try_each(mirror, "SCHEMA", err) && objects_rename(mirror, err) && mirror_look(mirror, err) &&
+          objects_drop(mirror, false, err) && mirror_look(mirror, err) &&
+          settle(mirror, &meter, findings, err) && refresh_views(mirror, findings, err)))
+        return false;
+    report(mirror, brings, findings);
+    return true;
+}
+
+bool full_match(const struct subscription_config *config, bool brings, const struct stop *stop,
+                struct findings *findings, struct error *err)
+{
+    struct target target;
+    struct target_state state = {.config = config};
+    struct mirror mirror = {0};
+    bool ok = target_open(&target, config, stop, err) && mirror_open(&mirror, &target, &state, err) &&
+              match(&mirror, brings, findings, err);
+    mirror_close(&mirror);
+    target_state_free(&state);
+    target_close(&target);
+    return ok;
+}

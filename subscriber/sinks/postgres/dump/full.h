@@ -1,0 +1,42 @@
+/* `schema: full`: keeps the target's whole schema as the source's is. docs/internals.md has the steps. */
+#ifndef RUNNEL_FULL_H
+#define RUNNEL_FULL_H
+
+#include "core/base/findings.h"
+#include "feed/feed.h"
+#include "subscriber/sinks/postgres/dump/mirror.h"
+#include "subscriber/status.h"
+
+/* Compares the two schemas, and adds a finding for each difference. With `brings` it first carries over what
+ * the source has gained, but for tables, which come with the stream, and refreshes materialised views.
+ * Without, what it would carry over is a warning. Any thread may call, beside the running subscription. False
+ * means that it could not look. */
+MUST_USE bool full_match(const struct subscription_config *config, bool brings, const struct stop *stop,
+                         struct findings *findings, struct error *err);
+
+/* For `runnel check`. */
+MUST_USE bool full_check(const struct target *target, struct target_state *state, const struct schema *schema,
+                         struct findings *findings, struct error *err);
+
+/* The steps of a round, in order. The mirror starts zeroed, and mirror_close() ends it. */
+
+/* Surveys the source at the snapshot, and brings the types that new columns may need. */
+MUST_USE bool full_begin(struct mirror *mirror, const struct target *target, struct target_state *state,
+                         const struct snapshot *snapshot, struct error *err);
+/* Once the columns are followed: all that comes before the rows. */
+MUST_USE bool full_prepare(struct mirror *mirror, struct error *err);
+/* Statements for a table that has all its rows. They make the keys that it lacks, without which every update
+ * after a restart would scan it. */
+const char *full_keys(struct mirror *mirror, const char *label);
+/* All the rest. */
+MUST_USE bool full_finish(struct mirror *mirror, struct meter *meter, struct error *err);
+/* After a step has failed. pg_dump reads some definitions as they are now rather than at the snapshot, so the
+ * error becomes ERROR_OUTDATED if the source's schema has changed since. */
+void full_excuse(const struct mirror *mirror, const struct snapshot *snapshot, struct error *err);
+
+/* Between transactions, for a row that a constraint refuses or that has no partition. It adds the source's
+ * new partitions, or else suspends the table until a round has brought the schema and reconciled it. */
+MUST_USE bool full_meet_refusal(const struct target *target, struct target_state *state,
+                                struct table_record *table, struct error *err);
+
+#endif

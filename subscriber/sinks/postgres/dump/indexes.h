@@ -1,0 +1,13 @@
+/* Builds the indexes and unique constraints that a mirror's target lacks, on several connections. */
+#ifndef RUNNEL_INDEXES_H
+#define RUNNEL_INDEXES_H
+
+#include "subscriber/sinks/postgres/dump/mirror.h"
+#include "subscriber/status.h"
+
+/* What the entry counts for in the meter: the size of its table. */
+uint64_t indexes_weight(const struct mirror *mirror, const struct dump_entry *entry);
+/* Those of tables that hold rows. A partitioned table's cost nothing, and are left for the dump's order. */
+MUST_USE bool indexes_build(struct mirror *mirror, struct meter *meter, struct error *err);
+
+#endif

@@ -1,0 +1,221 @@
+#include "subscriber/sinks/postgres/dump/mirror.h"
+
+#include "core/base/crash.h"
+#include "core/base/log.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+#define LOCK_KEY "(('x' || left(md5('runnel objects ' || $1), 16))::bit(64)::int8)"
+#define LOCK_ATTEMPTS 5
+
+static const char save_statement[] =
+    "INSERT INTO runnel.objects SELECT $1, key, value ->> 'origin', value ->> 'source_digest', value ->> 'target_digest'"
+    " FROM json_each($2) ON CONFLICT (subscription, key) DO UPDATE SET origin = excluded.origin,"
+    " source_digest = excluded.source_digest, target_digest = excluded.target_digest";
+
+bool mirror_open(struct mirror *mirror, const struct target *target, struct target_state *state,
+                 struct error *err)
+{
+    const struct subscription_config *config = state->config;
+    *mirror =
+        (struct mirror){target, state, .done = json_object(), .given_up = json_object(), .is_outdated = true};
+    return pg_run(target->pg, "SELECT pg_advisory_lock" LOCK_KEY, PARAMS(config->name), err) &&
+           (mirror->source_pg = survey_open_source(config, target->pg->stop, err)) != NULL;
+}
+
+void mirror_close(struct mirror *mirror)
+{
+    struct error ignored; /* the lock goes with a connection that has failed */
+    if (mirror->target != NULL && pg_is_idle(mirror->target->pg))
+        (void)!pg_run(mirror->target->pg, "SELECT pg_advisory_unlock" LOCK_KEY,
+                      PARAMS(mirror->state->config->name), &ignored);
+    pg_close(mirror->source_pg);
+    survey_free(&mirror->source);
+    survey_free(&mirror->there);
+    json_decref(mirror->records);
+    json_decref(mirror->done);
+    json_decref(mirror->given_up);
+    arena_free(&mirror->arena);
+}
+
+/* The target's tables that the source still has, perhaps under another name, but does not publish. */
+static json_t *find_let_go(const struct mirror *mirror, struct error *err)
+{
+    char *left_out = json_dumps(mirror->source.left_out, JSON_COMPACT);
+    json_t *names = pg_query_json(
+        mirror->target->pg,
+        "SELECT json_object_agg(target_oid::regclass::text, true) FROM runnel.tables WHERE subscription = $1"
+        " AND source #>> '{columns,source_id}' = $2 AND source #>> '{columns,oid}' IN (SELECT value FROM json_each_text($3))",
+        PARAMS(mirror->state->config->name, pg_number((int64_t)mirror->source.database_id).text, left_out),
+        err);
+    free(left_out);
+    return names;
+}
+
+bool mirror_look(struct mirror *mirror, struct error *err)
+{
+    struct pg *pg = mirror->target->pg;
+    if (!mirror->is_outdated)
+        return true;
+    mirror->is_outdated = false;
+    json_object_clear(mirror->done);
+    json_decref(mirror->records);
+    mirror->records =
+        pg_query_json(pg, "SELECT json_object_agg(key, o) FROM runnel.objects o WHERE subscription = $1",
+                      PARAMS(mirror->state->config->name), err);
+    json_t *let_go = mirror->records != NULL ? find_let_go(mirror, err) : NULL;
+    bool ok = let_go != NULL && survey_target(&mirror->there, pg, &mirror->source, let_go, err);
+    json_decref(let_go);
+    return ok;
+}
+
+static struct short_text digest(const struct dump_entry *entry)
+{
+    struct short_text text = {""};
+    if (entry != NULL)
+        text_format(text.text, sizeof text.text, "%016llx",
+                    (unsigned long long)XXH3_64bits(entry->sql, strlen(entry->sql)));
+    return text;
+}
+
+static json_t *record_of(const struct mirror *mirror, const struct dump_entry *entry,
+                         const struct dump_entry *there)
+{
+    char origin[48];
+    text_format(origin, sizeof origin, "%llu/%u", (unsigned long long)mirror->source.database_id, entry->oid);
+    return json_pack("{ss ss ss ss ss}", "subscription", mirror->state->config->name, "key", entry->key,
+                     "origin", origin, "source_digest", digest(entry).text, "target_digest",
+                     digest(there).text);
+}
+
+/* Takes over the records. */
+static bool save(const struct mirror *mirror, struct pg *pg, json_t *records, struct error *err)
+{
+    char *text = json_dumps(records, JSON_COMPACT);
+    bool ok = pg_run(pg, save_statement, PARAMS(mirror->state->config->name, text), err);
+    free(text);
+    json_decref(records);
+    return ok;
+}
+
+bool mirror_take_stock(struct mirror *mirror, struct error *err)
+{
+    struct pg *pg = mirror->target->pg;
+    if (!mirror_look(mirror, err) || !pg_exec(pg, err, "BEGIN"))
+        return false;
+    json_t *fresh = json_object();
+    SCRIPT_EACH(&mirror->source.script, entry)
+    {
+        if (mirror_standing(mirror, entry) != STANDING_BROUGHT)
+            continue;
+        json_t *record = record_of(mirror, entry, script_find(&mirror->there.script, entry->key));
+        if (!json_equal(record, json_object_get(mirror->records, entry->key)))
+            json_object_set(fresh, entry->key, record);
+        json_decref(record);
+    }
+    char *present = json_dumps(mirror->there.script.places, JSON_COMPACT);
+    /* A table is left out for a moment when a snapshot comes between its rename and the notice of that. */
+    char *left_out = json_dumps(mirror->source.left_out, JSON_COMPACT);
+    bool ok = save(mirror, pg, fresh, err) &&
+              pg_run(pg,
+                     "DELETE FROM runnel.objects WHERE subscription = $1 AND NOT $2::jsonb ? key"
+                     " AND split_part(origin, '/', 2) NOT IN (SELECT value FROM json_each_text($3))",
+                     PARAMS(mirror->state->config->name, present != NULL ? present : "{}", left_out), err) &&
+              target_state_commit(pg, mirror->state, err);
+    free(left_out);
+    free(present);
+    return ok;
+}
+
+enum standing mirror_standing(const struct mirror *mirror, const struct dump_entry *entry)
+{
+    const struct dump_entry *there = script_find(&mirror->there.script, entry->key);
+    const json_t *record = json_object_get(mirror->records, entry->key);
+    const char *as_left = text_field(record, "target_digest");
+    bool is_as_run = text_equal(text_field(record, "source_digest"), digest(entry).text);
+    if (json_object_get(mirror->done, entry->key) != NULL)
+        return STANDING_BROUGHT;
+    /* What is the default on one version, as for the schema public, is no entry there. */
+    if (there == NULL)
+        return is_as_run && entry_is_of_public(entry) && as_left[0] == '\0' ? STANDING_BROUGHT
+                                                                            : STANDING_MISSING;
+    if (text_equal(entry->sql, there->sql) ||
+        (is_as_run && (as_left[0] == '\0' || text_equal(as_left, digest(there).text))))
+        return STANDING_BROUGHT;
+    if (entry_is(entry, "LAYOUT"))
+        return STANDING_FOREIGN;
+    return record != NULL || entry_is(entry, "DETAIL,ACL,DEFAULT ACL,COMMENT,SCHEMA,SEQUENCE," RELATION_TYPES)
+               ? STANDING_CHANGED
+               : STANDING_FOREIGN;
+}
+
+bool mirror_is_obsolete(const struct mirror *mirror, const struct dump_entry *entry)
+{
+    /* Default privileges give a new object grants which the source's may lack. */
+    return script_find(&mirror->source.script, entry->key) == NULL &&
+           (json_object_get(mirror->records, entry->key) != NULL ||
+            (entry_is(entry, "ACL") && json_object_get(mirror->records, entry->subject) != NULL));
+}
+
+uint32_t mirror_origin(const struct mirror *mirror, const struct dump_entry *entry)
+{
+    char *oid;
+    uint64_t database_id =
+        strtoull(text_field(json_object_get(mirror->records, entry->key), "origin"), &oid, 10);
+    return database_id == mirror->source.database_id && *oid == '/' ? (uint32_t)strtoul(oid + 1, NULL, 10)
+                                                                    : 0;
+}
+
+static bool attempt(const struct mirror *mirror, struct pg *pg, const struct dump_entry *entry,
+                    const char *sql, struct error *err)
+{
+    /* The target's own readers queue behind a statement that waits for its lock. */
+    return pg_exec(pg, err,
+                   "BEGIN; SET LOCAL lock_timeout = 2000; SET LOCAL check_function_bodies = off;"
+                   " SET LOCAL client_min_messages = error; %s %s",
+                   entry != NULL ? entry->settings : "", sql) &&
+           (entry == NULL ||
+            save(mirror, pg, json_pack("{so}", entry->key, record_of(mirror, entry, NULL)), err)) &&
+           target_state_commit(pg, mirror->state, err);
+}
+
+bool mirror_run_on(const struct mirror *mirror, struct pg *pg, const struct dump_entry *entry,
+                   const char *sql, struct error *err)
+{
+    for (int attempts = 1; !attempt(mirror, pg, entry, sql, err); attempts++) {
+        bool was_in_the_way = error_is_sqlstate(err, "40P01") || error_is_sqlstate(err, "55P03");
+        if ((err->kind != ERROR_BLOCKING && !was_in_the_way) || !pg_exec(pg, err, "ROLLBACK") ||
+            !was_in_the_way || attempts == LOCK_ATTEMPTS)
+            return false;
+    }
+    if (entry != NULL)
+        log_debug("brought %s", entry->key);
+    crash_point("object_brought");
+    return true;
+}
+
+void mirror_note_done(struct mirror *mirror, const struct dump_entry *entry)
+{
+    mirror->is_outdated = true;
+    if (entry != NULL)
+        json_object_set_new(mirror->done, entry->key, json_true());
+}
+
+bool mirror_run(struct mirror *mirror, const struct dump_entry *entry, const char *sql, struct error *err)
+{
+    bool ok = mirror_run_on(mirror, mirror->target->pg, entry, sql, err);
+    if (ok)
+        mirror_note_done(mirror, entry);
+    return ok;
+}
+
+bool mirror_explain(const struct mirror *mirror, const struct dump_entry *entry, struct error *err)
+{
+    if (err->kind != ERROR_BLOCKING)
+        return false;
+    error_context(err, "cannot bring %s", entry->key);
+    error_hint(err, "Give the target what it lacks, then run \"runnel resume %s\". The statement is: %.800s",
+               mirror->state->config->name, entry->sql);
+    return false;
+}

@@ -1,0 +1,62 @@
+/* The source's schema, the target's, and between them the records of runnel.objects: what Runnel has brought.
+ *
+ * Two versions of PostgreSQL print one view differently, so unequal texts prove nothing. An entry counts as
+ * brought if the texts are equal, or if neither has changed since Runnel ran the source's. Each entry runs in
+ * one transaction with its record. */
+#ifndef RUNNEL_DUMP_MIRROR_H
+#define RUNNEL_DUMP_MIRROR_H
+
+#include "subscriber/sinks/postgres/dump/survey.h"
+#include "subscriber/sinks/postgres/target.h"
+#include "subscriber/sinks/postgres/target_state.h"
+
+struct mirror {
+    const struct target *target;
+    struct target_state *state;
+    struct pg *source_pg;
+    struct survey source;
+    struct survey there;
+    json_t *records;  /* by key: "origin", "source_digest", "target_digest" */
+    json_t *done;     /* the keys that were brought since the target's survey */
+    json_t *given_up; /* those that the target has refused, and that are reported */
+    bool is_outdated; /* that survey */
+    struct arena arena;
+};
+
+enum standing {
+    STANDING_BROUGHT,
+    STANDING_MISSING,
+    STANDING_CHANGED,
+    STANDING_FOREIGN, /* the target has something else under that name, and not from Runnel */
+};
+
+/* Connects to the source, and waits until no other mirror of the subscription is open. Close it also after a
+ * failure. */
+MUST_USE bool mirror_open(struct mirror *mirror, const struct target *target, struct target_state *state,
+                          struct error *err);
+void mirror_close(struct mirror *mirror);
+
+/* Surveys the target and loads the records, unless they are up to date. */
+MUST_USE bool mirror_look(struct mirror *mirror, struct error *err);
+/* Looks, records the entries that are brought, and forgets those that neither side has. */
+MUST_USE bool mirror_take_stock(struct mirror *mirror, struct error *err);
+
+/* Of an entry of the source. */
+enum standing mirror_standing(const struct mirror *mirror, const struct dump_entry *entry);
+/* Of an entry of the target: whether the source had it, and has it no more. */
+bool mirror_is_obsolete(const struct mirror *mirror, const struct dump_entry *entry);
+/* The oid that the target's entry had on this source; zero if that is not known. */
+uint32_t mirror_origin(const struct mirror *mirror, const struct dump_entry *entry);
+
+/* Runs the statements in a transaction, which records the source's entry unless that is NULL. After a
+ * blocking error the connection is of further use. Any thread may call, with a connection of its own. */
+MUST_USE bool mirror_run_on(const struct mirror *mirror, struct pg *pg, const struct dump_entry *entry,
+                            const char *sql, struct error *err);
+/* The same on the mirror's own connection, and notes that it was done. */
+MUST_USE bool mirror_run(struct mirror *mirror, const struct dump_entry *entry, const char *sql,
+                         struct error *err);
+void mirror_note_done(struct mirror *mirror, const struct dump_entry *entry);
+/* Adds what could not be brought, and the fix, to a blocking error. Returns false. */
+bool mirror_explain(const struct mirror *mirror, const struct dump_entry *entry, struct error *err);
+
+#endif

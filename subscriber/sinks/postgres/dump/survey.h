@@ -1,0 +1,46 @@
+/* One database's schema: pg_dump's entries, and what the catalog adds to them.
+ *
+ * pg_dump prints a table as one statement, which says nothing of how to alter one. So a table's defaults, NOT
+ * NULLs, checks and the like are entries of their own, of the type DETAIL. One with the type LAYOUT has no
+ * statement but a description, and is only compared. */
+#ifndef RUNNEL_SURVEY_H
+#define RUNNEL_SURVEY_H
+
+#include "core/pg/query.h"
+#include "subscriber/config.h"
+#include "subscriber/sinks/postgres/dump/script.h"
+
+#define RELATION_TYPES "TABLE,FOREIGN TABLE"
+
+/* Zeroed is empty. */
+struct survey {
+    struct script script;
+    uint64_t database_id;
+    json_t *relations; /* see survey_relations() */
+    json_t *indexes;   /* by the oid of an index or its constraint: "relation", "is_key" */
+    json_t *left_out;  /* by name, the oid of each table that the script lacks on purpose */
+};
+
+/* Connects to the source of a subscription whose publication is in this process. */
+struct pg *survey_open_source(const struct subscription_config *config, const struct stop *stop,
+                              struct error *err);
+
+/* Tables and materialised views by name, as SQL; parents first. Each has "name", "oid", "kind", "bytes",
+ * "is_logged", "is_populated", "key" if it is partitioned, and the "root" and "root_label" of its tree. A
+ * partition has "parent", "bound" and "condition". `root` narrows them to one tree, unless it is NULL. */
+json_t *survey_relations(struct pg *pg, const char *root, struct error *err);
+
+/* Each replaces the contents. The keys of `published` are labels, and other tables are left out. */
+MUST_USE bool survey_source(struct survey *survey, struct pg *pg, const char *snapshot,
+                            const json_t *published, struct error *err);
+/* It leaves out the same, and the keys of `let_go`: the former names of those. */
+MUST_USE bool survey_target(struct survey *survey, struct pg *pg, const struct survey *source,
+                            const json_t *let_go, struct error *err);
+void survey_free(struct survey *survey);
+
+/* The relation that the entry is, or that it indexes; or NULL. */
+const json_t *survey_relation(const struct survey *survey, const struct dump_entry *entry);
+/* Whether changes find their rows by that index or constraint. */
+bool survey_is_key(const struct survey *survey, const struct dump_entry *entry);
+
+#endif

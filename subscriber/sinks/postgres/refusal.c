@@ -1,0 +1,43 @@
+#include "subscriber/sinks/postgres/refusal.h"
+
+#include "subscriber/sinks/postgres/dump/full.h"
+#include "subscriber/sinks/postgres/dump/partitions.h"
+#include "subscriber/sinks/postgres/schema/follow.h"
+
+void refusal_note(struct refusal *refusal, const struct change *change)
+{
+    refusal->lsn = change->lsn;
+    buffer_reset(&refusal->shape);
+    buffer_add(&refusal->shape, change->shape->encoded);
+}
+
+void refusal_free(struct refusal *refusal)
+{
+    buffer_free(&refusal->shape);
+}
+
+/* A row that a constraint of the target refuses, or that has no partition there, may come before the notice
+ * of what the source has changed. */
+static bool meet_violation(const struct target *target, struct target_state *state,
+                           const struct error *refusal, bool *may_pass, struct error *err)
+{
+    struct table_record *table =
+        error_is_sqlstate(refusal, "23") ? target_state_table(state, refusal->table) : NULL;
+    if (table == NULL)
+        return true;
+    if (state->config->schema != SCHEMA_FULL)
+        return partitions_add_new(target, state, table, may_pass, err);
+    *may_pass = table_record_takes_changes(table);
+    return !*may_pass || full_meet_refusal(target, state, table, err);
+}
+
+bool refusal_follow(struct refusal *refusal, struct feed *feed, struct lease *lease, struct writer *writer,
+                    bool *may_pass, struct error *err)
+{
+    writer->renamed_lsn = refusal->lsn;
+    refusal->lsn = 0;
+    return follow_change(feed, lease, writer->state, buffer_bytes(&refusal->shape), writer->renamed, may_pass,
+                         err) &&
+           lease_take(lease, LEASE_BRIEF, err) &&
+           (*may_pass || meet_violation(&lease->target, writer->state, &refusal->error, may_pass, err));
+}

@@ -1,0 +1,345 @@
+/* One table's record in the target state: what it says, and how doubts add up. No I/O. */
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/change/departure.h"
+#include "core/change/record.h"
+#include "core/pg/bound.h"
+#include "subscriber/sinks/postgres/schema/known.h"
+#include "subscriber/sinks/postgres/target_state.h"
+
+#include <stdlib.h>
+
+/* Beyond this many, the whole table is reconciled. */
+#define MAX_STALE_SERIES 1000
+
+/* Those under `source` that no snapshot replaces. */
+static const char *const lasting_facts[] = {FACT_FORMER_NAMES,    FACT_OWN_ROWS,     FACT_MAY_LACK_ROWS,
+                                            FACT_GAP_AFTER,       FACT_BROKEN_AFTER, FACT_DISPLACES,
+                                            "follows_departures", "departed"};
+
+struct table_record *target_state_table(const struct target_state *state, const char *label)
+{
+    struct table_record *table;
+    HASH_FIND_STR(state->tables, label, table);
+    return table;
+}
+
+struct table_record *target_state_add_table(struct target_state *state, const char *schema, const char *name)
+{
+    struct table_record *table = memory_new(sizeof *table);
+    *table = (struct table_record){.label = memory_string(name_label(schema, name).text),
+                                   .schema = memory_string(schema),
+                                   .name = memory_string(name),
+                                   .origin_column = memory_string(policy_origin_column(state->config)),
+                                   .origin = memory_string(policy_origin(state->config)),
+                                   .series = json_array(),
+                                   .unproven_leaves = json_object(),
+                                   .kept = json_object(),
+                                   .source = json_object()};
+    table_record_place(state, table);
+    table_record_note_placement(table);
+    HASH_ADD_KEYPTR(hh, state->tables, table->label, strlen(table->label), table);
+    return table;
+}
+
+void table_record_free(struct table_record *table)
+{
+    json_decref(table->source);
+    json_decref(table->kept);
+    json_decref(table->series);
+    json_decref(table->unproven_leaves);
+    free(table->stale_reason);
+    free(table->origin);
+    free(table->origin_column);
+    free(table->written_as);
+    free(table->written_into);
+    free(table->name);
+    free(table->schema);
+    free(table->label);
+    free(table);
+}
+
+struct label table_record_into(const struct table_record *table)
+{
+    return name_label(table->placement.schema, table->placement.name);
+}
+
+void table_record_set_fact(struct table_record *table, const char *name, json_t *value)
+{
+    const json_t *before = json_object_get(table->source, name);
+    table->is_dirty |= before != value && !json_equal(before, value);
+    if (value != NULL)
+        json_object_set_new(table->source, name, value);
+    else
+        json_object_del(table->source, name);
+}
+
+void target_state_know_former_names(struct target_state *state, const char *label, json_t *names)
+{
+    if (state->former_names == NULL)
+        state->former_names = json_object();
+    if (json_array_size(names) > 0)
+        json_object_set(state->former_names, label, names);
+    else
+        json_object_del(state->former_names, label);
+}
+
+struct placement target_state_placement(const struct target_state *state,
+                                        const struct table_definition *source)
+{
+    return policy_follow(state->config, json_object_get(state->former_names, source->label), source->schema,
+                         source->name);
+}
+
+void table_record_place(const struct target_state *state, struct table_record *table)
+{
+    json_t *names = json_object_get(state->former_names, table->label);
+    table_record_set_fact(table, FACT_FORMER_NAMES, json_incref(names));
+    table->placement = policy_follow(state->config, names, table->schema, table->name);
+}
+
+bool table_record_note_placement(struct table_record *table)
+{
+    static const char *const rules[] = {"", "override", "merge", "discard", "newest:", "reject", "keep"};
+    static const char *const modes[] = {"", "mirror", "soft_delete", "history"};
+    const struct table_policy *policy = &table->placement.policy;
+    char *written_as = memory_format("%s %s%s", modes[policy->write], rules[policy->dedup.rule],
+                                     policy->dedup.rule == DEDUP_NEWEST ? policy->dedup.column : "");
+    bool was_another = table->written_as == NULL || !text_equal(table->written_as, written_as);
+    free(table->written_as);
+    free(table->written_into);
+    table->written_as = written_as;
+    table->written_into = memory_string(table_record_into(table).text);
+    table->is_dirty |= was_another;
+    return was_another || (!policy->dedup.is_default && flag_field(table->source, "passes_over_tags"));
+}
+
+bool table_record_note_oid(const struct target_state *state, struct table_record *table, uint32_t oid)
+{
+    bool is_same = table->target_oid == oid || table->ledger_oid != state->own_oid;
+    table->is_dirty |= table->target_oid != oid || table->ledger_oid != state->own_oid;
+    table->target_oid = oid;
+    table->ledger_oid = state->own_oid;
+    return is_same;
+}
+
+static int64_t digest_leaves(const struct table_definition *source)
+{
+    uint32_t digest = 0;
+    for (size_t i = 0; i < source->leaf_count; i++)
+        digest = (uint32_t)((uint64_t)digest * 65599 + source->leaves[i].oid);
+    return digest;
+}
+
+void table_record_note_source(struct table_record *table, const struct table_definition *source)
+{
+    struct arena arena = {0};
+    struct dedup_key key = policy_key(&arena, source, &table->placement.policy.dedup);
+    json_t *facts =
+        json_pack("{ss s[] s[] sb si s{}}", "time", source->time, "tags", "key", "may_repeat", key.may_repeat,
+                  "withheld", (int)(ALL_OPERATIONS & ~source->operations), "generated");
+    for (size_t i = 0; i < COUNT_OF(lasting_facts); i++)
+        json_object_set(facts, lasting_facts[i], json_object_get(table->source, lasting_facts[i]));
+    json_t *known = json_object_get(table->source, "columns");
+    json_object_set_new(facts, "columns", known != NULL ? json_incref(known) : known_new(source));
+    json_object_set_new(facts, "is_one_leaf",
+                        json_boolean(source->leaf_count == 1 && source->leaves[0].oid == source->oid));
+    if (key.passes_over_tags)
+        json_object_set_new(facts, "passes_over_tags", json_true());
+    /* A new leaf may have come with rows, and the notice of that may be yet to come. */
+    json_object_set_new(facts, "leaves", json_integer(digest_leaves(source)));
+    if (number_field(table->source, "leaves") != digest_leaves(source))
+        json_object_set_new(facts, FACT_MAY_LACK_ROWS, json_true());
+    json_object_set_new(facts, "lineage", json_array());
+    for (size_t i = 0; i < source->lineage.count; i++)
+        json_array_append_new(json_object_get(facts, "lineage"), json_string(source->lineage.items[i]));
+    for (size_t i = 0; i < source->primary_tags.count; i++)
+        json_array_append_new(json_object_get(facts, "tags"), json_string(source->primary_tags.items[i]));
+    for (size_t i = 0; i < key.columns.count; i++)
+        json_array_append_new(json_object_get(facts, "key"), json_string(key.columns.items[i]));
+    for (size_t i = 0; i < source->column_count; i++)
+        if (source->columns[i].generated != 0)
+            json_object_set_new(json_object_get(facts, "generated"), source->columns[i].name,
+                                json_string(source->columns[i].expression));
+    if (table->stale_reason != NULL && key.may_repeat &&
+        !json_equal(json_object_get(facts, "key"), json_object_get(table->source, "key")))
+        table->traits |= STALE_REDOES;
+    table->is_dirty |= !json_equal(facts, table->source);
+    json_decref(table->source);
+    table->source = facts;
+    arena_free(&arena);
+}
+
+static void merge_staleness(struct table_record *table, const char *reason, unsigned traits)
+{
+    enum reason_code code = reason_code_of(reason);
+    bool is_of_values = code == REASON_DIFFERENCE || code == REASON_COLUMNS;
+    if (!is_of_values || (traits & STALE_SUSPENDS) != 0)
+        table_record_set_fact(table, FACT_MAY_LACK_ROWS, json_true());
+    bool gives_way = (table->traits & STALE_ROUTINE) != 0 && (traits & STALE_ROUTINE) == 0;
+    unsigned lasting =
+        (table->traits | traits) & (STALE_SUSPENDS | STALE_FILLS | STALE_REDOES | STALE_REACHES_BACK);
+    if (table->stale_reason == NULL || gives_way) {
+        log_write((traits & STALE_AGREED) != 0 ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s is in doubt: %s",
+                  table->label, reason);
+        char *copy = memory_string(reason);
+        free(table->stale_reason);
+        table->stale_reason = copy;
+        table->traits = traits;
+    }
+    /* What a person agreed to covers the further doubts that the same reconcile answers. */
+    bool has_consent = (table->traits & (STALE_AGREED | STALE_ROUTINE)) == STALE_AGREED;
+    if ((traits & STALE_UNGUARDED) == 0 && !has_consent)
+        table->traits &= ~(unsigned)STALE_UNGUARDED;
+    table->traits |= lasting;
+    table->is_dirty = true;
+}
+
+void table_record_mark_stale(struct table_record *table, const char *reason, unsigned traits)
+{
+    if (table->is_copying)
+        return;
+    merge_staleness(table, reason, traits);
+    json_array_clear(table->series);
+}
+
+static bool has_item(const json_t *array, const json_t *item)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_equal(json_array_get(array, i), item))
+            return true;
+    return false;
+}
+
+void table_record_mark_series_stale(struct table_record *table, json_t *tags, const char *reason,
+                                    unsigned traits)
+{
+    bool is_narrow =
+        (table->stale_reason == NULL || json_array_size(table->series) > 0) && json_is_array(tags);
+    if (!table->is_copying) {
+        merge_staleness(table, reason, traits | STALE_AGREED | STALE_ROUTINE | STALE_REACHES_BACK);
+        if (is_narrow && !has_item(table->series, tags))
+            json_array_append(table->series, tags);
+        if (!is_narrow || json_array_size(table->series) > MAX_STALE_SERIES)
+            json_array_clear(table->series);
+    }
+    json_decref(tags);
+}
+
+void table_record_note_repeat(struct table_record *table)
+{
+    table->is_dirty |= !table->has_repeats && table_record_collapses(table);
+    table->has_repeats |= table_record_collapses(table);
+}
+
+void table_record_note_unproven(const struct target_state *state, struct table_record *table,
+                                const char *text, uint64_t lsn)
+{
+    struct departure leaf = departure_parse(text);
+    bool was_proven = table->unproven_lsn == 0;
+    bool is_narrow = (was_proven || json_object_size(table->unproven_leaves) > 0) && leaf.oid != 0 &&
+                     leaf.bound[0] != '\0' && bound_is_plain(leaf.bound);
+    if (was_proven || !is_narrow)
+        json_object_clear(table->unproven_leaves);
+    if (is_narrow)
+        json_object_set_new(table->unproven_leaves, pg_number(leaf.oid).text, text_to_json(leaf.bound));
+    if (was_proven)
+        table->proven_us = state->complete_through_us;
+    table->unproven_lsn = lsn;
+    table->is_dirty = true;
+}
+
+void table_record_note_proven(struct table_record *table, uint64_t lsn, int64_t heard_us)
+{
+    if (table->unproven_lsn <= lsn)
+        table->unproven_lsn = 0;
+    table->proven_us = heard_us != 0 ? heard_us : table->proven_us;
+    table->is_dirty = true;
+}
+
+void table_record_settle(struct table_record *table)
+{
+    if (json_array_size(table->series) == 0)
+        table->unproven_lsn = 0;
+    free(table->stale_reason);
+    table->stale_reason = NULL;
+    table->traits = 0;
+    table->has_repeats &= table_record_collapses(table);
+    table_record_set_fact(table, FACT_MAY_LACK_ROWS, NULL);
+    json_object_del(table->source, "departed");
+    json_array_clear(table->series);
+    table->is_copying = table->lacks_indexes = false;
+}
+
+bool table_record_owns(const struct target_state *state, const struct table_record *table)
+{
+    enum ownership own = state->config->own;
+    return !table->has_former_rows &&
+           (own == OWN_ALWAYS || (own == OWN_IF_EMPTY && table->was_empty && !table->has_foreign_rows));
+}
+
+bool table_record_follows_partitions(const struct target_state *state, const struct table_record *table)
+{
+    return state->config->schema == SCHEMA_TABLES && state->config->source != NULL && table->is_partitioned;
+}
+
+bool table_record_withholds(const struct table_record *table, unsigned operations)
+{
+    return ((unsigned)number_field(table->source, "withheld") & operations) != 0;
+}
+
+bool table_record_keeps_deleted(const struct table_record *table)
+{
+    return table->placement.policy.deletes == DELETES_IGNORE ||
+           table_record_withholds(table, OPERATION_DELETE | OPERATION_TRUNCATE);
+}
+
+int64_t table_record_retention_ms(const struct table_record *table)
+{
+    return text_field(table->source, "time")[0] != '\0' ? table->placement.policy.source_retention_ms : 0;
+}
+
+bool table_record_is_exact(const struct target_state *state, const struct table_record *table)
+{
+    return table_record_owns(state, table) && !table_record_keeps_deleted(table) &&
+           table_record_retention_ms(table) == 0;
+}
+
+bool table_record_keeps_past(const struct table_record *table)
+{
+    return table->placement.policy.write != WRITE_MIRROR || table_record_keeps_deleted(table) ||
+           table_record_retention_ms(table) != 0;
+}
+
+bool table_record_collapses(const struct table_record *table)
+{
+    return flag_field(table->source, "may_repeat") && table->placement.policy.dedup.rule != DEDUP_KEEP;
+}
+
+bool table_record_is_filling(const struct table_record *table)
+{
+    return table->is_copying || (table->traits & STALE_FILLS) != 0;
+}
+
+bool table_record_takes_changes(const struct table_record *table)
+{
+    return table != NULL && !table->is_copying && (table->traits & STALE_SUSPENDS) == 0;
+}
+
+bool target_state_is_settled(const struct target_state *state)
+{
+    EACH_RECORD(state, table)
+    if (table->is_copying || table->stale_reason != NULL)
+        return false;
+    return !state->needs_tables;
+}
+
+int64_t target_state_completeness_us(const struct target_state *state, int64_t heard_us)
+{
+    if (heard_us == 0 || !target_state_is_settled(state))
+        return state->complete_through_us;
+    EACH_RECORD(state, table)
+    if (table->unproven_lsn != 0)
+        heard_us = LESSER(heard_us, table->proven_us);
+    return heard_us;
+}

@@ -1,0 +1,335 @@
+#include "subscriber/sinks/postgres/target_state.h"
+
+#include "core/base/clock.h"
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/change/name.h"
+#include "core/pg/lsn.h"
+
+#include <assert.h>
+#include <stddef.h>
+#include <stdlib.h>
+
+#define MICROSECONDS(column) "'" column "', (extract(epoch FROM " column ") * 1000000)::int8"
+#define TABLE_JSON                                                                                           \
+    "to_jsonb(t) || jsonb_build_object(" MICROSECONDS("history_from") ", " MICROSECONDS("newest_time") ")"
+
+/* clang-format off */
+static const char load_query[] =
+    "SELECT to_jsonb(s) || jsonb_build_object(" MICROSECONDS("commit_time") ", " MICROSECONDS("complete_through") ","
+    " 'skipped', (SELECT count(*) FROM runnel.skipped WHERE subscription = s.name),"
+    " 'has_backfills', EXISTS (SELECT FROM runnel.backfills WHERE subscription = s.name AND NOT is_done),"
+    " 'own_oid', 'runnel.tables'::regclass::int8,"
+    " 'tables', (SELECT jsonb_agg(" TABLE_JSON " ORDER BY t.name) FROM runnel.tables t"
+    "  WHERE subscription = s.name AND NOT is_gone))"
+    " FROM runnel.subscriptions s WHERE name = $1";
+/* clang-format on */
+
+static const char move_statement[] =
+    "UPDATE runnel.subscriptions SET source_id = $4::int8, epoch = $5::int8, timeline = $6::int8,"
+    " commit_lsn = $7::pg_lsn, end_lsn = $8::pg_lsn, xid = $9::int8, commit_time = $10::timestamptz,"
+    " complete_through = $11::timestamptz, needs_tables = $12::bool, first_oid = $13::int8, block = $14::int8"
+    " WHERE name = $1 AND owner = $2::int8 AND end_lsn = $3::pg_lsn";
+
+static const struct {
+    const char *column;
+    unsigned trait;
+} trait_columns[] = {{"is_suspended", STALE_SUSPENDS},    {"is_agreed", STALE_AGREED},
+                     {"is_unguarded", STALE_UNGUARDED},   {"is_routine", STALE_ROUTINE},
+                     {"is_filling", STALE_FILLS},         {"is_redoing", STALE_REDOES},
+                     {"reaches_back", STALE_REACHES_BACK}};
+
+void target_state_free(struct target_state *state)
+{
+    struct table_record *table = state->tables;
+    HASH_CLEAR(hh, state->tables);
+    while (table != NULL) {
+        struct table_record *next = table->hh.next;
+        table_record_free(table);
+        table = next;
+    }
+    json_decref(state->former_names);
+    *state = (struct target_state){.config = state->config};
+}
+
+/* The columns of runnel.tables that are plain fields. */
+#define FIELD(name) #name, offsetof(struct table_record, name)
+static const struct field {
+    const char *column;
+    size_t offset;
+} flags[] = {{FIELD(is_copying)},       {FIELD(lacks_indexes)},   {FIELD(was_empty)},
+             {FIELD(has_foreign_rows)}, {FIELD(has_former_rows)}, {FIELD(has_repeats)},
+             {FIELD(lacks_history)}},
+  numbers[] = {{FIELD(rows_copied)}, {FIELD(late_rows)}, {FIELD(target_oid)}, {FIELD(ledger_oid)}},
+  texts[] = {{FIELD(written_into)},
+             {FIELD(written_as)},
+             {FIELD(origin_column)},
+             {FIELD(origin)},
+             {"doubt", offsetof(struct table_record, stale_reason)}},
+  documents[] = {{FIELD(series)}, {FIELD(kept)}, {FIELD(source)}},
+  times[] = {{"history_from", offsetof(struct table_record, history_from_us)},
+             {"newest_time", offsetof(struct table_record, newest_time_us)}};
+#define EACH_FIELD(field, fields)                                                                            \
+    for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
+#define AT(type, table, field) (*(type *)((char *)(table) + (field)->offset))
+
+/* Of a topic's partitions, the first is the owner on record. */
+static bool is_owner(const struct target_state *state, const struct table_record *table)
+{
+    return state->config->partition == 0 && table_record_owns(state, table);
+}
+
+static void read_unproven(struct table_record *table)
+{
+    const json_t *unproven = json_object_get(table->source, "unproven");
+    table->unproven_lsn = (uint64_t)number_field(unproven, "lsn");
+    table->proven_us = number_field(unproven, "proven_us");
+    json_object_update(table->unproven_leaves, json_object_get(unproven, "leaves"));
+    json_object_del(table->source, "unproven");
+}
+
+static void write_unproven(const struct table_record *table, json_t *row)
+{
+    if (table->unproven_lsn == 0)
+        return;
+    json_t *source = json_copy(table->source);
+    json_object_set_new(source, "unproven",
+                        json_pack("{sI sI sO}", "lsn", (json_int_t)table->unproven_lsn, "proven_us",
+                                  (json_int_t)table->proven_us, "leaves", table->unproven_leaves));
+    json_object_set_new(row, "source", source);
+}
+
+static struct table_record *read_table(struct target_state *state, const json_t *row)
+{
+    struct table_record *table =
+        target_state_add_table(state, text_field(row, "schema_name"), text_field(row, "table_name"));
+    EACH_FIELD (field, flags)
+        AT(bool, table, field) = flag_field(row, field->column);
+    EACH_FIELD (field, numbers)
+        AT(int64_t, table, field) = number_field(row, field->column);
+    EACH_FIELD (field, times)
+        AT(int64_t, table, field) = number_field(row, field->column);
+    EACH_FIELD (field, texts) {
+        const char *text = json_string_value(json_object_get(row, field->column));
+        free(AT(char *, table, field));
+        AT(char *, table, field) = text != NULL ? memory_string(text) : NULL;
+    }
+    EACH_FIELD (field, documents) {
+        json_decref(AT(json_t *, table, field));
+        AT(json_t *, table, field) = json_incref(json_object_get(row, field->column));
+    }
+    for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
+        table->traits |= flag_field(row, trait_columns[i].column) ? trait_columns[i].trait : 0;
+    read_unproven(table);
+    table->is_dirty = flag_field(row, "is_owned") != is_owner(state, table);
+    table_record_place(state, table);
+    return table;
+}
+
+static json_t *write_table(const struct target_state *state, const struct table_record *table)
+{
+    json_t *row = json_pack("{ss ss ss ss sb}", "subscription", state->config->name, "name", table->label,
+                            "schema_name", table->schema, "table_name", table->name, "is_gone", false);
+    json_object_set_new(row, "is_owned", json_boolean(is_owner(state, table)));
+    EACH_FIELD (field, flags)
+        json_object_set_new(row, field->column, json_boolean(AT(bool, table, field)));
+    EACH_FIELD (field, numbers)
+        json_object_set_new(row, field->column, json_integer(AT(int64_t, table, field)));
+    EACH_FIELD (field, times)
+        json_object_set_new(row, field->column, clock_to_json(AT(int64_t, table, field)));
+    EACH_FIELD (field, texts)
+        if (AT(char *, table, field) != NULL)
+            json_object_set_new(row, field->column, text_to_json(AT(char *, table, field)));
+    EACH_FIELD (field, documents)
+        json_object_set(row, field->column, AT(json_t *, table, field));
+    for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
+        json_object_set_new(row, trait_columns[i].column,
+                            json_boolean(table->traits & trait_columns[i].trait));
+    write_unproven(table, row);
+    return row;
+}
+
+bool target_state_load(struct pg *pg, struct target_state *state, struct error *err)
+{
+    bool has_schema;
+    if (!target_state_find_schema(pg, &has_schema, err))
+        return false;
+    json_t *row = has_schema ? pg_query_json(pg, load_query, PARAMS(state->config->name), err) : json_null();
+    if (row == NULL)
+        return false;
+    target_state_free(state);
+    state->exists = json_is_object(row);
+    state->owner = (uint64_t)number_field(row, "owner");
+    state->marker = (struct marker){
+        .source_id = (uint64_t)number_field(row, "source_id"),
+        .epoch = (uint64_t)number_field(row, "epoch"),
+        .timeline = (uint32_t)number_field(row, "timeline"),
+        .block = (uint64_t)number_field(row, "block"),
+        .commit = {lsn_parse(text_field(row, "commit_lsn")), lsn_parse(text_field(row, "end_lsn")),
+                   (uint32_t)number_field(row, "xid"), number_field(row, "commit_time")}};
+    state->complete_through_us = number_field(row, "complete_through");
+    state->needs_tables = flag_field(row, "needs_tables");
+    state->own_oid = number_field(row, "own_oid");
+    state->first_oid = (uint32_t)number_field(row, "first_oid");
+    state->has_backfills = flag_field(row, "has_backfills");
+    state->skipped = number_field(row, "skipped");
+    const json_t *tables = json_object_get(row, "tables");
+    for (size_t i = 0; i < json_array_size(tables); i++) {
+        const json_t *table = json_array_get(tables, i);
+        target_state_know_former_names(state, text_field(table, "name"),
+                                       json_object_get(json_object_get(table, "source"), FACT_FORMER_NAMES));
+        read_table(state, table);
+    }
+    json_decref(row);
+    return true;
+}
+
+bool target_state_load_own(struct pg *pg, struct target_state *state, uint64_t owner, struct error *err)
+{
+    return target_state_load(pg, state, err) && (state->owner == owner || target_state_was_taken(state, err));
+}
+
+static struct short_text time_or_nothing(int64_t time_us)
+{
+    return time_us != 0 ? clock_format(time_us) : (struct short_text){""};
+}
+
+void target_state_prepare_move(const struct target_state *state, const struct marker *to,
+                               struct target_state_move *move)
+{
+    *move = (struct target_state_move){.sql = move_statement,
+                                       .texts = {{""},
+                                                 pg_number((int64_t)state->owner),
+                                                 lsn_format(state->marker.commit.end_lsn),
+                                                 pg_number((int64_t)to->source_id),
+                                                 pg_number((int64_t)to->epoch),
+                                                 pg_number(to->timeline),
+                                                 lsn_format(to->commit.lsn),
+                                                 lsn_format(to->commit.end_lsn),
+                                                 pg_number(to->commit.xid),
+                                                 time_or_nothing(to->commit.time_us),
+                                                 time_or_nothing(state->complete_through_us),
+                                                 pg_number(state->needs_tables),
+                                                 pg_number(state->first_oid),
+                                                 pg_number((int64_t)to->block)}};
+    move->values[0] = state->config->name;
+    for (size_t i = 1; i < TARGET_STATE_MOVE_PARAMS; i++)
+        move->values[i] = move->texts[i].text[0] != '\0' ? move->texts[i].text : NULL;
+}
+
+bool target_state_was_taken(const struct target_state *state, struct error *err)
+{
+    error_set(err, ERROR_RETRY, "the subscription %s was taken over or removed on the target",
+              state->config->name);
+    return false;
+}
+
+static bool touch_own_row(struct pg *pg, const struct target_state *state, const char *sql,
+                          struct params params, struct error *err)
+{
+    PGresult *result = pg_query(pg, sql, params, err);
+    bool ok = result != NULL && (pg_rows_affected(result) == 1 || target_state_was_taken(state, err));
+    PQclear(result);
+    return ok;
+}
+
+bool target_state_commit(struct pg *pg, const struct target_state *state, struct error *err)
+{
+    return touch_own_row(pg, state,
+                         "SELECT FROM runnel.subscriptions WHERE name = $1 AND owner = $2::int8 FOR SHARE",
+                         PARAMS(state->config->name, pg_number((int64_t)state->owner).text), err) &&
+           pg_exec(pg, err, "COMMIT");
+}
+
+bool target_state_save_table(struct pg *pg, const struct target_state *state,
+                             const struct table_record *table, struct error *err)
+{
+    assert(PQtransactionStatus(pg->conn) != PQTRANS_IDLE); /* or a crash could lose the record */
+    json_t *row = write_table(state, table);
+    char *text = json_dumps(row, JSON_COMPACT);
+    bool ok =
+        pg_run(pg, "DELETE FROM runnel.tables WHERE subscription = $1 AND name = $2",
+               PARAMS(state->config->name, table->label), err) &&
+        pg_run(pg, "INSERT INTO runnel.tables SELECT * FROM json_populate_record(NULL::runnel.tables, $1)",
+               PARAMS(text), err);
+    free(text);
+    json_decref(row);
+    return ok;
+}
+
+bool target_state_save_tables(struct pg *pg, struct target_state *state, struct error *err)
+{
+    EACH_RECORD(state, table)
+    {
+        if (table->is_dirty && !target_state_save_table(pg, state, table, err))
+            return false;
+        table->is_dirty = false;
+    }
+    return true;
+}
+
+bool target_state_save(struct pg *pg, struct target_state *state, const struct marker *to, struct error *err)
+{
+    struct target_state_move move;
+    target_state_prepare_move(state, to, &move);
+    if (!touch_own_row(pg, state, move.sql, (struct params){move.values, TARGET_STATE_MOVE_PARAMS}, err))
+        return false;
+    state->marker = *to;
+    return target_state_save_tables(pg, state, err);
+}
+
+bool target_state_save_and_commit(struct pg *pg, struct target_state *state, struct error *err)
+{
+    return target_state_save(pg, state, &state->marker, err) && pg_exec(pg, err, "COMMIT");
+}
+
+bool target_state_save_alone(struct pg *pg, struct target_state *state, const struct marker *to,
+                             struct error *err)
+{
+    return pg_exec(pg, err, "BEGIN") && target_state_save(pg, state, to, err) && pg_exec(pg, err, "COMMIT");
+}
+
+bool target_state_remove_table(struct pg *pg, struct target_state *state, struct table_record *table,
+                               struct error *err)
+{
+    bool ok =
+        pg_run(pg,
+               "WITH r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name = $2),"
+               " b AS (DELETE FROM runnel.backfills WHERE subscription = $1 AND table_name = $2 AND is_done)"
+               " DELETE FROM runnel.tables WHERE subscription = $1 AND name = $2",
+               PARAMS(state->config->name, table->label), err);
+    HASH_DEL(state->tables, table);
+    table_record_free(table);
+    return ok;
+}
+
+bool target_state_let_go(struct pg *pg, struct target_state *state, struct table_record *table,
+                         struct error *err)
+{
+    log_info("%s is no longer published; its rows stay on the target", table->label);
+    bool ok = pg_run(pg,
+                     "WITH r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name = $2)"
+                     " UPDATE runnel.tables SET is_gone = true, is_copying = false, doubt = NULL"
+                     " WHERE subscription = $1 AND name = $2",
+                     PARAMS(state->config->name, table->label), err);
+    HASH_DEL(state->tables, table);
+    table_record_free(table);
+    return ok;
+}
+
+bool target_state_recall(struct pg *pg, struct target_state *state, const char *label, const char *into,
+                         struct table_record **table, struct error *err)
+{
+    json_t *row = pg_query_json(pg,
+                                "WITH t AS (DELETE FROM runnel.tables WHERE written_into = $3 AND is_gone"
+                                " AND (origin = $5 OR origin_column <> $4) RETURNING *) SELECT " TABLE_JSON
+                                " FROM t WHERE subscription = $1 AND name = $2 AND origin_column = $4",
+                                PARAMS(state->config->name, label, into, policy_origin_column(state->config),
+                                       policy_origin(state->config)),
+                                err);
+    if (row == NULL)
+        return false;
+    *table = json_is_object(row) ? read_table(state, row) : NULL;
+    json_decref(row);
+    return true;
+}

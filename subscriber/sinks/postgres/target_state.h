@@ -1,0 +1,223 @@
+/* The target state: a subscription's records in the target's `runnel` schema, and their image in memory. They
+ * are written in the same transactions as the rows, so they go wherever the rows go, in a failover or a
+ * restore too. docs/formats.md has the layout.
+ *
+ * Whoever takes over a subscription writes a new owner token. Every transaction that writes rows checks the
+ * token, so a former owner can commit nothing, whatever it still believes. */
+#ifndef RUNNEL_TARGET_STATE_H
+#define RUNNEL_TARGET_STATE_H
+
+#include "checkpoint/marker.h"
+#include "core/change/schema.h"
+#include "core/pg/query.h"
+#include "subscriber/policy.h"
+
+#include <uthash.h>
+
+enum stale_trait {
+    STALE_SUSPENDS = 1,      /* the table takes no changes until it is reconciled */
+    STALE_AGREED = 2,        /* `on_gap: stop` need not ask */
+    STALE_UNGUARDED = 4,     /* any number of rows may be deleted */
+    STALE_ROUTINE = 8,       /* no change was missed, so it gives way to any doubt that says one was */
+    STALE_FILLS = 16,        /* the rows that the target has were there first */
+    STALE_REDOES = 32,       /* its rows were written under another rule, or have twins */
+    STALE_REACHES_BACK = 64, /* to rows of any age, which comparisons otherwise leave out */
+};
+
+/* Facts under a table's `source` that no snapshot replaces. */
+#define FACT_FORMER_NAMES "former_names" /* see policy_follow() */
+#define FACT_OWN_ROWS "own_rows" /* how many rows of a keyless table are known to be the target's own */
+#define FACT_MAY_LACK_ROWS "may_lack_rows" /* until its next reconcile: not every insert need have come */
+#define FACT_GAP_AFTER "gap_after"         /* these three are of reuse.h */
+#define FACT_BROKEN_AFTER "broken_after"
+#define FACT_DISPLACES "displaces"
+
+struct table_record {
+    char *label; /* these three name it on the source */
+    char *schema;
+    char *name;
+    struct placement placement; /* as configured now */
+    char *written_into;         /* the target's label, and the rule and mode, when it was last saved */
+    char *written_as;
+    char *origin_column; /* and which share of that table; see policy_origin() */
+    char *origin;
+    int64_t target_oid; /* of that table, */
+    int64_t ledger_oid; /* and of runnel.tables at the time */
+
+    bool is_copying;
+    bool lacks_indexes; /* Runnel created it, and builds those after the rows */
+    bool was_empty;
+    bool has_foreign_rows; /* as in kept.h, but nothing tells them from the current ones */
+    bool has_former_rows;  /* of a former source, which a person chose to keep */
+    bool has_repeats;      /* some rows of the source have become one here */
+    bool lacks_history;
+    int64_t history_from_us; /* the event time from which it has all rows despite that, or zero */
+    int64_t rows_copied;
+    int64_t newest_time_us;
+    int64_t late_rows;
+
+    char *stale_reason; /* the reason, or NULL */
+    unsigned traits;
+    json_t *series; /* that the doubt is about, as in struct scope; empty for the whole table */
+
+    /* See proof.h. The first three are stored under `source`, as "unproven". */
+    uint64_t unproven_lsn;   /* at or after its last NOTICE_UNPROVEN; zero if it is proven */
+    int64_t proven_us;       /* until then, the time through which it is complete */
+    json_t *unproven_leaves; /* by oid, the bounds of those that are; empty for the whole table */
+    bool is_written;         /* it has had a NOTICE_WRITTEN */
+
+    json_t *kept; /* by oid, the leaves that have left the source: null, or a bound as in kept.h */
+    /* As of the last snapshot: "time", "tags", "key", "may_repeat" and "passes_over_tags" (see policy_key()),
+     * "withheld" operations, "lineage", "is_one_leaf", a digest of its "leaves", and by name the "generated"
+     * columns, which the target may lack. And "columns", as in schema/known.h, which a snapshot sets only if
+     * they are missing. */
+    json_t *source;
+    int64_t oldest_time_us; /* on the target, where a reconcile has looked; not stored */
+    bool is_partitioned;    /* on the target; not stored */
+    bool is_dirty;
+    bool has_new_times;
+    UT_hash_handle hh;
+};
+
+struct target_state {
+    const struct subscription_config *config;
+    bool exists;
+    uint64_t owner;
+    struct marker marker;
+    int64_t complete_through_us;
+    bool needs_tables;  /* the source may have tables that are not listed here */
+    int64_t own_oid;    /* of runnel.tables */
+    uint32_t first_oid; /* the last_oid of its first snapshot */
+    bool has_backfills;
+    int64_t skipped;
+    struct table_record *tables;
+    json_t *former_names; /* by label, also of tables that are yet to be listed; may be NULL */
+};
+
+#define EACH_RECORD(state, table)                                                                            \
+    for (struct table_record *table = (state)->tables; table != NULL; table = table->hh.next)
+
+/* Sets `exists` if the schema is there. Refuses one of a later version. */
+MUST_USE bool target_state_find_schema(struct pg *pg, bool *exists, struct error *err);
+/* Takes the subscription's lock, or fails with ERROR_RETRY. See pg_try_lock(). */
+MUST_USE bool target_state_lock(struct pg *pg, const char *name, int *last_holder, struct error *err);
+/* The members of a group share it, which keeps out a `drop`. */
+MUST_USE bool target_state_lock_shared(struct pg *pg, const char *name, struct error *err);
+/* A further connection that writes rows joins. Whoever gets the lock ends those of earlier holders, which a
+ * half-open link may have left in mid-transaction, with rows locked. */
+MUST_USE bool target_state_join(struct pg *pg, const char *name, struct error *err);
+MUST_USE bool target_state_end_helpers(struct pg *pg, const char *name, struct error *err);
+/* Creates what is missing, and writes a new owner token. */
+MUST_USE bool target_state_take_over(struct pg *pg, const char *name, const char *topic, uint64_t *owner,
+                                     struct error *err);
+/* Replaces all but `config`. With no schema or no such subscription, `exists` is false. */
+MUST_USE bool target_state_load(struct pg *pg, struct target_state *state, struct error *err);
+/* The same, and fails as target_state_was_taken() unless the token is still `owner`. */
+MUST_USE bool target_state_load_own(struct pg *pg, struct target_state *state, uint64_t owner,
+                                    struct error *err);
+void target_state_free(struct target_state *state);
+/* Removes the subscription's records, and the schema with the last of them. */
+MUST_USE bool target_state_drop(struct pg *pg, const char *name, struct error *err);
+
+/* target_state_save() in a transaction of its own. */
+MUST_USE bool target_state_save_alone(struct pg *pg, struct target_state *state, const struct marker *to,
+                                      struct error *err);
+
+/* The rest is for a transaction that the caller has open. After a rollback, load the target state again. */
+
+/* The statement that moves the marker to `to` and saves the fields beside it. It must change one row. */
+#define TARGET_STATE_MOVE_PARAMS 14
+struct target_state_move {
+    const char *sql;
+    struct short_text texts[TARGET_STATE_MOVE_PARAMS];
+    const char *values[TARGET_STATE_MOVE_PARAMS];
+};
+void target_state_prepare_move(const struct target_state *state, const struct marker *to,
+                               struct target_state_move *move);
+/* Saves a table's event times: $1 the subscription, $2 the label, $3 the newest time, $4 the late rows. */
+#define TARGET_STATE_SAVE_TIMES                                                                              \
+    "UPDATE runnel.tables SET newest_time = $3::timestamptz, late_rows = $4::int8 WHERE subscription = $1 AND name = $2"
+/* The error for when it changed none. Returns false. */
+bool target_state_was_taken(const struct target_state *state, struct error *err);
+
+/* Saves the dirty tables and moves the marker. */
+MUST_USE bool target_state_save(struct pg *pg, struct target_state *state, const struct marker *to,
+                                struct error *err);
+/* The same with the marker where it is, and commits. */
+MUST_USE bool target_state_save_and_commit(struct pg *pg, struct target_state *state, struct error *err);
+MUST_USE bool target_state_save_tables(struct pg *pg, struct target_state *state, struct error *err);
+MUST_USE bool target_state_save_table(struct pg *pg, const struct target_state *state,
+                                      const struct table_record *table, struct error *err);
+/* Removes it, with its ranges, and frees it. */
+MUST_USE bool target_state_remove_table(struct pg *pg, struct target_state *state, struct table_record *table,
+                                        struct error *err);
+/* The same, but the target keeps a record that target_state_recall() can bring back, should the table return.
+ */
+MUST_USE bool target_state_let_go(struct pg *pg, struct target_state *state, struct table_record *table,
+                                  struct error *err);
+/* Sets `table` to the one that was let go, or NULL. Other subscriptions lose such a record of its rows. */
+MUST_USE bool target_state_recall(struct pg *pg, struct target_state *state, const char *label,
+                                  const char *into, struct table_record **table, struct error *err);
+/* Checks the owner token, keeps it from changing until the commit, and commits. Any thread may call. */
+MUST_USE bool target_state_commit(struct pg *pg, const struct target_state *state, struct error *err);
+
+/* The rest is in memory only, in table_record.c. */
+
+struct table_record *target_state_table(const struct target_state *state, const char *label);
+struct table_record *target_state_add_table(struct target_state *state, const char *schema, const char *name);
+void table_record_free(struct table_record *table);
+struct label table_record_into(const struct table_record *table);
+/* Takes over `value`. NULL removes the fact. */
+void table_record_set_fact(struct table_record *table, const char *name, json_t *value);
+/* `names` is borrowed, and may be NULL. */
+void target_state_know_former_names(struct target_state *state, const char *label, json_t *names);
+/* Of a table that is listed or not, by its name and those that it is known to have had. */
+struct placement target_state_placement(const struct target_state *state,
+                                        const struct table_definition *source);
+/* Gives a record those names and that placement. */
+void table_record_place(const struct target_state *state, struct table_record *table);
+/* Notes the configured placement. Returns whether the dedup rule or the write mode was another. */
+bool table_record_note_placement(struct table_record *table);
+/* Notes the target table's oid. False if that is another table than before, rather than one that a dump has
+ * brought back together with the target state. */
+bool table_record_note_oid(const struct target_state *state, struct table_record *table, uint32_t oid);
+/* Notes what a snapshot says about it. */
+void table_record_note_source(struct table_record *table, const struct table_definition *source);
+
+/* Logs a new doubt, and merges a further one. A table that is still being copied has none. */
+void table_record_mark_stale(struct table_record *table, const char *reason, unsigned traits);
+/* A routine doubt, with further traits. It takes over `tags`: an array with the text of each primary tag, or
+ * NULL for any series. */
+void table_record_mark_series_stale(struct table_record *table, json_t *tags, const char *reason,
+                                    unsigned traits);
+void table_record_note_repeat(struct table_record *table);
+void table_record_settle(struct table_record *table);
+/* For a NOTICE_UNPROVEN with this text, at or before `lsn`. */
+void table_record_note_unproven(const struct target_state *state, struct table_record *table,
+                                const char *text, uint64_t lsn);
+/* It was equal under a snapshot that was asked for after `lsn`, and after the heartbeat of `heard_us`. */
+void table_record_note_proven(struct table_record *table, uint64_t lsn, int64_t heard_us);
+
+bool table_record_owns(const struct target_state *state, const struct table_record *table);
+/* Whether the target gets its new partitions, under `schema: tables`. */
+bool table_record_follows_partitions(const struct target_state *state, const struct table_record *table);
+bool table_record_withholds(const struct table_record *table, unsigned operations);
+/* Whether rows that the source deletes stay. */
+bool table_record_keeps_deleted(const struct table_record *table);
+/* Zero if none is set, or the table has no time. */
+int64_t table_record_retention_ms(const struct table_record *table);
+/* Whether it has no current row that the source lacks. */
+bool table_record_is_exact(const struct target_state *state, const struct table_record *table);
+/* Whether a change that it misses may be lost for good, for a reconcile brings only the present. */
+bool table_record_keeps_past(const struct table_record *table);
+/* Whether the source may have several rows for one of its own. */
+bool table_record_collapses(const struct table_record *table);
+/* Whether it is yet to get the source's rows for the first time, by a copy or by a reconcile. */
+bool table_record_is_filling(const struct table_record *table);
+bool table_record_takes_changes(const struct table_record *table);
+/* Whether every table is listed, copied and beyond doubt. */
+bool target_state_is_settled(const struct target_state *state);
+/* What `complete_through` may be, given the last heartbeat that was applied, or zero. */
+int64_t target_state_completeness_us(const struct target_state *state, int64_t heard_us);
+
+#endif
