@@ -1,6 +1,7 @@
 #include "publisher/watch.h"
 
 #include "core/base/clock.h"
+#include "core/base/json_pool.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/base/thread.h"
@@ -157,8 +158,7 @@ static bool inspect_new_partitions(struct pg *pg, json_t *catalog, struct error 
     json_t *member;
     json_object_foreach (json_object_get(catalog, "tables"), label, table)
         json_object_foreach (json_object_get(table, "members"), oid, member)
-            if (member_is_leaf(member) && number_field(member, "parent") != 0 &&
-                !catalog_inspect_member(pg, oid, member, err))
+            if (member_is_leaf(member) && !catalog_inspect_member(pg, oid, member, err))
                 return false;
     return true;
 }
@@ -185,7 +185,8 @@ static void forget_emptiness(json_t *catalog)
     json_t *member;
     json_object_foreach (json_object_get(catalog, "tables"), label, table)
         json_object_foreach (json_object_get(table, "members"), oid, member)
-            json_object_del(member, "is_empty");
+            if (json_object_get(member, "is_empty") != NULL)
+                json_object_del(member, "is_empty");
 }
 
 /* A new file alone, as from TRUNCATE, can wait. After a restart the old one may cost a needless comparison,
@@ -283,6 +284,7 @@ static bool announce(struct watch *watch, json_t *catalog, struct look *look, st
         notices_find(watch->known, catalog, &records);
         unproven_find(&watch->unproven, &look->moment, watch->known, catalog, &records);
         forget_emptiness(catalog);
+        json_share_values(json_object_get(catalog, "tables"));
         look->has_news = should_remember(watch, catalog);
     }
     bool ok = emit(watch, look, &records, look->has_news ? catalog : NULL, err);

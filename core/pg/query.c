@@ -1,6 +1,7 @@
 #include "core/pg/query.h"
 
 #include "core/base/clock.h"
+#include "core/base/json_pool.h"
 #include "core/base/memory.h"
 #include "core/pg/give_way.h"
 
@@ -107,6 +108,47 @@ json_t *pg_query_json(struct pg *pg, const char *sql, struct params params, stru
     json_t *parsed = result != NULL ? pg_json(result, 0, 0, err) : NULL;
     PQclear(result);
     return parsed;
+}
+
+json_t *pg_query_shared_json(struct pg *pg, const char *sql, struct params params, struct error *err)
+{
+    PGresult *result = pg_query(pg, sql, params, err);
+    if (result == NULL)
+        return NULL;
+    bool is_null = PQntuples(result) == 0 || PQgetisnull(result, 0, 0);
+    json_t *parsed = is_null ? json_null() : json_load_shared(bytes_of(PQgetvalue(result, 0, 0)));
+    if (parsed == NULL)
+        error_set(err, ERROR_BLOCKING, "the server's answer is not JSON");
+    PQclear(result);
+    return parsed;
+}
+
+bool pg_query_rows(struct pg *pg, const char *sql, struct params params, struct row_receiver receiver,
+                   struct error *err)
+{
+    if (PQsendQueryParams(pg->conn, sql, params.count, NULL, params.values, NULL, NULL, 0) != 1 ||
+        PQsetSingleRowMode(pg->conn) != 1) {
+        pg_error(pg, NULL, err);
+        return false;
+    }
+    /* All results are read, also after a failure, so that the connection stays usable. */
+    struct error later;
+    for (bool ok = true;;) {
+        PGresult *result;
+        if (!pg_next_result(pg, &result, ok ? err : &later)) {
+            err->kind = ok ? err->kind : later.kind;
+            return false;
+        }
+        if (result == NULL)
+            return ok;
+        if (ok && PQresultStatus(result) == PGRES_SINGLE_TUPLE) {
+            ok = receiver.take(receiver.context, result, err);
+        } else if (ok && PQresultStatus(result) != PGRES_TUPLES_OK) {
+            pg_error(pg, result, err);
+            ok = false;
+        }
+        PQclear(result);
+    }
 }
 
 bool pg_query_bool(struct pg *pg, const char *sql, struct params params, bool *answer, struct error *err)

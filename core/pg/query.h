@@ -27,8 +27,21 @@ MUST_USE bool pg_query_bool(struct pg *pg, const char *sql, struct params params
 
 /* The same, where that column is JSON; JSON's null if it is NULL or absent. */
 MUST_USE json_t *pg_query_json(struct pg *pg, const char *sql, struct params params, struct error *err);
+/* The same, for a large value that is not to be changed; see core/base/json_pool.h. */
+MUST_USE json_t *pg_query_shared_json(struct pg *pg, const char *sql, struct params params,
+                                      struct error *err);
 /* Parses one value of a result. */
 MUST_USE json_t *pg_json(const PGresult *result, int row, int column, struct error *err);
+
+/* Takes a result of one row, and must not use the connection. After a failure it is given no more. */
+struct row_receiver {
+    bool (*take)(void *context, const PGresult *row, struct error *err);
+    void *context;
+};
+
+/* A query whose rows are too many to hold at once. It may fail after it has handed some over. */
+MUST_USE bool pg_query_rows(struct pg *pg, const char *sql, struct params params,
+                            struct row_receiver receiver, struct error *err);
 
 /* Statements or a replication command, by the simple protocol. Quote what you format in: see quote.h.
  * pg_command() returns the last result. */

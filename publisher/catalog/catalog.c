@@ -1,9 +1,9 @@
 #include "publisher/catalog/catalog.h"
 
 #include "core/base/crash.h"
+#include "core/base/json_pool.h"
 #include "core/base/memory.h"
 #include "core/pg/bound.h"
-#include "core/pg/quote.h"
 #include "core/pg/sql.h"
 #include "publisher/catalog/misspellings.h"
 #include "publisher/catalog/refusals.h"
@@ -113,6 +113,11 @@ json_t *catalog_history_of(const json_t *catalog, const json_t *table)
     return history_as_called(entry, text_field(table, "schema"), text_field(table, "name"));
 }
 
+json_t *catalog_edit_table(json_t *catalog, const char *label)
+{
+    return json_unshare(json_object_get(catalog, "tables"), label);
+}
+
 char *catalog_root_oids(const json_t *catalog)
 {
     struct buffer oids = {0};
@@ -144,6 +149,12 @@ bool field_lists(const json_t *object, const char *key, const char *name)
 json_t *table_root(const json_t *table)
 {
     return json_object_get(json_object_get(table, "members"), pg_number(number_field(table, "oid")).text);
+}
+
+bool table_has_had_parts(const json_t *table)
+{
+    return json_object_size(json_object_get(table, "members")) > 1 ||
+           json_object_size(json_object_get(table, "retired")) > 0 || table_is_hypertable(table);
 }
 
 bool member_is_leaf(const json_t *member)
@@ -291,39 +302,39 @@ void catalog_add_writes(json_t *catalog, const char *label, int64_t count)
     json_object_set_new(writes, label, json_integer(number_field(writes, label) + count));
 }
 
-/* The rows of a table follow that of its root. */
-static bool add_member(json_t *catalog, const struct publication_config *config, const PGresult *result,
-                       int row, json_t **table, struct findings *findings, struct error *err)
+struct reading {
+    json_t *catalog;
+    const struct publication_config *config;
+    struct findings *findings;
+    json_t *table; /* whose members are coming */
+};
+
+/* It may free the entry. One with partitions has their bounds still to get, and would be shared in vain. */
+static void share_plain_table(json_t *catalog, json_t *table)
 {
-    const char *oid = PQgetvalue(result, row, 1);
-    if (!PQgetisnull(result, row, 4)) {
-        *table = pg_json(result, row, 4, err);
-        if (*table == NULL)
-            return false;
-        json_t *history = catalog_history_of(catalog, *table);
-        add_rules(*table, config, history);
-        json_decref(history);
-        json_object_set_new(*table, "members", json_object());
-        json_object_set_new(json_object_get(catalog, "tables"), member_label(*table).text, *table);
-    }
-    if (history_has_elsewhere(json_object_get(catalog, "history"), oid,
-                              (uint32_t)pg_integer(result, row, 0))) {
-        error_set(err, ERROR_OUTDATED, "a table was attached to %s while the source's catalog was read",
-                  member_label(*table).text);
+    if (json_object_size(json_object_get(table, "members")) == 1)
+        json_object_set_new(json_object_get(catalog, "tables"), member_label(table).text,
+                            json_share(json_incref(table)));
+}
+
+static bool start_table(struct reading *reading, const PGresult *row, struct error *err)
+{
+    share_plain_table(reading->catalog, reading->table);
+    json_t *table = reading->table = pg_json(row, 0, 4, err);
+    if (table == NULL)
         return false;
-    }
-    json_t *member = pg_json(result, row, 2, err);
-    json_t *activity = member != NULL ? pg_json(result, row, 3, err) : NULL;
-    json_object_set_new(json_object_get(*table, "members"), oid, member);
-    if (activity == NULL)
-        return false;
-    const json_t *root = json_object_get(json_object_get(*table, "members"), PQgetvalue(result, row, 0));
-    if (number_field(root, "parent") != 0) {
-        error_set(err, ERROR_OUTDATED, "%s was attached while the source's catalog was read",
-                  member_label(root).text);
-        return false;
-    }
-    /* A partition is published through its root, and any leaf may also be so by itself. */
+    json_t *history = catalog_history_of(reading->catalog, table);
+    add_rules(table, reading->config, history);
+    json_decref(history);
+    json_object_set_new(table, "members", json_object());
+    json_object_set_new(table, "retired", json_object());
+    json_object_set_new(json_object_get(reading->catalog, "tables"), member_label(table).text, table);
+    return true;
+}
+
+/* A partition is published through its root, and any leaf may also be so by itself. */
+static void add_publishers(json_t *member, const json_t *root)
+{
     bool through_root = text_equal(text_field(root, "kind"), "p");
     int64_t updates = number_field(member, "updates");
     json_object_set_new(member, "inserts_by",
@@ -331,12 +342,42 @@ static bool add_member(json_t *catalog, const struct publication_config *config,
     if (through_root && updates == 0)
         updates = number_field(root, "updates");
     json_object_set_new(member, "updates_by", json_integer(updates));
-    if (member_has_unsent_writes(*table, member))
-        catalog_add_writes(catalog, member_label(*table).text, number_field(activity, "writes"));
+}
+
+/* The rows of a table follow that of its root. */
+static bool add_member(void *context, const PGresult *row, struct error *err)
+{
+    struct reading *reading = context;
+    if (!PQgetisnull(row, 0, 4) && !start_table(reading, row, err))
+        return false;
+    json_t *catalog = reading->catalog;
+    json_t *table = reading->table;
+    const char *oid = PQgetvalue(row, 0, 1);
+    if (history_has_elsewhere(json_object_get(catalog, "history"), oid, (uint32_t)pg_integer(row, 0, 0))) {
+        error_set(err, ERROR_OUTDATED, "a table was attached to %s while the source's catalog was read",
+                  member_label(table).text);
+        return false;
+    }
+    json_t *member = pg_json(row, 0, 2, err);
+    json_object_set_new(json_object_get(table, "members"), oid, member);
+    const json_t *root = json_object_get(json_object_get(table, "members"), PQgetvalue(row, 0, 0));
+    if (number_field(root, "parent") != 0) {
+        error_set(err, ERROR_OUTDATED, "%s was attached while the source's catalog was read",
+                  member_label(root).text);
+        return false;
+    }
+    json_t *activity = member != NULL ? pg_json(row, 0, 3, err) : NULL;
+    if (activity == NULL)
+        return false;
+    add_publishers(member, root);
+    if (member != root)
+        json_share_values(member);
+    if (member_has_unsent_writes(table, member))
+        catalog_add_writes(catalog, member_label(table).text, number_field(activity, "writes"));
     json_object_del(activity, "writes");
-    json_object_set_new(json_object_get(catalog, "activity"), oid, activity);
-    if (findings != NULL && !member_is_leaf(member) && !text_equal(text_field(member, "kind"), "p"))
-        report_unlogged(member_label(member).text, findings);
+    json_object_set_new(json_object_get(catalog, "activity"), oid, json_share(activity));
+    if (reading->findings != NULL && !member_is_leaf(member) && !text_equal(text_field(member, "kind"), "p"))
+        report_unlogged(member_label(member).text, reading->findings);
     return true;
 }
 
@@ -345,8 +386,11 @@ static bool add_upstream(struct pg *pg, json_t *catalog, struct error *err)
     json_t *digests = flag_field(catalog, "has_upstream") ? upstream_read(pg, true, err) : json_null();
     const char *label;
     json_t *digest;
-    json_object_foreach (digests, label, digest)
-        json_object_set(json_object_get(json_object_get(catalog, "tables"), label), "upstream", digest);
+    json_object_foreach (digests, label, digest) {
+        json_t *table = catalog_edit_table(catalog, label);
+        if (json_object_set(table, "upstream", digest) == 0)
+            share_plain_table(catalog, table);
+    }
     bool ok = digests != NULL;
     json_decref(digests);
     return ok;
@@ -358,28 +402,23 @@ static json_t *read_once(struct pg *pg, const struct publication_config *config,
                          struct error *err)
 {
     struct buffer roots = {0};
-    PGresult *members = NULL;
     json_t *catalog = pg_query_json(pg, database_query, PARAMS(names->inserts, names->updates), err);
     json_t *history = catalog != NULL
                           ? history_read(pg, config, names->slot, json_object_get(known, "history"), err)
                           : NULL;
     json_object_set_new(catalog, "history", history);
-    if (history != NULL && select_roots(pg, config, history, &roots, findings, err))
-        members = pg_query(
-            pg, members_query,
-            PARAMS(buffer_text(&roots), names->inserts, names->updates, pg->version >= 180000 ? "v" : "sv"),
-            err);
-    buffer_free(&roots);
-    bool ok = members != NULL;
     json_object_set_new(catalog, "version", json_integer(CATALOG_VERSION));
     json_object_set_new(catalog, "slot", json_string(names->slot));
     json_object_set_new(catalog, "tables", json_object());
     json_object_set_new(catalog, "activity", json_object());
     json_object_set_new(catalog, "writes", json_object());
-    json_t *table = NULL;
-    for (int row = 0; ok && row < PQntuples(members); row++)
-        ok = add_member(catalog, config, members, row, &table, findings, err);
-    PQclear(members);
+    struct reading reading = {catalog, config, findings, NULL};
+    bool ok = history != NULL && select_roots(pg, config, history, &roots, findings, err) &&
+              pg_query_rows(pg, members_query,
+                            PARAMS(buffer_text(&roots), names->inserts, names->updates,
+                                   pg->version >= 180000 ? "v" : "sv"),
+                            (struct row_receiver){add_member, &reading}, err);
+    buffer_free(&roots);
     ok = ok && refusals_apply(pg, catalog, err);
     if (ok && findings != NULL)
         refusals_report(catalog, findings);
@@ -441,7 +480,7 @@ static bool has_left_parent(struct pg *pg, const char *oid, const json_t *member
 
 bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, struct error *err)
 {
-    if (json_object_get(member, "bound") != NULL)
+    if (number_field(member, "parent") == 0 || json_object_get(member, "bound") != NULL)
         return true;
     PGresult *result =
         pg_query(pg, "SELECT pg_get_partition_constraintdef($1::oid), pg_relation_size($1::oid) = 0",
@@ -468,7 +507,7 @@ static void withhold_bounds(json_t *leaves, const json_t *history, const struct 
     json_object_foreach (leaves, oid, leaf)
         for (size_t i = 0; i < COUNT_OF(fields); i++)
             if (!columns_publish_bound(history, rule, text_field(leaf, fields[i])))
-                json_object_set_new(leaf, fields[i], json_string(""));
+                json_object_set_new(leaf = json_unshare(leaves, oid), fields[i], json_string(""));
 }
 
 void catalog_withhold_bounds(json_t *catalog, const struct publication_config *config)
@@ -476,53 +515,17 @@ void catalog_withhold_bounds(json_t *catalog, const struct publication_config *c
     const char *label;
     json_t *table;
     json_object_foreach (json_object_get(catalog, "tables"), label, table) {
-        if (text_field(table, "rules")[0] == '\0')
+        if (text_field(table, "rules")[0] == '\0' || !table_has_had_parts(table))
             continue;
         struct arena arena = {0};
         json_t *history = catalog_history_of(catalog, table);
         struct table_rule rule = history_rule(config, history, &arena);
         if (columns_are_guarded(history, &rule)) {
+            table = catalog_edit_table(catalog, label);
             withhold_bounds(json_object_get(table, "members"), history, &rule);
             withhold_bounds(json_object_get(table, "retired"), history, &rule);
         }
         json_decref(history);
         arena_free(&arena);
     }
-}
-
-json_t *catalog_recall(struct pg *pg, const struct source_names *names, struct error *err)
-{
-    char *comment = pg_query_text(
-        pg, "SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = $1",
-        PARAMS(names->inserts), err);
-    if (comment == NULL)
-        return NULL;
-    json_t *catalog = json_loads(comment, 0, NULL);
-    free(comment);
-    int64_t version = number_field(catalog, "version");
-    if (version == CATALOG_VERSION)
-        return catalog;
-    json_decref(catalog);
-    if (version < CATALOG_VERSION)
-        return json_null();
-    error_set(err, ERROR_BLOCKING,
-              "the publication \"%s\" on the source has format version %lld, and this Runnel knows only %d",
-              names->inserts, (long long)version, CATALOG_VERSION);
-    error_hint(err, "Run the release of Runnel that wrote it, or a later one.");
-    return NULL;
-}
-
-bool catalog_remember(struct pg *pg, const struct source_names *names, const json_t *catalog,
-                      struct error *err)
-{
-    struct arena arena = {0};
-    json_t *lasting = json_copy((json_t *)catalog);
-    json_object_del(lasting, "writes");
-    char *text = json_dumps(lasting, JSON_COMPACT | JSON_ENSURE_ASCII);
-    json_decref(lasting);
-    bool ok =
-        pg_exec(pg, err, "COMMENT ON PUBLICATION \"%s\" IS %s", names->inserts, quote_literal(&arena, text));
-    free(text);
-    arena_free(&arena);
-    return ok;
 }

@@ -25,6 +25,9 @@
  *
  * timescale.h adds fields for hypertables, and refusals.h for tables that cannot be read whole.
  *
+ * A caller may set and delete the keys of a catalog and of its "tables". What is below is shared with the
+ * other catalogs in the process (core/base/json_pool.h), but for the partitions of a live one.
+ *
  * The last one that the watch saw is remembered in the comment on the PostgreSQL publication. There it
  * commits together with the notices that it gave rise to, follows a failover, and outlives the state folder.
  */
@@ -66,8 +69,8 @@ json_t *catalog_read_after_recall(struct pg *pg, const struct publication_config
                                   const struct source_names *names, struct findings *findings,
                                   struct error *err);
 
-/* Sets "bound" and "is_empty" of a partition that has no "bound" yet. It needs a brief lock on it. One that
- * has gone meanwhile gets the bound "", which is for one that is not known. */
+/* Sets "bound" and "is_empty" of a partition that has no "bound" yet, and leaves a root alone. It needs a
+ * brief lock on it. One that has gone meanwhile gets the bound "", which is for one that is not known. */
 MUST_USE bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *member, struct error *err);
 
 /* Empties the bounds, of members and retired leaves, that read a withheld column. */
@@ -78,6 +81,9 @@ json_t *catalog_recall(struct pg *pg, const struct source_names *names, struct e
 MUST_USE bool catalog_remember(struct pg *pg, const struct source_names *names, const json_t *catalog,
                                struct error *err);
 
+/* The table's entry as one whose fields and members may be changed, or NULL. The former entry may be freed.
+ */
+json_t *catalog_edit_table(json_t *catalog, const char *label);
 /* The oids of its tables, as an array's text. The caller frees it. */
 NEVER_NULL char *catalog_root_oids(const json_t *catalog);
 /* The `attgenerated` of the generated columns that this server sends with changes, or "" if it sends none. */
@@ -86,6 +92,8 @@ const char *catalog_sent_generated(const struct pg *pg);
 /* Whether the array under `key` has this name. */
 bool field_lists(const json_t *object, const char *key, const char *name);
 json_t *table_root(const json_t *table);
+/* Only such a table has bounds, in its members or its retired leaves. */
+bool table_has_had_parts(const json_t *table);
 /* Whether it holds rows that reach the WAL. */
 bool member_is_leaf(const json_t *member);
 /* Whether it is a leaf that counts in the catalog's "writes". */

@@ -83,7 +83,9 @@ void notices_carry_over(json_t *before, json_t *now, uint64_t lsn)
     json_object_foreach (json_object_get(now, "tables"), label, table) {
         json_t *old = last_entry(before, label);
         old = same_field(old, table, "oid") ? old : NULL;
-        carry_over_table(old, table, lost_chunks_to_truncate(before, now, old, table), lsn);
+        bool was_truncated = lost_chunks_to_truncate(before, now, old, table);
+        if (table_has_had_parts(old))
+            carry_over_table(old, catalog_edit_table(now, label), was_truncated, lsn);
     }
 }
 

@@ -156,7 +156,6 @@ static void warn_of_unpublished_schema(const struct pg *pg, const struct source_
 static bool read_hypertables(struct pg *pg, const struct source_names *names, json_t *catalog,
                              struct findings *findings, struct error *err)
 {
-    json_t *tables = json_object_get(catalog, "tables");
     char *roots = catalog_root_oids(catalog);
     json_t *hypertables = pg_query_json(
         pg, pg->version >= FIRST_WITH_SCHEMA_PUBLICATIONS ? hypertables_query : hypertables_query_14,
@@ -168,7 +167,7 @@ static bool read_hypertables(struct pg *pg, const struct source_names *names, js
     const json_t *hypertable;
     json_array_foreach (hypertables, i, hypertable) {
         struct label name = member_label(hypertable);
-        json_t *table = json_object_get(tables, name.text);
+        json_t *table = catalog_edit_table(catalog, name.text);
         if (number_field(table, "oid") != number_field(hypertable, "oid")) {
             error_set(err, ERROR_OUTDATED, "%s was renamed while the source's catalog was read", name.text);
             json_decref(hypertables);
@@ -208,7 +207,7 @@ static bool hold_back_empty_tables(struct pg *pg, const struct publication_confi
                            PARAMS(pg_number(number_field(table, "oid")).text), &may_become, err))
             return false;
         if (may_become)
-            json_object_set_new(table, "is_held_back", json_true());
+            json_object_set_new(catalog_edit_table(catalog, label), "is_held_back", json_true());
         if (may_become && findings != NULL)
             warn_of_held_back(label, findings);
     }

@@ -2,6 +2,7 @@
 
 #include "checkpoint/state.h"
 #include "core/base/file.h"
+#include "core/base/json_pool.h"
 #include "core/base/memory.h"
 #include "core/pg/identity.h"
 #include "core/pg/sql.h"
@@ -52,7 +53,7 @@ static json_t *read_columns(struct pg *pg, const struct publication_config *conf
         if (any_is_new || history_needs_columns(config, known, live->source, oid, table))
             buffer_format(&oids, ",%s", oid);
     buffer_add_byte(&oids, '}');
-    json_t *columns = pg_query_json(pg, columns_query, PARAMS(buffer_text(&oids)), err);
+    json_t *columns = pg_query_shared_json(pg, columns_query, PARAMS(buffer_text(&oids)), err);
     buffer_free(&oids);
     return columns;
 }
@@ -63,7 +64,8 @@ json_t *history_read(struct pg *pg, const struct publication_config *config, con
     if (config->rules.count + config->exclude_tables.count == 0)
         return json_null();
     struct pg_identity source;
-    json_t *now = pg_identify(pg, &source, err) ? pg_query_json(pg, tables_query, PARAMS(slot), err) : NULL;
+    json_t *now =
+        pg_identify(pg, &source, err) ? pg_query_shared_json(pg, tables_query, PARAMS(slot), err) : NULL;
     if (now == NULL)
         return NULL;
     struct short_text source_id = pg_number((int64_t)pg_database_id(&source));
@@ -76,7 +78,7 @@ json_t *history_read(struct pg *pg, const struct publication_config *config, con
     json_t *history = live.columns != NULL ? history_advance(config, known, &live) : NULL;
     json_decref(live.columns);
     json_decref(now);
-    return history;
+    return json_share(history);
 }
 
 json_t *history_read_leaf(struct pg *pg, uint32_t leaf, uint32_t root, struct error *err)
