@@ -38,11 +38,25 @@ static void encode_range(struct buffer *out, const struct feed_range *range)
     buffer_add_string(out, range->scope.series != NULL ? range->scope.series : "");
 }
 
+/* Zero stands for all tables, and any other number for one label fewer. */
+static void encode_labels(struct buffer *out, const struct names *labels)
+{
+    size_t size = 0;
+    for (size_t i = 0; labels != NULL && i < labels->count; i++)
+        size += strlen(labels->items[i]) + 1;
+    bool is_listed = labels != NULL && size <= CALL_MAX_LABEL_BYTES;
+    buffer_add_varint(out, is_listed ? labels->count + 1 : 0);
+    for (size_t i = 0; is_listed && i < labels->count; i++)
+        buffer_add_string(out, labels->items[i]);
+}
+
 void call_encode(struct buffer *out, const struct call *call)
 {
     buffer_add_byte(out, (int)call->kind);
     if (call_reads_blocks(call))
         marker_encode(out, &call->marker);
+    if (call->kind == CALL_SNAPSHOT)
+        encode_labels(out, call->tables);
     if (call->kind == CALL_HEARTBEAT)
         buffer_add_integer(out, (uint64_t)call->timeout_ms, 8);
     if (call->kind == CALL_ROWS || call->kind == CALL_HASHES)
@@ -109,6 +123,19 @@ static void decode_range(struct reader *in, struct arena *arena, struct feed_ran
     range->scope.series = optional_string(in);
 }
 
+static const struct names *decode_labels(struct reader *in, struct arena *arena)
+{
+    size_t number = decode_count(in, LESSER(in->left, CALL_MAX_LABEL_BYTES + 1));
+    in->failed |= in->left > CALL_MAX_LABEL_BYTES;
+    if (number == 0 || in->failed)
+        return NULL;
+    struct names *labels = arena_take(arena, sizeof *labels);
+    *labels = (struct names){(const char **)arena_take(arena, number * sizeof(char *)), number - 1};
+    for (size_t i = 0; i < labels->count; i++)
+        labels->items[i] = reader_string(in);
+    return labels;
+}
+
 bool call_decode(struct bytes bytes, struct arena *arena, struct call *call)
 {
     struct reader in = reader_of(arena_copy(arena, bytes));
@@ -116,7 +143,9 @@ bool call_decode(struct bytes bytes, struct arena *arena, struct call *call)
     switch (call->kind) {
     case CALL_DESCRIBE:
     case CALL_HEAD:
+        break;
     case CALL_SNAPSHOT:
+        call->tables = decode_labels(&in, arena);
         break;
     case CALL_BLOCKS:
     case CALL_REPLAY:

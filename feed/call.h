@@ -6,6 +6,8 @@
 
 /* Of any result but rows and blocks, uncompressed. */
 #define CALL_MAX_RESULT (32 * MIB)
+/* Of the labels in a call, with their ends. A longer list is sent as one for all tables. */
+#define CALL_MAX_LABEL_BYTES (256 * KIB)
 
 enum call_kind {
     CALL_DESCRIBE = 'D',
@@ -21,11 +23,12 @@ enum call_kind {
 
 struct call {
     enum call_kind kind;
-    struct marker marker;    /* CALL_BLOCKS, CALL_REPLAY */
-    int64_t timeout_ms;      /* CALL_HEARTBEAT */
-    struct feed_range range; /* CALL_ROWS, CALL_HASHES */
-    unsigned more_bits;      /* CALL_HASHES */
-    const char *question;    /* CALL_QUERY */
+    struct marker marker;       /* CALL_BLOCKS, CALL_REPLAY */
+    const struct names *tables; /* CALL_SNAPSHOT; NULL for all */
+    int64_t timeout_ms;         /* CALL_HEARTBEAT */
+    struct feed_range range;    /* CALL_ROWS, CALL_HASHES */
+    unsigned more_bits;         /* CALL_HASHES */
+    const char *question;       /* CALL_QUERY */
 };
 
 static inline bool call_reads_blocks(const struct call *call)

@@ -291,6 +291,16 @@ enum visit_result directory_answer(struct directory *directory, struct visit *vi
     return result;
 }
 
+void directory_turn_away(struct directory *directory, const struct visit *visit, struct error *why)
+{
+    monitor_enter(&directory->monitor);
+    struct endpoint *endpoint = find(directory, visit->claim->publication, visit->peer);
+    if (endpoint != NULL && visit->claim->is_offer)
+        line_note_refusal(endpoint->line, why->message);
+    monitor_leave(&directory->monitor);
+    error_context(why, "the peer %s", visit->peer);
+}
+
 void directory_end_visit(struct directory *directory, struct visit *visit)
 {
     if (visit == NULL)

@@ -45,6 +45,9 @@ enum visit_result directory_begin_visit(struct directory *directory, const struc
  * be sent. */
 enum visit_result directory_answer(struct directory *directory, struct visit *visit, struct buffer *message,
                                    int socket, struct buffer *out, struct error *err);
+/* For a visit that gets no answer. It names the peer in `why`, and shows that to a subscription that waits
+ * for the peer. */
+void directory_turn_away(struct directory *directory, const struct visit *visit, struct error *why);
 /* Accepts NULL. */
 void directory_end_visit(struct directory *directory, struct visit *visit);
 

@@ -107,7 +107,7 @@ static bool send_heartbeat(struct job *job, struct buffer *result, struct error 
 static bool open_snapshot(struct job *job, struct buffer *result, struct error *err)
 {
     struct snapshot snapshot;
-    if (!job->feed->ask->open_snapshot(job->feed, NULL, job->stop, &snapshot, err))
+    if (!job->feed->ask->open_snapshot(job->feed, job->call.tables, job->stop, &snapshot, err))
         return false;
     job->snapshot = snapshot.id;
     call_encode_snapshot(result, &snapshot);

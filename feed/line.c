@@ -44,6 +44,7 @@ struct line {
     uint64_t generation;
     bool is_capturing;
     int64_t held_until_ms;
+    char refusal[256];
 
     uint64_t challenger;    /* a caller with a source that was turned away, */
     uint64_t challenged_at; /* and the last number at that time */
@@ -146,7 +147,10 @@ void line_waiting_for(struct line *line, char *text, size_t size)
 {
     text[0] = '\0';
     monitor_enter(&line->monitor);
-    if (!is_held(line))
+    bool is_waiting = !is_held(line);
+    if (is_waiting && line->refusal[0] != '\0')
+        text_format(text, size, "the peer %s, whose calls are refused because %s", line->peer, line->refusal);
+    else if (is_waiting)
         text_format(text, size, "the peer %s to dial in", line->peer);
     monitor_leave(&line->monitor);
 }
@@ -258,6 +262,13 @@ static struct wire_order await_order(struct line *line, int socket, int64_t dead
     return order;
 }
 
+void line_note_refusal(struct line *line, const char *why)
+{
+    monitor_enter(&line->monitor);
+    text_copy(line->refusal, sizeof line->refusal, why);
+    monitor_leave(&line->monitor);
+}
+
 bool line_deliver(struct line *line, const struct wire_poll *poll, struct error *err)
 {
     if (poll->caller == 0)
@@ -268,6 +279,7 @@ bool line_deliver(struct line *line, const struct wire_poll *poll, struct error 
         if (poll->caller != line->holder || poll->generation > line->generation)
             start_afresh(line, poll);
         line->is_capturing = poll->is_capturing;
+        line->refusal[0] = '\0';
         line->held_until_ms = clock_steady_ms() + HOLD_MS;
         judge_challenge(line, poll);
         take_reply(line, poll);

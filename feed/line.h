@@ -22,6 +22,8 @@ enum exchange_result line_exchange(struct line *line, struct bytes request, int6
 void line_tell(struct line *line, struct bytes request);
 void line_waiting_for(struct line *line, char *text, size_t size);
 
+/* Why a call was turned away. The subscriber shows it until a publisher holds the line. */
+void line_note_refusal(struct line *line, const char *why);
 /* Takes the reply that the poll brings. Fails if another publisher holds the line. */
 MUST_USE bool line_deliver(struct line *line, const struct wire_poll *poll, struct error *err);
 /* Then waits for a request, and adds an order to `out`. `socket` is only looked at for a hang-up. */

@@ -167,9 +167,8 @@ static bool heartbeat(struct feed *feed, int64_t timeout_ms, const struct stop *
 static bool open_snapshot(struct feed *feed, const struct names *tables, const struct stop *stop,
                           struct snapshot *snapshot, struct error *err)
 {
-    (void)tables;
     struct remote *remote = remote_of(feed);
-    struct exchange exchange = {.call.kind = CALL_SNAPSHOT};
+    struct exchange exchange = {.call = {CALL_SNAPSHOT, .tables = tables}};
     *snapshot = (struct snapshot){0};
     if (!run(remote, &exchange, stop, err) ||
         !call_decode_snapshot(buffer_bytes(&exchange.result), snapshot, err)) {

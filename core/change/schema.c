@@ -129,6 +129,7 @@ void schema_add_table(struct schema *schema, const json_t *table)
     added->first_unique = names_from_json(arena, json_object_get(table, "first_unique"));
     added->leaves = leaves_of(arena, json_object_get(table, "leaves"), &added->leaf_count);
     added->operations = ALL_OPERATIONS & ~(unsigned)number_field(table, "withheld_operations");
+    added->lacks_rows = flag_field(table, "lacks_rows");
     added->time = text_of(arena, table, "time");
     added->primary_tags = names_from_json(arena, json_object_get(table, "primary_tags"));
     added->lineage = names_from_json(arena, json_object_get(table, "lineage"));

@@ -3,7 +3,6 @@
 #include "core/base/clock.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
-#include "feed/http/terms.h"
 #include "feed/http/transfer.h"
 #include "feed/wire.h"
 
@@ -30,6 +29,7 @@ struct handle {
 
 struct http_client {
     struct credentials credentials;
+    enum feed_end self;
     struct curl_slist *headers;
     pthread_mutex_t lock;
     struct handle *idle; /* the one used last comes first */
@@ -41,11 +41,12 @@ static void add_header(struct http_client *client, const char *line)
         abort();
 }
 
-struct http_client *http_client_new(const struct credentials *credentials)
+struct http_client *http_client_new(const struct credentials *credentials, enum feed_end self)
 {
     transfer_prepare();
     struct http_client *client = memory_new(sizeof *client);
     client->credentials = *credentials;
+    client->self = self;
     pthread_mutex_init(&client->lock, NULL);
     add_header(client, HTTP_VERSION_HEADER ": " HTTP_VERSION);
     add_header(client, "Content-Type: " HTTP_MESSAGE_TYPE);
@@ -196,7 +197,8 @@ static enum exchange_result explain_failure(const struct handle *handle, CURLcod
     return is_untrusted || is_own_file || handle->is_too_large ? EXCHANGE_REFUSED : EXCHANGE_BROKEN;
 }
 
-static enum exchange_result judge_response(const struct handle *handle, const char *url, struct error *err)
+static enum exchange_result judge_response(const struct handle *handle, enum feed_end self, const char *url,
+                                           struct error *err)
 {
     long status = 0;
     curl_easy_getinfo(handle->easy, CURLINFO_RESPONSE_CODE, &status);
@@ -205,16 +207,14 @@ static enum exchange_result judge_response(const struct handle *handle, const ch
     struct bytes body = buffer_bytes(handle->reply);
     json_t *object = body.size <= MAX_REFUSAL_BYTES ? json_loadb(body.data, body.size, 0, NULL) : NULL;
     const json_t *refusal = json_object_get(object, "error");
-    if (handle->version[0] == '\0') {
-        error_set(err, ERROR_RETRY, "%s answers with HTTP status %ld, and not as Runnel does", url, status);
-        error_hint(err, "Check the URL, and any proxy on the way.");
-    } else if (text_field(refusal, "message")[0] != '\0') {
+    if (handle->version[0] != '\0' && !http_check_version(handle->version, self, err)) {
+        error_context(err, "cannot work with %s", url);
+    } else if (handle->version[0] != '\0' && text_field(refusal, "message")[0] != '\0') {
         error_from_json(refusal, ERROR_RETRY, err);
         error_context(err, "%s refuses", url);
     } else {
-        error_set(err, ERROR_RETRY, "%s answers in version %s of the feed protocol, with HTTP status %ld",
-                  url, handle->version, status);
-        error_hint(err, "This release has version " HTTP_VERSION ". Upgrade the older agent.");
+        error_set(err, ERROR_RETRY, "%s answers with HTTP status %ld, and not as Runnel does", url, status);
+        error_hint(err, "Check the URL, and any proxy on the way.");
     }
     json_decref(object);
     return status == 429 || status >= 500 ? EXCHANGE_BROKEN : EXCHANGE_REFUSED;
@@ -234,7 +234,7 @@ enum exchange_result http_post(struct http_client *client, const char *url, stru
     curl_easy_setopt(handle->easy, CURLOPT_POSTFIELDS, message.data);
     curl_easy_setopt(handle->easy, CURLOPT_TIMEOUT_MS, (long)timeout_ms);
     CURLcode code = transfer_run(handle->multi, handle->easy, stop);
-    enum exchange_result result = code == CURLE_OK        ? judge_response(handle, url, err)
+    enum exchange_result result = code == CURLE_OK        ? judge_response(handle, client->self, url, err)
                                   : stop_check(stop, err) ? explain_failure(handle, code, url, err)
                                                           : EXCHANGE_REFUSED;
     put_back(client, handle);

@@ -4,6 +4,7 @@
 #define RUNNEL_HTTP_CLIENT_H
 
 #include "feed/carrier.h"
+#include "feed/http/terms.h"
 
 /* Any may be NULL. The texts must outlive the client. */
 struct credentials {
@@ -16,7 +17,7 @@ struct credentials {
 
 struct http_client;
 
-struct http_client *http_client_new(const struct credentials *credentials);
+struct http_client *http_client_new(const struct credentials *credentials, enum feed_end self);
 void http_client_free(struct http_client *client);
 
 /* As the exchange of a carrier. */

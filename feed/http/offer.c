@@ -190,7 +190,7 @@ struct offer *offer_open(const struct offer_options *options, struct service *se
                             .url = offer_url(options),
                             .caller = random_id(),
                             .service = service,
-                            .client = http_client_new(&options->credentials),
+                            .client = http_client_new(&options->credentials, END_PUBLISHER),
                             .stop = stop_new(NULL)};
     pthread_mutex_init(&offer->lock, NULL);
     pthread_mutex_lock(&offer->lock);
@@ -235,7 +235,7 @@ json_t *offer_status(struct offer *offer)
 
 bool offer_check(const struct offer_options *options, struct error *err)
 {
-    struct http_client *client = http_client_new(&options->credentials);
+    struct http_client *client = http_client_new(&options->credentials, END_PUBLISHER);
     char *url = offer_url(options);
     struct buffer message = {0};
     struct wire_order order;

@@ -88,6 +88,7 @@ struct carrier *pull_carrier(const struct name_list *urls, const struct credenti
 {
     static const struct carrier_operations operations = {exchange, tell, waiting_for, close_carrier};
     struct pull *pull = memory_new(sizeof *pull);
-    *pull = (struct pull){.carrier.ask = &operations, .urls = urls, .client = http_client_new(credentials)};
+    *pull = (struct pull){
+        .carrier.ask = &operations, .urls = urls, .client = http_client_new(credentials, END_SUBSCRIBER)};
     return &pull->carrier;
 }

@@ -69,19 +69,18 @@ static void read_claim(struct feed_request *request, struct MHD_Connection *conn
     request->claim.token = mhd_token(connection);
 }
 
-static unsigned check_terms(struct MHD_Connection *connection, const char *method, struct error *err)
+static unsigned check_terms(const struct reception *reception, struct feed_request *request,
+                            struct MHD_Connection *connection, const char *method)
 {
     const char *version = mhd_header(connection, HTTP_VERSION_HEADER);
     if (!text_equal(method, MHD_HTTP_METHOD_POST)) {
-        error_set(err, ERROR_RETRY, "a feed takes only POST");
+        error_set(&request->err, ERROR_RETRY, "a feed takes only POST");
         return 405;
     }
-    if (version != NULL && text_equal(version, HTTP_VERSION))
+    if (http_check_version(version != NULL ? version : "",
+                           request->claim.is_offer ? END_SUBSCRIBER : END_PUBLISHER, &request->err))
         return 200;
-    error_set(err, ERROR_RETRY,
-              "this agent has version " HTTP_VERSION " of the feed protocol, and the request has %.16s",
-              version != NULL ? version : "none");
-    error_hint(err, "Upgrade the older agent, and let the header " HTTP_VERSION_HEADER " pass any proxy.");
+    directory_turn_away(reception->directory, request->visit, &request->err);
     return 400;
 }
 
@@ -97,7 +96,7 @@ static unsigned admit(const struct reception *reception, struct feed_request *re
     if (result != VISIT_OK)
         return statuses[result];
     warden_promote(reception->warden, mhd_guest(connection), GUEST_ASKING);
-    return check_terms(connection, method, &request->err);
+    return check_terms(reception, request, connection, method);
 }
 
 /* The answer */

@@ -75,6 +75,12 @@ static bool call(struct feed *feed, int letter, struct error *err)
     switch (letter) {
     case 'b':
         return read_blocks(feed, err);
+    case 'y': {
+        struct feed *reader = feed->ask->open_reader(feed);
+        bool ok = read_blocks(reader, err);
+        feed_close(reader);
+        return ok;
+    }
     case 'h':
         return feed->ask->head(feed, NULL, &head, err);
     case 't':

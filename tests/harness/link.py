@@ -28,6 +28,7 @@ class Link:
 
     def __init__(self, far_port: int, round_trip_seconds: float = 0, bytes_per_second: float = 0) -> None:
         self._far_port = far_port
+        self._replacement = b"", b""
         self._round_trip_seconds = round_trip_seconds
         self._bytes_per_second = bytes_per_second
         self._listener = reserve_port()
@@ -85,6 +86,10 @@ class Link:
         with self._lock:
             self.freeze()
             self._is_stalled = True
+
+    def replace(self, old: bytes, new: bytes) -> None:
+        """Alters what passes from now on, in both directions, where it is whole in one piece."""
+        self._replacement = old, new
 
     def mend(self) -> None:
         """Lets new connections through. Frozen ones stay frozen."""
@@ -164,6 +169,8 @@ class Link:
 
     def _deliver(self, chunk: bytes, origin: socket.socket, destination: socket.socket) -> None:
         self._wait_while_frozen(origin)
+        if self._replacement[0]:
+            chunk = chunk.replace(*self._replacement)
         with self._lock:
             if self._cut_at is not None:
                 chunk = chunk[: self._cut_at - self._bytes_passed]

@@ -9,6 +9,7 @@ from typing import Any
 from tests.harness import Agent, Authority
 from tests.harness.ends import TOKEN
 
+VERSION = "2"
 PATHS = ["/main", "/theirs/offer"]
 
 Certificate = dict[str, str] | None
@@ -56,7 +57,7 @@ class Listener:
         path: str,
         token: str | None = None,
         certificate: Certificate = None,
-        version: str | None = "1",
+        version: str | None = VERSION,
         **more: str,
     ) -> tuple[int, str]:
         """Returns the status and the error of a request whose body is no message."""

@@ -7,12 +7,12 @@ import threading
 import pytest
 
 from tests.harness import PULL, REMOTE_CARRIERS, wait_until
-from tests.harness.ends import TOKEN
+from tests.harness.ends import PEER, TOKEN
 
-from .listener import PATHS, Listener
+from .listener import PATHS, VERSION, Listener
 from .peers import MB, QUICK, connect, wait_for_link_error
 from .repairs import CHANGES, EVENTS
-from .steps import catch_up, replicate
+from .steps import catch_up, replicate, wait_until_journaled
 from .tasks import reload
 
 MOST_STRANGERS = 512
@@ -53,15 +53,37 @@ def is_open(client, drip=b""):
 
 def test_unknown_protocol_version_is_refused_by_name(listener):
     for path in PATHS:
-        for version in "2", "0", "1x", None:
+        for version in "1", "3", "0", "2x", None:
             status, error = listener.post(path, TOKEN, version=version)
             assert status == 400
             assert "version" in error, version
         assert "version" not in listener.post(path, TOKEN)[1]
 
 
+@pytest.mark.parametrize("carrier", REMOTE_CARRIERS)
+def test_end_of_another_version_is_told_which_to_upgrade_and_loses_nothing(source, new_ends, carrier):
+    """The link changes the version in both directions, so that each end sees the other as the odd one."""
+    ends = new_ends(carrier)
+    connect(ends)
+    caller, listener = ("subscriber", "publisher") if carrier == PULL else ("publisher", "subscriber")
+    for version, older_by_caller, older_by_listener in ("1", listener, caller), ("3", caller, listener):
+        ends.link.replace(f"Runnel-Protocol: {VERSION}".encode(), f"Runnel-Protocol: {version}".encode())
+        ends.caller.stop()
+        ends.caller.start()
+        wait_for_link_error(ends, f"the {older_by_caller} needs an upgrade")
+        verdict = f"the {older_by_listener} needs an upgrade"
+        ends.listener.wait_for_log(f"the peer {PEER}: {verdict}")
+        if carrier != PULL:
+            wait_until(lambda v=verdict: v in (ends.subscriber.subscription()["waiting_for"] or ""), verdict)
+        source.sql(*CHANGES)
+        wait_until_journaled(source)
+    ends.link.replace(b"", b"")
+    catch_up(ends.subscriber)
+    assert ends.subscriber.subscription()["reconciles"] == 0
+
+
 def test_oversized_message_is_refused(listener):
-    headers = {"Authorization": f"Bearer {TOKEN}", "Runnel-Protocol": "1"}
+    headers = {"Authorization": f"Bearer {TOKEN}", "Runnel-Protocol": VERSION}
     for path in PATHS:
         assert listener.post(path, TOKEN, **{"Content-Length": str(4 * MB + 1)})[0] == 413
         with listener.open() as connection:
@@ -98,7 +120,7 @@ def test_oldest_strangers_give_way_when_there_are_too_many(listener, dial):
 
 
 def test_peer_with_too_many_requests_under_way_is_refused_and_no_other(listener, cleanup):
-    headers = {"Authorization": f"Bearer {TOKEN}", "Runnel-Protocol": "1", "Content-Length": "1"}
+    headers = {"Authorization": f"Bearer {TOKEN}", "Runnel-Protocol": VERSION, "Content-Length": "1"}
     unfinished = [cleanup.enter_context(listener.open()) for _ in range(MOST_REQUESTS)]
     for connection in unfinished:
         connection.request("POST", "/main", headers=headers | {"Expect": "100-continue"})
@@ -157,11 +179,11 @@ def test_caller_says_what_is_wrong_with_an_answer_and_keeps_trying(new_ends, moc
     ends.address = f"http://127.0.0.1:{mock_server.server_port}"
     ends.configure()
     for answer, words in [
-        ((200, "2", b"news"), "version 2"),
+        ((200, "30", b"news"), "version 30"),
         ((200, None, b"<html>Welcome</html>"), "not as Runnel does"),
         ((307, None, b""), "307"),
-        ((200, "1", bytes(4 * MB + 1)), "more than 4"),
-        ((200, "1", b"\xff" * 40), "malformed"),
+        ((200, VERSION, bytes(4 * MB + 1)), "more than 4"),
+        ((200, VERSION, b"\xff" * 40), "malformed"),
     ]:
         mock_server.answer = answer
         ends.caller.start()

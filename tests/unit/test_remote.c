@@ -1,7 +1,9 @@
 /* A remote feed and a service, joined by a carrier in memory that loses, repeats and garbles messages. */
 #include "agent/console/remote.h"
+#include "checkpoint/block.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
+#include "core/change/name.h"
 #include "feed/call.h"
 #include "feed/remote.h"
 #include "feed/service.h"
@@ -43,9 +45,16 @@ static bool read_range(struct feed *feed, const struct feed_range *range, struct
 static bool open_snapshot(struct feed *feed, const struct names *tables, const struct stop *stop,
                           struct snapshot *snapshot, struct error *err)
 {
-    (void)tables;
     (void)feed, (void)stop, (void)err;
     *snapshot = (struct snapshot){.id = (uint64_t)++open_snapshots, .lsn = 42, .schema = schema_new()};
+    for (const char *const *name = (const char *const[]){"late", "ready", NULL}; *name != NULL; name++) {
+        if (tables != NULL && !names_contain(tables, name_label("public", *name).text))
+            continue;
+        json_t *table = json_pack("{ss ss}", "schema", "public", "name", *name);
+        schema_add_table(snapshot->schema, table);
+        snapshot->schema->tables[snapshot->schema->table_count - 1].lacks_rows = text_equal(*name, "late");
+        json_decref(table);
+    }
     return true;
 }
 
@@ -62,21 +71,64 @@ static enum feed_flow waiting_for(struct feed *feed, char *text, size_t size)
     return FEED_FLOWING;
 }
 
+/* A position in an endless journal, whose blocks end at one LSN after the other. */
+struct position {
+    struct feed feed;
+    uint64_t lsn;
+    struct block_codec codec;
+    struct buffer block;
+};
+
+static _Atomic int open_positions;
+
+static bool seek(struct feed *feed, const struct marker *marker, const struct stop *stop, struct error *err)
+{
+    (void)stop, (void)err;
+    ((struct position *)feed)->lsn = marker->commit.end_lsn;
+    return true;
+}
+
+static bool read_block(struct feed *feed, int64_t timeout_ms, const struct stop *stop, struct bytes *block,
+                       struct error *err)
+{
+    (void)timeout_ms;
+    struct position *position = (struct position *)feed;
+    struct block_header header = {.end.commit.end_lsn = ++position->lsn};
+    block_seal(&position->codec, &header, NULL, 0, buffer_bytes(&rows), &position->block);
+    *block = buffer_bytes(&position->block);
+    return stop_check(stop, err);
+}
+
 static void close_feed(struct feed *feed)
 {
+    block_codec_free(&((struct position *)feed)->codec);
+    buffer_free(&((struct position *)feed)->block);
     free(feed);
+    open_positions--;
+}
+
+static struct feed *open_feed(void *context, const char *reader);
+
+static struct feed *open_reader(struct feed *feed)
+{
+    (void)feed;
+    return open_feed(NULL, "cloud/archive");
 }
 
 static struct feed *open_feed(void *context, const char *reader)
 {
-    static const struct feed_operations operations = {.open_snapshot = open_snapshot,
+    static const struct feed_operations operations = {.seek = seek,
+                                                      .read = read_block,
+                                                      .open_reader = open_reader,
+                                                      .open_snapshot = open_snapshot,
                                                       .close_snapshot = close_snapshot,
                                                       .read_range = read_range,
                                                       .waiting_for = waiting_for,
                                                       .close = close_feed};
     (void)context;
     ck_assert_str_eq(reader, "cloud/archive");
-    struct feed *feed = memory_new(sizeof *feed);
+    struct feed *feed = memory_new(sizeof(struct position));
+    open_positions++;
     feed->ask = &operations;
     return feed;
 }
@@ -271,6 +323,81 @@ START_TEST(test_snapshot_lasts_until_it_is_closed_or_its_peer_is_dismissed)
 }
 END_TEST
 
+/* The labels in a snapshot of these tables, each with a "?" if it lacks its rows. */
+static void assert_snapshot_has(struct feed *feed, const struct names *tables, const char *expected)
+{
+    struct snapshot snapshot;
+    struct buffer found = {0};
+    struct error err;
+    ASSERT_OK(feed->ask->open_snapshot(feed, tables, NULL, &snapshot, &err), &err);
+    for (size_t i = 0; i < snapshot.schema->table_count; i++)
+        buffer_format(&found, "%s%s ", snapshot.schema->tables[i].label,
+                      snapshot.schema->tables[i].lacks_rows ? "?" : "");
+    ck_assert_str_eq(buffer_text(&found), expected);
+    feed->ask->close_snapshot(feed, snapshot.id);
+    schema_free(snapshot.schema);
+    buffer_free(&found);
+}
+
+START_TEST(test_snapshot_is_of_the_tables_asked_for_or_of_all_if_they_are_too_many)
+{
+    struct feed *feed = connect_ends();
+    size_t most = CALL_MAX_LABEL_BYTES / sizeof "public.ready";
+    const char **labels = (const char **)memory_new((most + 1) * sizeof(char *));
+    for (size_t i = 0; i <= most; i++)
+        labels[i] = "public.ready";
+    assert_snapshot_has(feed, NULL, "public.late? public.ready ");
+    assert_snapshot_has(feed, &(struct names){labels, 0}, "");
+    assert_snapshot_has(feed, &(struct names){labels, 1}, "public.ready ");
+    assert_snapshot_has(feed, &(struct names){labels, most}, "public.ready ");
+    assert_snapshot_has(feed, &(struct names){labels, most + 1}, "public.late? public.ready ");
+    free((void *)labels);
+    disconnect_ends(feed);
+}
+END_TEST
+
+static void seek_to(struct feed *feed, uint64_t lsn)
+{
+    struct error err;
+    ASSERT_OK(feed->ask->seek(feed, &(struct marker){.commit.end_lsn = lsn}, NULL, &err), &err);
+}
+
+static uint64_t next_lsn(struct feed *feed)
+{
+    struct bytes block = {0};
+    struct block_header header;
+    struct error err;
+    while (block.size == 0)
+        ASSERT_OK(feed->ask->read(feed, 1000, NULL, &block, &err), &err);
+    ck_assert(block_verify(block, &header));
+    return header.end.commit.end_lsn;
+}
+
+START_TEST(test_second_reader_has_a_position_of_its_own)
+{
+    struct feed *feed = connect_ends();
+    uint64_t lsn = 1000;
+    make_rows(20 * KIB);
+    wire.loss_percent = 5;
+    seek_to(feed, lsn);
+    for (int round = 0; round < 2; round++) {
+        struct feed *reader = feed->ask->open_reader(feed);
+        for (uint64_t i = 0; i < 100; i++) {
+            if (i % 50 == 0)
+                seek_to(reader, 0);
+            ck_assert_uint_eq(next_lsn(reader), i % 50 + 1);
+            ck_assert_uint_eq(next_lsn(feed), ++lsn);
+        }
+        ck_assert_int_eq(open_positions, 2);
+        feed_close(reader);
+        assert_snapshot_has(feed, &(struct names){0}, ""); /* any request says that the job has ended */
+        ck_assert_int_eq(open_positions, 1);
+    }
+    ck_assert_uint_eq(next_lsn(feed), ++lsn);
+    disconnect_ends(feed);
+}
+END_TEST
+
 START_TEST(test_call_that_is_taken_is_within_its_limits_and_encodes_alike)
 {
     struct feed_column column = {"id", "int8", -1, true};
@@ -356,6 +483,8 @@ int main(void)
                     test_publisher_that_restarts_fails_the_call_and_serves_the_next,
                     test_piece_beyond_max_block_size_is_refused_however_well_it_compresses,
                     test_snapshot_lasts_until_it_is_closed_or_its_peer_is_dismissed,
+                    test_snapshot_is_of_the_tables_asked_for_or_of_all_if_they_are_too_many,
+                    test_second_reader_has_a_position_of_its_own,
                     test_call_that_is_taken_is_within_its_limits_and_encodes_alike,
                     test_neither_end_of_a_query_trusts_the_other);
 }
