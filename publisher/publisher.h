@@ -63,7 +63,7 @@ json_t *publisher_status(struct publisher *publisher, bool is_brief);
 
 /* What publisher_check() saw besides problems. Release it with publisher_survey_free(). */
 struct publisher_survey {
-    struct schema *schema; /* the selected tables, for subscriber_check(); NULL if they could not be read */
+    struct schema *schema; /* the selected tables, for postgres_check(); NULL if they could not be read */
     json_t *history;       /* of the tables, for history/tables.h; NULL without a schema */
     bool slot_exists;
 };

@@ -15,10 +15,18 @@ struct given {
     int64_t expires_ms;
 };
 
+/* Each table that is held has its own. */
+#define MAX_QUESTIONS 256
+
+struct question {
+    char id[ERROR_ID_SIZE];
+    unsigned possible; /* answers to it */
+};
+
 struct answers {
     pthread_mutex_t lock;
-    char question[ERROR_ID_SIZE];
-    unsigned possible; /* answers to it */
+    struct question questions[MAX_QUESTIONS]; /* in a ring */
+    size_t asked;
     struct given *given;
     size_t count;
 };
@@ -37,6 +45,17 @@ void answers_free(struct answers *answers)
     free(answers);
 }
 
+/* With the lock. Given no id, the latest that takes the answer. */
+static struct question *find_question(struct answers *answers, const char *id, enum answer answer)
+{
+    for (size_t age = 1; age <= LESSER(answers->asked, MAX_QUESTIONS); age++) {
+        struct question *question = &answers->questions[(answers->asked - age) % MAX_QUESTIONS];
+        if (id != NULL ? text_equal(question->id, id) : (question->possible & answer) != 0)
+            return question;
+    }
+    return NULL;
+}
+
 bool answers_has(struct answers *answers, const char *id, enum answer answer)
 {
     bool is_given = false;
@@ -49,18 +68,22 @@ bool answers_has(struct answers *answers, const char *id, enum answer answer)
             text_copy(given->id, sizeof given->id, id);
     }
     if (!is_given) {
-        answers->possible = (text_equal(answers->question, id) ? answers->possible : 0) | answer;
-        text_copy(answers->question, sizeof answers->question, id);
+        struct question *question = find_question(answers, id, answer);
+        if (question == NULL) {
+            question = &answers->questions[answers->asked++ % MAX_QUESTIONS];
+            *question = (struct question){0};
+            text_copy(question->id, sizeof question->id, id);
+        }
+        question->possible |= answer;
     }
     pthread_mutex_unlock(&answers->lock);
     return is_given;
 }
 
-void answers_withdraw_question(struct answers *answers)
+void answers_withdraw_questions(struct answers *answers)
 {
     pthread_mutex_lock(&answers->lock);
-    answers->question[0] = '\0';
-    answers->possible = 0;
+    answers->asked = 0;
     pthread_mutex_unlock(&answers->lock);
 }
 
@@ -72,18 +95,22 @@ void answers_use_up(struct answers *answers, const char *id)
         if (!text_equal(answers->given[i].id, id))
             answers->given[kept++] = answers->given[i];
     answers->count = kept;
+    struct question *question = find_question(answers, id, ANSWER_ACCEPT);
+    if (question != NULL)
+        question->possible = 0;
     pthread_mutex_unlock(&answers->lock);
 }
 
 bool answers_give(struct answers *answers, enum answer answer, const char *id, bool dry_run)
 {
     pthread_mutex_lock(&answers->lock);
-    bool is_asked = (answers->possible & answer) != 0 && (id == NULL || text_equal(id, answers->question));
+    const struct question *question = find_question(answers, id, answer);
+    bool is_asked = question != NULL && (question->possible & answer) != 0;
     if (!dry_run && (is_asked || answer != ANSWER_SKIP)) {
         struct given *given = ARRAY_PUSH(answers->given, answers->count);
         given->answer = answer;
         given->expires_ms = is_asked ? INT64_MAX : clock_steady_ms() + UNASKED_LIFETIME_MS;
-        text_copy(given->id, sizeof given->id, is_asked ? answers->question : id != NULL ? id : "");
+        text_copy(given->id, sizeof given->id, is_asked ? question->id : id != NULL ? id : "");
     }
     pthread_mutex_unlock(&answers->lock);
     return is_asked;

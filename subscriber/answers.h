@@ -1,4 +1,5 @@
-/* The question that blocks a subscription, and what people have answered. Any thread may call. */
+/* The questions that block a subscription or its tables, and what people have answered. Any thread may call.
+ */
 #ifndef RUNNEL_ANSWERS_H
 #define RUNNEL_ANSWERS_H
 
@@ -7,10 +8,10 @@
 struct answers *answers_new(void);
 void answers_free(struct answers *answers);
 
-/* Whether `answer` was given to the error with this id. If not, that error is the question from now on. */
+/* Whether `answer` was given to the error with this id. If not, that error is a question from now on. */
 bool answers_has(struct answers *answers, const char *id, enum answer answer);
 /* A new run has no question until it comes to one. */
-void answers_withdraw_question(struct answers *answers);
+void answers_withdraw_questions(struct answers *answers);
 /* Consent counts once: call this when what it allowed is committed. */
 void answers_use_up(struct answers *answers, const char *id);
 

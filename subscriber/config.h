@@ -18,6 +18,11 @@ enum gap_policy {
     GAP_STOP,
 };
 
+enum error_policy {
+    ON_ERROR_STOP,
+    ON_ERROR_HOLD_TABLE,
+};
+
 enum delete_policy {
     DELETES_UNSET,
     DELETES_APPLY,
@@ -92,6 +97,7 @@ struct subscription_config {
     char *source; /* the URL of its publication, if that is in the same agent; else NULL */
     enum schema_mode schema;
     enum gap_policy on_gap;
+    enum error_policy on_error;
     enum ownership own;
     char *origin_column;     /* NULL unless its tables are shared with other origins */
     char *origin;            /* what that column holds: the peer's name, or else the subscription's */

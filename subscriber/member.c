@@ -10,13 +10,15 @@
 #include "feed/kafka/group.h"
 #include "feed/kafka/topic_feed.h"
 #include "subscriber/answers.h"
-#include "subscriber/binding.h"
+#include "subscriber/engine/runtime.h"
+#include "subscriber/engine/status.h"
 #include "subscriber/member_status.h"
 #include "subscriber/member_topic.h"
 #include "subscriber/policy.h"
+#include "subscriber/sinks/postgres/database_binding.h"
 #include "subscriber/sinks/postgres/partition_states.h"
+#include "subscriber/sinks/postgres/sink.h"
 #include "subscriber/sinks/postgres/target.h"
-#include "subscriber/status.h"
 
 #include <stdlib.h>
 
@@ -101,7 +103,7 @@ static void free_worker(struct worker *worker)
     free(worker);
 }
 
-static struct worker *new_worker(struct member *member, int partition, struct error *err)
+static struct worker *new_worker(struct member *member, int partition)
 {
     const struct subscription_config *config = member->config;
     struct worker *worker = memory_new(sizeof *worker);
@@ -116,12 +118,10 @@ static struct worker *new_worker(struct member *member, int partition, struct er
     worker->feed = topic_feed(&(struct topic_feed_options){member->settings, partition,
                                                            &member->partition_count, config->max_block_size,
                                                            config->name, is_answered, has_reached, member});
-    worker->subscriber = subscriber_open(&worker->config, folder, worker->feed, err);
+    worker->subscriber =
+        subscriber_open(&worker->config, folder, worker->feed, postgres_open, runtime_of_threads());
     free(folder);
-    if (worker->subscriber != NULL)
-        return worker;
-    free_worker(worker);
-    return NULL;
+    return worker;
 }
 
 static void work(void *argument)
@@ -149,7 +149,7 @@ static void stop_workers(struct member *member, uint64_t partitions)
     }
 }
 
-static bool share_out(struct member *member, uint64_t partitions, const struct stop *stop, struct error *err)
+static void share_out(struct member *member, uint64_t partitions, const struct stop *stop)
 {
     partitions &= UINT64_MAX >> (KAFKA_MAX_PARTITIONS - member->partition_count);
     if (partitions != member->working && member->partition_count > 1)
@@ -159,9 +159,7 @@ static bool share_out(struct member *member, uint64_t partitions, const struct s
     for (int i = 0; i < member->partition_count; i++) {
         if (((partitions & ~member->working) >> i & 1) == 0)
             continue;
-        struct worker *worker = member->workers[i];
-        if (worker == NULL && (worker = new_worker(member, i, err)) == NULL)
-            return false;
+        struct worker *worker = member->workers[i] != NULL ? member->workers[i] : new_worker(member, i);
         member->workers[i] = worker;
         worker->config.partitions = member->partition_count;
         worker->failed_ms = 0;
@@ -169,7 +167,6 @@ static bool share_out(struct member *member, uint64_t partitions, const struct s
         worker->thread = thread_start("partition", work, worker);
         member->working |= 1ULL << i;
     }
-    return true;
 }
 
 /* Commands know only the subscription's own name. */
@@ -281,14 +278,16 @@ static void run(struct subscription *subscription, const struct stop *stop, stru
 {
     struct member *member = member_of(subscription);
     struct group group = {0};
-    answers_withdraw_question(member->answers);
+    answers_withdraw_questions(member->answers);
     bool ok = await_sender(member, stop, err) && target_open(&member->target, member->config, stop, err) &&
               claim_records(member, err) &&
-              target_binding_save(member->folder, member->target.pg, member->config, err) &&
+              database_binding_save(member->folder, member->target.pg, member->config, err) &&
               join(member, &group, stop, err);
     for (int64_t looked_ms = 0; ok;) {
-        ok = group_poll(&group, err) && share_out(member, group.partitions, stop, err) &&
-             check_workers(member, err);
+        ok = group_poll(&group, err);
+        if (ok)
+            share_out(member, group.partitions, stop);
+        ok = ok && check_workers(member, err);
         member->waiting_for = group.is_assigned ? NULL : "its share of the topic's partitions";
         int64_t now_ms = clock_steady_ms();
         if (ok && (now_ms - looked_ms >= LOOK_INTERVAL_MS || member->awaited_ms >= looked_ms)) {

@@ -2,9 +2,12 @@
 
 #include "core/base/memory.h"
 #include "feed/kafka/address.h"
+#include "subscriber/binding.h"
+#include "subscriber/engine/runtime.h"
 #include "subscriber/member.h"
 #include "subscriber/member_topic.h"
 #include "subscriber/sinks/kafka/sender.h"
+#include "subscriber/sinks/postgres/sink.h"
 
 #include <stdlib.h>
 
@@ -54,12 +57,7 @@ static json_t *verify(struct subscription *subscription, const struct verify_req
 static json_t *backfill(struct subscription *subscription, const struct backfill_request *request,
                         const struct stop *stop, struct error *err)
 {
-    if (!request->table.items[0].has_wildcard)
-        return subscriber_backfill(subscriber_of(subscription), request, stop, err);
-    error_set(err, ERROR_USAGE, "\"%s\" has a wildcard, which only a subscription that writes to Kafka takes",
-              request->table.items[0].text);
-    error_hint(err, "Name one table, as in public.devices.");
-    return NULL;
+    return subscriber_backfill(subscriber_of(subscription), request, stop, err);
 }
 
 static void close_direct(struct subscription *subscription)
@@ -77,9 +75,14 @@ struct subscription *subscription_open(const struct subscription_config *config,
         return sender_open(config, folder, feed);
     if (kafka_is_url(config->from))
         return member_open(config, folder);
-    struct subscriber *subscriber = subscriber_open(config, folder, feed, err);
-    if (subscriber == NULL)
+    /* Only so that a folder which cannot be read fails at once. */
+    struct target_binding binding;
+    bool is_readable = target_binding_load(folder, &binding, err);
+    target_binding_free(&binding);
+    if (!is_readable)
         return NULL;
+    struct subscriber *subscriber =
+        subscriber_open(config, folder, feed, postgres_open, runtime_of_threads());
     struct direct *direct = memory_new(sizeof *direct);
     *direct = (struct direct){{&operations}, subscriber};
     return &direct->subscription;
@@ -99,12 +102,12 @@ void subscription_check(const struct subscription_config *config, const char *fo
     if (kafka_is_url(config->target))
         sender_check(config, schema, stop, findings);
     else
-        subscriber_check(config, folder, schema, stop, findings);
+        postgres_check(config, folder, schema, stop, findings);
 }
 
 bool subscription_drop(const struct subscription_config *config, const char *folder, bool dry_run,
                        const struct stop *stop, json_t *removed, struct error *err)
 {
     return kafka_is_url(config->target) ? sender_drop(config, folder, dry_run, stop, removed, err)
-                                        : subscriber_drop(config, folder, dry_run, stop, removed, err);
+                                        : postgres_drop(config, folder, dry_run, stop, removed, err);
 }

@@ -4,7 +4,9 @@
 #ifndef RUNNEL_SUBSCRIPTION_H
 #define RUNNEL_SUBSCRIPTION_H
 
-#include "subscriber/subscriber.h"
+#include "core/base/findings.h"
+#include "core/change/schema.h"
+#include "subscriber/engine/subscriber.h"
 
 struct subscription;
 

@@ -11,6 +11,7 @@
 #include "core/pg/inspect.h"
 #include "publisher/catalog/upstream.h"
 #include "subscriber/sinks/postgres/dump/full.h"
+#include "subscriber/sinks/postgres/sink.h"
 
 #include <stdlib.h>
 
@@ -63,7 +64,7 @@ bool checks_none_skipped(const struct move *move, int64_t skipped, struct error 
 
 static void check_readers(struct task *publication, const char *own, struct findings *findings)
 {
-    json_t *readers = publisher_readers(publication->engine.publisher, "");
+    json_t *readers = publisher_readers(publication->runner.publisher, "");
     for (size_t i = 0; i < json_array_size(readers); i++) {
         const char *reader = json_string_value(json_array_get(readers, i));
         bool is_remote = strchr(reader, '/') != NULL;
@@ -255,7 +256,7 @@ static void check_other_way(const struct move *move, struct findings *findings)
     for (size_t i = 0; i < schema->table_count; i++)
         schema->tables[i].lineage.count = 0;
     char *folder = folder_of_task(move->agent->state, TASK_SUBSCRIPTION, other->subscription.name);
-    subscriber_check(&other->subscription.section.subscription, folder, schema, move->agent->stop, &found);
+    postgres_check(&other->subscription.section.subscription, folder, schema, move->agent->stop, &found);
     take_problems(findings, &found, "source", context);
     free(folder);
     publisher_survey_free(&seen);

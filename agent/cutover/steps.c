@@ -11,6 +11,7 @@
 #include "core/base/log.h"
 #include "core/pg/url.h"
 #include "feed/feed.h"
+#include "subscriber/sinks/postgres/sink.h"
 
 #include <stdlib.h>
 
@@ -41,7 +42,7 @@ static bool may_go_on(const struct move *move, struct task *task, int64_t deadli
 static bool await_capture(const struct move *move, struct task *task, uint64_t lsn, int64_t deadline_ms,
                           struct marker *head, struct error *err)
 {
-    struct publisher *publisher = task->engine.publisher;
+    struct publisher *publisher = task->runner.publisher;
     const char *reader = move_starting(move)->subscription.name;
     publisher_expect(publisher, reader);
     struct feed *feed = publisher_feed(publisher, reader);
@@ -348,8 +349,8 @@ static bool start_other_way(const struct move *move, struct error *err)
     if (survey.schema == NULL && findings_pass(&findings, err))
         error_set(err, ERROR_RETRY, "cannot read the target's tables");
     bool ok = survey.schema != NULL &&
-              subscriber_adopt(&other->subscription.section.subscription, subscription, survey.schema,
-                               &move->migration.marker, move->agent->stop, err);
+              postgres_adopt(&other->subscription.section.subscription, subscription, survey.schema,
+                             &move->migration.marker, move->agent->stop, err);
     publisher_survey_free(&survey);
     findings_free(&findings);
     free(subscription);

@@ -207,7 +207,7 @@ bool inquiry_run_in(struct agent *agent, const json_t *fields, struct channel *c
     if (host != NULL)
         task_hold(host);
     tasks_release(&held);
-    struct publisher *publisher = host != NULL && choice.publication != NULL ? host->engine.publisher : NULL;
+    struct publisher *publisher = host != NULL && choice.publication != NULL ? host->runner.publisher : NULL;
     json_t *status = publisher != NULL ? publisher_status(publisher, true) : NULL;
     struct console_scope scope = {.journal = publisher != NULL ? publisher_journal(publisher) : NULL,
                                   .readers = json_object_get(status, "readers"),

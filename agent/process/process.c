@@ -57,7 +57,7 @@ static bool is_misdirected(struct task *task)
 {
     struct task_condition condition = task_condition(task);
     return task->has_moved && condition.blocked && !condition.has_worked &&
-           !engine_answer(&task->engine, ANSWER_NEW_SOURCE, NULL, true);
+           !runner_answer(&task->runner, ANSWER_NEW_SOURCE, NULL, true);
 }
 
 /* Several subscriptions that copy at once share one line. */
@@ -151,7 +151,7 @@ static void run_locked(struct process *process)
 {
     const struct launch *launch = process->launch;
     struct agent *agent = &process->agent;
-    enum refusal refusal = launch->once || launch->file == NULL ? REFUSE_ANY : REFUSE_BLOCKING;
+    enum refusal_scope refusal = launch->once || launch->file == NULL ? REFUSE_ANY : REFUSE_BLOCKING;
     struct error err;
     bool is_over;
     if (!ways_arrange_all(agent->state, &agent->config, &process->cutovers.shelf, &is_over, &err)) {

@@ -128,7 +128,7 @@ static void refuse_answer(const struct request *request, const struct tasks *hel
 static json_t *find_question(const struct tasks *held, enum answer answer, const char *id)
 {
     for (size_t i = 0; i < held->count; i++) {
-        if (engine_answer(&held->items[i]->engine, answer, id, true)) {
+        if (runner_answer(&held->items[i]->runner, answer, id, true)) {
             struct task_condition condition = task_condition(held->items[i]);
             return error_to_json(&condition.error);
         }
@@ -149,7 +149,7 @@ static bool give_answer(const struct request *request, const struct tasks *held,
         return false;
     log_info("%s: error %s was answered with \"%s\"", request->name, text_field(question, "id"), command);
     for (size_t i = 0; i < held->count; i++)
-        engine_answer(&held->items[i]->engine, answer, id, false);
+        runner_answer(&held->items[i]->runner, answer, id, false);
     bool ok = true;
     for (size_t i = 0; i < held->count; i++) {
         if (answer != ANSWER_SKIP && text_equal(held->items[i]->config.name, request->name))

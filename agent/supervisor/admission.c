@@ -20,7 +20,7 @@ struct verdict {
 struct admission {
     struct task *const *tasks;
     size_t count;
-    enum refusal refusal;
+    enum refusal_scope refusal;
     source_check *check_source;
     struct stop *agent_stop;
     struct stop *stop;
@@ -211,7 +211,7 @@ static void run_rounds(void *argument)
         delay_ms = run_round(admission) ? backoff_next_ms(&backoff, random_id()) : IDLE_ROUND_MS;
 }
 
-struct admission *admission_open(struct task *const *tasks, size_t count, enum refusal refusal,
+struct admission *admission_open(struct task *const *tasks, size_t count, enum refusal_scope refusal,
                                  source_check *check_source, struct stop *agent_stop)
 {
     struct admission *admission = memory_new(sizeof *admission);

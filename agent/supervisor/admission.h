@@ -9,7 +9,7 @@
 #include "agent/supervisor/task.h"
 
 /* Which problems of the first round refuse the whole start. The others make their task retry or block. */
-enum refusal {
+enum refusal_scope {
     REFUSE_NOTHING,
     REFUSE_BLOCKING, /* unless a task has run before, which must go on */
     REFUSE_ANY,
@@ -23,7 +23,7 @@ struct admission;
 
 /* `tasks` has the publications first, and must stay as it is until admission_close(). On a refusal it logs
  * every problem and requests `agent_stop`. */
-struct admission *admission_open(struct task *const *tasks, size_t count, enum refusal refusal,
+struct admission *admission_open(struct task *const *tasks, size_t count, enum refusal_scope refusal,
                                  source_check *check_source, struct stop *agent_stop);
 /* Ends the checks. Returns false if the start was refused. */
 bool admission_close(struct admission *admission);

@@ -133,11 +133,11 @@ static void await_peers(const struct config *config, const struct task *publicat
             *ARRAY_PUSH(peers.items, peers.count) = memory_string(config->peers[i].name);
     if (publication->config.section.offer_url != NULL)
         *ARRAY_PUSH(peers.items, peers.count) = memory_string(OFFER_PEER);
-    publisher_await_peers(publication->engine.publisher, &peers);
+    publisher_await_peers(publication->runner.publisher, &peers);
     name_list_free(&peers);
 }
 
-static void start_all(struct agent *agent, enum refusal refusal)
+static void start_all(struct agent *agent, enum refusal_scope refusal)
 {
     for (size_t i = 0; i < agent->config.warnings.count; i++)
         log_failure(LOG_LEVEL_WARNING, &agent->config.warnings.items[i].error);
@@ -156,7 +156,7 @@ static void end_admission(struct agent *agent)
     agent->admission = NULL;
 }
 
-bool agent_open(struct agent *agent, enum refusal refusal, struct error *err)
+bool agent_open(struct agent *agent, enum refusal_scope refusal, struct error *err)
 {
     pthread_mutex_init(&agent->changing, NULL);
     pthread_mutex_init(&agent->list_lock, NULL);
@@ -191,7 +191,7 @@ static void announce_slot(const struct agent *agent, struct task *publication, b
     }
     add_drop_command(&command, agent, name);
     char slot[SLOT_NAME_SIZE];
-    publisher_slot(publication->engine.publisher, slot, sizeof slot);
+    publisher_slot(publication->runner.publisher, slot, sizeof slot);
     if (task_condition(publication).admitted && slot[0] != '\0') {
         log_info("%s: the slot \"%s\" stays on the source, and holds WAL there until Runnel runs again",
                  publication->label, slot);
@@ -234,8 +234,8 @@ static void admit_others(struct agent *agent)
     for (size_t i = 0; i < agent->tasks.count; i++) {
         const struct task *task = agent->tasks.items[i];
         const struct task_config *wanted = config_find(allowed, task->config.kind, task->config.name);
-        if (task->engine.offer != NULL)
-            offer_withhold(task->engine.offer, agent->has_remains && !has_same_offer(wanted, &task->config));
+        if (task->runner.offer != NULL)
+            offer_withhold(task->runner.offer, agent->has_remains && !has_same_offer(wanted, &task->config));
     }
 }
 

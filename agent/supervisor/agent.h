@@ -46,7 +46,7 @@ struct agent {
 };
 
 /* Set the fields above but the locks, then call this; and agent_close() whatever it returns. */
-MUST_USE bool agent_open(struct agent *agent, enum refusal refusal, struct error *err);
+MUST_USE bool agent_open(struct agent *agent, enum refusal_scope refusal, struct error *err);
 /* Says which slots stay behind. Returns false if the first start was refused. */
 bool agent_close(struct agent *agent);
 

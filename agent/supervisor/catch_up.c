@@ -33,7 +33,7 @@ struct goals {
 
 static int64_t complete_through(const struct goal *goal)
 {
-    struct subscription *subscription = goal->task->engine.subscription;
+    struct subscription *subscription = goal->task->runner.subscription;
     return subscription->ask->complete_through(subscription);
 }
 
@@ -48,7 +48,7 @@ static bool is_reached(const struct goal *goal)
 static void ask_for_heartbeat(void *argument)
 {
     struct goal *goal = argument;
-    struct subscription *subscription = goal->task->engine.subscription;
+    struct subscription *subscription = goal->task->runner.subscription;
     for (int64_t pause_ms = 0; stop_sleep(goal->stop, pause_ms) && !is_reached(goal);) {
         struct error err;
         int64_t source_time_us;

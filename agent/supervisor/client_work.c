@@ -20,7 +20,7 @@ struct client_work {
 static void carry_out(void *argument)
 {
     struct client_work *work = argument;
-    struct subscription *subscription = work->task->engine.subscription;
+    struct subscription *subscription = work->task->runner.subscription;
     log_set_task(work->task->label);
     work->report = work->verify != NULL
                        ? subscription->ask->verify(subscription, work->verify, work->stop, &work->err)

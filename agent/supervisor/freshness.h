@@ -22,7 +22,7 @@ struct freshness {
 
 /* `complete_through_us` is what an earlier process saved, or zero. */
 struct freshness freshness_start(int64_t complete_through_us, struct instant now);
-/* The engine's lag is the delay of the changes that arrive, and says nothing of those that do not. This
+/* The runner's lag is the delay of the changes that arrive, and says nothing of those that do not. This
  * raises it to the age of completeness, unless the subscription is streaming and that keeps moving. The
  * allowance excuses lag only while the subscription is at work, and becomes zero otherwise. */
 void freshness_judge(struct freshness *freshness, struct task_standing *standing, struct instant now);

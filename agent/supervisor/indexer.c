@@ -20,7 +20,7 @@
 /* `seen` has the size of each journal when it was last indexed. */
 static void update(struct task *task, json_t *seen)
 {
-    struct journal *journal = publisher_journal(task->engine.publisher);
+    struct journal *journal = publisher_journal(task->runner.publisher);
     int64_t bytes = (int64_t)journal_bytes(journal);
     int64_t growth = bytes - number_field(seen, task->config.name);
     if (growth >= 0 && growth < (int64_t)WORTH_INDEXING)

@@ -8,7 +8,7 @@
 #include "core/base/memory.h"
 #include "core/base/text.h"
 #include "publisher/publisher.h"
-#include "subscriber/subscriber.h"
+#include "subscriber/binding.h"
 
 #include <stdlib.h>
 
@@ -30,8 +30,13 @@ bool record_load_binding(const char *folder, enum task_kind kind, struct record_
                          struct error *err)
 {
     *binding = (struct record_binding){0};
-    return kind == TASK_PUBLICATION ? publisher_stored_source(folder, &binding->url, err)
-                                    : subscriber_stored_target(folder, &binding->url, &binding->from, err);
+    if (kind == TASK_PUBLICATION)
+        return publisher_stored_source(folder, &binding->url, err);
+    struct target_binding target;
+    bool ok = target_binding_load(folder, &target, err);
+    binding->url = target.url;
+    binding->from = target.from;
+    return ok;
 }
 
 void record_free_binding(struct record_binding *binding)

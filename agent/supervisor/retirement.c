@@ -51,11 +51,11 @@ bool retirement_run(const struct retirement *retirement, json_t *removed, struct
     struct task *task = NULL;
     if (retirement->agent != NULL)
         task = agent_hold_task(retirement->agent, TASK_PUBLICATION, retirement->publication);
-    bool ok = task != NULL ? forget(retirement, task->engine.publisher, removed, err)
+    bool ok = task != NULL ? forget(retirement, task->runner.publisher, removed, err)
                            : forget_in_closed(retirement, removed, err);
     /* Afterwards, so that a peer that is still there comes back as a new reader, and is held again. */
     if (task != NULL && retirement->peer != NULL && !retirement->dry_run)
-        service_dismiss(task->engine.service, task_name_split(retirement->peer).own);
+        service_dismiss(task->runner.service, task_name_split(retirement->peer).own);
     task_release(task);
     return ok;
 }

@@ -22,7 +22,7 @@ static void note_time(struct task *task, const char *key)
     json_object_set_new(task->history, key, clock_to_json(clock_wall_us()));
 }
 
-/* With the lock, given what the engine said during the current run. */
+/* With the lock, given what the runner said during the current run. */
 static void observe(struct task *task, const struct task_standing *standing)
 {
     if (standing->state == TASK_STARTING)
@@ -49,7 +49,7 @@ static struct instant now(void)
 }
 
 /* Runs start and fail in turn while a peer is away, which is no news of the peer. */
-static enum task_state overall_state(const struct task *task, enum task_state of_engine, bool lacks_peer)
+static enum task_state overall_state(const struct task *task, enum task_state of_runner, bool lacks_peer)
 {
     if (task->condition.paused)
         return TASK_PAUSED;
@@ -57,7 +57,7 @@ static enum task_state overall_state(const struct task *task, enum task_state of
         return TASK_BLOCKED;
     if (lacks_peer)
         return TASK_OFFLINE;
-    return task->condition.retrying ? TASK_RETRYING : of_engine;
+    return task->condition.retrying ? TASK_RETRYING : of_runner;
 }
 
 static json_t *standing_to_json(const struct task_config *config, const struct task_standing *standing)
@@ -81,8 +81,8 @@ static json_t *read_status(struct task *task, bool is_brief, struct task_standin
     pthread_mutex_lock(&task->lock);
     uint64_t run = task->run;
     pthread_mutex_unlock(&task->lock);
-    json_t *details = engine_status(&task->engine, is_brief, standing);
-    bool lacks_peer = task->config.feed.kind == FEED_DIAL_IN && engine_is_offline(&task->engine);
+    json_t *details = runner_status(&task->runner, is_brief, standing);
+    bool lacks_peer = task->config.feed.kind == FEED_DIAL_IN && runner_is_offline(&task->runner);
 
     pthread_mutex_lock(&task->lock);
     bool is_running = run == task->run && run % 2 == 1;
@@ -193,7 +193,7 @@ static void rest(struct task *task)
 {
     struct stop *stop = task->rest = stop_new(task->life);
     pthread_mutex_unlock(&task->lock);
-    while (stop_sleep(stop, engine_rest(&task->engine, stop)))
+    while (stop_sleep(stop, runner_rest(&task->runner, stop)))
         continue;
     pthread_mutex_lock(&task->lock);
     task->rest = NULL;
@@ -256,13 +256,13 @@ static void take_turns(void *argument)
     log_set_task(task->label);
     for (struct stop *turn; (turn = begin_turn(task)) != NULL; end_turn(task)) {
         struct error err;
-        engine_run(&task->engine, turn, &err);
+        runner_run(&task->runner, turn, &err);
         /* Whatever broke while it was being stopped is no failure. */
         if (stop_requested(turn))
             err.kind = ERROR_STOPPED;
         int64_t again_ms = clock_steady_ms() + end_run(task, &err);
         if (err.kind == ERROR_RETRY)
-            engine_rest(&task->engine, turn);
+            runner_rest(&task->runner, turn);
         stop_sleep(turn, GREATER(again_ms - clock_steady_ms(), 0));
     }
 }
@@ -300,7 +300,7 @@ static bool load_binding(struct task *task, struct error *err)
 
 static void release_all(struct task *task)
 {
-    engine_close(&task->engine);
+    runner_close(&task->runner);
     json_decref(task->history);
     stop_free(task->life);
     free(task->folder);
@@ -327,8 +327,8 @@ struct task *task_open(const struct task_config *config, const char *state, stru
 
     log_set_task(task->label);
     bool ok = load_record(task, state, err) && load_binding(task, err) &&
-              engine_open(&task->engine, &task->config, task->folder,
-                          upstream != NULL ? &upstream->engine : NULL, directory, err);
+              runner_open(&task->runner, &task->config, task->folder,
+                          upstream != NULL ? &upstream->runner : NULL, directory, err);
     if (ok && task->condition.paused)
         log_info("paused; it goes on after \"runnel resume %s\"", config->name);
     log_set_task("");

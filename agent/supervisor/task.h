@@ -1,17 +1,17 @@
-/* A publication or a subscription under supervision. Its thread takes turns: one run of the engine, then a
+/* A publication or a subscription under supervision. Its thread takes turns: one run of the runner, then a
  * back-off if that failed. It takes none while the task is paused, blocked or not yet admitted.
  *
  * Any thread may call, from task_hold() to task_release(). */
 #ifndef RUNNEL_TASK_H
 #define RUNNEL_TASK_H
 
-#include "agent/supervisor/engine.h"
 #include "agent/supervisor/freshness.h"
+#include "agent/supervisor/runner.h"
 #include "core/base/backoff.h"
 
 #include <pthread.h>
 
-/* How a task stands, whatever its engine says. */
+/* How a task stands, whatever its runner says. */
 struct task_condition {
     bool admitted; /* it has run before, or passed the checks of a first start */
     bool paused;
@@ -27,7 +27,7 @@ struct task {
     char label[160]; /* "publication main" */
     char *folder;
     struct task *upstream; /* a subscription's publication, if that is in this agent */
-    struct engine engine;
+    struct runner runner;
     struct stop *life; /* requested when it is about to close: holders must let go then */
     bool has_moved;    /* its URL is not the one that its folder is bound to */
 
@@ -41,7 +41,7 @@ struct task {
     struct task_condition condition;
     struct stop *turn; /* NULL between turns */
     struct stop *rest; /* while it is paused or blocked; requested when that may have ended */
-    uint64_t run;      /* odd while the engine runs */
+    uint64_t run;      /* odd while the runner runs */
     int64_t working_since_ms;
     int64_t reconnects; /* failures after which it tried again by itself */
     struct backoff backoff;
@@ -65,13 +65,13 @@ void task_release(struct task *task);
 struct task_condition task_condition(struct task *task);
 /* With the condition and the age of completeness taken into account. */
 struct task_standing task_standing(struct task *task);
-/* For display: the engine's status with the name, the standing and the history. */
+/* For display: the runner's status with the name, the standing and the history. */
 json_t *task_status(struct task *task);
 /* A brief one, without the list of tables, from the one thread that calls this regularly. It also keeps the
  * record current. */
 json_t *task_tend(struct task *task);
 
-/* Returns once the engine has stopped. If the record cannot be saved, the task is paused all the same. */
+/* Returns once the runner has stopped. If the record cannot be saved, the task is paused all the same. */
 MUST_USE bool task_pause(struct task *task, struct error *err);
 /* Ends a pause and a block. */
 MUST_USE bool task_resume(struct task *task, struct error *err);

@@ -23,8 +23,29 @@ void schema_free(struct schema *schema)
         return;
     arena_free(&schema->arena);
     free(schema->tables);
-    free(schema->types);
+    if (schema->whole == NULL)
+        free(schema->types);
+    schema_free(schema->whole);
     free(schema);
+}
+
+struct schema *schema_select(struct schema *whole, const json_t *labels)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < whole->table_count; i++)
+        count += json_object_get(labels, whole->tables[i].label) != NULL;
+    if (count == whole->table_count)
+        return whole;
+    struct schema *schema = schema_new();
+    schema->whole = whole;
+    schema->source = whole->source;
+    schema->types = whole->types;
+    schema->type_count = whole->type_count;
+    schema->refused = whole->refused;
+    for (size_t i = 0; i < whole->table_count; i++)
+        if (json_object_get(labels, whole->tables[i].label) != NULL)
+            *ARRAY_PUSH(schema->tables, schema->table_count) = whole->tables[i];
+    return schema;
 }
 
 static const char *text_of(struct arena *arena, const json_t *object, const char *key)

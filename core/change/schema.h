@@ -114,6 +114,7 @@ struct table_definition {
 
 struct schema {
     atomic_size_t other_owners;
+    struct schema *whole; /* that it was selected from, and borrows all but its list of tables of; or NULL */
     struct arena arena;
     struct pg_identity source;
     struct table_definition *tables; /* by label */
@@ -127,6 +128,8 @@ struct schema *schema_new(void);
 /* For a finished schema, which nobody changes. Each owner calls schema_free(), from any thread. */
 struct schema *schema_share(struct schema *schema);
 void schema_free(struct schema *schema);
+/* One with only the tables whose labels are keys of the object. It takes over the caller's share. */
+struct schema *schema_select(struct schema *whole, const json_t *labels);
 
 /* Set `source` first. Adding moves the earlier ones. Call schema_sort() after the last table. */
 void schema_add_table(struct schema *schema, const json_t *table);

@@ -16,6 +16,7 @@ struct batch_table {
     const char *label;
     unsigned operations; /* that it has changes of */
     size_t change_count;
+    bool is_left_out; /* it has only shapes */
     bool needs_order; /* this and the next are for the sink's own use */
     bool is_sent;
     struct row_set *open_set; /* that its next change may join */
@@ -100,6 +101,7 @@ struct batch {
 
     int64_t first_time_us; /* of its first transaction; zero while it has no part of any */
     int64_t heartbeat_us;  /* of its last heartbeat, or zero */
+    json_t *only_tables;   /* those that are catching up, which are borrowed; NULL in the stream */
     struct marker end;
     bool starts_in_transaction;
     bool ends_in_transaction;

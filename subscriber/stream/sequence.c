@@ -2,6 +2,7 @@
 
 #include "core/base/memory.h"
 #include "core/change/departure.h"
+#include "core/change/name.h"
 #include "core/pg/bound.h"
 #include "feed/feed.h"
 
@@ -82,11 +83,20 @@ enum sequence_verdict sequence_next(struct sequence *sequence, const struct bloc
     return sequence->is_repeat ? SEQUENCE_REPEAT : SEQUENCE_NEW;
 }
 
+static bool is_left_out(const struct sequence_options *options, const char *label)
+{
+    return options->only != NULL ? json_object_get(options->only, label) == NULL
+                                 : json_object_get(options->left_out, label) != NULL;
+}
+
 static struct batch_shape *checked_shape(struct block_reading *reading, struct bytes encoded)
 {
-    struct batch_shape *shape = batch_shape(reading->batch, encoded, reading->sequence->options.key_orders);
-    const char *bound = shape != NULL ? shape->shape.bound : "";
-    return bound[0] == '\0' || bound_is_plain(bound) ? shape : NULL;
+    const struct sequence_options *options = &reading->sequence->options;
+    struct batch_shape *shape = batch_shape(reading->batch, encoded, options->key_orders);
+    if (shape == NULL)
+        return NULL;
+    shape->table->is_left_out = is_left_out(options, shape->table->label);
+    return shape->shape.bound[0] == '\0' || bound_is_plain(shape->shape.bound) ? shape : NULL;
 }
 
 static struct batch_shape *shape_of(struct block_reading *reading, const struct record *record)
@@ -125,13 +135,16 @@ static bool take_change(struct block_reading *reading, const struct record *reco
                             .shape = shape_of(reading, record),
                             .old_tuple = record->old_tuple,
                             .new_tuple = record->new_tuple};
-    return (change.shape != NULL && batch_add_change(reading->batch, &change)) || sequence_malformed(err);
+    return (change.shape != NULL &&
+            (change.shape->table->is_left_out || batch_add_change(reading->batch, &change))) ||
+           sequence_malformed(err);
 }
 
 /* Notices are dealt with ahead of a batch's changes, but an exact departure holds only at its own place. */
 static bool take_notice(struct block_reading *reading, const struct record *notice, struct error *err)
 {
-    batch_add_notice(reading->batch, notice);
+    if (!is_left_out(&reading->sequence->options, name_label(notice->schema, notice->table).text))
+        batch_add_notice(reading->batch, notice);
     struct departure departure = departure_parse(notice->notice == NOTICE_RETIRED ? notice->text : "");
     struct record removal = {
         .kind = RECORD_TRUNCATE, .schema = notice->schema, .table = notice->table, .text = departure.bound};
@@ -156,10 +169,10 @@ static bool take_record(struct block_reading *reading, const struct record *reco
         return true;
     if (record->kind == RECORD_NOTICE)
         return take_notice(reading, record, err);
-    if (record->kind == RECORD_HEARTBEAT)
-        batch->heartbeat_us = record->commit.time_us != 0 ? record->commit.time_us : batch->heartbeat_us;
-    else
+    if (record->kind != RECORD_HEARTBEAT)
         return take_change(reading, record, false, err);
+    if (record->commit.time_us != 0 && batch->only_tables == NULL)
+        batch->heartbeat_us = record->commit.time_us;
     return true;
 }
 
@@ -168,6 +181,7 @@ bool sequence_read(struct sequence *sequence, const struct block_header *header,
 {
     struct block_reading reading = {sequence, batch, NULL, 0};
     struct reader in = reader_of((struct bytes){records, header->records_size});
+    batch->only_tables = sequence->options.only;
     batch_adopt(batch, records, header->records_size);
     bool ok = sequence_enter_block(sequence, header, err);
     while (ok && in.left > 0 && !batch->is_at_limit) {

@@ -22,6 +22,9 @@ struct sequence_options {
     bool drops_removals; /* deletes and truncates */
     json_t *key_orders;  /* see batch_shape() */
     json_t *exceptions;  /* by label, the tables for which `drops_removals` is the other way; or NULL */
+    /* Sets of labels, which are borrowed; or NULL. Of other tables it takes no change and no notice. */
+    json_t *only;
+    json_t *left_out;
 };
 
 /* Zeroed but for the options and `marker`, which starts as options.start. */

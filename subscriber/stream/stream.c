@@ -4,10 +4,10 @@
 #include "core/base/memory.h"
 #include "core/base/thread.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define BATCH_BYTES (28 * MIB)
-#define FLEET_BYTES (24 * MIB)
 #define WAIT_MS 1000
 
 struct stream {
@@ -182,12 +182,18 @@ struct stream *stream_open(struct feed *feed, const struct sequence_options *opt
     return stream;
 }
 
-struct stream *stream_open_lean(struct feed *feed, const struct sequence_options *options, size_t at_once,
+struct stream *stream_open_lean(struct feed *feed, const struct sequence_options *options, size_t batch_bytes,
                                 const struct stop *stop)
 {
-    struct stream *stream = stream_new(feed, options, FLEET_BYTES / at_once, stop);
+    struct stream *stream = stream_new(feed, options, batch_bytes, stop);
     stream->is_lean = true;
     return stream;
+}
+
+void stream_set_limit(struct stream *stream, uint64_t limit_lsn)
+{
+    assert(stream->is_lean);
+    stream->sequence.options.limit_lsn = limit_lsn;
 }
 
 void stream_close(struct stream *stream)

@@ -1,8 +1,9 @@
 /* A thread that reads the feed and prepares one batch while the one before it is being written. The batch
  * grows until it is taken or full, so it is small when the target keeps up and large when it does not.
  *
- * A lean stream is for a peer of a fleet. It has no thread, and holds one block, as it is stored, until a
- * batch is taken. So only those peers have a batch in memory that have a connection to write it to. */
+ * A lean stream is for a peer of a fleet, and for a catch-up. It has no thread, and holds one block, as it is
+ * stored, until a batch is taken. So only those peers have a batch in memory that have a connection to write
+ * it to. */
 #ifndef RUNNEL_STREAM_H
 #define RUNNEL_STREAM_H
 
@@ -11,12 +12,13 @@
 
 struct stream;
 
-/* Takes over options->key_orders. It rings `ready` when there is something to take. */
+/* Takes over the options' `key_orders` and `exceptions`. It rings `ready` when there is something to take. */
 struct stream *stream_open(struct feed *feed, const struct sequence_options *options,
                            const struct bell *ready, const struct stop *stop);
-/* Its batches are such that `at_once` of them fit a fleet's budget. */
-struct stream *stream_open_lean(struct feed *feed, const struct sequence_options *options, size_t at_once,
+struct stream *stream_open_lean(struct feed *feed, const struct sequence_options *options, size_t batch_bytes,
                                 const struct stop *stop);
+/* Of a lean one, between batches. */
+void stream_set_limit(struct stream *stream, uint64_t limit_lsn);
 void stream_close(struct stream *stream);
 
 enum stream_offer {

@@ -7,7 +7,7 @@
 static struct proof_pace after_proof(int64_t worked_ms)
 {
     struct proof_pace pace = {0};
-    pacing_note_proof(&pace, PROVE_ALL, PROOF_FINISHED, worked_ms, START_MS);
+    pacing_note_proof(&pace, PROVE_ALL, true, worked_ms, START_MS);
     return pace;
 }
 
@@ -33,7 +33,7 @@ END_TEST
 START_TEST(test_hints_are_paced_and_do_not_put_off_the_other_tables)
 {
     struct proof_pace pace = after_proof(0);
-    pacing_note_proof(&pace, PROVE_WRITTEN, PROOF_FINISHED, 0, START_MS + 5000);
+    pacing_note_proof(&pace, PROVE_WRITTEN, true, 0, START_MS + 5000);
     ck_assert_int_eq(pacing_proof_due(&pace, false, START_MS + 6000), PROVE_NOTHING);
     ck_assert_int_eq(pacing_proof_due(&pace, false, START_MS + 10000), PROVE_ALL);
 }
@@ -43,22 +43,11 @@ START_TEST(test_proof_that_keeps_failing_neither_keeps_the_source_scanning_nor_e
 {
     struct proof_pace pace = after_proof(0);
     int64_t allowance_ms = pacing_proof_allowance_ms(&pace, 0);
-    pacing_note_proof(&pace, PROVE_ALL, PROOF_FAILED, MINUTE_MS, START_MS);
+    pacing_note_proof(&pace, PROVE_ALL, false, MINUTE_MS, START_MS);
     ck_assert_int_eq(pacing_proof_due(&pace, true, START_MS + 1000), PROVE_ALL);
-    pacing_note_proof(&pace, PROVE_ALL, PROOF_FAILED, MINUTE_MS, START_MS);
+    pacing_note_proof(&pace, PROVE_ALL, false, MINUTE_MS, START_MS);
     ck_assert_int_eq(pacing_proof_due(&pace, true, START_MS + 3 * MINUTE_MS), PROVE_NOTHING);
     ck_assert_int_eq(pacing_proof_allowance_ms(&pace, 0), allowance_ms);
-}
-END_TEST
-
-START_TEST(test_changes_are_held_up_for_long_only_if_somebody_waits)
-{
-    struct proof_pace pace = {0};
-    ck_assert_int_eq(pacing_proof_halt_ms(&pace, true), 1000);
-    for (int i = 0; i < 100; i++)
-        pacing_note_proof(&pace, PROVE_ALL, PROOF_MISSED_SNAPSHOT, 0, START_MS);
-    ck_assert_int_eq(pacing_proof_halt_ms(&pace, false), 16000);
-    ck_assert_int_gt(pacing_proof_halt_ms(&pace, true), 60 * MINUTE_MS);
 }
 END_TEST
 
@@ -67,6 +56,5 @@ int main(void)
     return UNIT_RUN("pacing", test_only_a_wait_or_a_hint_starts_the_first_proof_at_once,
                     test_source_scans_for_a_tenth_of_the_time_unless_somebody_waits,
                     test_hints_are_paced_and_do_not_put_off_the_other_tables,
-                    test_proof_that_keeps_failing_neither_keeps_the_source_scanning_nor_excuses_lag,
-                    test_changes_are_held_up_for_long_only_if_somebody_waits);
+                    test_proof_that_keeps_failing_neither_keeps_the_source_scanning_nor_excuses_lag);
 }

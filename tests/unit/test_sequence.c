@@ -13,7 +13,7 @@ static struct commit nth(uint32_t n)
 static struct sequence after(struct commit commit, uint64_t limit_lsn)
 {
     struct marker marker = {SOURCE_ID, EPOCH, 1, commit, 0};
-    return (struct sequence){{marker, limit_lsn, false, NULL, NULL}, .marker = marker};
+    return (struct sequence){{marker, .limit_lsn = limit_lsn}, .marker = marker};
 }
 
 /* One block with the transactions from `first` to `last`, each of which truncates a table. */

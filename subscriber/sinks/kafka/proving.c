@@ -81,7 +81,7 @@ static int64_t worked_ms(const struct proving *proving)
     return proving->stage == PROVING_SCANNING ? clock_steady_ms() - proving->scan_began_ms : 0;
 }
 
-static void end(struct sender_run *run, enum proof_end how)
+static void end(struct sender_run *run, bool how)
 {
     pacing_note_proof(&run->sender->proof_pace, run->proving.scope, how, worked_ms(&run->proving),
                       clock_steady_ms());
@@ -101,15 +101,14 @@ static void begin_if_due(struct sender_run *run)
     bool is_awaited = awaited_us > run->state.complete_through_us && run->heard_us >= awaited_us;
     enum proof_scope scope = pacing_proof_due(&sender->proof_pace, is_awaited, clock_steady_ms());
     bool has_work = false;
-    EACH_TOPIC_TABLE(&run->state, table)
-    has_work |= is_in_scope(table, scope);
+    EACH_TOPIC_TABLE (&run->state, table)
+        has_work |= is_in_scope(table, scope);
     if (!has_work || run->snapshot.id != 0 || !topic_state_is_settled(&run->state))
         return;
     run->proving = (struct proving){.stage = PROVING_OPENING,
                                     .scope = scope,
                                     .heard_us = run->heard_us,
-                                    .halts_until_ms = clock_steady_ms() +
-                                                      pacing_proof_halt_ms(&sender->proof_pace, is_awaited),
+                                    .halts_until_ms = clock_steady_ms() + 4000,
                                     .feed = sender->feed};
     start_thread(run, open_snapshot);
 }
@@ -161,16 +160,16 @@ void proving_arrive(struct sender_run *run, bool is_exact)
     proving->snapshot = run->snapshot;
     run->snapshot = (struct snapshot){0};
     /* A table that the snapshot lacks is about to be announced as gone. */
-    EACH_TOPIC_TABLE(&run->state, table)
-    is_exact &=
-        !is_in_scope(table, proving->scope) || schema_table(proving->snapshot.schema, table->label) != NULL;
+    EACH_TOPIC_TABLE (&run->state, table)
+        is_exact &= !is_in_scope(table, proving->scope) ||
+                    schema_table(proving->snapshot.schema, table->label) != NULL;
     if (!is_exact) {
-        end(run, PROOF_MISSED_SNAPSHOT);
+        end(run, false);
         return;
     }
-    EACH_TOPIC_TABLE(&run->state, table)
-    if (is_in_scope(table, proving->scope))
-        add_checks(proving, table);
+    EACH_TOPIC_TABLE (&run->state, table)
+        if (is_in_scope(table, proving->scope))
+            add_checks(proving, table);
     proving->stage = PROVING_SCANNING;
     proving->scan_began_ms = clock_steady_ms();
     start_thread(run, scan_tables);
@@ -197,7 +196,7 @@ static bool finish(struct sender_run *run, struct error *err)
     for (size_t i = 0; i < proving->check_count; i++)
         if (proving->checks[i].record->needs == 0)
             topic_state_prove(proving->checks[i].record);
-    end(run, PROOF_FINISHED);
+    end(run, true);
     if (proven_us != 0 && topic_state_is_settled(state) && topic_state_is_proven(state))
         proven_us = run->heard_us;
     if (proven_us > state->complete_through_us) {
@@ -212,7 +211,7 @@ static bool finish(struct sender_run *run, struct error *err)
 static bool fail(struct sender_run *run, struct error *err)
 {
     *err = run->proving.err;
-    end(run, PROOF_FAILED);
+    end(run, false);
     if (err->kind != ERROR_OUTDATED && err->kind != ERROR_RETRY)
         return false;
     error_context(err, "complete_through stands still, because an insert-only table could not be read");

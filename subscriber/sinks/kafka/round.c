@@ -4,7 +4,7 @@
 #include "subscriber/engine/pages.h"
 #include "subscriber/sinks/kafka/transfer.h"
 
-#define EACH_TABLE(run, table)                                                                               \
+#define EACH_SOURCE(run, table)                                                                              \
     for (const struct table_definition *table = (run)->snapshot.schema->tables;                              \
          table < (run)->snapshot.schema->tables + (run)->snapshot.schema->table_count; table++)
 
@@ -12,9 +12,9 @@ static void list_tables(struct sender_run *run)
 {
     struct topic_state *state = &run->state;
     const struct schema *schema = run->snapshot.schema;
-    EACH_TOPIC_TABLE(state, table)
-    if (schema_table(schema, table->label) == NULL)
-        topic_state_let_go(table);
+    EACH_TOPIC_TABLE (state, table)
+        if (schema_table(schema, table->label) == NULL)
+            topic_state_let_go(table);
     for (size_t i = 0; i < schema->table_count; i++) {
         struct topic_table *table =
             topic_state_table(state, schema->tables[i].schema, schema->tables[i].name);
@@ -60,8 +60,7 @@ static size_t announce(struct sender_run *run, bool *has_doubts)
 {
     uint64_t bytes = 0;
     size_t count = 0;
-    EACH_TOPIC_TABLE(&run->state, table)
-    {
+    EACH_TOPIC_TABLE (&run->state, table) {
         *has_doubts |= table->stale_reason != NULL;
         count += topic_state_is_due(table);
         bytes += topic_state_is_due(table)
@@ -69,8 +68,8 @@ static size_t announce(struct sender_run *run, bool *has_doubts)
                      : 0;
     }
     if (count > 0) {
-        run->sender->status.state = *has_doubts ? "reconciling" : "copying";
-        meter_start(&run->sender->status.work, "copying", bytes);
+        run->sender->status.state = *has_doubts ? TASK_RECONCILING : TASK_COPYING;
+        meter_start(&run->sender->status.meters[0], "copying", bytes);
     }
     return count;
 }
@@ -78,11 +77,11 @@ static size_t announce(struct sender_run *run, bool *has_doubts)
 static bool send_tables(struct sender_run *run, bool *has_doubts, struct error *err)
 {
     announce(run, has_doubts);
-    EACH_TABLE(run, table)
+    EACH_SOURCE(run, table)
     if (topic_state_is_due(record_of(run, table)) && !transfer_mend(run, table, err))
         return false;
     size_t left = announce(run, has_doubts);
-    EACH_TABLE(run, table)
+    EACH_SOURCE(run, table)
     if (topic_state_is_due(record_of(run, table)) && !transfer_copy(run, table, --left == 0, err))
         return false;
     return true;
@@ -96,7 +95,7 @@ bool sender_run_round(struct sender_run *run, struct error *err)
     list_tables(run);
     /* A table that blocks must not hold back the changes before it. */
     bool ok = sender_commit(run, err);
-    EACH_TABLE(run, table)
+    EACH_SOURCE(run, table)
     ok = ok && tend_digest(run, table, err);
     ok = ok && sender_check_policy(run, err);
     if (ok)
@@ -106,8 +105,8 @@ bool sender_run_round(struct sender_run *run, struct error *err)
     ok = ok &&
          encoding->ask->end_snapshot(encoding, topic_state_is_proven(&run->state) ? run->heard_us : 0, err) &&
          sender_commit(run, err);
-    run->sender->status.work.activity = NULL;
+    run->sender->status.meters[0].activity = NULL;
     if (ok && has_doubts)
-        run->sender->next_round_ms = pacing_next_round_ms(started_ms);
+        run->sender->next_round_ms = pacing_next_repair_ms(started_ms, clock_steady_ms());
     return ok;
 }

@@ -4,8 +4,8 @@
 #define RUNNEL_SENDER_SCAN_H
 
 #include "feed/feed.h"
+#include "subscriber/engine/status.h"
 #include "subscriber/sinks/kafka/digest.h"
-#include "subscriber/status.h"
 
 struct scan {
     struct feed *feed;

@@ -35,8 +35,8 @@ static void run(struct subscription *subscription, const struct stop *stop, stru
     }
     if (err->kind == ERROR_OUTDATED)
         err->kind = ERROR_RETRY;
-    sender->status.state = "starting";
-    sender->status.work.activity = NULL;
+    sender->status.state = TASK_STARTING;
+    sender->status.meters[0].activity = NULL;
 }
 
 static bool find_moment(struct subscription *subscription, const struct moment_request *request,
@@ -151,6 +151,16 @@ void sender_check(const struct subscription_config *config, const struct schema 
     topic_state_free(&state);
 }
 
+bool sender_load_binding(const char *folder, bool *exists, uint64_t *source_id, struct error *err)
+{
+    struct target_binding binding;
+    bool ok = target_binding_load(folder, &binding, err);
+    *exists = binding.url != NULL;
+    *source_id = binding.id;
+    target_binding_free(&binding);
+    return ok;
+}
+
 bool sender_drop(const struct subscription_config *config, const char *folder, bool dry_run,
                  const struct stop *stop, json_t *removed, struct error *err)
 {
@@ -160,7 +170,7 @@ bool sender_drop(const struct subscription_config *config, const char *folder, b
     const json_t *marker = json_object_get(records, STATE_TOPIC_MARKER);
     bool is_bound = false;
     uint64_t source_id = 0;
-    bool ok = records != NULL && target_binding_load_topic(folder, &is_bound, &source_id, err);
+    bool ok = records != NULL && sender_load_binding(folder, &is_bound, &source_id, err);
     /* Another source's sender may have the same name. */
     if (ok && text_equal(text_field(marker, "subscription"), config->name) &&
         (!is_bound || source_id == (uint64_t)number_field(marker, "source_id"))) {

@@ -9,7 +9,7 @@
 struct subscription *sender_open(const struct subscription_config *config, const char *folder,
                                  struct feed *feed);
 
-/* As subscriber_check() and subscriber_drop(). The topics with the data stay. */
+/* As postgres_check() and postgres_drop(). The topics with the data stay. */
 void sender_check(const struct subscription_config *config, const struct schema *schema,
                   const struct stop *stop, struct findings *findings);
 MUST_USE bool sender_drop(const struct subscription_config *config, const char *folder, bool dry_run,

@@ -14,22 +14,27 @@
 /* While more is waiting. A commit empties the pipeline, and readers see nothing before it. */
 #define COMMIT_INTERVAL_MS 500
 
-/* Only what is committed may be shown, because a table that is streaming counts as complete. */
+static struct table_details describe(const struct subscription_state *shown, const struct table_status *table)
+{
+    (void)shown;
+    return (struct table_details){.rows_copied = table->paced_ms};
+}
+
 static void show(struct sender_run *run)
 {
-    EACH_TOPIC_TABLE(&run->state, table)
-    {
-        const char *state = !table->is_sent || table->needs == NEEDS_BASELINE ? "copying"
-                            : table->stale_reason != NULL                     ? "reconciling"
-                                                                              : "streaming";
-        status_show_json(
-            &run->sender->status, table->label,
-            !table->is_listed
-                ? NULL
-                : json_pack("{so ss sI sb so}", "name", text_to_json(table->label), "state", state,
-                            "rows_copied", (json_int_t)table->rows, "awaits_proof",
-                            table->is_unproven || table->is_unproven_after_snapshot, "doubt",
-                            table->stale_reason != NULL ? text_to_json(table->stale_reason) : json_null()));
+    struct subscription_state shown = {0};
+    status_show_tables(&run->sender->status, &shown, describe);
+    EACH_TOPIC_TABLE (&run->state, table) {
+        struct table_status status = {.label = table->label,
+                                      .state = !table->is_sent || table->needs == NEEDS_BASELINE
+                                                   ? TABLE_COPYING
+                                               : table->stale_reason != NULL ? TABLE_STALE
+                                                                             : TABLE_LIVE,
+                                      .stale_reason = table->stale_reason,
+                                      .unproven_lsn = table->is_unproven || table->is_unproven_after_snapshot,
+                                      .paced_ms = table->rows};
+        if (table->is_listed)
+            status_show_table(&run->sender->status, &shown, &status, describe);
     }
 }
 
@@ -40,8 +45,8 @@ bool sender_commit(struct sender_run *run, struct error *err)
     if (run->heard_us != 0 && topic_state_is_settled(state) && topic_state_is_proven(state))
         state->complete_through_us = run->heard_us;
     bool has_changed_tables = false;
-    EACH_TOPIC_TABLE(state, table)
-    has_changed_tables |= table->is_dirty;
+    EACH_TOPIC_TABLE (state, table)
+        has_changed_tables |= table->is_dirty;
     if (!run->encoding->ask->flush(run->encoding, err) ||
         !topic_state_save(state, run->producer, run->state_topic, err) || !producer_flush(run->producer, err))
         return false;
@@ -67,7 +72,8 @@ bool sender_commit(struct sender_run *run, struct error *err)
     if (run->bound_id == state->marker.source_id)
         return true;
     run->bound_id = state->marker.source_id;
-    return target_binding_save_topic(run->sender->folder, run->sender->config, run->bound_id, err);
+    return target_binding_save(run->sender->folder, run->bound_id, run->sender->config->target,
+                               run->sender->config->from, err);
 }
 
 static void close_snapshot(struct sender_run *run)
@@ -104,8 +110,7 @@ static bool start_over(struct sender_run *run, const char *reason, struct error 
     }
     reason = is_replaced ? "the source was replaced" : reason;
     unsigned needs = keeps_rows ? NEEDS_COPY : is_replaced ? NEEDS_ROWS | NEEDS_DELETES : NEEDS_MENDING;
-    EACH_TOPIC_TABLE(state, table)
-    {
+    EACH_TOPIC_TABLE (state, table) {
         topic_state_mark_stale(state, table, reason, needs, is_replaced);
         recent_take_gap(&table->recent);
         table->keeps_rows |= keeps_rows;
@@ -126,9 +131,9 @@ bool sender_check_policy(struct sender_run *run, struct error *err)
 {
     const struct subscription_config *config = run->sender->config;
     const struct topic_table *first = NULL;
-    EACH_TOPIC_TABLE(&run->state, table)
-    if (config->on_gap == GAP_STOP && first == NULL && table->stale_reason != NULL && !table->is_agreed)
-        first = table;
+    EACH_TOPIC_TABLE (&run->state, table)
+        if (config->on_gap == GAP_STOP && first == NULL && table->stale_reason != NULL && !table->is_agreed)
+            first = table;
     if (first == NULL)
         return true;
     struct error question;
@@ -140,8 +145,7 @@ bool sender_check_policy(struct sender_run *run, struct error *err)
     error_hint(&question, "Run \"runnel resume %s --accept %s\" to mend the tables that are in doubt.",
                config->name, question.id);
     bool is_agreed = answers_has(run->sender->answers, question.id, ANSWER_ACCEPT);
-    EACH_TOPIC_TABLE(&run->state, table)
-    {
+    EACH_TOPIC_TABLE (&run->state, table) {
         table->is_agreed |= is_agreed;
         table->is_dirty |= table->stale_reason != NULL;
     }
@@ -166,8 +170,7 @@ static bool tend_resending(struct sender_run *run, struct error *err)
         bool is_due = false;
         wish->table_count = 0;
         wish->rows = 0;
-        EACH_TOPIC_TABLE(&run->state, table)
-        {
+        EACH_TOPIC_TABLE (&run->state, table) {
             if (!table->is_listed || !patterns_match(wish->tables, table->schema, table->name))
                 continue;
             if (is_new)
@@ -249,7 +252,7 @@ static bool step(struct sender_run *run, struct passage *passage, struct error *
                          proving_tend(run, err) && (!is_snapshot_due(run) || seek_snapshot(run, err)))))
         return false;
     if (run->snapshot.id == 0 && run->state.has_had_snapshot)
-        run->sender->status.state = "streaming";
+        run->sender->status.state = TASK_STREAMING;
     if (!passage_read(passage, is_between && run->unsaved_ms != 0 ? 0 : IDLE_WAIT_MS, &has_read, err))
         return meet_failure(run, passage, err);
     if (passage->is_at_limit)
@@ -270,8 +273,8 @@ static bool open_run(struct sender_run *run, struct error *err)
     if ((run->producer = producer_open(&settings, &sender->batch_bytes, run->stop, err)) == NULL ||
         (run->state_topic = state_topic_outlet(run->producer, &settings, err)) == NULL ||
         !topic_state_load(&run->state, run->stop, err) ||
-        !target_binding_load_topic(sender->folder, &is_bound, &run->bound_id, err) ||
-        !target_binding_save_topic(sender->folder, config, run->bound_id, err))
+        !sender_load_binding(sender->folder, &is_bound, &run->bound_id, err) ||
+        !target_binding_save(sender->folder, run->bound_id, config->target, config->from, err))
         return false;
     run->context = (struct encoding_context){config,
                                              strrchr(config->target, '/') + 1,
@@ -302,7 +305,7 @@ void sender_run_session(struct sender *sender, const struct stop *stop, struct e
 {
     struct sender_run run = {.sender = sender, .stop = stop, .state.config = sender->config};
     struct passage passage = {.run = &run};
-    answers_withdraw_question(sender->answers);
+    answers_withdraw_questions(sender->answers);
     for (bool ok = open_run(&run, err); ok;)
         ok = step(&run, &passage, err);
     close_snapshot(&run);

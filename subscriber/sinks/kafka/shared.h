@@ -2,10 +2,10 @@
 #ifndef RUNNEL_SENDER_SHARED_H
 #define RUNNEL_SENDER_SHARED_H
 
+#include "subscriber/engine/status.h"
 #include "subscriber/sinks/kafka/encoding.h"
 #include "subscriber/sinks/kafka/proving.h"
 #include "subscriber/sinks/kafka/topic_state.h"
-#include "subscriber/status.h"
 #include "subscriber/stream/sequence.h"
 #include "subscriber/subscription.h"
 
@@ -62,6 +62,7 @@ struct sender_run {
 
 /* One connected life, up to its first failure. ERROR_OUTDATED asks for another at once. */
 void sender_run_session(struct sender *sender, const struct stop *stop, struct error *err);
+MUST_USE bool sender_load_binding(const char *folder, bool *exists, uint64_t *source_id, struct error *err);
 MUST_USE bool sender_commit(struct sender_run *run, struct error *err);
 /* Under `on_gap: stop`, asks about the tables that are in doubt. */
 MUST_USE bool sender_check_policy(struct sender_run *run, struct error *err);

@@ -22,7 +22,7 @@ static struct transfer begin_transfer(struct sender_run *run, const struct table
         .mending.table = {&run->snapshot, table, record->is_sent, .notes = record->notes,
                           .has_all_inserts = record->has_all_inserts},
         .run = run,
-        .scan = {run->sender->feed, run->snapshot.id, table, .meter = &run->sender->status.work},
+        .scan = {run->sender->feed, run->snapshot.id, table, .meter = &run->sender->status.meters[0]},
         .record = record};
 }
 

@@ -1,7 +1,7 @@
 /* Starting a subscription on a target that has the rows already. */
-#include "subscriber/binding.h"
+#include "subscriber/sinks/postgres/database_binding.h"
+#include "subscriber/sinks/postgres/sink.h"
 #include "subscriber/sinks/postgres/target.h"
-#include "subscriber/subscriber.h"
 
 static bool enlist_all(struct pg *pg, struct target_state *state, const struct schema *schema,
                        const struct marker *marker, struct error *err)
@@ -10,14 +10,14 @@ static bool enlist_all(struct pg *pg, struct target_state *state, const struct s
         const struct table_definition *source = &schema->tables[i];
         struct table_record *table = target_state_add_table(state, source->schema, source->name);
         table_record_note_source(table, source);
+        table_mark_synced(&table->base);
         table->was_empty = true;
     }
     return target_state_save_alone(pg, state, marker, err);
 }
 
-bool subscriber_adopt(const struct subscription_config *config, const char *folder,
-                      const struct schema *schema, const struct marker *marker, const struct stop *stop,
-                      struct error *err)
+bool postgres_adopt(const struct subscription_config *config, const char *folder, const struct schema *schema,
+                    const struct marker *marker, const struct stop *stop, struct error *err)
 {
     struct target target;
     struct target_state state = {.config = config};
@@ -27,7 +27,7 @@ bool subscriber_adopt(const struct subscription_config *config, const char *fold
               target_state_take_over(target.pg, config->name, "", &owner, err) &&
               target_state_load(target.pg, &state, err) &&
               enlist_all(target.pg, &state, schema, marker, err) &&
-              target_binding_save(folder, target.pg, config, err);
+              database_binding_save(folder, target.pg, config, err);
     target_state_free(&state);
     target_close(&target);
     return ok;

@@ -1,12 +1,12 @@
 /* Looking at a target before anything is written to it. */
-#include "subscriber/binding.h"
 #include "subscriber/distrust.h"
+#include "subscriber/sinks/postgres/database_binding.h"
 #include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/dump/full.h"
 #include "subscriber/sinks/postgres/fit.h"
 #include "subscriber/sinks/postgres/former_names.h"
 #include "subscriber/sinks/postgres/loop.h"
-#include "subscriber/subscriber.h"
+#include "subscriber/sinks/postgres/sink.h"
 
 static void check_override(const struct fit *fit, const struct override *override)
 {
@@ -33,6 +33,7 @@ static struct table_record *foresee_record(const struct fit *fit, struct target_
             err->kind != ERROR_BLOCKING)
             return NULL;
         record = target_state_add_table(state, source->schema, source->name);
+        table_mark_synced(&record->base);
         record->was_empty = !is_filled;
     }
     table_record_note_source(record, source);
@@ -59,7 +60,7 @@ static bool inspect(struct fit *fit, const char *folder, struct target_state *st
 {
     struct pg *pg = fit->target->pg;
     bool is_replaced;
-    if (!target_state_load(pg, state, err) || !target_binding_check(folder, pg, state, &is_replaced, err) ||
+    if (!target_state_load(pg, state, err) || !database_binding_check(folder, pg, state, &is_replaced, err) ||
         !fit_database(fit, err))
         return false;
     if (fit->schema == NULL)
@@ -79,8 +80,8 @@ static bool inspect(struct fit *fit, const char *folder, struct target_state *st
            note_departures(fit, state, err);
 }
 
-void subscriber_check(const struct subscription_config *config, const char *folder,
-                      const struct schema *schema, const struct stop *stop, struct findings *findings)
+void postgres_check(const struct subscription_config *config, const char *folder, const struct schema *schema,
+                    const struct stop *stop, struct findings *findings)
 {
     struct target target;
     struct target_state state = {.config = config};

@@ -30,8 +30,8 @@ void departures_describe(const struct target_state *state, const struct table_re
     };
     enum departure_fate fate = departures_fate(state, record);
     error_set(note, ERROR_BLOCKING, "rows that leave %s with a dropped or detached partition %s",
-              record->label, outcomes[fate]);
-    error_table(note, record->label);
+              record->base.label, outcomes[fate]);
+    error_table(note, record->base.label);
     if (fate != FATE_DELETED || state->config->schema == SCHEMA_FULL)
         return;
     if (record->placement.policy.source_retention_ms != 0)
@@ -44,12 +44,13 @@ void departures_describe(const struct target_state *state, const struct table_re
 static void set_fact(struct table_record *record, const char *name, json_t *value)
 {
     json_object_set_new(record->source, name, value);
-    record->is_dirty = true;
+    record->base.is_dirty = true;
 }
 
 void departures_enlist(const struct target_state *state, struct table_record *record)
 {
-    if (state->tables == record || flag_field(state->tables->source, "follows_departures"))
+    const struct table_record *first = (const struct table_record *)state->base.tables;
+    if (first == record || flag_field(first->source, "follows_departures"))
         set_fact(record, "follows_departures", json_true());
 }
 
@@ -63,7 +64,7 @@ void departures_note_new_columns(struct table_record *record)
 static bool is_affected(const struct target_state *state, const struct table_record *record)
 {
     enum departure_fate fate = departures_fate(state, record);
-    return fate != FATE_KEPT && fate != FATE_KEPT_UNOWNED && !record->is_copying &&
+    return fate != FATE_KEPT && fate != FATE_KEPT_UNOWNED && record->base.state != TABLE_COPYING &&
            state->config->partition == 0;
 }
 
@@ -73,7 +74,7 @@ static bool note_leaf(struct table_record *record, uint32_t oid)
     if (json_object_get(record->kept, pg_number(oid).text) != NULL)
         return false;
     json_object_set_new(record->kept, pg_number(oid).text, json_null());
-    record->is_dirty = true;
+    record->base.is_dirty = true;
     return true;
 }
 
@@ -101,14 +102,14 @@ void departures_take_notice(const struct target_state *state, struct table_recor
     if (departures_fate(state, record) == FATE_KEPT_UNOWNED && state->config->partition == 0)
         log_warning(
             "%s keeps the rows of a dropped or detached partition, because the subscription does not own it",
-            record->label);
+            record->base.label);
     if (!is_affected(state, record))
         return;
-    if (!departure->is_exact || record->stale_reason != NULL) {
+    if (!departure->is_exact || record->base.stale_reason != NULL) {
         leave_to_reconcile(record, departure->bound);
     } else {
         /* What a snapshot has put there is done with. */
-        record->is_dirty |= json_object_del(record->source, "departed") == 0;
+        record->base.is_dirty |= json_object_del(record->source, "departed") == 0;
     }
 }
 
@@ -125,7 +126,7 @@ void departures_take_snapshot(const struct target_state *state, struct table_rec
 {
     /* One that was attached again is the source's again. */
     for (size_t i = 0; i < source->leaf_count; i++)
-        record->is_dirty |= json_object_del(record->kept, pg_number(source->leaves[i].oid).text) == 0;
+        record->base.is_dirty |= json_object_del(record->kept, pg_number(source->leaves[i].oid).text) == 0;
     for (size_t i = 0; i < source->retired_count; i++) {
         const struct retired_leaf *leaf = &source->retired[i];
         /* Under `schema: full` the partition is dropped before any reconcile. */
@@ -146,8 +147,8 @@ bool departures_permit(const struct target_state *state, const struct table_reco
     error_set(
         err, ERROR_BLOCKING,
         "a partition of %s was dropped or detached on the source, so its rows are to be deleted on the target",
-        record->label);
-    error_table(err, record->label);
+        record->base.label);
+    error_table(err, record->base.label);
     error_identify(err, "departures of %s", name);
     error_detail(err,
                  "The release that began this subscription kept such rows. Those stay, whatever the answer.");
@@ -158,8 +159,8 @@ bool departures_permit(const struct target_state *state, const struct table_reco
         name, err->id);
     if (answers == NULL || !answers_has(answers, err->id, ANSWER_ACCEPT))
         return false;
-    EACH_RECORD(state, table)
-    set_fact(table, "follows_departures", json_true());
+    EACH_RECORD (state, table)
+        set_fact(table, "follows_departures", json_true());
     return true;
 }
 
@@ -169,7 +170,7 @@ bool departures_choose_removal(const struct target_state *state, const struct ro
     if (!is_affected(state, record))
         return false;
     /* Where rows have become one, that row may stand for one of another partition too. */
-    if (record->stale_reason == NULL && !record->has_repeats &&
+    if (record->base.stale_reason == NULL && !record->has_repeats &&
         !flag_field(record->source, "has_new_columns"))
         return true;
     leave_to_reconcile(record, route->shape.bound);
@@ -201,8 +202,8 @@ bool departures_remove(struct pg *pg, const struct target_state *state, const st
         pg_command(pg, err, "SAVEPOINT departure; %s", statements_remove_all(route, time_us, &arena));
     arena_free(&arena);
     if (result != NULL) {
-        log_info("a partition has left %s on the source, and %llu rows went with it", route->record->label,
-                 (unsigned long long)pg_rows_affected(result));
+        log_info("a partition has left %s on the source, and %llu rows went with it",
+                 route->record->base.label, (unsigned long long)pg_rows_affected(result));
         PQclear(result);
         return pg_exec(pg, err, "RELEASE departure");
     }

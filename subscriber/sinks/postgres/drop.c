@@ -1,8 +1,8 @@
 /* Removing a subscription. */
 #include "core/base/file.h"
+#include "subscriber/sinks/postgres/sink.h"
 #include "subscriber/sinks/postgres/target.h"
 #include "subscriber/sinks/postgres/target_state.h"
-#include "subscriber/subscriber.h"
 
 /* The backend of a task that was just stopped may hold the lock a moment longer. */
 #define LOCK_TRIES 40
@@ -20,8 +20,8 @@ static bool lock_patiently(struct pg *pg, const char *name, struct error *err)
     return true;
 }
 
-bool subscriber_drop(const struct subscription_config *config, const char *folder, bool dry_run,
-                     const struct stop *stop, json_t *removed, struct error *err)
+bool postgres_drop(const struct subscription_config *config, const char *folder, bool dry_run,
+                   const struct stop *stop, json_t *removed, struct error *err)
 {
     struct target target;
     struct target_state state = {.config = config};

@@ -71,7 +71,7 @@ static void check_retention(struct review *review)
     struct error problem;
     error_set(&problem, ERROR_BLOCKING,
               "%s no longer has a time, so a reconcile would delete the rows that source_retention has kept",
-              record->label);
+              record->base.label);
     error_hint(&problem, "Set \"time\" for it again, or take \"source_retention\" away from it.");
     object(review, &problem, NULL);
 }

@@ -40,11 +40,11 @@ bool kept_check_bounds(struct pg *pg, const struct target_table *table, struct t
     if (fits || !(error_is_sqlstate(err, "42") || error_is_sqlstate(err, "22")))
         return fits;
     log_warning("%s is no longer owned, because the rows of its dropped partitions cannot be told apart: %s",
-                record->label, err->message);
+                record->base.label, err->message);
     const char *oid;
     json_t *bound;
     json_object_foreach (record->kept, oid, bound)
         json_object_set_new(record->kept, oid, json_null());
-    record->has_foreign_rows = record->is_dirty = true;
+    record->has_foreign_rows = record->base.is_dirty = true;
     return !is_nested || pg_exec(pg, err, "ROLLBACK TO bounds; RELEASE bounds");
 }

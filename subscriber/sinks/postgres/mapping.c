@@ -57,7 +57,7 @@ static struct scope implied_scope(struct arena *arena, const struct snapshot *sn
         return scope;
     int64_t history_us = record->oldest_time_us != 0 ? LESSER(record->history_from_us, record->oldest_time_us)
                                                      : record->history_from_us;
-    if ((record->traits & STALE_REACHES_BACK) == 0)
+    if ((record->base.traits & STALE_REACHES_BACK) == 0)
         scope.from_us = history_us;
     if (json_array_size(record->series) > 0) {
         char *series = json_dumps(record->series, JSON_COMPACT);
@@ -81,7 +81,7 @@ struct mapping mapping_make(struct arena *arena, const struct snapshot *snapshot
         .targets = (const struct target_column **)arena_take(arena, source->column_count * sizeof(void *)),
         .retired = kept_condition(arena, record),
         .scope = scope != NULL ? *scope : implied_scope(arena, snapshot, record),
-        .write = record->is_copying ? WRITE_MIRROR : policy->write,
+        .write = record->base.state == TABLE_COPYING ? WRITE_MIRROR : policy->write,
         .has_valid_from = policy->write == WRITE_HISTORY,
         .now = arena_string(arena, clock_format(snapshot->time_us).text)};
     const char *current = end != NULL ? arena_format(arena, "%s AND %s IS NULL", table->share.condition, end)
@@ -98,7 +98,7 @@ struct mapping mapping_make(struct arena *arena, const struct snapshot *snapshot
     bool may_cross = mapping.has_key && source->time[0] != '\0' && !names_contain(&key, source->time);
     mapping.pairable = may_cross ? current : mapping.rows;
     mapping.kept = mapping.retired;
-    if (table_record_retention_ms(record) != 0 && !record->is_copying) {
+    if (table_record_retention_ms(record) != 0 && record->base.state != TABLE_COPYING) {
         mapping.expiry_us = snapshot->time_us - table_record_retention_ms(record) * 1000;
         struct scope expired = {.to_us = mapping.expiry_us};
         mapping.kept = arena_format(arena, "(%s OR (%s) IS TRUE)", mapping.kept,

@@ -57,12 +57,17 @@ static bool resolve(struct pg *pg, struct target_state *state, const struct nest
 {
     const struct subscription_config *config = state->config;
     const struct table_record *root = target_state_table(state, nested->root_label);
+    if (root != NULL && table_has_position(&root->base)) {
+        error_set(err, ERROR_OUTDATED, "%s has lost a partition, and has yet to catch up",
+                  nested->root_label);
+        return false;
+    }
     if (root != NULL) {
         enum departure_fate fate = departures_fate(state, root);
         if (fate == FATE_KEPT || fate == FATE_KEPT_UNOWNED)
             return true;
         if (fate == FATE_DELETED && config->schema != SCHEMA_NONE && config->origin_column == NULL &&
-            !root->is_copying && !kept_has_bounds(root))
+            root->base.state != TABLE_COPYING && !kept_has_bounds(root))
             return departures_permit(state, root, answers, err) && detach(pg, state, nested, err);
     }
     error_set(err, ERROR_BLOCKING,
@@ -77,6 +82,10 @@ bool nesting_resolve(struct pg *pg, struct target_state *state, const struct sch
                      struct answers *answers, struct error *err)
 {
     json_t *names = tables_names_for(state, schema);
+    /* The schema may have only the new table, and not the one that it has left. */
+    EACH_RECORD (state, table)
+        if (table->is_partitioned && schema_table(schema, table->base.label) == NULL)
+            json_array_append_new(names, tables_name(table->base.label, &table->placement));
     char *text = json_dumps(names, JSON_COMPACT);
     PGresult *result = pg_query(pg, nested_query, PARAMS(text), err);
     bool ok = result != NULL;

@@ -5,18 +5,6 @@
 #include "subscriber/sinks/postgres/reuse.h"
 #include "subscriber/sinks/postgres/route.h"
 
-/* Whether only a snapshot can say which tables there are now. `record` is NULL if the table is not listed. */
-static bool calls_for_listing(const struct target_state *state, const struct notice *notice,
-                              const struct table_record *record)
-{
-    enum notice_kind kind = notice->kind;
-    /* A snapshot leaves out a table that has just been replaced, and only the doubt about that follows. */
-    if (kind == NOTICE_ADDED || kind == NOTICE_LINEAGE || (record == NULL && kind != NOTICE_GONE))
-        return true;
-    return state->config->schema == SCHEMA_FULL &&
-           (kind == NOTICE_GONE || kind == NOTICE_RETIRED || kind == NOTICE_ALTERED);
-}
-
 static void take_notice(struct target_state *state, struct table_record *record, const struct notice *notice)
 {
     if (notice->kind == NOTICE_GONE || notice->kind == NOTICE_LINEAGE ||
@@ -25,8 +13,9 @@ static void take_notice(struct target_state *state, struct table_record *record,
     /* A snapshot has the definition, in step with the rows. Whoever follows that decides what is in doubt. */
     bool is_followed = state->config->schema != SCHEMA_NONE;
     if (notice->kind == NOTICE_ALTERED || (is_followed && notice->reason_code == REASON_COLUMNS)) {
-        state->needs_tables |= is_followed && (notice->reason_code != REASON_ALTERED_PARTITIONS ||
-                                               table_record_follows_partitions(state, record));
+        if (is_followed && (notice->reason_code != REASON_ALTERED_PARTITIONS ||
+                            table_record_follows_partitions(state, record)))
+            state_want(&state->base, record->base.label);
         if (notice->reason_code == REASON_COLUMNS)
             departures_note_new_columns(record);
     } else if (notice->kind == NOTICE_RETIRED) {
@@ -47,22 +36,16 @@ void notes_take_notices(struct target_state *state, const struct batch *batch)
 {
     for (size_t i = 0; i < batch->notice_count; i++) {
         const struct notice *notice = &batch->notices[i];
+        enum notice_kind kind = notice->kind;
         struct table_record *record = target_state_table(state, notice->label);
-        if (record != NULL && notice->kind == NOTICE_ALTERED &&
-            notice->reason_code == REASON_ALTERED_SEQUENCES) {
+        if (record != NULL && kind == NOTICE_ALTERED && notice->reason_code == REASON_ALTERED_SEQUENCES) {
             reuse_note_break(state, record);
             continue;
         }
-        state->needs_tables |= calls_for_listing(state, notice, record);
-        if (record == NULL)
-            continue;
-        /* A batch that ends within its only transaction ends where the last did. */
-        if (notice->kind == NOTICE_UNPROVEN)
-            table_record_note_unproven(state, record, notice->reason,
-                                       GREATER(batch->end.commit.end_lsn, state->marker.commit.end_lsn + 1));
-        else if (notice->kind == NOTICE_WRITTEN)
-            record->is_written = true;
-        else
+        if (state->config->schema == SCHEMA_FULL &&
+            (kind == NOTICE_GONE || kind == NOTICE_RETIRED || kind == NOTICE_ALTERED))
+            state_want(&state->base, notice->label);
+        if (record != NULL && kind != NOTICE_UNPROVEN && kind != NOTICE_WRITTEN)
             take_notice(state, record, notice);
     }
 }

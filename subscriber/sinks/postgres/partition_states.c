@@ -84,7 +84,7 @@ bool partition_states_start_over(struct pg *pg, const struct subscription_config
         "WITH t AS (DELETE FROM runnel.tables WHERE starts_with(subscription, $1 || '#')),"
         " s AS (DELETE FROM runnel.subscriptions WHERE starts_with(name, $1 || '#'))"
         " UPDATE runnel.subscriptions SET topic = $2, owner = 0, epoch = 0, commit_lsn = '0/0', end_lsn = '0/0',"
-        " complete_through = NULL WHERE name = $1",
+        " complete_through = NULL, positions = NULL WHERE name = $1",
         PARAMS(config->name, policy_topic(config)), err);
 }
 
@@ -115,20 +115,20 @@ bool partition_states_follow_snapshot(struct pg *pg, struct target_state *state,
 {
     json_t *sent = json_array();
     json_t *kept = json_array();
-    state->needs_tables = false;
+    state_want_only(&state->base, NULL);
     for (const struct table_definition *table = schema->tables; table < schema->tables + schema->table_count;
          table++) {
         json_array_append_new(table->lacks_rows ? kept : sent, text_to_json(table->label));
-        state->needs_tables |= table->lacks_rows && target_state_table(state, table->label) == NULL;
+        state->base.wants_all |= table->lacks_rows && target_state_table(state, table->label) == NULL;
     }
     char *sent_text = json_dumps(sent, 0);
     char *kept_text = json_dumps(kept, 0);
     const char *name = state->config->name;
-    bool ok = pg_exec(pg, err, "BEGIN") && target_state_save(pg, state, &state->marker, err) &&
+    bool ok = pg_exec(pg, err, "BEGIN") && target_state_save(pg, state, &state->base.marker, err) &&
               pg_run(pg, "DELETE FROM runnel.tables WHERE subscription = $1 AND NOT $2::jsonb ? name",
                      PARAMS(name, kept_text), err);
     PGresult *adopted = ok ? pg_query(pg, adopt_statement, PARAMS(name, sent_text), err) : NULL;
-    state->needs_tables |= adopted != NULL && (size_t)pg_rows_affected(adopted) < json_array_size(sent);
+    state->base.wants_all |= adopted != NULL && (size_t)pg_rows_affected(adopted) < json_array_size(sent);
     ok = adopted != NULL && target_state_save_and_commit(pg, state, err);
     PQclear(adopted);
     free(kept_text);

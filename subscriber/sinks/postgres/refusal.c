@@ -7,13 +7,9 @@
 void refusal_note(struct refusal *refusal, const struct change *change)
 {
     refusal->lsn = change->lsn;
+    refusal->table = name_label(change->shape->shape.schema, change->shape->shape.table);
     buffer_reset(&refusal->shape);
     buffer_add(&refusal->shape, change->shape->encoded);
-}
-
-void refusal_free(struct refusal *refusal)
-{
-    buffer_free(&refusal->shape);
 }
 
 /* A row that a constraint of the target refuses, or that has no partition there, may come before the notice
@@ -27,17 +23,18 @@ static bool meet_violation(const struct target *target, struct target_state *sta
         return true;
     if (state->config->schema != SCHEMA_FULL)
         return partitions_add_new(target, state, table, may_pass, err);
-    *may_pass = table_record_takes_changes(table);
+    *may_pass = table_takes_changes(&table->base);
     return !*may_pass || full_meet_refusal(target, state, table, err);
 }
 
-bool refusal_follow(struct refusal *refusal, struct feed *feed, struct lease *lease, struct writer *writer,
-                    bool *may_pass, struct error *err)
+bool refusal_follow(const struct refusal *refusal, struct feed *feed, struct lease *lease,
+                    struct writer *writer, bool *may_pass, struct error *err)
 {
-    writer->renamed_lsn = refusal->lsn;
-    refusal->lsn = 0;
-    return follow_change(feed, lease, writer->state, buffer_bytes(&refusal->shape), writer->renamed, may_pass,
-                         err) &&
+    struct renamed_columns *renamed = &writer->renamed[refusal->is_of_catch_up];
+    renamed->lsn = refusal->lsn;
+    renamed->by_table = renamed->by_table != NULL ? renamed->by_table : json_object();
+    return follow_change(feed, lease, writer->state, buffer_bytes(&refusal->shape), renamed->by_table,
+                         may_pass, err) &&
            lease_take(lease, LEASE_BRIEF, err) &&
            (*may_pass || meet_violation(&lease->target, writer->state, &refusal->error, may_pass, err));
 }

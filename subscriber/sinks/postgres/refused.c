@@ -100,9 +100,9 @@ bool refused_may_truncate(const struct target_state *state, struct answers *answ
     if (table_record_owns(state, record))
         return true;
     error_set(err, ERROR_BLOCKING, "the source truncated %s, where the target may have rows of its own",
-              record->label);
-    error_table(err, record->label);
-    error_identify(err, "truncate %s at %s", record->label, lsn_format(change->lsn).text);
+              record->base.label);
+    error_table(err, record->base.label);
+    error_identify(err, "truncate %s at %s", record->base.label, lsn_format(change->lsn).text);
     error_hint(
         err,
         "Run \"runnel resume %s --accept %s\" to delete those too, or \"runnel skip %s %s\" to keep all "
@@ -116,13 +116,13 @@ void refused_explain_misfit(const struct subscription_config *config, const stru
 {
     if (route->missing_column == NULL) {
         error_set(err, ERROR_BLOCKING, "a column of %s has another type on the source now",
-                  route->record->label);
-        error_table(err, route->record->label);
+                  route->record->base.label);
+        error_table(err, route->record->base.label);
         error_hint(err, "Give it that type on the target, then run \"runnel resume %s\".", config->name);
         return;
     }
     if (text_equal(route->missing_column, policy_origin_column(config))) {
-        share_refuse_column(route->record->label, route->missing_column, err);
+        share_refuse_column(route->record->base.label, route->missing_column, err);
         return;
     }
     struct arena arena = {0};
@@ -151,16 +151,16 @@ bool refused_set_aside(const struct target_state *state, struct answers *answers
     /* No other row is the cause of these, and following the source's schema may mend them. */
     bool must_go_in = table_record_keeps_past(record) &&
                       (error_is_sqlstate(err, DATA_EXCEPTION) || error_is_sqlstate(err, NOT_NULL_VIOLATION));
-    if (record->stale_reason != NULL && (record->traits & STALE_ROUTINE) == 0 && err->sqlstate[0] != '\0' &&
-        !must_go_in) {
+    if (record->base.stale_reason != NULL && (record->base.traits & STALE_ROUTINE) == 0 &&
+        err->sqlstate[0] != '\0' && !must_go_in) {
         /* The table is known to differ, which may be the cause. Its reconcile has this change too. */
-        table_record_mark_stale(record, record->stale_reason, STALE_SUSPENDS | record->traits);
+        table_record_mark_stale(record, record->base.stale_reason, STALE_SUSPENDS | record->base.traits);
         return true;
     }
     if (err->sqlstate[0] != '\0') {
         struct arena arena = {0};
         struct skipped_row row = refused_describe(change, &arena);
-        skipped_explain(err, state->config->name, record->label, &row,
+        skipped_explain(err, state->config->name, record->base.label, &row,
                         arena_format(&arena, "%s %llu", row.lsn, (unsigned long long)change->ordinal));
         arena_free(&arena);
     }

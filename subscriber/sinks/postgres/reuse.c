@@ -18,7 +18,7 @@ enum key_reuse reuse_of(const struct table_record *table)
 
 static void note_break(struct table_record *table, int64_t after_us)
 {
-    if (!table_record_keeps_past(table) || table->is_copying)
+    if (!table_record_keeps_past(table) || table->base.state == TABLE_COPYING)
         return;
     after_us =
         GREATER(GREATER(after_us, table->newest_time_us), number_field(table->source, FACT_BROKEN_AFTER));
@@ -27,14 +27,14 @@ static void note_break(struct table_record *table, int64_t after_us)
 
 void reuse_note_break(const struct target_state *state, struct table_record *table)
 {
-    note_break(table, GREATER(state->marker.commit.time_us, state->complete_through_us));
+    note_break(table, GREATER(state->base.marker.commit.time_us, state->base.complete_through_us));
 }
 
 void reuse_note_gap(const struct target_state *state, struct table_record *table)
 {
     /* A commit may carry any time that its writer chose, and a heartbeat has the clock's. */
-    int64_t after_us =
-        state->complete_through_us != 0 ? state->complete_through_us : state->marker.commit.time_us;
+    int64_t after_us = state->base.complete_through_us != 0 ? state->base.complete_through_us
+                                                            : state->base.marker.commit.time_us;
     if (json_object_get(table->source, FACT_GAP_AFTER) == NULL)
         table_record_set_fact(table, FACT_GAP_AFTER, json_integer(after_us));
 }
@@ -44,7 +44,7 @@ void reuse_note_gap(const struct target_state *state, struct table_record *table
 void reuse_note_snapshot(const struct target_state *state, struct table_record *table,
                          const struct schema *schema)
 {
-    const struct table_definition *source = schema_table(schema, table->label);
+    const struct table_definition *source = schema_table(schema, table->base.label);
     const json_t *known = json_object_get(table->source, "columns");
     const json_t *gap = json_object_get(table->source, FACT_GAP_AFTER);
     if (gap != NULL && schema->source.started_us > json_integer_value(gap))
@@ -65,11 +65,11 @@ void reuse_ask(const struct target_state *state, const struct table_record *tabl
 {
     error_set(question, ERROR_BLOCKING,
               "the source may have reused keys of %s, and would overwrite rows that only the target has",
-              table->label);
-    error_table(question, table->label);
+              table->base.label);
+    error_table(question, table->base.label);
     /* One id for all partitions of a topic, so that one answer serves. */
     const char *name = state->config->name;
-    error_identify(question, "reused keys %.*s %s", (int)strcspn(name, "#"), name, table->label);
+    error_identify(question, "reused keys %.*s %s", (int)strcspn(name, "#"), name, table->base.label);
     error_detail(
         question,
         "The source or that table may have been restored, replaced or reset since. So either those rows were updated, or a serial has given their keys out again. To have old and new rows side by side instead, give the table another \"into\"%s, or move the target's rows to other keys and resume.",
@@ -90,7 +90,8 @@ bool reuse_prepare(struct pg *pg, struct error *err)
 
 bool reuse_accept(struct pg *pg, struct table_record *table, struct error *err)
 {
-    log_info("rows of %s that a reused key replaces are saved in runnel.displaced, as asked", table->label);
+    log_info("rows of %s that a reused key replaces are saved in runnel.displaced, as asked",
+             table->base.label);
     table_record_set_fact(table, FACT_DISPLACES, json_true());
     return reuse_prepare(pg, err);
 }

@@ -10,7 +10,7 @@
 static bool forget_table(struct pg *pg, struct target_state *state, struct table_record *table,
                          struct error *err)
 {
-    state->needs_tables = true;
+    state_want(&state->base, table->base.label);
     return pg_exec(pg, err, "BEGIN") && target_state_remove_table(pg, state, table, err) &&
            target_state_save_and_commit(pg, state, err);
 }
@@ -41,7 +41,8 @@ static void stop_merging(struct target_state *state, struct table_record *table)
     table_record_set_fact(table, "key", json_array());
     table_record_set_fact(table, "may_repeat", json_false());
     table_record_set_fact(table, "passes_over_tags", json_true());
-    state->needs_tables |= policy_topic(state->config)[0] == '\0'; /* for the source's own key */
+    if (policy_topic(state->config)[0] == '\0') /* for the source's own key */
+        state_want(&state->base, table->base.label);
     if (table->has_repeats)
         table_record_mark_stale(
             table, "rows with the same tags and time were merged, and no dedup rule is stated",
@@ -52,17 +53,18 @@ static bool review_table(const struct target *target, struct target_state *state
                          const struct target_tables *tables, struct table_record *table, struct error *err)
 {
     if (!text_equal(table->written_into, table_record_into(table).text)) {
-        log_info("%s goes into %s from now on, and will be copied anew", table->label,
+        log_info("%s goes into %s from now on, and will be copied anew", table->base.label,
                  table_record_into(table).text);
         return forget_table(target->pg, state, table, err);
     }
     const struct subscription_config *config = state->config;
     if (!text_equal(table->origin_column, policy_origin_column(config)) ||
         !text_equal(table->origin, policy_origin(config))) {
-        log_info("%s has another origin or origin column from now on, and will be copied anew", table->label);
+        log_info("%s has another origin or origin column from now on, and will be copied anew",
+                 table->base.label);
         return forget_table(target->pg, state, table, err);
     }
-    const struct target_table *there = tables_find(tables, table->label);
+    const struct target_table *there = tables_find(tables, table->base.label);
     if (there == NULL || !table_record_note_oid(state, table, there->oid)) {
         log_warning("%s was dropped on the target, and will be copied anew", table->written_into);
         return forget_table(target->pg, state, table, err);
@@ -70,7 +72,7 @@ static bool review_table(const struct target *target, struct target_state *state
     table->is_partitioned = there->is_partitioned;
     if (config->own == OWN_NEVER && table->was_empty) {
         table->was_empty = false;
-        table->is_dirty = true;
+        table->base.is_dirty = true;
     }
     if (table_record_note_placement(table))
         table_record_mark_stale(table, "its dedup rule or write mode has changed",
@@ -85,10 +87,11 @@ static bool review_table(const struct target *target, struct target_state *state
 bool review_tables(const struct target *target, struct target_state *state,
                    const struct target_tables *tables, struct error *err)
 {
-    struct table_record *table;
-    struct table_record *next;
-    HASH_ITER (hh, state->tables, table, next)
-        if (!review_table(target, state, tables, table, err))
+    struct table_status *table;
+    struct table_status *next;
+    HASH_ITER (hh, state->base.tables, table, next)
+        if (!labels_have(state->base.claimed, table->label) &&
+            !review_table(target, state, tables, (struct table_record *)table, err))
             return false;
     return true;
 }
@@ -98,9 +101,9 @@ void review_overrides(const struct target_state *state)
     const struct overrides *overrides = &state->config->overrides;
     for (size_t i = 0; i < overrides->count; i++) {
         bool is_used = false;
-        EACH_RECORD(state, table)
-        is_used |= policy_is_used(&overrides->items[i], json_object_get(table->source, FACT_FORMER_NAMES),
-                                  table->schema, table->name);
+        EACH_RECORD (state, table)
+            is_used |= policy_is_used(&overrides->items[i], json_object_get(table->source, FACT_FORMER_NAMES),
+                                      table->base.schema, table->base.name);
         if (is_used)
             continue;
         struct error warning;

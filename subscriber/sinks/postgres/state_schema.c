@@ -134,17 +134,34 @@ static bool create_target_state(struct pg *pg, struct error *err)
                    definitions, TARGET_STATE_VERSION);
 }
 
+/* An agent that knows no positions would skip those tables' changes. It cannot take such a subscription over,
+ * for it does not set `positions_owner`, but it goes on with any other that writes this database. */
+static bool add_positions(struct pg *pg, struct error *err)
+{
+    bool has_them;
+    return pg_query_bool(pg,
+                         "SELECT true FROM pg_attribute WHERE attrelid = 'runnel.subscriptions'::regclass"
+                         " AND attname = 'positions'",
+                         NO_PARAMS, &has_them, err) &&
+           (has_them ||
+            pg_exec(
+                pg, err,
+                "ALTER TABLE runnel.subscriptions ADD positions jsonb, ADD positions_owner int8,"
+                " ADD CONSTRAINT only_a_later_runnel_can_go_on CHECK (positions IS NULL OR positions_owner = owner)"));
+}
+
 bool target_state_take_over(struct pg *pg, const char *name, const char *topic, uint64_t *owner,
                             struct error *err)
 {
     bool exists;
     *owner = random_id();
     return pg_exec(pg, err, BEGIN_ALONE) && target_state_find_schema(pg, &exists, err) &&
-           (exists || create_target_state(pg, err)) &&
-           pg_run(pg,
-                  "INSERT INTO runnel.subscriptions (name, owner, topic) VALUES ($1, $2::int8, $3)"
-                  " ON CONFLICT (name) DO UPDATE SET owner = excluded.owner, topic = excluded.topic",
-                  PARAMS(name, pg_number((int64_t)*owner).text, topic), err) &&
+           (exists || create_target_state(pg, err)) && add_positions(pg, err) &&
+           pg_run(
+               pg,
+               "INSERT INTO runnel.subscriptions (name, owner, positions_owner, topic) VALUES ($1, $2::int8, $2::int8, $3)"
+               " ON CONFLICT (name) DO UPDATE SET owner = excluded.owner, positions_owner = excluded.owner, topic = excluded.topic",
+               PARAMS(name, pg_number((int64_t)*owner).text, topic), err) &&
            pg_exec(pg, err, "COMMIT");
 }
 

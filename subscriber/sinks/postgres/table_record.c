@@ -1,9 +1,6 @@
-/* One table's record in the target state: what it says, and how doubts add up. No I/O. */
-#include "core/base/log.h"
+/* One table's record in the target state: what it says, and how reasons to compare it add up. No I/O. */
 #include "core/base/memory.h"
-#include "core/change/departure.h"
 #include "core/change/record.h"
-#include "core/pg/bound.h"
 #include "subscriber/sinks/postgres/schema/known.h"
 #include "subscriber/sinks/postgres/target_state.h"
 
@@ -19,26 +16,21 @@ static const char *const lasting_facts[] = {FACT_FORMER_NAMES,    FACT_OWN_ROWS,
 
 struct table_record *target_state_table(const struct target_state *state, const char *label)
 {
-    struct table_record *table;
-    HASH_FIND_STR(state->tables, label, table);
-    return table;
+    return (struct table_record *)state_table(&state->base, label);
 }
 
 struct table_record *target_state_add_table(struct target_state *state, const char *schema, const char *name)
 {
     struct table_record *table = memory_new(sizeof *table);
-    *table = (struct table_record){.label = memory_string(name_label(schema, name).text),
-                                   .schema = memory_string(schema),
-                                   .name = memory_string(name),
-                                   .origin_column = memory_string(policy_origin_column(state->config)),
+    *table = (struct table_record){.origin_column = memory_string(policy_origin_column(state->config)),
                                    .origin = memory_string(policy_origin(state->config)),
                                    .series = json_array(),
-                                   .unproven_leaves = json_object(),
                                    .kept = json_object(),
                                    .source = json_object()};
+    table_status_init(&table->base, schema, name);
     table_record_place(state, table);
     table_record_note_placement(table);
-    HASH_ADD_KEYPTR(hh, state->tables, table->label, strlen(table->label), table);
+    state_add_table(&state->base, &table->base);
     return table;
 }
 
@@ -47,15 +39,11 @@ void table_record_free(struct table_record *table)
     json_decref(table->source);
     json_decref(table->kept);
     json_decref(table->series);
-    json_decref(table->unproven_leaves);
-    free(table->stale_reason);
     free(table->origin);
     free(table->origin_column);
     free(table->written_as);
     free(table->written_into);
-    free(table->name);
-    free(table->schema);
-    free(table->label);
+    table_status_free(&table->base);
     free(table);
 }
 
@@ -67,7 +55,7 @@ struct label table_record_into(const struct table_record *table)
 void table_record_set_fact(struct table_record *table, const char *name, json_t *value)
 {
     const json_t *before = json_object_get(table->source, name);
-    table->is_dirty |= before != value && !json_equal(before, value);
+    table->base.is_dirty |= before != value && !json_equal(before, value);
     if (value != NULL)
         json_object_set_new(table->source, name, value);
     else
@@ -93,9 +81,9 @@ struct placement target_state_placement(const struct target_state *state,
 
 void table_record_place(const struct target_state *state, struct table_record *table)
 {
-    json_t *names = json_object_get(state->former_names, table->label);
+    json_t *names = json_object_get(state->former_names, table->base.label);
     table_record_set_fact(table, FACT_FORMER_NAMES, json_incref(names));
-    table->placement = policy_follow(state->config, names, table->schema, table->name);
+    table->placement = policy_follow(state->config, names, table->base.schema, table->base.name);
 }
 
 bool table_record_note_placement(struct table_record *table)
@@ -110,14 +98,14 @@ bool table_record_note_placement(struct table_record *table)
     free(table->written_into);
     table->written_as = written_as;
     table->written_into = memory_string(table_record_into(table).text);
-    table->is_dirty |= was_another;
+    table->base.is_dirty |= was_another;
     return was_another || (!policy->dedup.is_default && flag_field(table->source, "passes_over_tags"));
 }
 
 bool table_record_note_oid(const struct target_state *state, struct table_record *table, uint32_t oid)
 {
     bool is_same = table->target_oid == oid || table->ledger_oid != state->own_oid;
-    table->is_dirty |= table->target_oid != oid || table->ledger_oid != state->own_oid;
+    table->base.is_dirty |= table->target_oid != oid || table->ledger_oid != state->own_oid;
     table->target_oid = oid;
     table->ledger_oid = state->own_oid;
     return is_same;
@@ -161,10 +149,10 @@ void table_record_note_source(struct table_record *table, const struct table_def
         if (source->columns[i].generated != 0)
             json_object_set_new(json_object_get(facts, "generated"), source->columns[i].name,
                                 json_string(source->columns[i].expression));
-    if (table->stale_reason != NULL && key.may_repeat &&
+    if (table->base.stale_reason != NULL && key.may_repeat &&
         !json_equal(json_object_get(facts, "key"), json_object_get(table->source, "key")))
-        table->traits |= STALE_REDOES;
-    table->is_dirty |= !json_equal(facts, table->source);
+        table->base.traits |= STALE_REDOES;
+    table->base.is_dirty |= !json_equal(facts, table->source);
     json_decref(table->source);
     table->source = facts;
     arena_free(&arena);
@@ -176,28 +164,12 @@ static void merge_staleness(struct table_record *table, const char *reason, unsi
     bool is_of_values = code == REASON_DIFFERENCE || code == REASON_COLUMNS;
     if (!is_of_values || (traits & STALE_SUSPENDS) != 0)
         table_record_set_fact(table, FACT_MAY_LACK_ROWS, json_true());
-    bool gives_way = (table->traits & STALE_ROUTINE) != 0 && (traits & STALE_ROUTINE) == 0;
-    unsigned lasting =
-        (table->traits | traits) & (STALE_SUSPENDS | STALE_FILLS | STALE_REDOES | STALE_REACHES_BACK);
-    if (table->stale_reason == NULL || gives_way) {
-        log_write((traits & STALE_AGREED) != 0 ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s is in doubt: %s",
-                  table->label, reason);
-        char *copy = memory_string(reason);
-        free(table->stale_reason);
-        table->stale_reason = copy;
-        table->traits = traits;
-    }
-    /* What a person agreed to covers the further doubts that the same reconcile answers. */
-    bool has_consent = (table->traits & (STALE_AGREED | STALE_ROUTINE)) == STALE_AGREED;
-    if ((traits & STALE_UNGUARDED) == 0 && !has_consent)
-        table->traits &= ~(unsigned)STALE_UNGUARDED;
-    table->traits |= lasting;
-    table->is_dirty = true;
+    table_mark_stale(&table->base, reason, traits);
 }
 
 void table_record_mark_stale(struct table_record *table, const char *reason, unsigned traits)
 {
-    if (table->is_copying)
+    if (table->base.state == TABLE_COPYING)
         return;
     merge_staleness(table, reason, traits);
     json_array_clear(table->series);
@@ -215,8 +187,8 @@ void table_record_mark_series_stale(struct table_record *table, json_t *tags, co
                                     unsigned traits)
 {
     bool is_narrow =
-        (table->stale_reason == NULL || json_array_size(table->series) > 0) && json_is_array(tags);
-    if (!table->is_copying) {
+        (table->base.stale_reason == NULL || json_array_size(table->series) > 0) && json_is_array(tags);
+    if (table->base.state != TABLE_COPYING) {
         merge_staleness(table, reason, traits | STALE_AGREED | STALE_ROUTINE | STALE_REACHES_BACK);
         if (is_narrow && !has_item(table->series, tags))
             json_array_append(table->series, tags);
@@ -228,47 +200,20 @@ void table_record_mark_series_stale(struct table_record *table, json_t *tags, co
 
 void table_record_note_repeat(struct table_record *table)
 {
-    table->is_dirty |= !table->has_repeats && table_record_collapses(table);
+    table->base.is_dirty |= !table->has_repeats && table_record_collapses(table);
     table->has_repeats |= table_record_collapses(table);
-}
-
-void table_record_note_unproven(const struct target_state *state, struct table_record *table,
-                                const char *text, uint64_t lsn)
-{
-    struct departure leaf = departure_parse(text);
-    bool was_proven = table->unproven_lsn == 0;
-    bool is_narrow = (was_proven || json_object_size(table->unproven_leaves) > 0) && leaf.oid != 0 &&
-                     leaf.bound[0] != '\0' && bound_is_plain(leaf.bound);
-    if (was_proven || !is_narrow)
-        json_object_clear(table->unproven_leaves);
-    if (is_narrow)
-        json_object_set_new(table->unproven_leaves, pg_number(leaf.oid).text, text_to_json(leaf.bound));
-    if (was_proven)
-        table->proven_us = state->complete_through_us;
-    table->unproven_lsn = lsn;
-    table->is_dirty = true;
-}
-
-void table_record_note_proven(struct table_record *table, uint64_t lsn, int64_t heard_us)
-{
-    if (table->unproven_lsn <= lsn)
-        table->unproven_lsn = 0;
-    table->proven_us = heard_us != 0 ? heard_us : table->proven_us;
-    table->is_dirty = true;
 }
 
 void table_record_settle(struct table_record *table)
 {
     if (json_array_size(table->series) == 0)
-        table->unproven_lsn = 0;
-    free(table->stale_reason);
-    table->stale_reason = NULL;
-    table->traits = 0;
+        table->base.unproven_lsn = 0;
+    table_mark_synced(&table->base);
     table->has_repeats &= table_record_collapses(table);
     table_record_set_fact(table, FACT_MAY_LACK_ROWS, NULL);
     json_object_del(table->source, "departed");
     json_array_clear(table->series);
-    table->is_copying = table->lacks_indexes = false;
+    table->lacks_indexes = false;
 }
 
 bool table_record_owns(const struct target_state *state, const struct table_record *table)
@@ -318,28 +263,26 @@ bool table_record_collapses(const struct table_record *table)
 
 bool table_record_is_filling(const struct table_record *table)
 {
-    return table->is_copying || (table->traits & STALE_FILLS) != 0;
+    return table->base.state == TABLE_COPYING || (table->base.traits & STALE_FILLS) != 0;
 }
 
-bool table_record_takes_changes(const struct table_record *table)
+static struct table_details describe(const struct subscription_state *state,
+                                     const struct table_status *status)
 {
-    return table != NULL && !table->is_copying && (table->traits & STALE_SUSPENDS) == 0;
+    const struct table_record *table = (const struct table_record *)status;
+    return (struct table_details){table->rows_copied, table->written_into,
+                                  table_record_owns((const struct target_state *)state, table),
+                                  table->newest_time_us, table->late_rows};
 }
 
-bool target_state_is_settled(const struct target_state *state)
+void table_record_show(const struct target_state *state, const struct table_record *table,
+                       struct status *status)
 {
-    EACH_RECORD(state, table)
-    if (table->is_copying || table->stale_reason != NULL)
-        return false;
-    return !state->needs_tables;
+    status_show_table(status, &state->base, &table->base, describe);
 }
 
-int64_t target_state_completeness_us(const struct target_state *state, int64_t heard_us)
+void target_state_show(const struct target_state *state, struct status *status)
 {
-    if (heard_us == 0 || !target_state_is_settled(state))
-        return state->complete_through_us;
-    EACH_RECORD(state, table)
-    if (table->unproven_lsn != 0)
-        heard_us = LESSER(heard_us, table->proven_us);
-    return heard_us;
+    status_show_tables(status, &state->base, describe);
+    status->skipped = state->skipped;
 }

@@ -91,7 +91,8 @@ static const char tables_query[] =
     "   SELECT inhrelid FROM below JOIN pg_inherits ON inhparent = oid) SELECT array_agg(oid) oids FROM below) tree";
 
 static const char stamp_query[] =
-    "SELECT coalesce(sum(" STAMP "), 0) FROM pg_class c WHERE c.oid = ANY ($1::oid[])";
+    "SELECT known.oid FROM unnest($1::oid[], $2::int8[]) known(oid, stamp) LEFT JOIN pg_class c USING (oid)"
+    " WHERE c.oid IS NULL OR " STAMP " <> stamp";
 /* clang-format on */
 
 static const char *text_of(struct arena *arena, const json_t *object, const char *key)
@@ -181,19 +182,36 @@ static void add_table(struct target_tables *tables, const struct subscription_co
     table->is_unaltered =
         arena_format(arena, "SELECT FROM pg_class c WHERE c.oid = %s::text::regclass AND " STAMP " = %lld",
                      quote_literal(arena, table->quoted), (long long)number_field(row, "stamp"));
-    tables->stamp += number_field(row, "stamp");
+    table->stamp = number_field(row, "stamp");
     HASH_ADD_KEYPTR(hh, tables->by_label, table->source_label, strlen(table->source_label), table);
 }
 
-bool tables_load(struct pg *pg, const struct subscription_config *config, json_t *names,
-                 struct target_tables *tables, struct error *err)
+void tables_forget(struct target_tables *tables, const char *source_label)
 {
+    struct target_table *table = (struct target_table *)tables_find(tables, source_label);
+    if (table == NULL)
+        return;
+    HASH_DEL(tables->by_label, table);
+    tables->forgotten++;
+}
+
+bool tables_are_littered(const struct target_tables *tables)
+{
+    return tables->forgotten > HASH_COUNT(tables->by_label);
+}
+
+bool tables_load_more(struct pg *pg, const struct subscription_config *config, json_t *names,
+                      struct target_tables *tables, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(names); i++)
+        tables_forget(tables, json_string_value(json_array_get(json_array_get(names, i), 2)));
+    bool is_empty = json_array_size(names) == 0;
     char *wanted = json_dumps(names, JSON_COMPACT);
-    PGresult *result = pg_query(pg, tables_query, PARAMS(wanted, config->origin_column), err);
+    PGresult *result =
+        is_empty ? NULL : pg_query(pg, tables_query, PARAMS(wanted, config->origin_column), err);
     free(wanted);
     json_decref(names);
-    tables_free(tables);
-    bool ok = result != NULL;
+    bool ok = is_empty || result != NULL;
     for (int i = 0; ok && i < PQntuples(result); i++) {
         json_t *row = pg_json(result, i, 0, err);
         ok = row != NULL;
@@ -203,6 +221,13 @@ bool tables_load(struct pg *pg, const struct subscription_config *config, json_t
     }
     PQclear(result);
     return ok;
+}
+
+bool tables_load(struct pg *pg, const struct subscription_config *config, json_t *names,
+                 struct target_tables *tables, struct error *err)
+{
+    tables_free(tables);
+    return tables_load_more(pg, config, names, tables, err);
 }
 
 json_t *tables_name(const char *source_label, const struct placement *placement)
@@ -230,35 +255,48 @@ void tables_free(struct target_tables *tables)
 {
     HASH_CLEAR(hh, tables->by_label);
     arena_free(&tables->arena);
-    tables->stamp = 0;
+    tables->forgotten = 0;
     change_probe_free(&tables->probe);
 }
 
-static bool compare_stamp(struct pg *pg, const struct target_tables *tables, bool *changed, struct error *err)
+static bool compare_stamps(struct pg *pg, const struct target_tables *tables, json_t **labels,
+                           struct error *err)
 {
     struct buffer oids = {0};
+    struct buffer stamps = {0};
+    json_t *changed = NULL;
     buffer_add_byte(&oids, '{');
-    for (const struct target_table *table = tables->by_label; table != NULL; table = table->hh.next)
-        buffer_format(&oids, "%s%u", oids.size > 1 ? "," : "", table->oid);
+    buffer_add_byte(&stamps, '{');
+    for (const struct target_table *table = tables->by_label; table != NULL; table = table->hh.next) {
+        buffer_format(&oids, "%s%u", table != tables->by_label ? "," : "", table->oid);
+        buffer_format(&stamps, "%s%lld", table != tables->by_label ? "," : "", (long long)table->stamp);
+    }
     buffer_add_byte(&oids, '}');
-    PGresult *result = pg_query(pg, stamp_query, PARAMS(buffer_text(&oids)), err);
+    buffer_add_byte(&stamps, '}');
+    PGresult *result = pg_query(pg, stamp_query, PARAMS(buffer_text(&oids), buffer_text(&stamps)), err);
     bool ok = result != NULL;
-    *changed = ok && pg_integer(result, 0, 0) != tables->stamp;
+    for (int row = 0; row < PQntuples(result); row++)
+        labels_add(&changed, PQgetvalue(result, row, 0));
+    for (const struct target_table *table = tables->by_label; changed != NULL && table != NULL;
+         table = table->hh.next)
+        if (labels_have(changed, pg_number(table->oid).text))
+            labels_add(labels, table->source_label);
     PQclear(result);
+    json_decref(changed);
+    buffer_free(&stamps);
     buffer_free(&oids);
     return ok;
 }
 
-bool tables_have_changed(struct pg *pg, struct target_tables *tables, bool *changed, struct error *err)
+bool tables_find_changed(struct pg *pg, struct target_tables *tables, json_t **labels, struct error *err)
 {
     bool is_same;
-    *changed = false;
     if (HASH_COUNT(tables->by_label) < test_size("RUNNEL_PROBE_FROM_TABLES", PROBE_FROM_TABLES))
-        return compare_stamp(pg, tables, changed, err);
+        return compare_stamps(pg, tables, labels, err);
     bool ok = change_probe_check(pg, &tables->probe, &is_same, err) &&
               (is_same || (change_probe_start(pg, &tables->probe, STAMPED_CATALOGS, err) &&
-                           compare_stamp(pg, tables, changed, err)));
-    if (!ok || *changed)
+                           compare_stamps(pg, tables, labels, err)));
+    if (!ok)
         change_probe_free(&tables->probe);
     return ok;
 }

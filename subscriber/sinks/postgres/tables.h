@@ -42,6 +42,7 @@ struct target_table {
     const char *label;
     const char *quoted;
     uint32_t oid;
+    int64_t stamp; /* changes with its columns, indexes or triggers */
     bool is_table;
     bool is_partitioned;
     bool is_hypertable; /* where an update cannot move a row to another chunk */
@@ -71,20 +72,26 @@ struct target_table {
 struct target_tables {
     struct arena arena;
     struct target_table *by_label;
-    int64_t stamp;
+    size_t forgotten;          /* tables whose memory is still in the arena */
     struct change_probe probe; /* has a baseline only from when the stamp was found to hold */
 };
 
 /* Replaces the contents with those that exist of `names`, an array of tables_name(), which it takes over. */
 MUST_USE bool tables_load(struct pg *pg, const struct subscription_config *config, json_t *names,
                           struct target_tables *tables, struct error *err);
+/* The same, but it keeps the other tables. */
+MUST_USE bool tables_load_more(struct pg *pg, const struct subscription_config *config, json_t *names,
+                               struct target_tables *tables, struct error *err);
+void tables_forget(struct target_tables *tables, const char *source_label);
+/* Whether it is time to load all anew, for the memory of those that were replaced. */
+bool tables_are_littered(const struct target_tables *tables);
 json_t *tables_name(const char *source_label, const struct placement *placement);
 json_t *tables_names_for(const struct target_state *state, const struct schema *schema);
 MUST_USE bool tables_load_for(struct pg *pg, const struct target_state *state, const struct schema *schema,
                               struct target_tables *tables, struct error *err);
 void tables_free(struct target_tables *tables);
-/* Whether any was altered or dropped since it was loaded. */
-MUST_USE bool tables_have_changed(struct pg *pg, struct target_tables *tables, bool *changed,
+/* Adds to `labels` those that were altered or dropped since they were loaded. */
+MUST_USE bool tables_find_changed(struct pg *pg, struct target_tables *tables, json_t **labels,
                                   struct error *err);
 
 /* Whether its share has any. */

@@ -15,41 +15,44 @@
     "to_jsonb(t) || jsonb_build_object(" MICROSECONDS("history_from") ", " MICROSECONDS("newest_time") ")"
 
 /* clang-format off */
-static const char load_query[] =
-    "SELECT to_jsonb(s) || jsonb_build_object(" MICROSECONDS("commit_time") ", " MICROSECONDS("complete_through") ","
-    " 'skipped', (SELECT count(*) FROM runnel.skipped WHERE subscription = s.name),"
-    " 'has_backfills', EXISTS (SELECT FROM runnel.backfills WHERE subscription = s.name AND NOT is_done),"
-    " 'own_oid', 'runnel.tables'::regclass::int8,"
-    " 'tables', (SELECT jsonb_agg(" TABLE_JSON " ORDER BY t.name) FROM runnel.tables t"
-    "  WHERE subscription = s.name AND NOT is_gone))"
-    " FROM runnel.subscriptions s WHERE name = $1";
+#define LOAD_QUERY(and_selected) \
+    "SELECT to_jsonb(s) || jsonb_build_object(" MICROSECONDS("commit_time") ", " MICROSECONDS("complete_through") "," \
+    " 'skipped', (SELECT count(*) FROM runnel.skipped WHERE subscription = s.name)," \
+    " 'backfills', (SELECT jsonb_object_agg(table_name, true) FROM runnel.backfills WHERE subscription = s.name AND NOT is_done)," \
+    " 'own_oid', 'runnel.tables'::regclass::int8," \
+    " 'tables', (SELECT jsonb_agg(" TABLE_JSON " ORDER BY t.name) FROM runnel.tables t" \
+    "  WHERE subscription = s.name AND NOT is_gone" and_selected "))" \
+    " FROM runnel.subscriptions s WHERE name = $1"
 /* clang-format on */
 
 static const char move_statement[] =
     "UPDATE runnel.subscriptions SET source_id = $4::int8, epoch = $5::int8, timeline = $6::int8,"
     " commit_lsn = $7::pg_lsn, end_lsn = $8::pg_lsn, xid = $9::int8, commit_time = $10::timestamptz,"
-    " complete_through = $11::timestamptz, needs_tables = $12::bool, first_oid = $13::int8, block = $14::int8"
+    " complete_through = $11::timestamptz, needs_tables = $12::bool, first_oid = $13::int8, block = $14::int8,"
+    " positions = CASE WHEN $15::jsonb IS NULL THEN positions ELSE nullif($15::jsonb, 'null') END"
     " WHERE name = $1 AND owner = $2::int8 AND end_lsn = $3::pg_lsn";
 
 static const struct {
     const char *column;
     unsigned trait;
-} trait_columns[] = {{"is_suspended", STALE_SUSPENDS},    {"is_agreed", STALE_AGREED},
-                     {"is_unguarded", STALE_UNGUARDED},   {"is_routine", STALE_ROUTINE},
-                     {"is_filling", STALE_FILLS},         {"is_redoing", STALE_REDOES},
-                     {"reaches_back", STALE_REACHES_BACK}};
+} trait_columns[] = {{"is_agreed", STALE_AGREED},   {"is_unguarded", STALE_UNGUARDED},
+                     {"is_routine", STALE_ROUTINE}, {"is_filling", STALE_FILLS},
+                     {"is_redoing", STALE_REDOES},  {"reaches_back", STALE_REACHES_BACK}};
 
 void target_state_free(struct target_state *state)
 {
-    struct table_record *table = state->tables;
-    HASH_CLEAR(hh, state->tables);
+    struct table_status *table = state->base.tables;
+    HASH_CLEAR(hh, state->base.tables);
     while (table != NULL) {
-        struct table_record *next = table->hh.next;
-        table_record_free(table);
+        struct table_status *next = table->hh.next;
+        table_record_free((struct table_record *)table);
         table = next;
     }
+    json_decref(state->base.wanted);
     json_decref(state->former_names);
-    *state = (struct target_state){.config = state->config};
+    free(state->saved_positions);
+    *state = (struct target_state){{.heard_us = state->base.heard_us, .claimed = state->base.claimed},
+                                   .config = state->config};
 }
 
 /* The columns of runnel.tables that are plain fields. */
@@ -57,15 +60,14 @@ void target_state_free(struct target_state *state)
 static const struct field {
     const char *column;
     size_t offset;
-} flags[] = {{FIELD(is_copying)},       {FIELD(lacks_indexes)},   {FIELD(was_empty)},
-             {FIELD(has_foreign_rows)}, {FIELD(has_former_rows)}, {FIELD(has_repeats)},
-             {FIELD(lacks_history)}},
+} flags[] = {{FIELD(lacks_indexes)},   {FIELD(was_empty)},   {FIELD(has_foreign_rows)},
+             {FIELD(has_former_rows)}, {FIELD(has_repeats)}, {FIELD(lacks_history)}},
   numbers[] = {{FIELD(rows_copied)}, {FIELD(late_rows)}, {FIELD(target_oid)}, {FIELD(ledger_oid)}},
   texts[] = {{FIELD(written_into)},
              {FIELD(written_as)},
              {FIELD(origin_column)},
              {FIELD(origin)},
-             {"doubt", offsetof(struct table_record, stale_reason)}},
+             {"doubt", offsetof(struct table_record, base.stale_reason)}},
   documents[] = {{FIELD(series)}, {FIELD(kept)}, {FIELD(source)}},
   times[] = {{"history_from", offsetof(struct table_record, history_from_us)},
              {"newest_time", offsetof(struct table_record, newest_time_us)}};
@@ -82,27 +84,31 @@ static bool is_owner(const struct target_state *state, const struct table_record
 static void read_unproven(struct table_record *table)
 {
     const json_t *unproven = json_object_get(table->source, "unproven");
-    table->unproven_lsn = (uint64_t)number_field(unproven, "lsn");
-    table->proven_us = number_field(unproven, "proven_us");
-    json_object_update(table->unproven_leaves, json_object_get(unproven, "leaves"));
+    json_t *leaves = json_object_get(unproven, "leaves");
+    table->base.unproven_lsn = (uint64_t)number_field(unproven, "lsn");
+    table->base.complete_us = GREATER(table->base.complete_us, number_field(unproven, "proven_us"));
+    json_decref(table->base.unproven_leaves);
+    table->base.unproven_leaves = json_object_size(leaves) > 0 ? json_incref(leaves) : NULL;
     json_object_del(table->source, "unproven");
 }
 
 static void write_unproven(const struct table_record *table, json_t *row)
 {
-    if (table->unproven_lsn == 0)
+    if (table->base.unproven_lsn == 0)
         return;
     json_t *source = json_copy(table->source);
     json_object_set_new(source, "unproven",
-                        json_pack("{sI sI sO}", "lsn", (json_int_t)table->unproven_lsn, "proven_us",
-                                  (json_int_t)table->proven_us, "leaves", table->unproven_leaves));
+                        json_pack("{sI sI sO*}", "lsn", (json_int_t)table->base.unproven_lsn, "proven_us",
+                                  (json_int_t)table->base.complete_us, "leaves",
+                                  table->base.unproven_leaves));
     json_object_set_new(row, "source", source);
 }
 
 static struct table_record *read_table(struct target_state *state, const json_t *row)
 {
-    struct table_record *table =
-        target_state_add_table(state, text_field(row, "schema_name"), text_field(row, "table_name"));
+    struct table_record *table = target_state_table(state, text_field(row, "name"));
+    if (table == NULL)
+        table = target_state_add_table(state, text_field(row, "schema_name"), text_field(row, "table_name"));
     EACH_FIELD (field, flags)
         AT(bool, table, field) = flag_field(row, field->column);
     EACH_FIELD (field, numbers)
@@ -118,18 +124,26 @@ static struct table_record *read_table(struct target_state *state, const json_t 
         json_decref(AT(json_t *, table, field));
         AT(json_t *, table, field) = json_incref(json_object_get(row, field->column));
     }
+    table->base.state = flag_field(row, "is_copying")      ? TABLE_COPYING
+                        : table->base.stale_reason == NULL ? TABLE_LIVE
+                        : flag_field(row, "is_suspended")  ? TABLE_SUSPENDED
+                                                           : TABLE_STALE;
+    table->base.traits = 0;
     for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
-        table->traits |= flag_field(row, trait_columns[i].column) ? trait_columns[i].trait : 0;
+        table->base.traits |= flag_field(row, trait_columns[i].column) ? trait_columns[i].trait : 0;
     read_unproven(table);
-    table->is_dirty = flag_field(row, "is_owned") != is_owner(state, table);
+    table->base.is_dirty = flag_field(row, "is_owned") != is_owner(state, table);
     table_record_place(state, table);
     return table;
 }
 
 static json_t *write_table(const struct target_state *state, const struct table_record *table)
 {
-    json_t *row = json_pack("{ss ss ss ss sb}", "subscription", state->config->name, "name", table->label,
-                            "schema_name", table->schema, "table_name", table->name, "is_gone", false);
+    json_t *row =
+        json_pack("{ss ss ss ss sb}", "subscription", state->config->name, "name", table->base.label,
+                  "schema_name", table->base.schema, "table_name", table->base.name, "is_gone", false);
+    json_object_set_new(row, "is_copying", json_boolean(table->base.state == TABLE_COPYING));
+    json_object_set_new(row, "is_suspended", json_boolean(table->base.state == TABLE_SUSPENDED));
     json_object_set_new(row, "is_owned", json_boolean(is_owner(state, table)));
     EACH_FIELD (field, flags)
         json_object_set_new(row, field->column, json_boolean(AT(bool, table, field)));
@@ -144,49 +158,86 @@ static json_t *write_table(const struct target_state *state, const struct table_
         json_object_set(row, field->column, AT(json_t *, table, field));
     for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
         json_object_set_new(row, trait_columns[i].column,
-                            json_boolean(table->traits & trait_columns[i].trait));
+                            json_boolean(table->base.traits & trait_columns[i].trait));
     write_unproven(table, row);
     return row;
 }
 
-bool target_state_load(struct pg *pg, struct target_state *state, struct error *err)
+/* JSON's null if the target has no such subscription. */
+static json_t *fetch(struct pg *pg, const char *name, json_t *labels, struct error *err)
 {
     bool has_schema;
     if (!target_state_find_schema(pg, &has_schema, err))
-        return false;
-    json_t *row = has_schema ? pg_query_json(pg, load_query, PARAMS(state->config->name), err) : json_null();
+        return NULL;
+    if (!has_schema || labels == NULL)
+        return has_schema ? pg_query_json(pg, LOAD_QUERY(""), PARAMS(name), err) : json_null();
+    char *text = json_dumps(labels, JSON_COMPACT);
+    json_t *row =
+        pg_query_json(pg, LOAD_QUERY(" AND name = ANY (ARRAY(SELECT jsonb_object_keys($2::jsonb)))"),
+                      PARAMS(name, text), err);
+    free(text);
+    return row;
+}
+
+static void read_tables(struct target_state *state, const json_t *row)
+{
+    const json_t *tables = json_object_get(row, "tables");
+    state->skipped = number_field(row, "skipped");
+    for (size_t i = 0; i < json_array_size(tables); i++) {
+        const json_t *table = json_array_get(tables, i);
+        const char *label = text_field(table, "name");
+        target_state_know_former_names(state, label,
+                                       json_object_get(json_object_get(table, "source"), FACT_FORMER_NAMES));
+        read_table(state, table)->base.wants_backfill = labels_have(json_object_get(row, "backfills"), label);
+    }
+}
+
+bool target_state_refresh(struct pg *pg, struct target_state *state, json_t *labels, struct error *err)
+{
+    json_t *row = fetch(pg, state->config->name, labels, err);
+    bool ok = row != NULL &&
+              ((uint64_t)number_field(row, "owner") == state->owner || target_state_was_taken(state, err));
+    if (ok)
+        read_tables(state, row);
+    json_decref(row);
+    return ok;
+}
+
+bool target_state_load(struct pg *pg, struct target_state *state, struct error *err)
+{
+    return target_state_load_some(pg, state, NULL, err);
+}
+
+bool target_state_load_some(struct pg *pg, struct target_state *state, json_t *labels, struct error *err)
+{
+    json_t *row = fetch(pg, state->config->name, labels, err);
     if (row == NULL)
         return false;
     target_state_free(state);
     state->exists = json_is_object(row);
     state->owner = (uint64_t)number_field(row, "owner");
-    state->marker = (struct marker){
+    state->base.marker = (struct marker){
         .source_id = (uint64_t)number_field(row, "source_id"),
         .epoch = (uint64_t)number_field(row, "epoch"),
         .timeline = (uint32_t)number_field(row, "timeline"),
         .block = (uint64_t)number_field(row, "block"),
         .commit = {lsn_parse(text_field(row, "commit_lsn")), lsn_parse(text_field(row, "end_lsn")),
                    (uint32_t)number_field(row, "xid"), number_field(row, "commit_time")}};
-    state->complete_through_us = number_field(row, "complete_through");
-    state->needs_tables = flag_field(row, "needs_tables");
+    state->base.complete_through_us = number_field(row, "complete_through");
+    state->base.wants_all = flag_field(row, "needs_tables");
     state->own_oid = number_field(row, "own_oid");
     state->first_oid = (uint32_t)number_field(row, "first_oid");
-    state->has_backfills = flag_field(row, "has_backfills");
-    state->skipped = number_field(row, "skipped");
-    const json_t *tables = json_object_get(row, "tables");
-    for (size_t i = 0; i < json_array_size(tables); i++) {
-        const json_t *table = json_array_get(tables, i);
-        target_state_know_former_names(state, text_field(table, "name"),
-                                       json_object_get(json_object_get(table, "source"), FACT_FORMER_NAMES));
-        read_table(state, table);
-    }
+    read_tables(state, row);
+    state_positions_from_json(&state->base, json_object_get(row, "positions"));
     json_decref(row);
     return true;
 }
 
-bool target_state_load_own(struct pg *pg, struct target_state *state, uint64_t owner, struct error *err)
+bool target_state_load_own(struct pg *pg, struct target_state *state, uint64_t owner, json_t *labels,
+                           struct error *err)
 {
-    return target_state_load(pg, state, err) && (state->owner == owner || target_state_was_taken(state, err));
+    return target_state_load_some(pg, state, labels, err) &&
+           (state->owner == owner || target_state_was_taken(state, err));
 }
 
 static struct short_text time_or_nothing(int64_t time_us)
@@ -194,13 +245,31 @@ static struct short_text time_or_nothing(int64_t time_us)
     return time_us != 0 ? clock_format(time_us) : (struct short_text){""};
 }
 
-void target_state_prepare_move(const struct target_state *state, const struct marker *to,
-                               struct target_state_move *move)
+void target_state_undo_move(struct target_state *state)
+{
+    free(state->saved_positions);
+    state->saved_positions = NULL;
+}
+
+/* NULL if the target has them as they are. They may name thousands of tables, and seldom change. */
+static const char *new_positions(struct target_state *state, const struct batch *batch)
+{
+    json_t *positions = state_positions_to_json(&state->base, batch);
+    char *text = positions != NULL ? json_dumps(positions, JSON_COMPACT) : memory_string("null");
+    bool is_new = state->saved_positions == NULL || !text_equal(text, state->saved_positions);
+    json_decref(positions);
+    free(state->saved_positions);
+    state->saved_positions = text;
+    return is_new ? text : NULL;
+}
+
+void target_state_prepare_move(struct target_state *state, const struct marker *to, const struct batch *batch,
+                               int64_t complete_through_us, struct target_state_move *move)
 {
     *move = (struct target_state_move){.sql = move_statement,
                                        .texts = {{""},
                                                  pg_number((int64_t)state->owner),
-                                                 lsn_format(state->marker.commit.end_lsn),
+                                                 lsn_format(state->base.marker.commit.end_lsn),
                                                  pg_number((int64_t)to->source_id),
                                                  pg_number((int64_t)to->epoch),
                                                  pg_number(to->timeline),
@@ -208,13 +277,14 @@ void target_state_prepare_move(const struct target_state *state, const struct ma
                                                  lsn_format(to->commit.end_lsn),
                                                  pg_number(to->commit.xid),
                                                  time_or_nothing(to->commit.time_us),
-                                                 time_or_nothing(state->complete_through_us),
-                                                 pg_number(state->needs_tables),
+                                                 time_or_nothing(complete_through_us),
+                                                 pg_number(state_wants_any(&state->base)),
                                                  pg_number(state->first_oid),
                                                  pg_number((int64_t)to->block)}};
     move->values[0] = state->config->name;
     for (size_t i = 1; i < TARGET_STATE_MOVE_PARAMS; i++)
         move->values[i] = move->texts[i].text[0] != '\0' ? move->texts[i].text : NULL;
+    move->values[TARGET_STATE_MOVE_PARAMS - 1] = new_positions(state, batch);
 }
 
 bool target_state_was_taken(const struct target_state *state, struct error *err)
@@ -249,7 +319,7 @@ bool target_state_save_table(struct pg *pg, const struct target_state *state,
     char *text = json_dumps(row, JSON_COMPACT);
     bool ok =
         pg_run(pg, "DELETE FROM runnel.tables WHERE subscription = $1 AND name = $2",
-               PARAMS(state->config->name, table->label), err) &&
+               PARAMS(state->config->name, table->base.label), err) &&
         pg_run(pg, "INSERT INTO runnel.tables SELECT * FROM json_populate_record(NULL::runnel.tables, $1)",
                PARAMS(text), err);
     free(text);
@@ -259,11 +329,11 @@ bool target_state_save_table(struct pg *pg, const struct target_state *state,
 
 bool target_state_save_tables(struct pg *pg, struct target_state *state, struct error *err)
 {
-    EACH_RECORD(state, table)
-    {
-        if (table->is_dirty && !target_state_save_table(pg, state, table, err))
+    EACH_RECORD (state, table) {
+        if (table->base.is_dirty && !labels_have(state->base.claimed, table->base.label) &&
+            !target_state_save_table(pg, state, table, err))
             return false;
-        table->is_dirty = false;
+        table->base.is_dirty = false;
     }
     return true;
 }
@@ -271,16 +341,16 @@ bool target_state_save_tables(struct pg *pg, struct target_state *state, struct 
 bool target_state_save(struct pg *pg, struct target_state *state, const struct marker *to, struct error *err)
 {
     struct target_state_move move;
-    target_state_prepare_move(state, to, &move);
+    target_state_prepare_move(state, to, NULL, state->base.complete_through_us, &move);
     if (!touch_own_row(pg, state, move.sql, (struct params){move.values, TARGET_STATE_MOVE_PARAMS}, err))
         return false;
-    state->marker = *to;
+    state->base.marker = *to;
     return target_state_save_tables(pg, state, err);
 }
 
 bool target_state_save_and_commit(struct pg *pg, struct target_state *state, struct error *err)
 {
-    return target_state_save(pg, state, &state->marker, err) && pg_exec(pg, err, "COMMIT");
+    return target_state_save(pg, state, &state->base.marker, err) && pg_exec(pg, err, "COMMIT");
 }
 
 bool target_state_save_alone(struct pg *pg, struct target_state *state, const struct marker *to,
@@ -297,8 +367,8 @@ bool target_state_remove_table(struct pg *pg, struct target_state *state, struct
                "WITH r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name = $2),"
                " b AS (DELETE FROM runnel.backfills WHERE subscription = $1 AND table_name = $2 AND is_done)"
                " DELETE FROM runnel.tables WHERE subscription = $1 AND name = $2",
-               PARAMS(state->config->name, table->label), err);
-    HASH_DEL(state->tables, table);
+               PARAMS(state->config->name, table->base.label), err);
+    state_remove_table(&state->base, &table->base);
     table_record_free(table);
     return ok;
 }
@@ -306,13 +376,15 @@ bool target_state_remove_table(struct pg *pg, struct target_state *state, struct
 bool target_state_let_go(struct pg *pg, struct target_state *state, struct table_record *table,
                          struct error *err)
 {
-    log_info("%s is no longer published; its rows stay on the target", table->label);
-    bool ok = pg_run(pg,
-                     "WITH r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name = $2)"
-                     " UPDATE runnel.tables SET is_gone = true, is_copying = false, doubt = NULL"
-                     " WHERE subscription = $1 AND name = $2",
-                     PARAMS(state->config->name, table->label), err);
-    HASH_DEL(state->tables, table);
+    log_info("%s is no longer published; its rows stay on the target", table->base.label);
+    bool ok = pg_run(
+        pg,
+        "WITH r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name = $2),"
+        " b AS (DELETE FROM runnel.backfills WHERE subscription = $1 AND table_name = $2 AND NOT is_done)"
+        " UPDATE runnel.tables SET is_gone = true, is_copying = false, doubt = NULL"
+        " WHERE subscription = $1 AND name = $2",
+        PARAMS(state->config->name, table->base.label), err);
+    state_remove_table(&state->base, &table->base);
     table_record_free(table);
     return ok;
 }

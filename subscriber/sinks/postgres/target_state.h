@@ -10,19 +10,10 @@
 #include "checkpoint/marker.h"
 #include "core/change/schema.h"
 #include "core/pg/query.h"
+#include "subscriber/engine/status.h"
 #include "subscriber/policy.h"
 
 #include <uthash.h>
-
-enum stale_trait {
-    STALE_SUSPENDS = 1,      /* the table takes no changes until it is reconciled */
-    STALE_AGREED = 2,        /* `on_gap: stop` need not ask */
-    STALE_UNGUARDED = 4,     /* any number of rows may be deleted */
-    STALE_ROUTINE = 8,       /* no change was missed, so it gives way to any doubt that says one was */
-    STALE_FILLS = 16,        /* the rows that the target has were there first */
-    STALE_REDOES = 32,       /* its rows were written under another rule, or have twins */
-    STALE_REACHES_BACK = 64, /* to rows of any age, which comparisons otherwise leave out */
-};
 
 /* Facts under a table's `source` that no snapshot replaces. */
 #define FACT_FORMER_NAMES "former_names" /* see policy_follow() */
@@ -33,9 +24,7 @@ enum stale_trait {
 #define FACT_DISPLACES "displaces"
 
 struct table_record {
-    char *label; /* these three name it on the source */
-    char *schema;
-    char *name;
+    struct table_status base;
     struct placement placement; /* as configured now */
     char *written_into;         /* the target's label, and the rule and mode, when it was last saved */
     char *written_as;
@@ -44,7 +33,6 @@ struct table_record {
     int64_t target_oid; /* of that table, */
     int64_t ledger_oid; /* and of runnel.tables at the time */
 
-    bool is_copying;
     bool lacks_indexes; /* Runnel created it, and builds those after the rows */
     bool was_empty;
     bool has_foreign_rows; /* as in kept.h, but nothing tells them from the current ones */
@@ -56,15 +44,7 @@ struct table_record {
     int64_t newest_time_us;
     int64_t late_rows;
 
-    char *stale_reason; /* the reason, or NULL */
-    unsigned traits;
-    json_t *series; /* that the doubt is about, as in struct scope; empty for the whole table */
-
-    /* See proof.h. The first three are stored under `source`, as "unproven". */
-    uint64_t unproven_lsn;   /* at or after its last NOTICE_UNPROVEN; zero if it is proven */
-    int64_t proven_us;       /* until then, the time through which it is complete */
-    json_t *unproven_leaves; /* by oid, the bounds of those that are; empty for the whole table */
-    bool is_written;         /* it has had a NOTICE_WRITTEN */
+    json_t *series; /* that are stale, as in struct scope; empty for the whole table */
 
     json_t *kept; /* by oid, the leaves that have left the source: null, or a bound as in kept.h */
     /* As of the last snapshot: "time", "tags", "key", "may_repeat" and "passes_over_tags" (see policy_key()),
@@ -74,28 +54,24 @@ struct table_record {
     json_t *source;
     int64_t oldest_time_us; /* on the target, where a reconcile has looked; not stored */
     bool is_partitioned;    /* on the target; not stored */
-    bool is_dirty;
     bool has_new_times;
-    UT_hash_handle hh;
 };
 
 struct target_state {
+    struct subscription_state base;
     const struct subscription_config *config;
     bool exists;
     uint64_t owner;
-    struct marker marker;
-    int64_t complete_through_us;
-    bool needs_tables;  /* the source may have tables that are not listed here */
     int64_t own_oid;    /* of runnel.tables */
     uint32_t first_oid; /* the last_oid of its first snapshot */
-    bool has_backfills;
     int64_t skipped;
-    struct table_record *tables;
-    json_t *former_names; /* by label, also of tables that are yet to be listed; may be NULL */
+    char *saved_positions; /* their text as the target has it; NULL if that is not known */
+    json_t *former_names;  /* by label, also of tables that are yet to be listed; may be NULL */
 };
 
 #define EACH_RECORD(state, table)                                                                            \
-    for (struct table_record *table = (state)->tables; table != NULL; table = table->hh.next)
+    for (struct table_record *table = (struct table_record *)(state)->base.tables; (table) != NULL;          \
+         (table) = (table)->base.hh.next)
 
 /* Sets `exists` if the schema is there. Refuses one of a later version. */
 MUST_USE bool target_state_find_schema(struct pg *pg, bool *exists, struct error *err);
@@ -112,9 +88,15 @@ MUST_USE bool target_state_take_over(struct pg *pg, const char *name, const char
                                      struct error *err);
 /* Replaces all but `config`. With no schema or no such subscription, `exists` is false. */
 MUST_USE bool target_state_load(struct pg *pg, struct target_state *state, struct error *err);
+/* The same with only these tables, or given NULL all. */
+MUST_USE bool target_state_load_some(struct pg *pg, struct target_state *state, json_t *labels,
+                                     struct error *err);
 /* The same, and fails as target_state_was_taken() unless the token is still `owner`. */
-MUST_USE bool target_state_load_own(struct pg *pg, struct target_state *state, uint64_t owner,
+MUST_USE bool target_state_load_own(struct pg *pg, struct target_state *state, uint64_t owner, json_t *labels,
                                     struct error *err);
+/* Reads what a job has stored of these tables, and leaves the rest as it is. */
+MUST_USE bool target_state_refresh(struct pg *pg, struct target_state *state, json_t *labels,
+                                   struct error *err);
 void target_state_free(struct target_state *state);
 /* Removes the subscription's records, and the schema with the last of them. */
 MUST_USE bool target_state_drop(struct pg *pg, const char *name, struct error *err);
@@ -126,14 +108,17 @@ MUST_USE bool target_state_save_alone(struct pg *pg, struct target_state *state,
 /* The rest is for a transaction that the caller has open. After a rollback, load the target state again. */
 
 /* The statement that moves the marker to `to` and saves the fields beside it. It must change one row. */
-#define TARGET_STATE_MOVE_PARAMS 14
+#define TARGET_STATE_MOVE_PARAMS 15
 struct target_state_move {
     const char *sql;
     struct short_text texts[TARGET_STATE_MOVE_PARAMS];
     const char *values[TARGET_STATE_MOVE_PARAMS];
 };
-void target_state_prepare_move(const struct target_state *state, const struct marker *to,
-                               struct target_state_move *move);
+/* `batch` is NULL unless it is to be saved as it will be after that. If the statement is rolled back, call
+ * the second. The move lasts until either is called again. */
+void target_state_prepare_move(struct target_state *state, const struct marker *to, const struct batch *batch,
+                               int64_t complete_through_us, struct target_state_move *move);
+void target_state_undo_move(struct target_state *state);
 /* Saves a table's event times: $1 the subscription, $2 the label, $3 the newest time, $4 the late rows. */
 #define TARGET_STATE_SAVE_TIMES                                                                              \
     "UPDATE runnel.tables SET newest_time = $3::timestamptz, late_rows = $4::int8 WHERE subscription = $1 AND name = $2"
@@ -184,19 +169,18 @@ bool table_record_note_oid(const struct target_state *state, struct table_record
 /* Notes what a snapshot says about it. */
 void table_record_note_source(struct table_record *table, const struct table_definition *source);
 
-/* Logs a new doubt, and merges a further one. A table that is still being copied has none. */
+/* As table_mark_stale(), for the whole table. */
 void table_record_mark_stale(struct table_record *table, const char *reason, unsigned traits);
-/* A routine doubt, with further traits. It takes over `tags`: an array with the text of each primary tag, or
+/* As a routine, with further traits. It takes over `tags`: an array with the text of each primary tag, or
  * NULL for any series. */
 void table_record_mark_series_stale(struct table_record *table, json_t *tags, const char *reason,
                                     unsigned traits);
 void table_record_note_repeat(struct table_record *table);
 void table_record_settle(struct table_record *table);
-/* For a NOTICE_UNPROVEN with this text, at or before `lsn`. */
-void table_record_note_unproven(const struct target_state *state, struct table_record *table,
-                                const char *text, uint64_t lsn);
-/* It was equal under a snapshot that was asked for after `lsn`, and after the heartbeat of `heard_us`. */
-void table_record_note_proven(struct table_record *table, uint64_t lsn, int64_t heard_us);
+
+void table_record_show(const struct target_state *state, const struct table_record *table,
+                       struct status *status);
+void target_state_show(const struct target_state *state, struct status *status);
 
 bool table_record_owns(const struct target_state *state, const struct table_record *table);
 /* Whether the target gets its new partitions, under `schema: tables`. */
@@ -214,10 +198,5 @@ bool table_record_keeps_past(const struct table_record *table);
 bool table_record_collapses(const struct table_record *table);
 /* Whether it is yet to get the source's rows for the first time, by a copy or by a reconcile. */
 bool table_record_is_filling(const struct table_record *table);
-bool table_record_takes_changes(const struct table_record *table);
-/* Whether every table is listed, copied and beyond doubt. */
-bool target_state_is_settled(const struct target_state *state);
-/* What `complete_through` may be, given the last heartbeat that was applied, or zero. */
-int64_t target_state_completeness_us(const struct target_state *state, int64_t heard_us);
 
 #endif

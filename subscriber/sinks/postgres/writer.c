@@ -31,7 +31,8 @@ void writer_free(struct writer *writer)
 {
     writer_forget_routes(writer);
     pipeline_free(&writer->pipeline);
-    json_decref(writer->renamed);
+    for (size_t i = 0; i < COUNT_OF(writer->renamed); i++)
+        json_decref(writer->renamed[i].by_table);
 }
 
 /* NULL for a table that takes no changes now. Some later snapshot has them. */
@@ -39,13 +40,14 @@ static struct route *find_route(struct writer *writer, const struct batch_shape 
 {
     struct table_record *record = target_state_table(writer->state, shape->table->label);
     const struct target_table *table = tables_find(writer->tables, shape->table->label);
-    if (!table_record_takes_changes(record) || table == NULL)
+    if (shape->table->is_left_out || record == NULL || !table_takes_changes(&record->base) || table == NULL)
         return NULL;
     struct route *route;
     HASH_FIND(hh, writer->routes, shape->encoded.data, shape->encoded.size, route);
     if (route == NULL) {
-        route = route_new(shape->encoded, writer->state, record, table, writer->target->is_replica,
-                          json_object_get(writer->renamed, record->label));
+        route = route_new(
+            shape->encoded, writer->state, record, table, writer->target->is_replica,
+            json_object_get(writer->renamed[table_has_position(&record->base)].by_table, record->base.label));
         HASH_ADD_KEYPTR(hh, writer->routes, arena_copy(&route->arena, shape->encoded).data,
                         shape->encoded.size, route);
     }
@@ -272,20 +274,19 @@ static bool send_texts(struct writer *writer, struct statement *statement, const
 
 static bool send_marker(struct writer *writer, const struct batch *batch, struct error *err)
 {
-    struct target_state ahead = *writer->state;
+    struct target_state *state = writer->state;
     struct target_state_move move;
-    EACH_RECORD(writer->state, table)
-    if (table->has_new_times &&
-        !send_texts(writer, &writer->save_times, TARGET_STATE_SAVE_TIMES,
-                    PARAMS(ahead.config->name, table->label,
-                           table->newest_time_us != 0 ? clock_format(table->newest_time_us).text : NULL,
-                           pg_number(table->late_rows).text),
-                    ANY_COUNT, err))
-        return false;
-    writer->was_settled = target_state_is_settled(&ahead);
-    ahead.complete_through_us = writer->sent_through_us =
-        target_state_completeness_us(&ahead, writer->heard_us);
-    target_state_prepare_move(&ahead, &batch->end, &move);
+    EACH_RECORD (writer->state, table)
+        if (table->has_new_times &&
+            !send_texts(writer, &writer->save_times, TARGET_STATE_SAVE_TIMES,
+                        PARAMS(state->config->name, table->base.label,
+                               table->newest_time_us != 0 ? clock_format(table->newest_time_us).text : NULL,
+                               pg_number(table->late_rows).text),
+                        ANY_COUNT, err))
+            return false;
+    writer->sent_through_us = state_completeness_us(&state->base);
+    target_state_prepare_move(state, batch->only_tables != NULL ? &state->base.marker : &batch->end, batch,
+                              writer->sent_through_us, &move);
     return send_texts(writer, &writer->move, move.sql, (struct params){move.values, TARGET_STATE_MOVE_PARAMS},
                       1, err);
 }
@@ -308,14 +309,15 @@ static bool attempt(struct writer *writer, struct batch *batch, struct error *er
         return false;
     }
     notes_take_repeats(batch);
-    /* A doubt that showed only after the marker was sent must hold it back. */
+    /* A table that went stale only after the marker was sent must hold it back. */
     writer->has_miscounted |=
-        !batch->ends_in_transaction && writer->was_settled && !target_state_is_settled(writer->state);
+        !batch->ends_in_transaction && writer->sent_through_us != state_completeness_us(&writer->state->base);
     return true;
 }
 
 static bool undo_attempt(struct writer *writer, struct error *err)
 {
+    target_state_undo_move(writer->state);
     return pg_exec(writer->target->pg, err, "%s",
                    writer->in_transaction ? "ROLLBACK TO batch; RELEASE batch" : "ROLLBACK") &&
            pipeline_forget(&writer->pipeline, err);
@@ -398,7 +400,7 @@ static bool write_changes(struct writer *writer, struct batch *batch, struct ski
  * So only what is promised to somebody waits for the disk: a heartbeat, or the use of a person's answer. */
 static bool may_be_lazy(const struct writer *writer, const struct batch *batch)
 {
-    return writer->is_lazy && writer->sent_through_us <= writer->state->complete_through_us &&
+    return writer->is_lazy && writer->sent_through_us <= writer->state->base.complete_through_us &&
            !writer->has_changed_tables && batch->heartbeat_us == 0 &&
            (writer->lazy_since_ms == 0 || clock_steady_ms() - writer->lazy_since_ms < 2 * WRITER_LAZY_MS);
 }
@@ -406,14 +408,14 @@ static bool may_be_lazy(const struct writer *writer, const struct batch *batch)
 bool writer_sync(struct writer *writer, struct error *err)
 {
     writer->lazy_since_ms = 0;
-    return target_state_save_alone(writer->target->pg, writer->state, &writer->state->marker, err);
+    return target_state_save_alone(writer->target->pg, writer->state, &writer->state->base.marker, err);
 }
 
 static bool commit(struct writer *writer, const struct batch *batch, struct error *err)
 {
     struct target_state *state = writer->state;
-    EACH_RECORD(state, table)
-    writer->has_changed_tables |= table->is_dirty;
+    EACH_RECORD (state, table)
+        writer->has_changed_tables |= table->base.is_dirty;
     if (!target_state_save_tables(writer->target->pg, state, err))
         return false;
     crash_point("apply_before_commit");
@@ -423,11 +425,12 @@ static bool commit(struct writer *writer, const struct batch *batch, struct erro
     if (!is_lazy || writer->lazy_since_ms == 0)
         writer->lazy_since_ms = is_lazy ? clock_steady_ms() : 0;
     crash_point("apply_committed");
-    state->marker = batch->end;
-    state->complete_through_us = writer->sent_through_us;
+    state_advance(&state->base, batch);
+    state->base.complete_through_us = writer->sent_through_us;
     writer->in_transaction = false;
-    if (batch->end.commit.lsn >= writer->renamed_lsn && json_object_size(writer->renamed) > 0) {
-        json_object_clear(writer->renamed);
+    struct renamed_columns *renamed = &writer->renamed[batch->only_tables != NULL];
+    if (batch->end.commit.lsn >= renamed->lsn && json_object_size(renamed->by_table) > 0) {
+        json_object_clear(renamed->by_table);
         writer_forget_routes(writer);
     }
     return true;
@@ -445,18 +448,18 @@ static bool limit_statements(struct writer *writer, struct error *err)
 
 static bool moves_only_the_marker(const struct writer *writer, const struct batch *batch)
 {
-    EACH_RECORD(writer->state, table)
-    if (table->is_dirty)
-        return false;
+    EACH_RECORD (writer->state, table)
+        if (table->base.is_dirty)
+            return false;
     return batch->change_count + batch->notice_count == 0 && !writer->in_transaction &&
-           !batch->ends_in_transaction;
+           !batch->ends_in_transaction && batch->only_tables == NULL;
 }
 
 /* One statement with nothing prepared, because an idle fleet's heartbeats each come to another connection. */
 static bool move_marker(struct writer *writer, const struct batch *batch, struct error *err)
 {
     struct target_state *state = writer->state;
-    state->complete_through_us = target_state_completeness_us(state, writer->heard_us);
+    state->base.complete_through_us = state_completeness_us(&state->base);
     return target_state_save(writer->target->pg, state, &batch->end, err);
 }
 
@@ -467,7 +470,6 @@ bool writer_apply(struct writer *writer, struct batch *batch, struct error *err)
     writer->pipeline.context = writer;
     writer->begin.sql = "BEGIN";
     writer->refused = NULL;
-    writer->heard_us = batch->heartbeat_us != 0 ? batch->heartbeat_us : writer->heard_us;
     if (policy_is_of_fleet(writer->state->config) && moves_only_the_marker(writer, batch))
         return move_marker(writer, batch, err);
     if (!pipeline_attach(&writer->pipeline, writer->target->pg, err) || !limit_statements(writer, err))
@@ -496,7 +498,6 @@ bool writer_roll_back(struct writer *writer, struct error *err)
 {
     struct pg *pg = writer->pipeline.pg = writer->target->pg;
     writer->in_transaction = false;
-    writer->heard_us = 0;
     writer->changes = writer->bytes = 0;
     return (PQtransactionStatus(pg->conn) == PQTRANS_IDLE || pg_exec(pg, err, "ROLLBACK")) &&
            pipeline_forget(&writer->pipeline, err);

@@ -27,12 +27,13 @@ struct writer {
 
     int64_t lazy_since_ms; /* zero if all commits are on the disk */
     bool in_transaction;
-    int64_t heard_us; /* the last heartbeat that was written */
     /* After a failure: the batch's change that the target will not take, or NULL. */
     const struct change *refused;
-    /* Its owner's to fill, as for follow_change(). It holds up to the transaction at `renamed_lsn`. */
-    json_t *renamed;
-    uint64_t renamed_lsn;
+    /* Its owner's to fill, as for follow_change(): for the stream, and for a catch-up. */
+    struct renamed_columns {
+        json_t *by_table;
+        uint64_t lsn; /* it holds up to this transaction */
+    } renamed[2];
     /* These five are for the owner to read and clear. */
     uint64_t changes;
     uint64_t bytes;
@@ -45,8 +46,7 @@ struct writer {
     struct statement begin, move, save_times;
     bool is_in_order;
     bool defers;             /* the constraints that can be, outside replica mode */
-    bool was_settled;        /* when the marker was sent */
-    int64_t sent_through_us; /* the `complete_through` that went with it */
+    int64_t sent_through_us; /* the `complete_through` that went with the marker */
     bool has_miscounted;
     struct change *rejected; /* the first insert that met its key under `reject` */
     struct change *reuser;   /* or the first change that met a reused key under REUSE_ASKS */
@@ -54,7 +54,7 @@ struct writer {
 
 /* After a failure, call writer_roll_back() or close the connection. */
 MUST_USE bool writer_apply(struct writer *writer, struct batch *batch, struct error *err);
-/* Between transactions: returns once all commits are on the disk. It makes one for that. */
+/* Between transactions: saves the state, and returns once all commits are on the disk. */
 MUST_USE bool writer_sync(struct writer *writer, struct error *err);
 /* The target state in memory may then be ahead of the target's. */
 MUST_USE bool writer_roll_back(struct writer *writer, struct error *err);

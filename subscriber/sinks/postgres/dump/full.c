@@ -18,8 +18,8 @@ static json_t *published(const struct target_state *state, const struct schema *
     for (size_t i = 0; schema != NULL && i < schema->table_count; i++)
         json_object_set_new(labels, schema->tables[i].label, json_true());
     if (schema == NULL)
-        EACH_RECORD(state, table)
-    json_object_set_new(labels, table->label, json_true());
+        EACH_RECORD (state, table)
+            json_object_set_new(labels, table->base.label, json_true());
     return labels;
 }
 
@@ -153,14 +153,14 @@ static bool refresh_views(struct mirror *mirror, struct findings *findings, stru
     return true;
 }
 
-/* A round */
+/* At a snapshot */
 
 static bool pass_preflight(struct mirror *mirror, struct error *err)
 {
     struct findings findings = {0};
     bool ok = preflight_check(mirror->source_pg, &mirror->source, mirror->target, &findings, err) &&
               findings_pass(&findings, err);
-    for (size_t i = 0; ok && mirror->state->tables == NULL && i < findings.count; i++)
+    for (size_t i = 0; ok && mirror->state->base.tables == NULL && i < findings.count; i++)
         log_failure(LOG_LEVEL_WARNING, &findings.items[i].error);
     findings_free(&findings);
     return ok;
@@ -170,12 +170,12 @@ bool full_begin(struct mirror *mirror, const struct target *target, struct targe
                 const struct snapshot *snapshot, struct error *err)
 {
     /* Until the last step, so that a restart comes back here, and nothing counts as complete. */
-    state->needs_tables = true;
-    if (!target_state_save_alone(target->pg, state, &state->marker, err) ||
+    state->base.wants_all = true;
+    if (!target_state_save_alone(target->pg, state, &state->base.marker, err) ||
         !mirror_open(mirror, target, state, err) || !look_at_source(mirror, snapshot, err) ||
         !pass_preflight(mirror, err))
         return false;
-    return state->tables == NULL ||
+    return state->base.tables == NULL ||
            (mirror_look(mirror, err) && try_each(mirror, "SCHEMA", err) && objects_rename(mirror, err) &&
             mirror_look(mirror, err) && try_each(mirror, "EXTENSION,COLLATION,TYPE,DOMAIN,FUNCTION", err));
 }
@@ -206,23 +206,41 @@ const char *full_keys(struct mirror *mirror, const char *label)
     return keys;
 }
 
-bool full_finish(struct mirror *mirror, struct meter *meter, struct error *err)
+bool full_resume(struct mirror *mirror, const struct target *target, struct target_state *state,
+                 const struct snapshot *snapshot, struct error *err)
+{
+    return mirror_open(mirror, target, state, err) && look_at_source(mirror, snapshot, err) &&
+           mirror_look(mirror, err);
+}
+
+static bool look_after_rows(struct mirror *mirror, struct meter *meter, struct error *err)
 {
     uint64_t weight = 0;
-    crash_point("rows_copied");
     mirror->is_outdated = true;
     if (!mirror_look(mirror, err) || !objects_recognise(mirror, err))
         return false;
     SCRIPT_EACH(&mirror->source.script, entry)
     weight += is_due(mirror, entry) ? indexes_weight(mirror, entry) : 0;
     meter_start(meter, weight > 0 ? "indexing" : NULL, weight);
-    if (!settle(mirror, meter, NULL, err) || !refresh_views(mirror, NULL, err))
+    return true;
+}
+
+bool full_build_indexes(struct mirror *mirror, struct meter *meter, struct error *err)
+{
+    crash_point("rows_copied");
+    return look_after_rows(mirror, meter, err) && indexes_build(mirror, meter, err);
+}
+
+bool full_finish(struct mirror *mirror, struct meter *meter, struct error *err)
+{
+    if (!look_after_rows(mirror, meter, err) || !settle(mirror, meter, NULL, err) ||
+        !refresh_views(mirror, NULL, err))
         return false;
     SCRIPT_EACH(&mirror->source.script, entry)
     if (is_due(mirror, entry))
         log_warning("%s differs on the target, and Runnel cannot alter it; a cutover will say how",
                     entry->key);
-    mirror->state->needs_tables = false;
+    state_want_only(&mirror->state->base, NULL);
     return true;
 }
 
@@ -273,15 +291,15 @@ bool full_meet_refusal(const struct target *target, struct target_state *state, 
 {
     struct mirror mirror;
     bool has_added = false;
-    bool ok =
-        mirror_open(&mirror, target, state, err) && add_partitions(&mirror, table->label, &has_added, err);
+    bool ok = mirror_open(&mirror, target, state, err) &&
+              add_partitions(&mirror, table->base.label, &has_added, err);
     mirror_close(&mirror);
     if (!ok && (err->kind != ERROR_BLOCKING || !pg_is_idle(target->pg)))
         return false;
     if (!ok || !has_added)
         table_record_mark_stale(table, "the target refuses a row that the source took", STALE_SUSPENDS);
-    state->needs_tables = true;
-    return target_state_save_alone(target->pg, state, &state->marker, err);
+    state->base.wants_all = true;
+    return target_state_save_alone(target->pg, state, &state->base.marker, err);
 }
 
 /* Matching */
@@ -333,9 +351,9 @@ static bool match(struct mirror *mirror, bool brings, struct findings *findings,
     struct meter meter = {.activity = NULL};
     if (!target_state_load(mirror->target->pg, mirror->state, err))
         return false;
-    bool is_copied = mirror->state->complete_through_us != 0;
-    EACH_RECORD(mirror->state, table)
-    is_copied &= !table->is_copying;
+    bool is_copied = mirror->state->base.complete_through_us != 0;
+    EACH_RECORD (mirror->state, table)
+        is_copied &= table->base.state != TABLE_COPYING;
     if (!is_copied) {
         error_set(err, ERROR_BLOCKING, "the subscription %s has not finished its copy",
                   mirror->state->config->name);

@@ -4,8 +4,8 @@
 
 #include "core/base/findings.h"
 #include "feed/feed.h"
+#include "subscriber/engine/status.h"
 #include "subscriber/sinks/postgres/dump/mirror.h"
-#include "subscriber/status.h"
 
 /* Compares the two schemas, and adds a finding for each difference. With `brings` it first carries over what
  * the source has gained, but for tables, which come with the stream, and refreshes materialised views.
@@ -18,17 +18,22 @@ MUST_USE bool full_match(const struct subscription_config *config, bool brings, 
 MUST_USE bool full_check(const struct target *target, struct target_state *state, const struct schema *schema,
                          struct findings *findings, struct error *err);
 
-/* The steps of a round, in order. The mirror starts zeroed, and mirror_close() ends it. */
+/* The steps, in order. The mirror starts zeroed, and mirror_close() ends it. */
 
 /* Surveys the source at the snapshot, and brings the types that new columns may need. */
 MUST_USE bool full_begin(struct mirror *mirror, const struct target *target, struct target_state *state,
                          const struct snapshot *snapshot, struct error *err);
 /* Once the columns are followed: all that comes before the rows. */
 MUST_USE bool full_prepare(struct mirror *mirror, struct error *err);
+/* In place of those two, for the job that brings the rows. */
+MUST_USE bool full_resume(struct mirror *mirror, const struct target *target, struct target_state *state,
+                          const struct snapshot *snapshot, struct error *err);
 /* Statements for a table that has all its rows. They make the keys that it lacks, without which every update
  * after a restart would scan it. */
 const char *full_keys(struct mirror *mirror, const char *label);
-/* All the rest. */
+/* The job's last step. */
+MUST_USE bool full_build_indexes(struct mirror *mirror, struct meter *meter, struct error *err);
+/* All the rest, at a snapshot where every table has its rows. */
 MUST_USE bool full_finish(struct mirror *mirror, struct meter *meter, struct error *err);
 /* After a step has failed. pg_dump reads some definitions as they are now rather than at the snapshot, so the
  * error becomes ERROR_OUTDATED if the source's schema has changed since. */

@@ -106,7 +106,8 @@ static void work(void *argument)
 static bool run_builders(struct build *build, struct error *err)
 {
     const struct subscription_config *config = build->mirror->state->config;
-    size_t wanted = LESSER(LESSER((size_t)config->max_connections - 1, MAX_BUILDERS), build->count);
+    size_t wanted =
+        LESSER(LESSER((size_t)GREATER(config->max_connections - 2, 1), MAX_BUILDERS), build->count);
     size_t count = 0;
     for (struct error refusal; count < wanted; count++) {
         struct builder *builder = &build->builders[count];

@@ -2,8 +2,8 @@
 #ifndef RUNNEL_INDEXES_H
 #define RUNNEL_INDEXES_H
 
+#include "subscriber/engine/status.h"
 #include "subscriber/sinks/postgres/dump/mirror.h"
-#include "subscriber/status.h"
 
 /* What the entry counts for in the meter: the size of its table. */
 uint64_t indexes_weight(const struct mirror *mirror, const struct dump_entry *entry);

@@ -128,7 +128,8 @@ bool partitions_add_new(const struct target *target, const struct target_state *
         ok = (growth.there = survey_relations(target->pg, into, err)) != NULL &&
              (source = survey_open_source(state->config, target->pg->stop, err)) != NULL &&
              (growth.source = survey_relations(
-                  source, quote_qualified(&growth.arena, table->schema, table->name), err)) != NULL &&
+                  source, quote_qualified(&growth.arena, table->base.schema, table->base.name), err)) !=
+                 NULL &&
              grow(&growth, root_of(growth.source), root_of(growth.there), err);
     *has_added = growth.has_added;
     pg_close(source);

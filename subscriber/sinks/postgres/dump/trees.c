@@ -120,7 +120,7 @@ static bool attach(struct mirror *mirror, const json_t *partition, struct error 
 {
     const struct table_record *root = target_state_table(mirror->state, text_field(partition, "root_label"));
     const char *name = text_field(partition, "name");
-    if (root != NULL && !root->is_copying) {
+    if (root != NULL && root->base.state != TABLE_COPYING) {
         SCRIPT_EACH(&mirror->source.script, entry)
         if (entry_is(entry, "INDEX,CONSTRAINT") && survey_relation(&mirror->source, entry) == partition &&
             !objects_bring(mirror, entry, err))

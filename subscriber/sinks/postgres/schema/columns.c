@@ -42,7 +42,7 @@ static bool explain(struct work *work, const char *action, struct error *err)
     if (err->kind != ERROR_BLOCKING)
         return false;
     error_context(err, "cannot alter %s as on the source", work->of->table->label);
-    error_table(err, work->of->record->label);
+    error_table(err, work->of->record->base.label);
     error_hint(err,
                "Run on the target, as the table's owner: ALTER TABLE %s %s; then run \"runnel resume %s\".",
                work->of->table->label, action, work->config->name);
@@ -363,7 +363,7 @@ bool columns_follow(struct alteration *alteration, struct error *err)
     if (alteration->whole != NULL && !known_is_of(work.known, alteration->whole))
         known_rebase(work.known, alteration->whole);
     bool ok = follow_all(&work, err);
-    record->is_dirty |= !json_equal(before, record->source);
+    record->base.is_dirty |= !json_equal(before, record->source);
     json_decref(before);
     json_decref(work.present);
     arena_free(&work.arena);

@@ -20,7 +20,7 @@ static bool begin(struct pg *pg, struct error *err)
 
 static bool commit(struct pg *pg, struct target_state *state, struct error *err)
 {
-    if (!target_state_save(pg, state, &state->marker, err))
+    if (!target_state_save(pg, state, &state->base.marker, err))
         return false;
     crash_point("altered_before_commit");
     return pg_exec(pg, err, "COMMIT");
@@ -64,7 +64,7 @@ static bool alter_for_shape(struct feed *feed, struct alteration *alteration, co
 {
     struct table_record *record = alteration->record;
     json_t *known = json_object_get(record->source, "columns");
-    const struct table_definition *source = schema_table(alteration->schema, record->label);
+    const struct table_definition *source = schema_table(alteration->schema, record->base.label);
     struct column_definition *columns = arena_take(arena, shape->column_count * sizeof *columns);
     enum evidence evidence = evidence_weigh(known, shape, source, columns);
     alteration->columns = columns;
@@ -76,12 +76,12 @@ static bool alter_for_shape(struct feed *feed, struct alteration *alteration, co
     if (feed_is_one_way(feed))
         return true;
     bool is_stuck = evidence == EVIDENCE_LACKING ||
-                    (!alteration->has_altered && !record->is_dirty && has_moved_names(known, source));
-    record->is_dirty |= known_put_off_types(known, shape);
+                    (!alteration->has_altered && !record->base.is_dirty && has_moved_names(known, source));
+    record->base.is_dirty |= known_put_off_types(known, shape);
     if (is_stuck && !table_record_keeps_past(record))
         table_record_mark_stale(record, reason_text(REASON_COLUMNS), STALE_SUSPENDS);
     else if (evidence != EVIDENCE_CERTAIN &&
-             (record->stale_reason == NULL || (record->traits & STALE_ROUTINE) != 0))
+             (record->base.stale_reason == NULL || (record->base.traits & STALE_ROUTINE) != 0))
         table_record_mark_stale(record, reason_text(REASON_COLUMNS), 0);
     return true;
 }
@@ -120,19 +120,21 @@ bool follow_change(struct feed *feed, struct lease *lease, struct target_state *
         return true;
     }
     struct schema *schema = describe(feed, lease, err);
-    bool ok = schema != NULL && distrust_check_shape(state->config, &shape, err) &&
-              lease_take(lease, LEASE_BRIEF, err) && labels_follow(lease->target.pg, schema, may_pass, err) &&
-              tables_load(lease->target.pg, state->config,
-                          json_pack("[o]", tables_name(record->label, &record->placement)), &tables, err);
+    bool ok =
+        schema != NULL && distrust_check_shape(state->config, &shape, err) &&
+        lease_take(lease, LEASE_BRIEF, err) && labels_follow(lease->target.pg, schema, may_pass, err) &&
+        tables_load(lease->target.pg, state->config,
+                    json_pack("[o]", tables_name(record->base.label, &record->placement)), &tables, err);
     if (ok && tables.by_label != NULL) {
         struct pg *pg = lease->target.pg;
-        if (json_object_get(renamed, record->label) == NULL)
-            json_object_set_new(renamed, record->label, json_object());
-        struct alteration alteration = {
-            pg, state, record, tables.by_label, schema, .renamed = json_object_get(renamed, record->label)};
+        if (json_object_get(renamed, record->base.label) == NULL)
+            json_object_set_new(renamed, record->base.label, json_object());
+        struct alteration alteration = {pg,     state,
+                                        record, tables.by_label,
+                                        schema, .renamed = json_object_get(renamed, record->base.label)};
         ok = begin(pg, err) && target_state_save_tables(pg, state, err) &&
              alter_for_shape(feed, &alteration, &shape, &arena, err);
-        *may_pass |= alteration.has_altered || record->is_dirty;
+        *may_pass |= alteration.has_altered || record->base.is_dirty;
         ok = ok && commit(pg, state, err);
     }
     tables_free(&tables);
@@ -157,7 +159,7 @@ static bool is_as_known(const struct table_record *record, const struct table_de
 static bool alter_whole(struct pg *pg, const struct target_state *state, struct table_record *record,
                         const struct schema *schema, const struct target_table *table, struct error *err)
 {
-    const struct table_definition *source = schema_table(schema, record->label);
+    const struct table_definition *source = schema_table(schema, record->base.label);
     struct alteration alteration = {
         pg, state, record, table, schema, source->columns, source->column_count, .whole = source};
     return columns_follow(&alteration, err);
@@ -177,7 +179,6 @@ static bool follow_unlisted(struct pg *pg, const struct target_state *state, con
         return facts != NULL;
     struct target_state scratch = {.config = state->config, .former_names = json_incref(state->former_names)};
     struct table_record *record = target_state_add_table(&scratch, source->schema, source->name);
-    record->is_copying = true; /* which takes no doubt */
     json_object_set_new(record->source, "columns",
                         json_is_null(facts) ? known_new(source)
                                             : json_incref(json_object_get(facts, "columns")));
@@ -190,13 +191,14 @@ static bool follow_unlisted(struct pg *pg, const struct target_state *state, con
 
 /* Settles which of the source's tables each record is of, and so which rules hold for it. */
 static bool follow_names(struct pg *pg, struct target_state *state, const struct schema *schema,
-                         struct error *err)
+                         const json_t *labels, struct error *err)
 {
     if (!former_names_learn(pg, state, schema, err) ||
         (state->config->schema != SCHEMA_NONE && !renames_follow(pg, state, schema, err)))
         return false;
-    EACH_RECORD(state, record)
-    {
+    EACH_RECORD (state, record) {
+        if (!labels_have(labels, record->base.label))
+            continue;
         table_record_place(state, record);
         reuse_note_snapshot(state, record, schema);
     }
@@ -204,16 +206,16 @@ static bool follow_names(struct pg *pg, struct target_state *state, const struct
 }
 
 bool follow_snapshot(struct pg *pg, struct target_state *state, const struct schema *schema,
-                     struct error *err)
+                     const json_t *labels, struct error *err)
 {
     struct target_tables tables = {0};
     bool has_added = false;
-    if (!follow_names(pg, state, schema, err))
+    if (!follow_names(pg, state, schema, labels, err))
         return false;
     if (state->config->schema == SCHEMA_NONE) {
-        EACH_RECORD(state, record) /* the round notes them anew */
-        if (schema_table(schema, record->label) != NULL)
-            json_object_del(record->source, "columns");
+        EACH_RECORD (state, record) /* the listing notes them anew */
+            if (schema_table(schema, record->base.label) != NULL)
+                json_object_del(record->source, "columns");
         return true;
     }
     bool ok = labels_follow(pg, schema, &has_added, err) && tables_load_for(pg, state, schema, &tables, err);

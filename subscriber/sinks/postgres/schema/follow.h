@@ -1,4 +1,4 @@
-/* Follows the source's schema changes on the target, in order with the rows. Applying thread only.
+/* Follows the source's schema changes on the target, in order with the rows. Engine's thread only.
  *
  * PostgreSQL sends no DDL. A change is followed at whichever comes first:
  *
@@ -23,7 +23,8 @@
  * name of each column under its former one, which earlier changes of that transaction still use. */
 MUST_USE bool follow_change(struct feed *feed, struct lease *lease, struct target_state *state,
                             struct bytes encoded_shape, json_t *renamed, bool *may_pass, struct error *err);
+/* For the tables of `labels`, of which the schema has those that are published. */
 MUST_USE bool follow_snapshot(struct pg *pg, struct target_state *state, const struct schema *schema,
-                              struct error *err);
+                              const json_t *labels, struct error *err);
 
 #endif

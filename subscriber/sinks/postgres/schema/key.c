@@ -35,7 +35,7 @@ bool key_release(struct alteration *of, const char *column, const char *name_bef
     if (!ok && action != NULL && err->kind == ERROR_BLOCKING) {
         error_context(err, "cannot drop the primary key of %s, whose column \"%s\" the source has dropped",
                       of->table->label, name_before);
-        error_table(err, of->record->label);
+        error_table(err, of->record->base.label);
         error_hint(
             err,
             "Drop that column on the target too, and give the table the source's new key, with a value in every row. Then run \"runnel resume %s\".",

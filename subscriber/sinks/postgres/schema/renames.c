@@ -74,6 +74,11 @@ static bool list_moves(struct pg *pg, const struct target_state *state, const st
                        const PGresult *moved, struct moves *moves, struct error *err)
 {
     for (int row = 0; row < PQntuples(moved); row++) {
+        const struct table_status *former = state_table(&state->base, PQgetvalue(moved, row, 0));
+        if (former != NULL && table_has_position(former)) {
+            error_set(err, ERROR_OUTDATED, "%s was renamed, and has yet to catch up", former->label);
+            return false;
+        }
         json_t *former_names = pg_json(moved, row, 7, err);
         if (former_names == NULL)
             return false;
@@ -168,14 +173,14 @@ static bool move_records(struct pg *pg, const struct target_state *state, const 
 static bool carry_out(struct pg *pg, struct target_state *state, const struct moves *moves, struct error *err)
 {
     bool ok = pg_exec(pg, err, "BEGIN; " SET_BRIEF_LOCK_TIMEOUT) &&
-              target_state_save(pg, state, &state->marker, err);
+              target_state_save(pg, state, &state->base.marker, err);
     for (int half = 0; half < 2; half++)
         for (const struct move *move = moves->items; ok && move < moves->items + moves->count; move++)
             ok = move->target_oid == move->occupant_oid || move_table(pg, state, move, half == 1, err);
     ok = ok && move_records(pg, state, moves, err) && target_state_commit(pg, state, err);
     for (const struct move *move = moves->items; ok && move < moves->items + moves->count; move++)
         log_info("%s is %s now, as on the source", move->from, move->source->label);
-    return ok && target_state_load_own(pg, state, state->owner, err);
+    return ok && target_state_load_own(pg, state, state->owner, NULL, err);
 }
 
 bool renames_follow(struct pg *pg, struct target_state *state, const struct schema *schema, struct error *err)

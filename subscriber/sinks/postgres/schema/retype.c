@@ -85,7 +85,7 @@ bool retype_column(const struct alteration *of, const struct column_definition *
     } else if (type != NULL && err->kind == ERROR_BLOCKING) {
         error_context(err, "cannot give %s of %s the type %s, as on the source", name, of->table->label,
                       type);
-        error_table(err, of->record->label);
+        error_table(err, of->record->base.label);
         error_hint(
             err,
             "Run on the target, as the table's owner: ALTER TABLE %s %s USING an expression, such as the source's. Then run \"runnel resume %s\". With \"schema: none\" it keeps its type.",

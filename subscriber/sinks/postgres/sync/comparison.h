@@ -10,9 +10,9 @@
 #ifndef RUNNEL_COMPARISON_H
 #define RUNNEL_COMPARISON_H
 
+#include "subscriber/engine/status.h"
 #include "subscriber/sinks/postgres/mapping.h"
 #include "subscriber/sinks/postgres/target.h"
-#include "subscriber/status.h"
 
 struct comparison {
     struct feed *feed;

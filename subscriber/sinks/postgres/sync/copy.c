@@ -29,7 +29,7 @@ struct range {
 };
 
 struct copy {
-    struct subscriber *subscriber;
+    struct sync_job *sync;
     struct target_state *state;
     struct stop *stop;
     struct range *ranges;
@@ -51,7 +51,7 @@ static bool forget_ranges(struct pg *pg, const struct target_state *state, const
                           struct error *err)
 {
     return pg_run(pg, "DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name = $2",
-                  PARAMS(state->config->name, table->label), err);
+                  PARAMS(state->config->name, table->base.label), err);
 }
 
 bool copy_note_newest(struct pg *pg, const struct mapping *mapping, struct table_record *table,
@@ -103,7 +103,7 @@ static PGresult *read_done(struct copy *copy, struct pg *pg, const struct table_
     return pg_query(pg,
                     "SELECT leaf, filenode, first_page, end_page, cut, row_count FROM runnel.ranges"
                     " WHERE subscription = $1 AND table_name = $2 ORDER BY leaf, first_page",
-                    PARAMS(copy->state->config->name, table->record->label), err);
+                    PARAMS(copy->state->config->name, table->record->base.label), err);
 }
 
 /* A rewrite moves rows between pages, so that the finished ranges mean nothing. */
@@ -147,8 +147,7 @@ static void plan_gaps(struct copy *copy, struct table_copy *table, const PGresul
     const struct table_definition *source = table->mapping->source;
     table->record->rows_copied = 0;
     for (int row = 0; row < PQntuples(done); row++) {
-        table->is_imperfect |=
-            (uint64_t)pg_integer(done, row, DONE_SNAPSHOT) != copy->subscriber->snapshot.id;
+        table->is_imperfect |= (uint64_t)pg_integer(done, row, DONE_SNAPSHOT) != copy->sync->snapshot->id;
         table->record->rows_copied += pg_integer(done, row, DONE_ROWS);
     }
     for (size_t leaf = 0; leaf < source->leaf_count; leaf++) {
@@ -177,7 +176,7 @@ static bool plan_table(struct copy *copy, struct pg *pg, struct table_copy *tabl
     if (done == NULL)
         return false;
     if (PQntuples(done) > 0)
-        log_info("going on with the copy of %s, of which %d ranges are done", table->record->label,
+        log_info("going on with the copy of %s, of which %d ranges are done", table->record->base.label,
                  PQntuples(done));
     plan_gaps(copy, table, done);
     PQclear(done);
@@ -202,9 +201,9 @@ static bool record_range(struct copy *copy, struct pg *pg, const struct range *r
         pg,
         "INSERT INTO runnel.ranges (subscription, table_name, leaf, filenode, first_page, end_page, cut,"
         " row_count) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-        PARAMS(copy->state->config->name, range->table->record->label, pg_number(leaf->oid).text,
+        PARAMS(copy->state->config->name, range->table->record->base.label, pg_number(leaf->oid).text,
                pg_number(leaf->filenode).text, pg_number(range->first_page).text,
-               pg_number(range->end_page).text, pg_number((int64_t)copy->subscriber->snapshot.id).text,
+               pg_number(range->end_page).text, pg_number((int64_t)copy->sync->snapshot->id).text,
                pg_number((int64_t)rows).text),
         err);
 }
@@ -214,8 +213,8 @@ static bool copy_range(struct copy *copy, struct pg *pg, const struct range *ran
                        bool *is_refused, struct error *err)
 {
     const struct mapping *mapping = range->table->mapping;
-    struct feed *feed = copy->subscriber->feed;
-    struct feed_range request = mapping_range(mapping, copy->subscriber->snapshot.id);
+    struct feed *feed = copy->sync->context->feed;
+    struct feed_range request = mapping_range(mapping, copy->sync->snapshot->id);
     request.leaf = range->leaf;
     request.first_page = range->first_page;
     request.end_page = range->end_page;
@@ -254,29 +253,29 @@ static bool finish_table(struct copy *copy, struct pg *pg, struct table_copy *ta
     if (!pg_exec(pg, err, "BEGIN") || !copy_finish(pg, copy->state, table->mapping, record, err) ||
         !target_state_commit(pg, copy->state, err))
         return false;
-    status_show_table(&copy->subscriber->status, copy->state, record);
-    log_info("copied %s: %lld row%s", record->label, (long long)record->rows_copied,
+    sync_job_finish_table(copy->sync, record);
+    log_info("copied %s: %lld row%s", record->base.label, (long long)record->rows_copied,
              text_plural((int64_t)record->rows_copied));
     return true;
 }
 
 static bool work_on(struct copy *copy, struct pg *pg, const struct range *range, struct error *err)
 {
-    struct status *status = &copy->subscriber->status;
+    struct job *job = copy->sync->job;
     struct table_copy *table = range->table;
     uint64_t rows = 0;
     bool is_refused = false;
     if (range->first_page < range->end_page && !copy_range(copy, pg, range, &rows, &is_refused, err))
         return false;
-    status->work.bytes_done += bytes_of_range(range);
-    status->work.rows += rows;
+    job->meter->bytes_done += bytes_of_range(range);
+    job->meter->rows += rows;
     if (rows > 0)
-        copy->subscriber->fruitless_snapshots = 0;
+        job->has_progressed = true;
     pthread_mutex_lock(&copy->lock);
     table->record->rows_copied += (int64_t)rows;
     table->is_imperfect |= is_refused;
     bool is_done = --table->ranges_left == 0 && !table->is_imperfect;
-    status_show_table(status, copy->state, table->record);
+    table_record_show(copy->state, table->record, copy->sync->context->status);
     pthread_mutex_unlock(&copy->lock);
     return !is_done || finish_table(copy, pg, table, err);
 }
@@ -293,8 +292,8 @@ static const struct range *take_range(struct copy *copy)
 static void explain(const struct range *range, struct error *err)
 {
     if (err->kind == ERROR_BLOCKING && err->table[0] == '\0') {
-        error_context(err, "cannot copy %s", range->table->record->label);
-        error_table(err, range->table->record->label);
+        error_context(err, "cannot copy %s", range->table->record->base.label);
+        error_table(err, range->table->record->base.label);
     }
 }
 
@@ -310,16 +309,22 @@ static bool work_in_turns(struct copy *copy, struct lease *lease, struct error *
     return true;
 }
 
-/* Others finish the range in hand after a snapshot went stale, so that every snapshot brings the copy
- * forward. */
-static void work(void *argument)
+/* Of `max_connections`, the stream has one. Another job takes its first whether or not that is spare. */
+static int64_t count_spare_connections(const struct copy *copy)
 {
-    struct worker *worker = argument;
+    return copy->state->config->max_connections - 1 - *copy->sync->connections;
+}
+
+/* Others finish the range in hand after a snapshot was lost, so that every snapshot brings the copy
+ * forward. */
+static void work(struct worker *worker, bool gives_way)
+{
     struct copy *copy = worker->copy;
     struct error err;
     const struct range *range;
     while ((range = take_range(copy)) != NULL && work_on(copy, worker->target.pg, range, &err))
-        continue;
+        if (gives_way && count_spare_connections(copy) < 0)
+            return;
     if (range == NULL)
         return;
     explain(range, &err);
@@ -332,15 +337,22 @@ static void work(void *argument)
         stop_request(copy->stop);
 }
 
-/* The session's own connection is the first worker's. It goes on with as many more as the target allows. */
+static void help(void *argument)
+{
+    struct worker *worker = argument;
+    work(worker, true);
+    target_close(&worker->target);
+    --*worker->copy->sync->connections;
+}
+
+/* The job's own connection is the first worker's. It goes on with as many more as the target allows. */
 static bool run_workers(struct copy *copy, const struct target *target, struct error *err)
 {
     struct worker workers[MAX_WORKERS] = {{copy, *target, 0}};
     crash_point("tables_loaded_for_copy");
-    size_t wanted =
-        LESSER(LESSER((size_t)copy->state->config->max_connections, MAX_WORKERS), copy->range_count);
+    size_t wanted = LESSER(MAX_WORKERS, copy->range_count);
     size_t count = 1;
-    for (; count < wanted; count++) {
+    for (; count < wanted && count_spare_connections(copy) > 0; count++) {
         struct worker *worker = &workers[count];
         if (!target_open_beside(&worker->target, target, copy->stop, err) ||
             !target_state_join(worker->target.pg, copy->state->config->name, err)) {
@@ -348,25 +360,25 @@ static bool run_workers(struct copy *copy, const struct target *target, struct e
             break;
         }
         worker->copy = copy;
-        worker->thread = thread_start("copy", work, worker);
+        ++*copy->sync->connections;
+        worker->thread = thread_start("copy", help, worker);
     }
-    const struct stop *session_stop = target->pg->stop;
+    const struct stop *job_stop = target->pg->stop;
     target->pg->stop = copy->stop;
-    work(&workers[0]);
-    target->pg->stop = session_stop;
-    for (size_t i = 1; i < count; i++) {
+    work(&workers[0], false);
+    target->pg->stop = job_stop;
+    for (size_t i = 1; i < count; i++)
         thread_join(workers[i].thread);
-        target_close(&workers[i].target);
-    }
     if (copy->has_failed)
         *err = copy->failure;
     return !copy->has_failed;
 }
 
-bool copy_tables(struct subscriber *subscriber, struct lease *lease, struct target_state *state,
-                 const struct mapping *mappings, size_t count, struct error *err)
+bool copy_tables(struct sync_job *sync, const struct mapping *mappings, size_t count, struct error *err)
 {
-    struct copy copy = {.subscriber = subscriber, .state = state, .stop = stop_new(lease->stop)};
+    struct lease *lease = &sync->lease;
+    struct target_state *state = &sync->state;
+    struct copy copy = {.sync = sync, .state = state, .stop = stop_new(lease->stop)};
     struct table_copy *tables = memory_new(count * sizeof *tables);
     uint64_t total_bytes = 0;
     bool ok = true;
@@ -374,7 +386,7 @@ bool copy_tables(struct subscriber *subscriber, struct lease *lease, struct targ
     for (size_t i = 0; ok && i < count; i++) {
         tables[i] =
             (struct table_copy){&mappings[i], .record = target_state_table(state, mappings[i].source->label)};
-        if (tables[i].record->is_copying) {
+        if (tables[i].record->base.state == TABLE_COPYING) {
             ok = plan_table(&copy, lease->target.pg, &tables[i], err);
             total_bytes += pages_table_bytes(mappings[i].source);
         }
@@ -383,9 +395,8 @@ bool copy_tables(struct subscriber *subscriber, struct lease *lease, struct targ
         uint64_t bytes_left = 0;
         for (size_t i = 0; i < copy.range_count; i++)
             bytes_left += bytes_of_range(&copy.ranges[i]);
-        subscriber->status.state = "copying";
-        meter_start(&subscriber->status.work, "copying", total_bytes);
-        subscriber->status.work.bytes_done = total_bytes - bytes_left;
+        meter_start(sync->job->meter, "copying", total_bytes);
+        sync->job->meter->bytes_done = total_bytes - bytes_left;
         ok = lease->pool != NULL ? work_in_turns(&copy, lease, err) : run_workers(&copy, &lease->target, err);
     }
     pthread_mutex_destroy(&copy.lock);

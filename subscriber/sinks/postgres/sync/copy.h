@@ -1,19 +1,19 @@
-/* The first copy: page ranges under the subscriber's snapshot, COPY into COPY, on several connections. Each
+/* The first copy: page ranges under a job's snapshot, COPY into COPY, on several connections. Each
  * range commits together with its row in runnel.ranges.
  *
  * Ranges from two snapshots may both repeat and miss rows. So a table that was begun under another snapshot,
  * or that has a range which the target refused, or repeats a dedup key, is not finished here. It stays
- * `is_copying`, for a reconcile. */
+ * TABLE_COPYING, for a reconcile. */
 #ifndef RUNNEL_COPY_H
 #define RUNNEL_COPY_H
 
-#include "subscriber/shared.h"
 #include "subscriber/sinks/postgres/lease.h"
 #include "subscriber/sinks/postgres/mapping.h"
+#include "subscriber/sinks/postgres/sync/sync_job.h"
 
 /* Of the mapped tables, it takes those that are being copied. */
-MUST_USE bool copy_tables(struct subscriber *subscriber, struct lease *lease, struct target_state *state,
-                          const struct mapping *mappings, size_t count, struct error *err);
+MUST_USE bool copy_tables(struct sync_job *sync, const struct mapping *mappings, size_t count,
+                          struct error *err);
 /* These run in the caller's transaction. */
 
 /* For a table that is as it should be now, however it got there: builds its indexes, and saves it as settled.

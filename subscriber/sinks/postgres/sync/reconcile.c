@@ -29,13 +29,13 @@ static bool passes_guard(struct reconcile *work, uint64_t explained, uint64_t ta
 {
     const char *name = work->state->config->name;
     if (!guard_asks(work->extra, explained, target_rows, work->source_rows) ||
-        (work->table->traits & STALE_UNGUARDED) != 0)
+        (work->table->base.traits & STALE_UNGUARDED) != 0)
         return true;
     error_set(err, ERROR_BLOCKING, "making %s equal to the source would delete %llu of its %llu rows",
-              work->table->label, (unsigned long long)work->extra, (unsigned long long)target_rows);
-    error_table(err, work->table->label);
+              work->table->base.label, (unsigned long long)work->extra, (unsigned long long)target_rows);
+    error_table(err, work->table->base.label);
     /* Consent is for about this many rows, not for twice as many. */
-    error_identify(err, "guard %s %llu %d %d", work->table->label,
+    error_identify(err, "guard %s %llu %d %d", work->table->base.label,
                    (unsigned long long)work->comparison->snapshot->epoch, work->source_rows == 0,
                    __builtin_clzll(work->extra));
     error_detail(err, "%s Runnel saw no deletes for these rows.",
@@ -59,9 +59,8 @@ static bool passes_guard(struct reconcile *work, uint64_t explained, uint64_t ta
 static bool has_all_inserts(const struct reconcile *work)
 {
     const struct table_record *table = work->table;
-    return table->stale_reason != NULL && (table->traits & STALE_SUSPENDS) == 0 &&
-           !flag_field(table->source, FACT_MAY_LACK_ROWS) && !table->lacks_history &&
-           work->state->skipped == 0;
+    return table->base.state == TABLE_STALE && !flag_field(table->source, FACT_MAY_LACK_ROWS) &&
+           !table->lacks_history && work->state->skipped == 0;
 }
 
 static bool may_delete(struct reconcile *work, const struct diff *diff, uint64_t target_rows,
@@ -118,10 +117,10 @@ static bool may_keep_extra(struct reconcile *work, struct error *err)
     if (!table_record_is_filling(table) && work->corrections_id[0] == '\0') {
         error_set(err, ERROR_BLOCKING,
                   "%s has %llu more rows that the source lacks, which may have been deleted there",
-                  table->label,
+                  table->base.label,
                   (unsigned long long)(work->extra - (uint64_t)number_field(table->source, FACT_OWN_ROWS)));
-        error_table(err, table->label);
-        error_identify(err, "extra %s %lld", table->label,
+        error_table(err, table->base.label);
+        error_identify(err, "extra %s %lld", table->base.label,
                        (long long)number_field(table->source, FACT_OWN_ROWS));
         error_detail(
             err,
@@ -141,7 +140,7 @@ static bool may_keep_extra(struct reconcile *work, struct error *err)
 
 static bool mend(struct reconcile *work, struct repair *repair, uint64_t target_rows, struct error *err)
 {
-    bool is_debris = work->table->is_copying;
+    bool is_debris = work->table->base.state == TABLE_COPYING;
     if (!meet_reused_keys(work, repair->diff, err))
         return false;
     if (work->extra > 0 && (is_debris || table_record_owns(work->state, work->table))) {
@@ -162,11 +161,11 @@ static enum sparing choose_sparing(const struct reconcile *work)
 {
     const struct table_record *table = work->table;
     enum dedup_rule rule = table->placement.policy.dedup.rule;
-    bool meets_former_rows = table->has_former_rows && (table->traits & STALE_UNGUARDED) != 0;
-    if (table->is_copying ||
-        ((table->traits & STALE_REDOES) != 0 && table_record_is_exact(work->state, table)))
+    bool meets_former_rows = table->has_former_rows && (table->base.traits & STALE_UNGUARDED) != 0;
+    if (table->base.state == TABLE_COPYING ||
+        ((table->base.traits & STALE_REDOES) != 0 && table_record_is_exact(work->state, table)))
         return SPARE_NONE;
-    if (work->is_backfill || (table->traits & STALE_FILLS) != 0 || meets_former_rows)
+    if (work->is_backfill || (table->base.traits & STALE_FILLS) != 0 || meets_former_rows)
         return SPARE_BY_RULE;
     if (table_record_withholds(table, OPERATION_UPDATE))
         return SPARE_ALL;
@@ -185,7 +184,7 @@ static bool spare_missing(const struct reconcile *work, const struct diff *diff,
     const struct table_record *table = work->table;
     if (table_record_withholds(table, OPERATION_INSERT))
         return collapse_spare_missing(diff, 0, err);
-    return table->history_from_us == 0 || (table->traits & STALE_REACHES_BACK) != 0 ||
+    return table->history_from_us == 0 || (table->base.traits & STALE_REACHES_BACK) != 0 ||
            collapse_spare_missing(diff, table->history_from_us, err);
 }
 
@@ -193,7 +192,7 @@ static bool spare_missing(const struct reconcile *work, const struct diff *diff,
 static bool keeps_extra(const struct reconcile *work)
 {
     const struct table_record *table = work->table;
-    if (work->is_backfill || table->is_copying)
+    if (work->is_backfill || table->base.state == TABLE_COPYING)
         return work->is_backfill;
     if (table->has_former_rows || reuse_spares_extra(table, work->comparison->snapshot->time_us))
         return true;
@@ -221,7 +220,7 @@ static bool meet_corrections(struct reconcile *work, struct diff *diff, struct e
         return false;
     if (verdict != CORRECTION_UNCLEAR)
         return true;
-    corrections_ask(table->label, work->comparison->snapshot->epoch, &evidence, err);
+    corrections_ask(table->base.label, work->comparison->snapshot->epoch, &evidence, err);
     text_copy(work->corrections_id, sizeof work->corrections_id, err->id);
     return is_accepted(work, "add the source's rows, and keep all that the target has", err);
 }
@@ -266,8 +265,8 @@ static bool look_at_rows(struct reconcile *work, struct diff *diff, const struct
 static bool explain(const struct reconcile *work, bool ok, struct error *err)
 {
     if (!ok && err->kind == ERROR_BLOCKING && err->table[0] == '\0') {
-        error_context(err, "cannot %s %s", work->repairs ? "reconcile" : "compare", work->table->label);
-        error_table(err, work->table->label);
+        error_context(err, "cannot %s %s", work->repairs ? "reconcile" : "compare", work->table->base.label);
+        error_table(err, work->table->base.label);
         if (error_is_sqlstate(err, "22"))
             error_hint(err, "Alter the target's column or its type so that it takes the source's values.");
     }
@@ -278,8 +277,8 @@ static bool explain(const struct reconcile *work, bool ok, struct error *err)
 static bool drop_twins(struct reconcile *work, struct error *err)
 {
     const struct table_record *table = work->table;
-    bool is_due =
-        table->is_copying || ((table->traits & STALE_REDOES) != 0 && table_record_owns(work->state, table));
+    bool is_due = table->base.state == TABLE_COPYING ||
+                  ((table->base.traits & STALE_REDOES) != 0 && table_record_owns(work->state, table));
     return !work->repairs || !work->mapping->collapses || !is_due ||
            collapse_twins(work->comparison->target->pg, work->mapping, err);
 }

@@ -1,25 +1,25 @@
-/* A subscription: copies what a feed offers into a target, keeps it current, and mends it when in doubt.
+/* A subscriber: copies what a feed offers into a sink, keeps it current, and mends what is stale.
  *
  * One thread at a time calls subscriber_run(). Any thread may call the rest at any time between
  * subscriber_open() and subscriber_close(). The configuration and the feed must outlive the subscriber. */
 #ifndef RUNNEL_SUBSCRIBER_H
 #define RUNNEL_SUBSCRIBER_H
 
-#include "core/base/findings.h"
 #include "core/base/standing.h"
 #include "core/base/stop.h"
 #include "core/change/name.h"
 #include "subscriber/config.h"
 
 struct feed;
-struct marker;
-struct schema;
+struct runtime;
+struct sink;
+struct sink_context;
 struct subscriber;
 
-/* It connects to nothing and creates nothing. Those of one fleet, which are named SUB/PEER with the same SUB
- * and have the same target, share their connections. */
+/* It connects to nothing and creates nothing. */
 struct subscriber *subscriber_open(const struct subscription_config *config, const char *folder,
-                                   struct feed *feed, struct error *err);
+                                   struct feed *feed, struct sink *(*open_sink)(const struct sink_context *),
+                                   struct runtime *runtime);
 /* No other call may be under way. */
 void subscriber_close(struct subscriber *subscriber);
 
@@ -37,16 +37,21 @@ MUST_USE bool subscriber_request_heartbeat(struct subscriber *subscriber, const 
 int64_t subscriber_complete_through(struct subscriber *subscriber);
 
 /* Whether the error that blocks it takes this answer. `id` is NULL for ANSWER_NEW_SOURCE. Unless `dry_run`,
- * the next subscriber_run() acts on it. ANSWER_ACCEPT and ANSWER_NEW_SOURCE are also remembered when it
- * returns false, because the publisher asks about a replaced source first, under the same id. */
+ * the next subscriber_run() acts on it, or the tables that are held. ANSWER_ACCEPT and ANSWER_NEW_SOURCE are
+ * also remembered when it returns false, because the publisher asks about a replaced source first, under the
+ * same id. */
 bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const char *id, bool dry_run);
+
+/* The tables that are held try again. */
+void subscriber_resume(struct subscriber *subscriber);
 
 /* Fills in `standing`, and returns the rest of the status:
  *
  *   {"target", "waiting_for": text | null, "bytes", "conflicts", "fallbacks", "reconciles",
  *    "progress": null | {"activity": "copying" | "indexing" | "reconciling" | "backfilling" | "verifying",
  *                        "bytes_done", "bytes_total", "rows"},
- *    "tables": [{"name", "state": "copying" | "reconciling" | "streaming", "rows_copied", "owned",
+ *    "tables": [{"name", "state": "copying" | "reconciling" | "catching_up" | "streaming" | "blocked",
+ *                "error": null | as error_to_json(), "rows_copied", "owned",
  *                "doubt": text | null, "into": text, "newest_event_time": time | null, "late_rows",
  *                "complete_through"}]}
  *
@@ -61,7 +66,8 @@ struct verify_request {
 };
 
 /* Compares source and target as of one commit, and waits for the report; subscriber_status() shows the
- * progress. It needs a subscriber_run() that is under way or starts soon, and fails if that one ends.
+ * progress. A repair goes a few tables at a time, each as of its own commit. It gets on only while
+ * subscriber_run() does.
  *
  * {"equal", "repaired", "seconds", "bytes_moved",
  *  "tables": [{"name", "equal", "rows", "missing", "extra", "changed", "kept", "repaired", "note": text |
@@ -82,26 +88,5 @@ struct backfill_request {
  * request again waits for the same work. {"table", "inserted", "updated", "seconds"} */
 json_t *subscriber_backfill(struct subscriber *subscriber, const struct backfill_request *request,
                             const struct stop *stop, struct error *err);
-
-/* Adds every problem and warning that it finds, and changes nothing. `schema` is the source's, or NULL.
- * `folder` need not exist; if it is bound to another target, that is a problem. */
-void subscriber_check(const struct subscription_config *config, const char *folder,
-                      const struct schema *schema, const struct stop *stop, struct findings *findings);
-
-/* Puts on record that the target's tables are equal to those of `schema` as of `marker`, and are owned. So
- * the subscription starts there, with no copy. No subscriber may have the folder open. */
-MUST_USE bool subscriber_adopt(const struct subscription_config *config, const char *folder,
-                               const struct schema *schema, const struct marker *marker,
-                               const struct stop *stop, struct error *err);
-
-/* Sets `url` to the target that `folder` is bound to, without its password, and `from` to its feed, or both
- * to NULL. The caller frees them. */
-MUST_USE bool subscriber_stored_target(const char *folder, char **url, char **from, struct error *err);
-
-/* Removes the subscription's records from the target, and `folder`; the replicated tables stay. It appends a
- * phrase for each to the array `removed`. With `dry_run` it only lists them. No subscriber may have the
- * folder open. Of `config` it reads the name, target and stall timeout. */
-MUST_USE bool subscriber_drop(const struct subscription_config *config, const char *folder, bool dry_run,
-                              const struct stop *stop, json_t *removed, struct error *err);
 
 #endif

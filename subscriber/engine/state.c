@@ -1,0 +1,176 @@
+#include "subscriber/engine/state.h"
+
+#include "core/base/text.h"
+
+#include <assert.h>
+
+struct table_status *state_table(const struct subscription_state *state, const char *label)
+{
+    struct table_status *table;
+    HASH_FIND_STR(state->tables, label, table);
+    return table;
+}
+
+void state_add_table(struct subscription_state *state, struct table_status *table)
+{
+    assert(state_table(state, table->label) == NULL);
+    HASH_ADD_KEYPTR(hh, state->tables, table->label, strlen(table->label), table);
+}
+
+void state_remove_table(struct subscription_state *state, struct table_status *table)
+{
+    /* The stream has passed over the notices of its name, and one may say that it is back. */
+    if (table_has_position(table))
+        state_want(state, table->label);
+    HASH_DEL(state->tables, table);
+}
+
+/* Listing */
+
+void state_want(struct subscription_state *state, const char *label)
+{
+    labels_add(&state->wanted, label);
+}
+
+void state_want_only(struct subscription_state *state, json_t *labels)
+{
+    json_t *copy = json_copy(labels);
+    json_decref(state->wanted);
+    state->wanted = copy;
+    state->wants_all = false;
+}
+
+bool state_wants(const struct subscription_state *state, const char *label)
+{
+    return state->wants_all || labels_have(state->wanted, label);
+}
+
+bool state_wants_any(const struct subscription_state *state)
+{
+    return state->wants_all || json_object_size(state->wanted) > 0;
+}
+
+/* Batches */
+
+static void take_notice(struct subscription_state *state, const struct batch *batch,
+                        const struct notice *notice)
+{
+    struct table_status *table = state_table(state, notice->label);
+    /* A snapshot leaves out a table that has just been replaced, and only the notice of that follows. */
+    if (notice->kind == NOTICE_ADDED || notice->kind == NOTICE_LINEAGE ||
+        (table == NULL && notice->kind != NOTICE_GONE))
+        state_want(state, notice->label);
+    if (table == NULL)
+        return;
+    assert(!labels_have(state->claimed, table->label));
+    const struct marker *start = table_has_position(table) ? &table->position : &state->marker;
+    /* A batch that ends within its only transaction ends where the last did. */
+    if (notice->kind == NOTICE_UNPROVEN)
+        table_mark_unproven(table, notice->reason,
+                            GREATER(batch->end.commit.end_lsn, start->commit.end_lsn + 1));
+    table->is_written |= notice->kind == NOTICE_WRITTEN;
+}
+
+void state_take_batch(struct subscription_state *state, const struct batch *batch)
+{
+    for (size_t i = 0; i < batch->notice_count; i++)
+        take_notice(state, batch, &batch->notices[i]);
+    if (batch->heartbeat_us != 0)
+        state->heard_us = batch->heartbeat_us;
+}
+
+void state_advance(struct subscription_state *state, const struct batch *batch)
+{
+    assert(!batch->ends_in_transaction);
+    if (batch->only_tables == NULL) {
+        state->marker = batch->end;
+        return;
+    }
+    assert(batch->end.commit.end_lsn <= state->marker.commit.end_lsn);
+    EACH_LABEL (batch->only_tables, label) {
+        struct table_status *table = state_table(state, label);
+        if (table != NULL && table_has_position(table))
+            table->position = batch->end;
+    }
+}
+
+/* Positions */
+
+static json_t *tables_at(json_t *positions, const struct marker *marker)
+{
+    for (size_t i = 0; i < json_array_size(positions); i++)
+        if ((uint64_t)number_field(json_array_get(positions, i), "end_lsn") == marker->commit.end_lsn)
+            return json_object_get(json_array_get(positions, i), "tables");
+    json_t *position =
+        json_pack("{s[] sI sI sI sI sI sI sI sI}", "tables", "source_id", (json_int_t)marker->source_id,
+                  "epoch", (json_int_t)marker->epoch, "timeline", (json_int_t)marker->timeline, "commit_lsn",
+                  (json_int_t)marker->commit.lsn, "end_lsn", (json_int_t)marker->commit.end_lsn, "xid",
+                  (json_int_t)marker->commit.xid, "commit_time_us", (json_int_t)marker->commit.time_us,
+                  "block", (json_int_t)marker->block);
+    json_array_append_new(positions, position);
+    return json_object_get(position, "tables");
+}
+
+json_t *state_positions_to_json(const struct subscription_state *state, const struct batch *batch)
+{
+    json_t *positions = NULL;
+    EACH_TABLE (state, table) {
+        if (!table_has_position(table))
+            continue;
+        bool moves = batch != NULL && labels_have(batch->only_tables, table->label);
+        positions = positions != NULL ? positions : json_array();
+        json_array_append_new(tables_at(positions, moves ? &batch->end : &table->position),
+                              text_to_json(table->label));
+    }
+    return positions;
+}
+
+void state_positions_from_json(struct subscription_state *state, const json_t *positions)
+{
+    for (size_t i = 0; i < json_array_size(positions); i++) {
+        const json_t *at = json_array_get(positions, i);
+        const json_t *labels = json_object_get(at, "tables");
+        struct marker marker = {
+            .source_id = (uint64_t)number_field(at, "source_id"),
+            .epoch = (uint64_t)number_field(at, "epoch"),
+            .timeline = (uint32_t)number_field(at, "timeline"),
+            .commit = {(uint64_t)number_field(at, "commit_lsn"), (uint64_t)number_field(at, "end_lsn"),
+                       (uint32_t)number_field(at, "xid"), number_field(at, "commit_time_us")},
+            .block = (uint64_t)number_field(at, "block")};
+        for (size_t n = 0; n < json_array_size(labels); n++) {
+            const char *label = json_string_value(json_array_get(labels, n));
+            struct table_status *table = label != NULL ? state_table(state, label) : NULL;
+            if (table != NULL)
+                table->position = marker;
+        }
+    }
+}
+
+struct marker state_oldest_position(const struct subscription_state *state)
+{
+    const struct marker *oldest = &state->marker;
+    EACH_TABLE (state, table)
+        if (table_has_position(table) && table->position.commit.end_lsn < oldest->commit.end_lsn)
+            oldest = &table->position;
+    return *oldest;
+}
+
+/* Completeness */
+
+bool state_is_current(const struct subscription_state *state, const struct table_status *table)
+{
+    return table->state == TABLE_LIVE && !table_has_position(table) && table->unproven_lsn == 0 &&
+           !state_wants(state, table->label);
+}
+
+/* A table that is stale again as soon as it has caught up still brings this forward, to its last snapshot. */
+int64_t state_completeness_us(const struct subscription_state *state)
+{
+    int64_t time_us = state->heard_us;
+    if (time_us == 0 || state_wants_any(state))
+        return state->complete_through_us;
+    EACH_TABLE (state, table)
+        if (!state_is_current(state, table))
+            time_us = LESSER(time_us, GREATER(table->complete_us, state->complete_through_us));
+    return time_us;
+}

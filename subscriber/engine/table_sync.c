@@ -1,0 +1,189 @@
+#include "subscriber/engine/table_sync.h"
+
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "subscriber/engine/gaps.h"
+#include "subscriber/engine/held.h"
+#include "subscriber/engine/jobs.h"
+#include "subscriber/engine/lanes.h"
+
+/* For a table whose own writers, or whose partners, are in the way. */
+#define PUT_OFF_MS 500
+#define LOST_PAUSE_MS 100
+#define MAX_LOST_SNAPSHOTS 3
+
+bool table_sync_plan(struct subscriber *engine)
+{
+    struct situation situation = engine_situation(engine);
+    json_t *tables = NULL;
+    situation.is_awaited |= engine->has_waiting_request;
+    if (situation.now_ms < engine->sync_from_ms || !jobs_have_room(engine, JOB_SYNC) ||
+        !planner_sync_is_due(&situation, &tables))
+        return false;
+    if (engine->asks_for_all)
+        labels_clear(&tables);
+    jobs_open(engine, JOB_SYNC, tables);
+    return true;
+}
+
+/* At the snapshot */
+
+/* A table that has become wanted since the snapshot was asked for may be the other half of a rename. */
+static bool was_asked_for(const struct job_slot *slot, const struct situation *situation, json_t *tables)
+{
+    if (slot->asked == NULL)
+        return true;
+    EACH_LABEL (tables, label)
+        if (!labels_have(slot->asked, label) && state_wants(situation->state, label))
+            return false;
+    return !situation->state->wants_all;
+}
+
+static void choose_due(struct job_slot *slot, json_t *listed)
+{
+    struct subscriber *engine = slot->engine;
+    int64_t later_ms = engine_now_ms(engine) + PUT_OFF_MS;
+    slot->job.tables = json_object();
+    EACH_LABEL (listed, label) {
+        const struct table_status *table = state_table(engine->state, label);
+        const struct table_definition *source = schema_table(slot->job.snapshot.schema, label);
+        if (table != NULL && table_needs_rows(table) && source != NULL && !source->lacks_rows &&
+            !engine->sink->leaves_rows)
+            json_object_set_new_nocheck(slot->job.tables, label, json_boolean(table_is_stale(table)));
+    }
+    jobs_keep_detachable(slot);
+    EACH_LABEL (listed, label) {
+        struct table_status *table = state_table(engine->state, label);
+        if (table != NULL && table_needs_rows(table) && !labels_have(slot->job.tables, label))
+            table->not_before_ms = engine->list_from_ms = later_ms;
+    }
+}
+
+static bool meet_failed_listing(struct job_slot *slot, const json_t *listed, struct error *err)
+{
+    struct subscriber *engine = slot->engine;
+    struct error cause = *err;
+    bool has_changed;
+    bool holds = held_is_possible(engine, &cause) && labels_have(listed, cause.table) &&
+                 !engine->sink->lists_all_at_once;
+    if ((!holds && cause.kind != ERROR_OUTDATED) || !engine_abort(engine, &has_changed, err))
+        return false;
+    if (!holds)
+        return table_sync_fail(slot, &cause, err);
+    state_want(engine->state, cause.table);
+    return jobs_end(slot, &cause, err) && held_add(engine, cause.table, &cause, false, err);
+}
+
+static bool list(struct job_slot *slot, struct listing *listing, struct error *err)
+{
+    struct subscriber *engine = slot->engine;
+    struct snapshot *snapshot = &slot->job.snapshot;
+    EACH_TABLE (engine->state, table)
+        if (slot->asked != NULL && !labels_have(slot->asked, table->label))
+            json_object_del(listing->tables, table->label);
+    snapshot->schema = schema_select(snapshot->schema, listing->tables);
+    if (!engine->sink->ask->prepare(engine->sink, listing, err))
+        return meet_failed_listing(slot, listing->tables, err);
+    if (!gaps_check_consent(engine, err))
+        return false;
+    choose_due(slot, listing->tables);
+    if (json_object_size(slot->job.tables) > 0)
+        return jobs_start(slot, err);
+    return engine_commit(engine, err) && jobs_end(slot, NULL, err);
+}
+
+bool table_sync_arrive(struct job_slot *slot, struct error *err)
+{
+    struct subscriber *engine = slot->engine;
+    struct listing listing = {.snapshot = &slot->job.snapshot};
+    if (!gaps_check_consent(engine, err))
+        return false;
+    struct situation situation = engine_situation(engine);
+    situation.lists_all_at_once |= feed_is_one_way(engine->context.feed);
+    situation.is_awaited |= engine->has_waiting_request;
+    planner_choose_listing(&situation, slot->job.snapshot.schema, &listing.tables, &listing.still_wanted);
+    engine->asks_for_all = !was_asked_for(slot, &situation, listing.tables);
+    bool is_whole = !situation.lists_all_at_once || listing.still_wanted == NULL;
+    bool ok;
+    if (is_whole && !engine->asks_for_all) {
+        ok = list(slot, &listing, err);
+    } else {
+        struct error cause;
+        error_set(&cause, ERROR_STOPPED, "other tables are due than it was asked for");
+        ok = jobs_end(slot, &cause, err);
+    }
+    json_decref(listing.tables);
+    json_decref(listing.still_wanted);
+    return ok;
+}
+
+/* Afterwards */
+
+void table_sync_take(struct job_slot *slot, json_t *results)
+{
+    struct subscriber *engine = slot->engine;
+    int64_t paced_ms = pacing_next_repair_ms(slot->began_ms, engine_now_ms(engine));
+    EACH_LABEL (results, label) {
+        struct table_status *table = state_table(engine->state, label);
+        if (table == NULL || json_is_null(json_object_get(results, label)) || table->state != TABLE_LIVE)
+            continue;
+        if (table->unproven_lsn == 0)
+            table->complete_us = GREATER(table->complete_us, slot->heard_us);
+        if (flag_field(slot->job.tables, label))
+            table->paced_ms = paced_ms;
+    }
+}
+
+void table_sync_end(struct job_slot *slot, const struct error *cause)
+{
+    struct subscriber *engine = slot->engine;
+    engine->syncs += cause == NULL;
+    if (cause == NULL || slot->job.has_progressed) {
+        engine->lost_snapshots = engine->failed_syncs = 0;
+        status_show_setback(&engine->status, "");
+    }
+}
+
+static bool meet_lost_snapshot(struct job_slot *slot, struct error *cause, struct error *err)
+{
+    struct subscriber *engine = slot->engine;
+    log_info("taking a new snapshot: %s", cause->message);
+    if (!jobs_end(slot, cause, err))
+        return false;
+    engine->sync_from_ms = engine_now_ms(engine) + LOST_PAUSE_MS;
+    if (++engine->lost_snapshots >= MAX_LOST_SNAPSHOTS) {
+        cause->kind = ERROR_RETRY;
+        error_context(cause, "cannot finish a reconcile under one snapshot");
+        error_hint(cause, "Raise the publication's max_cut_age, or pause whatever rewrites the table.");
+    }
+    return true;
+}
+
+bool table_sync_fail(struct job_slot *slot, const struct error *cause, struct error *err)
+{
+    struct subscriber *engine = slot->engine;
+    struct error failure = *cause;
+    bool is_alone = engine_count_moving(engine) == 0 || feed_is_one_way(engine->context.feed);
+    if (held_is_possible(engine, cause) && labels_have(slot->job.tables, cause->table))
+        return jobs_end(slot, cause, err) && held_add(engine, cause->table, cause, false, err);
+    if (cause->kind == ERROR_OUTDATED && !meet_lost_snapshot(slot, &failure, err))
+        return false;
+    if (failure.kind == ERROR_OUTDATED)
+        return true;
+    if (failure.kind != ERROR_RETRY || is_alone) {
+        *err = failure;
+        return false;
+    }
+    engine->failed_syncs = slot->job.has_progressed ? 0 : engine->failed_syncs;
+    int64_t pause_ms = pacing_retry_ms(engine->failed_syncs++);
+    error_context(&failure, "a copy or repair is tried again, while the other tables go on");
+    log_failure(LOG_LEVEL_WARNING, &failure);
+    status_show_setback(&engine->status, cause->message);
+    slot->job.has_progressed = false;
+    if (slot->detached != NULL) {
+        jobs_rest(slot, pause_ms);
+        return true;
+    }
+    engine->sync_from_ms = engine_now_ms(engine) + pause_ms;
+    return slot->stage == STAGE_NONE || jobs_end(slot, cause, err);
+}

@@ -1,0 +1,139 @@
+#include "subscriber/sinks/postgres/sync/prepare.h"
+
+#include "core/base/log.h"
+#include "subscriber/sinks/postgres/dump/full.h"
+#include "subscriber/sinks/postgres/dump/partitions.h"
+#include "subscriber/sinks/postgres/fit.h"
+#include "subscriber/sinks/postgres/loop.h"
+#include "subscriber/sinks/postgres/nesting.h"
+#include "subscriber/sinks/postgres/partition_states.h"
+#include "subscriber/sinks/postgres/schema/follow.h"
+#include "subscriber/sinks/postgres/session.h"
+#include "subscriber/sinks/postgres/sync/enlist.h"
+
+struct preparation {
+    struct session *session;
+    const struct listing *listing;
+    const struct target *target; /* the session's */
+    struct target_state *state;
+    const struct schema *schema;
+    struct target_tables tables;
+    bool is_full;
+    struct mirror mirror;
+};
+
+static void mark_what_came_again(struct target_state *state, const struct schema *schema)
+{
+    for (const struct table_definition *source = schema->tables;
+         source < schema->tables + schema->table_count; source++) {
+        struct table_record *table = target_state_table(state, source->label);
+        if (table == NULL || !source->is_sent_again)
+            continue;
+        if (!table_is_stale(&table->base))
+            table_record_mark_stale(
+                table, source->has_all_inserts ? reason_text(REASON_DIFFERENCE) : "it was sent again",
+                STALE_AGREED);
+        json_array_clear(table->series);
+    }
+}
+
+static bool follow_schema(struct preparation *work, struct error *err)
+{
+    struct target_state *state = work->state;
+    struct pg *pg = work->target->pg;
+    if ((work->is_full && !full_begin(&work->mirror, work->target, state, work->listing->snapshot, err)) ||
+        !follow_snapshot(pg, state, work->schema, work->listing->tables, err))
+        return false;
+    /* Under `schema: full` such a partition is dropped, and comes anew. */
+    if ((work->is_full && !full_prepare(&work->mirror, err)) ||
+        !nesting_resolve(pg, state, work->schema, work->session->context->answers, err))
+        return false;
+    bool has_added;
+    EACH_RECORD (state, table)
+        if (labels_have(work->listing->tables, table->base.label) &&
+            !partitions_add_new(work->target, state, table, &has_added, err))
+            return false;
+    return true;
+}
+
+static bool check_fit(struct preparation *work, struct error *err)
+{
+    struct findings findings = {0};
+    struct fit fit = {work->target, work->state, work->schema, &work->tables, .findings = &findings};
+    bool ok = tables_load_for(work->target->pg, work->state, work->schema, &work->tables, err) &&
+              fit_database(&fit, err);
+    for (size_t i = 0; ok && i < work->schema->table_count; i++) {
+        const struct table_record *table = target_state_table(work->state, work->schema->tables[i].label);
+        if (table == NULL || table->base.state != TABLE_LIVE)
+            ok = fit_table(&fit, &work->schema->tables[i], err);
+    }
+    ok = ok && findings_pass(&findings, err);
+    for (size_t i = 0; ok && i < findings.count; i++)
+        log_failure(LOG_LEVEL_WARNING, &findings.items[i].error);
+    findings_free(&findings);
+    return ok;
+}
+
+/* The two links of a loop may both have taken their snapshots before either had listed its tables. Each looks
+ * again after it has, so at least one sees the other before a row is written. */
+static bool check_loop_again(struct preparation *work, struct error *err)
+{
+    struct feed *feed = work->session->context->feed;
+    struct pg *pg = work->target->pg;
+    bool is_possible = false;
+    if (!feed_is_one_way(feed) && !loop_is_possible(pg, &is_possible, err))
+        return false;
+    if (!is_possible)
+        return true;
+    struct schema *now = feed->ask->describe(feed, pg->stop, err);
+    bool ok = now != NULL && loop_check(pg, work->state->config, now, err);
+    schema_free(now);
+    return ok;
+}
+
+/* Constraints hold only once the rows are right. So the rest of a whole schema waits for a later snapshot,
+ * unless the tables are merely stale as a routine, which they may always be. */
+static bool awaits_rows(const struct target_state *state)
+{
+    EACH_RECORD (state, table)
+        if (table->base.state != TABLE_LIVE &&
+            (table->base.state != TABLE_STALE || (table->base.traits & STALE_ROUTINE) == 0))
+            return true;
+    return false;
+}
+
+static bool list(struct preparation *work, struct error *err)
+{
+    const struct sink_context *context = work->session->context;
+    struct enlisting enlisting = {context, work->listing, work->target, work->state, &work->tables};
+    bool lists_anew = state_wants_any(&work->state->base);
+    struct meter unseen = {.activity = NULL};
+    mark_what_came_again(work->state, work->schema);
+    bool ok = follow_schema(work, err) && check_fit(work, err) && enlist_tables(&enlisting, err) &&
+              (!lists_anew || check_loop_again(work, err)) &&
+              (!work->is_full || awaits_rows(work->state) || full_finish(&work->mirror, &unseen, err));
+    if (!ok)
+        full_excuse(&work->mirror, work->listing->snapshot, err);
+    return ok;
+}
+
+bool prepare_tables(struct sink *sink, const struct listing *listing, struct error *err)
+{
+    struct session *session = session_of(sink);
+    struct preparation work = {session,
+                               listing,
+                               &session->lease.target,
+                               &session->state,
+                               listing->snapshot->schema,
+                               .is_full = session->state.config->schema == SCHEMA_FULL};
+    if (sink->leaves_rows)
+        return lease_take(&session->lease, LEASE_BRIEF, err) &&
+               partition_states_follow_snapshot(work.target->pg, work.state, work.schema, err) &&
+               session_reload(session, &(bool){false}, err);
+    bool ok = lease_take(&session->lease, LEASE_SNAPSHOT, err) && list(&work, err);
+    mirror_close(&work.mirror);
+    tables_free(&work.tables);
+    if (ok)
+        lease_give_back(&session->lease);
+    return ok && session_load_tables(session, listing->tables, NULL, err);
+}

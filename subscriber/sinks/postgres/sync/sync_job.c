@@ -1,0 +1,108 @@
+#include "subscriber/sinks/postgres/sync/sync_job.h"
+
+#include "core/base/memory.h"
+#include "subscriber/sinks/postgres/dump/full.h"
+#include "subscriber/sinks/postgres/session.h"
+#include "subscriber/sinks/postgres/sync/backfill.h"
+#include "subscriber/sinks/postgres/sync/fill.h"
+#include "subscriber/sinks/postgres/sync/verify.h"
+
+#include <stdlib.h>
+
+bool sync_job_open(struct sink *sink, struct job *job, struct error *err)
+{
+    struct session *session = session_of(sink);
+    struct sync_job *sync = job->own = memory_new(sizeof *sync);
+    *sync = (struct sync_job){job,
+                              session->context,
+                              &job->snapshot,
+                              &session->job_connections,
+                              session->state.owner,
+                              .state.config = session->context->config};
+    lease_open(&sync->lease, session->context->config, job->stop);
+    sync->lease.is_queued = &session->context->status->is_queued;
+    lease_give_back(&session->lease);
+    *sync->connections += job_writes(job->kind);
+    return job_writes(job->kind) ||
+           (lease_take(&sync->lease, LEASE_SNAPSHOT, err) &&
+            pg_exec(sync->lease.target.pg, err, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT"));
+}
+
+void sync_job_close(struct job *job)
+{
+    struct sync_job *sync = job->own;
+    *sync->connections -= job_writes(job->kind);
+    lease_close(&sync->lease);
+    free(sync);
+}
+
+/* Of a one-way feed, a table may have to wait for one whose rows come later. */
+static bool load(struct sync_job *sync, struct error *err)
+{
+    const struct schema *schema = sync->snapshot->schema;
+    struct pg *pg = sync->lease.target.pg;
+    json_t *labels = json_copy(sync->job->tables);
+    for (size_t i = 0; sync->snapshot->is_one_way && i < schema->table_count; i++)
+        if (schema->tables[i].lacks_rows)
+            labels_add(&labels, schema->tables[i].label);
+    bool ok = target_state_load_own(pg, &sync->state, sync->owner, labels, err);
+    json_t *names = json_array();
+    EACH_RECORD (&sync->state, table)
+        json_array_append_new(names, tables_name(table->base.label, &table->placement));
+    json_decref(labels);
+    if (!ok)
+        json_decref(names);
+    return ok && tables_load(pg, sync->state.config, names, &sync->tables, err);
+}
+
+void sync_job_finish_table(struct sync_job *sync, const struct table_record *table)
+{
+    sync->job->has_progressed = true;
+    table_record_show(&sync->state, table, sync->context->status);
+    /* Its indexes come after all rows, and the stream would wait for them. */
+    if (sync->mirror.target == NULL && !table->base.wants_backfill)
+        job_finish_table(sync->job, table->base.label, json_true());
+}
+
+static bool sync_tables(struct sync_job *sync, struct error *err)
+{
+    struct target_state *state = &sync->state;
+    bool is_full = state->config->schema == SCHEMA_FULL && state_wants_any(&state->base);
+    bool ok = (!is_full || full_resume(&sync->mirror, &sync->lease.target, state, sync->snapshot, err)) &&
+              fill_tables(sync, err) && backfill_run(sync, err) &&
+              (!is_full || full_build_indexes(&sync->mirror, sync->job->meter, err));
+    if (!ok)
+        full_excuse(&sync->mirror, sync->snapshot, err);
+    mirror_close(&sync->mirror);
+    EACH_RECORD (state, table)
+        if (ok && table->base.state == TABLE_LIVE && labels_have(sync->job->tables, table->base.label))
+            job_finish_table(sync->job, table->base.label, json_true());
+    return ok;
+}
+
+bool sync_job_run(struct job *job, bool *has_more, struct error *err)
+{
+    struct sync_job *sync = job->own;
+    *has_more = false;
+    bool ok =
+        !job_writes(job->kind) || (lease_take(&sync->lease, LEASE_SNAPSHOT, err) &&
+                                   (sync->lease.pool != NULL ||
+                                    target_state_join(sync->lease.target.pg, sync->state.config->name, err)));
+    ok = ok && load(sync, err) && (job->kind == JOB_SYNC ? sync_tables(sync, err) : verify_tables(sync, err));
+    /* Not left to the engine's thread, which may be waiting for this very connection. */
+    lease_close(&sync->lease);
+    tables_free(&sync->tables);
+    target_state_free(&sync->state);
+    return ok;
+}
+
+bool sync_job_take_results(struct sink *sink, struct job *job, json_t *results, struct error *err)
+{
+    struct session *session = session_of(sink);
+    if (job->kind == JOB_PROOF)
+        verify_take_verdicts(&session->state, results);
+    return !job_writes(job->kind) ||
+           (lease_take(&session->lease, LEASE_BRIEF, err) &&
+            target_state_refresh(session->lease.target.pg, &session->state, results, err) &&
+            session_load_tables(session, results, NULL, err));
+}
