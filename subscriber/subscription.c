@@ -43,6 +43,11 @@ static bool answer(struct subscription *subscription, enum answer given, const c
     return subscriber_answer(subscriber_of(subscription), given, id, dry_run);
 }
 
+static void resume(struct subscription *subscription)
+{
+    subscriber_resume(subscriber_of(subscription));
+}
+
 static json_t *status(struct subscription *subscription, bool is_brief, struct task_standing *standing)
 {
     return subscriber_status(subscriber_of(subscription), is_brief, standing);
@@ -70,7 +75,7 @@ struct subscription *subscription_open(const struct subscription_config *config,
                                        struct feed *feed, struct error *err)
 {
     static const struct subscription_operations operations = {
-        run, find_moment, complete_through, answer, status, verify, backfill, close_direct};
+        run, find_moment, complete_through, answer, status, verify, backfill, close_direct, resume};
     if (kafka_is_url(config->target))
         return sender_open(config, folder, feed);
     if (kafka_is_url(config->from))

@@ -125,7 +125,7 @@ struct subscription *sender_open(const struct subscription_config *config, const
                                  struct feed *feed)
 {
     static const struct subscription_operations operations = {
-        run, find_moment, complete_through, answer, status, verify, backfill, close_sender};
+        run, find_moment, complete_through, answer, status, verify, backfill, close_sender, NULL};
     struct sender *sender = memory_new(sizeof *sender);
     *sender = (struct sender){.subscription.ask = &operations,
                               .config = config,
