@@ -108,14 +108,14 @@ static void find_setup_problems(const json_t *server, const json_t *catalog, boo
                              arena_format(&arena, "GRANT CREATE ON DATABASE %s TO %s;",
                                           text_field(server, "database"), text_field(server, "role")));
     }
-    int64_t needed = number_field(server, "used_slots") + (slot_exists ? 1 : 2);
-    if (number_field(server, "slots") < needed) {
+    int64_t needed = number_field(server, "used_slots") + 1;
+    if (!slot_exists && number_field(server, "slots") < needed) {
         error_set(&err, ERROR_BLOCKING, "the source's max_replication_slots is too low");
         error_detail(
             &err,
-            "It is %lld, and %lld are in use. Runnel needs one slot, and another while it starts a copy.",
+            "It is %lld, and %lld are in use. Runnel needs one slot, and catches up faster with one to spare.",
             (long long)number_field(server, "slots"), (long long)number_field(server, "used_slots"));
-        (slot_exists ? findings_add_warning : findings_add_problem)(
+        findings_add_problem(
             findings, SIDE, &err,
             arena_format(&arena, "ALTER SYSTEM SET max_replication_slots = %lld; -- then restart the server",
                          (long long)needed + 1));

@@ -3,23 +3,15 @@
 #include "core/base/log.h"
 #include "core/pg/query.h"
 #include "publisher/capture/retention.h"
-#include "publisher/snapshot/snapshots.h"
+#include "publisher/snapshot/recent_commits.h"
 
 #include <stdlib.h>
 #include <strings.h>
 
-/* A snapshot's slot is named for the session that will hold its snapshot. Without that session it is of no
- * use. */
-/* clang-format off */
 static const char health_query[] =
     "SELECT current_setting('synchronous_standby_names'), pg_current_wal_lsn() - s.restart_lsn,"
-    " pg_current_wal_lsn() - s.confirmed_flush_lsn,"
-    " (SELECT count(pg_terminate_backend(active_pid)) FROM (SELECT active_pid,"
-    "    substring(slot_name FROM '^" SNAPSHOT_SLOT_PREFIX "([0-9]{1,9})_')::int holder FROM pg_replication_slots WHERE temporary) cut"
-    "   WHERE CASE WHEN holder IS NOT NULL THEN NOT EXISTS (SELECT FROM pg_stat_get_activity(holder))"
-    "    AND EXISTS (SELECT FROM pg_stat_activity WHERE pid = active_pid AND usename = current_user) END)"
+    " pg_current_wal_lsn() - s.confirmed_flush_lsn, pg_current_snapshot()"
     " FROM (SELECT) one LEFT JOIN pg_replication_slots s ON s.slot_name = $1";
-/* clang-format on */
 
 static const char writers_query[] =
     "SELECT string_agg(CASE WHEN b = 0 THEN 'a prepared transaction' ELSE concat('pid ', b, ' (user ', a.usename,"
@@ -73,6 +65,7 @@ bool health_check(struct publisher *publisher, struct pg *pg, const char *slot, 
     publisher->retained_wal_bytes = (uint64_t)GREATER(pg_integer(result, 0, 1), 0);
     publisher->unconfirmed_wal_bytes = (uint64_t)GREATER(pg_integer(result, 0, 2), 0);
     publisher->wal_is_measured = true;
+    recent_commits_forget(publisher->recent_commits, visibility_parse(PQgetvalue(result, 0, 3)));
     /* WAL is confirmed only at a commit, and the next heartbeat may be far off. */
     if (retention_source_is_overfull(publisher))
         bell_ring(&publisher->heartbeat_wanted);

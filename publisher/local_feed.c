@@ -14,6 +14,8 @@
 #define READY_POLL_MS 20
 #define HEARTBEAT_POLL_MS 2
 #define MAX_READERS_OF_PEER 64
+/* A subscriber that still wants the table asks far more often. */
+#define LACK_SHOWN_MS 30000
 
 struct local_feed {
     struct feed feed;
@@ -21,6 +23,10 @@ struct local_feed {
     char *reader;
     struct cursor cursor;
     struct marker sought;
+
+    /* Under the publisher's lock. */
+    struct snapshot_lack lack;
+    int64_t lack_ms;
 };
 
 static struct local_feed *local(struct feed *feed)
@@ -179,15 +185,6 @@ static void end_reading(struct feed *feed)
     segment_reader_close(&local(feed)->cursor.reader);
 }
 
-static uint64_t request_heartbeat(struct publisher *publisher)
-{
-    pthread_mutex_lock(&publisher->lock);
-    uint64_t request = ++publisher->heartbeats.requested;
-    pthread_mutex_unlock(&publisher->lock);
-    bell_ring(&publisher->heartbeat_wanted);
-    return request;
-}
-
 static bool heartbeat(struct feed *feed, int64_t timeout_ms, const struct stop *stop, int64_t *time_us,
                       struct error *err)
 {
@@ -197,7 +194,7 @@ static bool heartbeat(struct feed *feed, int64_t timeout_ms, const struct stop *
     do {
         /* Not before: a heartbeat that precedes a new slot never arrives. */
         if (request == 0 && publisher->gear != NULL)
-            request = request_heartbeat(publisher);
+            request = publisher_request_heartbeat(publisher);
         pthread_mutex_lock(&publisher->lock);
         bool is_served = request != 0 && publisher->heartbeats.served >= request;
         bool is_hopeless = publisher->has_unpublished && publisher->unpublished.kind == ERROR_BLOCKING &&
@@ -215,20 +212,35 @@ static bool heartbeat(struct feed *feed, int64_t timeout_ms, const struct stop *
     return false;
 }
 
+/* A snapshot of other tables says nothing of the one that was lacking. */
+static void note_lack(struct local_feed *feed, const struct names *tables, const struct snapshot_lack *lack)
+{
+    pthread_mutex_lock(&feed->publisher->lock);
+    if (lack->table.text[0] != '\0' && !text_equal(lack->waiting_for, feed->lack.waiting_for))
+        log_info("waiting for %s", lack->waiting_for);
+    if (lack->table.text[0] != '\0' || tables == NULL || names_contain(tables, feed->lack.table.text)) {
+        feed->lack = *lack;
+        feed->lack_ms = clock_steady_ms();
+    }
+    pthread_mutex_unlock(&feed->publisher->lock);
+}
+
 static bool open_snapshot(struct feed *feed, const struct names *tables, const struct stop *stop,
                           struct snapshot *snapshot, struct error *err)
 {
-    (void)tables;
+    struct snapshot_lack lack;
     struct publisher *publisher = local(feed)->publisher;
     if (!wait_for_capture(publisher, stop, err))
         return false;
     publisher->snapshots_opening++;
-    bool ok = snapshots_open(publisher, feed, stop, snapshot, err);
+    bool ok = snapshots_open(publisher, feed, tables, stop, snapshot, &lack, err);
     publisher->snapshots_opened++;
     publisher->snapshots_opening--;
-    if (ok)
-        request_heartbeat(publisher);
-    return ok;
+    if (!ok)
+        return false;
+    note_lack(local(feed), tables, &lack);
+    publisher_request_heartbeat(publisher);
+    return true;
 }
 
 static void close_snapshot(struct feed *feed, uint64_t snapshot)
@@ -265,6 +277,8 @@ static enum feed_flow waiting_for(struct feed *feed, char *text, size_t size)
         text_format(text, size, "room at the publisher, where %s", full.message);
     else if (publisher->has_unpublished)
         text_format(text, size, "a table to be published (%s)", publisher->unpublished.message);
+    else if (clock_steady_ms() - local(feed)->lack_ms < LACK_SHOWN_MS)
+        text_copy(text, size, local(feed)->lack.waiting_for);
     else
         text[0] = '\0';
     pthread_mutex_unlock(&publisher->lock);

@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/pg/url.h"
 #include "publisher/capture/retention.h"
+#include "publisher/snapshot/recent_commits.h"
 #include "publisher/snapshot/snapshots.h"
 
 #include <stdlib.h>
@@ -16,6 +17,7 @@ struct publisher *publisher_open(const struct publication_config *config, const 
     publisher->folder = memory_string(folder);
     publisher->address = pg_source_address(config->source, config->stall_timeout_ms);
     publisher->snapshots = snapshots_new();
+    publisher->recent_commits = recent_commits_new();
     publisher->tables = json_array();
     bell_open(&publisher->heartbeat_wanted);
     pthread_mutex_init(&publisher->lock, NULL);
@@ -38,6 +40,7 @@ void publisher_close(struct publisher *publisher)
     if (publisher == NULL)
         return;
     snapshots_free(publisher->snapshots);
+    recent_commits_free(publisher->recent_commits);
     journal_close(publisher->journal);
     readers_close(publisher->readers);
     findings_free(&publisher->warnings);
@@ -63,6 +66,15 @@ void publisher_slot(struct publisher *publisher, char *name, size_t size)
 bool publisher_is_capturing(const struct publisher *publisher)
 {
     return publisher->gear != NULL;
+}
+
+uint64_t publisher_request_heartbeat(struct publisher *publisher)
+{
+    pthread_mutex_lock(&publisher->lock);
+    uint64_t request = ++publisher->heartbeats.requested;
+    pthread_mutex_unlock(&publisher->lock);
+    bell_ring(&publisher->heartbeat_wanted);
+    return request;
 }
 
 void publisher_expect(struct publisher *publisher, const char *reader)

@@ -8,6 +8,7 @@
 #include "core/base/findings.h"
 #include "publisher/between_runs.h"
 #include "publisher/binding.h"
+#include "publisher/catalog/catalog.h"
 #include "publisher/config.h"
 
 #include <pthread.h>
@@ -27,6 +28,7 @@ struct publisher {
     struct journal *journal;
     struct readers *readers;
     struct snapshots *snapshots;
+    struct recent_commits *recent_commits;
     struct bell heartbeat_wanted;
 
     /* Of the thread in publisher_run(). */
@@ -53,6 +55,8 @@ struct publisher {
     struct pg_identity source; /* the server that capture last reached */
     uint64_t horizon_lsn;      /* the end of its WAL at that time; zero before the first */
     struct heartbeats heartbeats;
+    json_t *catalog; /* the remembered one as the watch has it, which nobody may change; or NULL */
+    struct catalog_stamp catalog_stamp;
     json_t *tables; /* for the status */
     struct findings warnings;
     bool has_unpublished; /* a table could not be published, so no heartbeat may vouch for it */
@@ -61,5 +65,8 @@ struct publisher {
     char question[ERROR_ID_SIZE]; /* the id under which it asks about a replaced source, or "" */
     char agreed[ERROR_ID_SIZE];
 };
+
+/* Has the watch look at once. Returns the number of the request. */
+uint64_t publisher_request_heartbeat(struct publisher *publisher);
 
 #endif

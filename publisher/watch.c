@@ -13,6 +13,7 @@
 #include "publisher/filter/plan.h"
 #include "publisher/health.h"
 #include "publisher/history/history.h"
+#include "publisher/snapshot/writers.h"
 
 #include <malloc.h>
 #include <stdlib.h>
@@ -276,6 +277,17 @@ static void report(struct watch *watch, struct findings *findings)
     pthread_mutex_unlock(&publisher->lock);
 }
 
+/* Snapshots use it, so that they need not read the whole comment. */
+static void share_catalog(struct publisher *publisher, json_t *catalog, struct catalog_stamp stamp)
+{
+    pthread_mutex_lock(&publisher->lock);
+    json_t *former = publisher->catalog;
+    publisher->catalog = json_incref(catalog);
+    publisher->catalog_stamp = stamp;
+    pthread_mutex_unlock(&publisher->lock);
+    json_decref(former);
+}
+
 /* Where the catalog cannot be vouched for, the heartbeat has no time, and only lets WAL be released. */
 static bool announce(struct watch *watch, json_t *catalog, struct look *look, struct error *err)
 {
@@ -289,11 +301,15 @@ static bool announce(struct watch *watch, json_t *catalog, struct look *look, st
     }
     bool ok = emit(watch, look, &records, look->has_news ? catalog : NULL, err);
     buffer_free(&records);
-    if (ok && catalog != NULL) {
-        json_decref(watch->known);
-        watch->known = json_incref(catalog);
-        copy_history(watch, catalog);
-    }
+    if (!ok || catalog == NULL)
+        return ok;
+    json_decref(watch->known);
+    watch->known = json_incref(catalog);
+    struct catalog_stamp stamp;
+    ok = catalog_read_stamp(watch->pg, &watch->names, &stamp, err);
+    if (ok)
+        share_catalog(watch->publisher, catalog, stamp);
+    copy_history(watch, catalog);
     return ok;
 }
 
@@ -344,7 +360,7 @@ static bool look_closely(struct watch *watch, struct look *look, struct error *e
     bool has_left_out = leave_out_unpublished(catalog);
     notices_carry_over(watch->known, catalog, look->lsn);
     bool ok = catalog != NULL && inspect_new_partitions(watch->pg, catalog, err) &&
-              check_rules(watch, catalog, err);
+              check_rules(watch, catalog, err) && writers_note_early(watch->pg, watch->known, catalog, err);
     if (!ok && error_is_sqlstate(err, "55P03")) {
         error_context(err, "cannot look at a new partition yet");
         findings_add_problem(&findings, "source", err, NULL);
@@ -441,6 +457,7 @@ void watch_close(struct watch *watch, struct error *err)
         thread_join(watch->thread);
     if (watch->failure.kind != ERROR_STOPPED)
         *err = watch->failure;
+    share_catalog(watch->publisher, NULL, (struct catalog_stamp){""});
     pg_close(watch->pg);
     json_decref(watch->copied_history);
     json_decref(watch->known);

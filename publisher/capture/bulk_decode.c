@@ -149,7 +149,7 @@ static bool skip_to(struct lane *lane, uint64_t lsn, struct error *err)
 }
 
 /* Starts on the next bulk decode, with a copy of the slot `original` that is moved to the end of the one in
- * hand. The source's last free slot is left for snapshots. If anything fails, the next bulk decode merely
+ * hand. The source's last free slot is left for others. If anything fails, the next bulk decode merely
  * waits its turn. */
 static void look_ahead(struct bulk_decode *bulk_decode, const char *original)
 {
@@ -219,7 +219,7 @@ static bool take_one(struct bulk_decode *bulk_decode, struct error *err)
         return false;
     capture->publisher->bulk_decodes++;
     crash_point("bulk_decode_journaled");
-    decoder_reach(capture->decoder, lane->slot.confirmed_lsn);
+    capture_reach(capture, lane->slot.confirmed_lsn);
     /* Bulk decodes save on messages, so they do not pay where there are few. This may be the middle of a huge
      * transaction, which each further bulk decode would decode and spill again. */
     uint64_t covered = distance(lane->from, lane->slot.confirmed_lsn);

@@ -5,6 +5,10 @@
 #include "core/base/log.h"
 #include "publisher/capture/pace.h"
 #include "publisher/capture/retention.h"
+#include "publisher/snapshot/recent_commits.h"
+#include "publisher/snapshot/writers.h"
+
+#include <stdlib.h>
 
 #define RETENTION_INTERVAL_MS 500
 
@@ -64,12 +68,31 @@ bool capture_flush(struct capture *capture, struct error *err)
            (!retention_is_due || retention_run(publisher, &capture->journal_is_full, err));
 }
 
+/* A transaction that has begun to arrive is the next to commit, however long it takes. */
+static void tell_snapshots(const struct capture *capture)
+{
+    const struct decoder *decoder = capture->decoder;
+    if (decoder->is_proven)
+        recent_commits_reach(capture->publisher->recent_commits,
+                             decoder->in_transaction ? decoder->transaction.lsn : decoder->decoded_lsn);
+}
+
+void capture_reach(struct capture *capture, uint64_t lsn)
+{
+    decoder_reach(capture->decoder, lsn);
+    tell_snapshots(capture);
+}
+
 bool capture_take(struct capture *capture, uint64_t lsn, struct bytes message, int64_t patience_ms,
                   struct error *err)
 {
     struct decoder *decoder = capture->decoder;
     if (!decoder_take(decoder, lsn, message, err))
         return false;
+    if (decoder->message.kind == MESSAGE_COMMIT && !decoder->is_repeat)
+        recent_commits_add(capture->publisher->recent_commits, &decoder->transaction, decoder->has_effect);
+    if (decoder->message.kind == MESSAGE_COMMIT || decoder->message.kind == MESSAGE_BEGIN)
+        tell_snapshots(capture);
     if (capture->unflushed_bytes == 0)
         capture->unflushed_since_ms = clock_steady_ms();
     capture->unflushed_bytes += message.size;
@@ -140,6 +163,18 @@ static bool run_a_gear(struct capture *capture, struct error *err)
     return bulk_decodes ? bulk_decode_run(capture, err) : stream_run(capture, err);
 }
 
+static bool begin_recent_commits(const struct capture *capture, struct error *err)
+{
+    char *now = pg_query_text(capture->control, "SELECT pg_current_snapshot()", NO_PARAMS, err);
+    json_t *writers = now != NULL ? writers_read(capture->control, WRITERS_MAYBE_COMMITTING, err) : NULL;
+    if (writers != NULL) {
+        recent_commits_begin(capture->publisher->recent_commits, visibility_parse(now), writers);
+        tell_snapshots(capture);
+    }
+    free(now);
+    return writers != NULL;
+}
+
 void capture_run(struct publisher *publisher, struct pg *control, const struct source_names *names,
                  const struct slot *slot, uint32_t timeline, struct error *err)
 {
@@ -153,11 +188,12 @@ void capture_run(struct publisher *publisher, struct pg *control, const struct s
         decoder_new(builder_new(publisher->journal, timeline), relations_new(control, publisher, names), keys,
                     names->slot, &head.commit, slot->confirmed_lsn);
     capture.is_paced = pace_is_possible(control);
-    bool ok =
-        capture_flush(&capture, err) && relations_load_tags(capture.decoder->relations, &head.commit, err);
+    bool ok = begin_recent_commits(&capture, err) && capture_flush(&capture, err) &&
+              relations_load_tags(capture.decoder->relations, &head.commit, err);
     while (ok)
         ok = run_a_gear(&capture, err);
     publisher->gear = NULL;
+    recent_commits_end(publisher->recent_commits);
     publisher->is_loading_keys = false;
     journal_roll_back(publisher->journal);
     decoder_free(capture.decoder);

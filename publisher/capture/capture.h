@@ -43,6 +43,8 @@ bool bulk_decode_is_due(const struct capture *capture, const struct slot *slot, 
 /* Decodes a message, and at a commit flushes if that has been put off for `patience_ms`. */
 MUST_USE bool capture_take(struct capture *capture, uint64_t lsn, struct bytes message, int64_t patience_ms,
                            struct error *err);
+/* The source has sent every commit that starts before `lsn`. */
+void capture_reach(struct capture *capture, uint64_t lsn);
 /* Between transactions: seals, syncs, and runs retention. */
 MUST_USE bool capture_flush(struct capture *capture, struct error *err);
 /* Between transactions: works for a moment on the keys that have passed filters. A flush does it too. */

@@ -81,6 +81,7 @@ static bool take_begin(struct decoder *decoder, struct error *err)
         return false;
     }
     decoder->in_transaction = true;
+    decoder->has_effect = false;
     decoder->compressions = 0;
     decoder->change_lsn = decoder->transaction.lsn;
     builder_begin(decoder->builder, &decoder->transaction);
@@ -378,6 +379,7 @@ static bool take_watch_message(struct decoder *decoder, struct error *err)
     uint8_t flags = reader_u8(&in);
     decoder->is_urgent |= (flags & WATCH_URGENT) != 0;
     if ((flags & WATCH_CATALOG_CHANGED) != 0) {
+        decoder->has_effect = true;
         relations_forget_catalog(decoder->relations);
         passed_keys_review(decoder->keys);
     }
@@ -425,8 +427,10 @@ bool decoder_take(struct decoder *decoder, uint64_t lsn, struct bytes bytes, str
     case MESSAGE_INSERT:
     case MESSAGE_UPDATE:
     case MESSAGE_DELETE:
+        decoder->has_effect = true;
         return is_ignored(decoder) || take_change(decoder, bytes.size, err);
     case MESSAGE_TRUNCATE:
+        decoder->has_effect = true;
         return is_ignored(decoder) || take_truncate(decoder, err);
     case MESSAGE_LOGICAL:
         return is_ignored(decoder) || take_watch_message(decoder, err);

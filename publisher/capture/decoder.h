@@ -19,6 +19,7 @@ struct decoder {
 
     bool in_transaction;
     bool is_repeat;
+    bool has_effect; /* it changes a row, or the remembered catalog */
     struct commit transaction;
     int compressions; /* that TimescaleDB has begun and not ended in it, or decompressions */
     uint64_t message_lsn;

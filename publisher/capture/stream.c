@@ -78,7 +78,7 @@ static bool take(struct stream *stream, struct bytes data, struct error *err)
     reader_bytes(&in, kind == 'w' ? 8 : 0);
     int64_t sent_us = (int64_t)(reader_u64(&in) + PG_EPOCH_US);
     if (kind == 'k') {
-        decoder_reach(capture->decoder, lsn);
+        capture_reach(capture, lsn);
         return reader_u8(&in) == 0 || send_status(stream, false, err);
     }
     stream->sent_us = sent_us;

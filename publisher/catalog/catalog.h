@@ -9,6 +9,7 @@
  *   writes        by label, for each table that needs updates and has a leaf that does not publish them: how
  *                 many updates and deletes the statistics count there. This is not remembered
  *   history       what the source's tables were called and made of; see history/tables.h
+ *   early_writers  transactions whose changes the publications missed; see snapshot/writers.h
  *   exclusions    those of the configuration; see misspellings.h
  *   tables        by label: oid, schema, name, version, columns, has_own_types, and
  *     rules       the digest of what the configuration says about it
@@ -76,6 +77,13 @@ MUST_USE bool catalog_inspect_member(struct pg *pg, const char *oid, json_t *mem
 /* Empties the bounds, of members and retired leaves, that read a withheld column. */
 void catalog_withhold_bounds(json_t *catalog, const struct publication_config *config);
 
+/* Differs between any two writings of the remembered catalog. */
+struct catalog_stamp {
+    char text[32];
+};
+
+MUST_USE bool catalog_read_stamp(struct pg *pg, const struct source_names *names, struct catalog_stamp *stamp,
+                                 struct error *err);
 /* JSON's null if nothing is remembered. */
 json_t *catalog_recall(struct pg *pg, const struct source_names *names, struct error *err);
 MUST_USE bool catalog_remember(struct pg *pg, const struct source_names *names, const json_t *catalog,

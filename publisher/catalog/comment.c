@@ -3,12 +3,29 @@
 #include "core/base/json_pool.h"
 #include "publisher/catalog/catalog.h"
 
+#include <stdlib.h>
+
 #define PIECE_END "},"
 
 /* In pieces, because a connection keeps a buffer of the size of its largest row for good. */
 static const char comment_query[] =
     "SELECT string_to_table(obj_description(oid, 'pg_publication'), '" PIECE_END "')"
     " FROM pg_publication WHERE pubname = $1";
+
+static const char stamp_query[] =
+    "SELECT p.oid || ' ' || d.xmin FROM pg_publication p"
+    " JOIN pg_description d ON d.objoid = p.oid AND d.classoid = p.tableoid WHERE p.pubname = $1";
+
+bool catalog_read_stamp(struct pg *pg, const struct source_names *names, struct catalog_stamp *stamp,
+                        struct error *err)
+{
+    char *text = pg_query_text(pg, stamp_query, PARAMS(names->inserts), err);
+    if (text == NULL)
+        return false;
+    text_copy(stamp->text, sizeof stamp->text, text);
+    free(text);
+    return true;
+}
 
 static bool add_piece(void *comment, const PGresult *row, struct error *err)
 {

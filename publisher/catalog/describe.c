@@ -25,25 +25,27 @@
     " LEFT JOIN pg_namespace ln ON ln.oid = l.collnamespace"
 /* clang-format on */
 
-/* $1 the roots, $2 the generated columns that are sent. Sizes are today's, not the snapshot's: a leaf that
- * was emptied or dropped since gets one page, so that it is read and found void. A default names no column,
- * and printing it with its table takes minutes for a wide one on PostgreSQL 14. */
+/* $1 the roots, $2 the generated columns that are sent, $3 the leaves not to lock. Sizes are today's, not the
+ * snapshot's: a leaf that was emptied or dropped since gets one page, so that it is read and found void. A
+ * default names no column, and printing it with its table takes minutes for a wide one on PostgreSQL 14. */
 /* clang-format off */
 static const char tables_query[] =
     "WITH RECURSIVE tree(root, oid) AS (SELECT r, r FROM unnest($1::oid[]) r UNION ALL"
     "  SELECT t.root, i.inhrelid FROM tree t JOIN pg_inherits i ON i.inhparent = t.oid AND i.inhseqno = 1),"
     " leaves AS (SELECT t.root, json_agg(json_build_object('oid', c.oid::int8, 'filenode', c.relfilenode::int8,"
     "   'schema', n.nspname, 'name', c.relname,"
-    "   'pages', coalesce(nullif(pg_relation_size(c.oid), 0) / current_setting('block_size')::int,"
+    "   'pages', coalesce(nullif(pg_relation_size(free.oid), 0) / current_setting('block_size')::int,"
     "     (pg_relation_filenode(c.oid) IS DISTINCT FROM c.relfilenode)::int),"
-    "   'bytes', pg_relation_size(c.oid) + coalesce(pg_relation_size(nullif(c.reltoastrelid, 0)), 0)) ORDER BY c.oid) list,"
+    "   'bytes', pg_relation_size(free.oid) + coalesce(pg_relation_size(free.toast), 0)) ORDER BY c.oid) list,"
+    "   bool_or(free.oid IS NULL) is_locked,"
     "   bool_or(c.oid <> t.root AND NOT " SQL_IS_CHUNK("c") ") has_children, min(i.indexrelid) leaf_key,"
     "   (array_agg(c.oid ORDER BY EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND atthasmissing) DESC, c.oid))[1] first_leaf"
     "  FROM tree t JOIN pg_class c ON c.oid = t.oid AND c.relkind = 'r' AND c.relpersistence = 'p'"
+    "  LEFT JOIN LATERAL (SELECT c.oid, nullif(c.reltoastrelid, 0) toast WHERE c.oid <> ALL ($3::oid[])) free ON true"
     "  JOIN pg_namespace n ON n.oid = c.relnamespace LEFT JOIN pg_index i ON i.indrelid = c.oid"
     "   AND CASE c.relreplident WHEN 'i' THEN i.indisreplident ELSE i.indisprimary END GROUP BY t.root)"
     " SELECT json_build_object('oid', c.oid::int8, 'schema', n.nspname, 'name', c.relname, 'leaves', v.list,"
-    "  'column_slots', c.relnatts,"
+    "  'column_slots', c.relnatts, 'lacks_rows', v.is_locked,"
     "  'columns', (SELECT json_agg(json_build_object('name', a.attname, " TYPE_FIELDS("a.atttypmod") ","
     "    'not_null', a.attnotnull, 'generated', a.attgenerated, 'is_sent', a.attgenerated::text IN ('', $2),"
     "    'storage', nullif(a.attstorage, y.typstorage), 'has_lz4', a.attcompression = 'l',"
@@ -248,12 +250,18 @@ static bool add_types(struct pg *pg, struct schema *schema, struct error *err)
 struct schema *describe_tables(struct pg *pg, const struct publication_config *config, json_t *catalog,
                                struct error *err)
 {
+    return describe_tables_around(pg, config, catalog, "{}", err);
+}
+
+struct schema *describe_tables_around(struct pg *pg, const struct publication_config *config, json_t *catalog,
+                                      const char *locked, struct error *err)
+{
     char *roots = catalog_root_oids(catalog);
     struct schema *schema = schema_new();
     const char *sent = catalog_sent_generated(pg);
     json_t *upstream = flag_field(catalog, "has_upstream") ? upstream_read(pg, false, err) : json_null();
     bool ok = upstream != NULL && refusals_check(pg, catalog, err) && pg_identify(pg, &schema->source, err) &&
-              add_rows(schema, pg_query(pg, tables_query, PARAMS(roots, sent), err), config, catalog,
+              add_rows(schema, pg_query(pg, tables_query, PARAMS(roots, sent, locked), err), config, catalog,
                        upstream, err) &&
               add_types(pg, schema, err);
     json_decref(upstream);

@@ -52,7 +52,7 @@ static void carry_over_table(json_t *before, json_t *now, bool was_truncated, ui
     json_t *old;
     json_object_foreach (json_object_get(before, "retired"), oid, old)
         if (json_object_get(members, oid) == NULL)
-            json_object_set(retired, oid, old);
+            json_object_set_new(retired, oid, json_copy(old));
     json_object_foreach (json_object_get(before, "members"), oid, old) {
         json_t *member = json_object_get(members, oid);
         if (member == NULL && text_equal(text_field(old, "kind"), "r")) {

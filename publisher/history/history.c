@@ -12,9 +12,11 @@
 
 #define FILE_NAME "history.json"
 
-/* $1 the slot. The position is read after the snapshot is taken, so it is past every commit that shows. */
+/* $1 the slot, $2 some roots or NULL. The position is read after the snapshot is taken, so it is past every
+ * commit that shows. */
 static const char tables_query[] =
-    "WITH RECURSIVE tree(root, oid) AS (SELECT c.oid, c.oid FROM pg_class c WHERE " SQL_IS_ROOT
+    "WITH RECURSIVE tree(root, oid) AS (SELECT c.oid, c.oid FROM pg_class c WHERE $2::oid[] IS NULL AND " SQL_IS_ROOT
+    " UNION ALL SELECT r, r FROM unnest($2::oid[]) r"
     " UNION ALL SELECT t.root, i.inhrelid FROM tree t JOIN pg_inherits i ON i.inhparent = t.oid AND i.inhseqno = 1)"
     " SELECT json_build_object('lsn', pg_current_wal_insert_lsn() - '0/0',"
     " 'confirmed_lsn', (SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = $1),"
@@ -61,11 +63,18 @@ static json_t *read_columns(struct pg *pg, const struct publication_config *conf
 json_t *history_read(struct pg *pg, const struct publication_config *config, const char *slot, json_t *known,
                      struct error *err)
 {
+    return history_read_roots(pg, config, slot, known, NULL, err);
+}
+
+json_t *history_read_roots(struct pg *pg, const struct publication_config *config, const char *slot,
+                           json_t *known, const char *roots, struct error *err)
+{
     if (config->rules.count + config->exclude_tables.count == 0)
         return json_null();
     struct pg_identity source;
-    json_t *now =
-        pg_identify(pg, &source, err) ? pg_query_shared_json(pg, tables_query, PARAMS(slot), err) : NULL;
+    json_t *now = pg_identify(pg, &source, err)
+                      ? pg_query_shared_json(pg, tables_query, PARAMS(slot, roots), err)
+                      : NULL;
     if (now == NULL)
         return NULL;
     struct short_text source_id = pg_number((int64_t)pg_database_id(&source));

@@ -12,6 +12,10 @@
  * table could keep. It takes no lock on a user's table. */
 json_t *history_read(struct pg *pg, const struct publication_config *config, const char *slot, json_t *known,
                      struct error *err);
+/* The same, but right only for the tables in `roots`, the text of an array of oids; NULL for all. They must
+ * be roots in `known` and have no tag table. */
+json_t *history_read_roots(struct pg *pg, const struct publication_config *config, const char *slot,
+                           json_t *known, const char *roots, struct error *err);
 
 /* What a leaf is now, as an object:
  *

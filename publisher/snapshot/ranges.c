@@ -144,6 +144,10 @@ static bool begin_reading(struct publisher *publisher, const struct feed_range *
     const struct table_definition *table = schema_table(reading->view.schema, range->table);
     if (table == NULL || range->leaf >= table->leaf_count)
         return void_for_table(range, err);
+    if (table->lacks_rows) {
+        error_set(err, ERROR_OUTDATED, "the snapshot lacks the rows of %s", range->table);
+        return false;
+    }
     const struct leaf_definition *leaf = &table->leaves[range->leaf];
     const struct plan *plan = snapshots_plan(&reading->view, table);
     struct arena *arena = &reading->arena;

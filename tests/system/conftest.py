@@ -42,7 +42,7 @@ ANY_VERSION = {
 # These files and tests take another way through PostgreSQL, or are skipped, by the version on one side.
 BOTH_WAYS = {
     "capture", "failover", "fixes", "generated_columns", "migration", "predicates", "preflight", "privileges",
-    "source_safety", "upgrades",
+    "snapshots", "source_safety", "upgrades",
     "test_wrong_rules_are_refused_with_cause_and_fix",
     "test_inherited_timeouts_do_not_end_the_copy",
 }  # fmt: skip

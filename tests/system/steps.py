@@ -9,7 +9,7 @@ from typing import Any
 from tests.harness import Agent, Database, assert_equal, wait_until
 
 NEVER_GULP = 2**40
-# Begins a transaction that a cut must wait for once it has written, because nobody can see that it is idle.
+# Begins a transaction of which nobody can see that it is idle, as a role without pg_read_all_stats cannot.
 BEGIN_UNSEEN = "begin; set local track_activities = off"
 AGENT_SESSIONS = "pg_stat_activity where datname = current_database() and application_name = 'runnel'"
 

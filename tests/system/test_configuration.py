@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import assert_equal, wait_until
+from tests.harness import assert_equal
 
 from .console import under_way
-from .steps import BEGIN_UNSEEN, catch_up, start_and_catch_up
+from .steps import catch_up, start_and_catch_up
 from .tasks import ITEMS, fan_out, reload, states
 
 REFERENCE = Path(__file__).parents[2] / "docs/reference.md"
@@ -167,16 +167,16 @@ def test_reload_does_not_wait_for_a_command_on_another_task_of_the_same_name(sou
 
     source.sql(*ITEMS)
     configure("1s")
-    agent.start()
+    start_and_catch_up(agent)
+    agent.stop()
+    agent.start(hold_at="snapshot_taken")
     agent.wait()
-    with source.session() as writer:
-        pid = writer.value(f"{BEGIN_UNSEEN}; insert into item values (3, 3); select pg_backend_pid()")
-        with under_way(agent, *command.split()) as process:
-            wait_until(lambda: str(pid) in (agent.subscription()["waiting_for"] or ""), "its cut waits")
-            configure("3s")
-            reload(agent)
-            writer.sql("commit")
-            assert process.wait(60) == 0
+    with under_way(agent, *command.split()) as process:
+        agent.wait_until_held()
+        configure("3s")
+        reload(agent)
+        agent.release()
+        assert process.wait(60) == 0
 
 
 def test_removed_publication_keeps_its_slot(source, target, agent):

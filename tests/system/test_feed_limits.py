@@ -64,7 +64,7 @@ def test_unknown_protocol_version_is_refused_by_name(listener):
 def test_end_of_another_version_is_told_which_to_upgrade_and_loses_nothing(source, new_ends, carrier):
     """The link changes the version in both directions, so that each end sees the other as the odd one."""
     ends = new_ends(carrier)
-    connect(ends)
+    connect(ends, {"journal": {"retain": "0"}})
     caller, listener = ("subscriber", "publisher") if carrier == PULL else ("publisher", "subscriber")
     for version, older_by_caller, older_by_listener in ("1", listener, caller), ("3", caller, listener):
         ends.link.replace(f"Runnel-Protocol: {VERSION}".encode(), f"Runnel-Protocol: {version}".encode())

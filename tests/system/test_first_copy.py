@@ -273,7 +273,7 @@ def test_writer_that_is_open_at_the_start_loses_no_row(source, target, agent):
     assert target.count("late") == 3
 
 
-def test_status_names_the_writer_that_the_cut_waits_for(source, agent):
+def test_status_names_the_writer_that_a_table_waits_for(source, agent):
     source.sql("create table late (id int primary key)")
     hold_in_mid_copy(agent, "slot_created")
     with source.session() as writer:

@@ -11,7 +11,7 @@ from tests.harness import Agent, Database, wait_until
 
 from .console import under_way
 from .dumps import newer_bin, put_on_path
-from .steps import AGENT_SESSIONS, BEGIN_UNSEEN, catch_up, start_and_catch_up
+from .steps import AGENT_SESSIONS, catch_up
 
 ITEMS = "create table item (id int primary key); insert into item values (1)"
 # The statement that reads it is longer than what pg_stat_activity shows, and its one range is more than the
@@ -137,57 +137,6 @@ def test_verify_that_gave_way_still_reports(source, agent):
         first.sql("commit")
         second.result()
         verified.result()
-
-
-def cut_slots(source: Database) -> int:
-    return source.count("pg_replication_slots where database = current_database() and temporary")
-
-
-@pytest.mark.parametrize("ending", ["the command is interrupted", "the agent is killed", "the link dies"])
-def test_abandoned_cut_gives_back_its_slot(source, target, new_agent, new_proxy, ending):
-    source.sql(ITEMS)
-    link = new_proxy(source.server)
-    agent = new_agent(source.reached_at(link.port), target)
-    agent.configure({"stall_timeout": "2s"} if ending == "the link dies" else {})
-    start_and_catch_up(agent)
-    with source.session() as writer:
-        writer.sql(f"{BEGIN_UNSEEN}; insert into item values (2)")
-        with under_way(agent, "verify", "main"):
-            wait_until(lambda: source.count(f"{AGENT_SESSIONS} and wait_event = 'transactionid'"), "it waits")
-            assert cut_slots(source) == 1
-            if ending == "the agent is killed":
-                agent.kill()
-            if ending == "the link dies":
-                link.freeze()
-        if ending == "the link dies":  # as the server's keepalives would, in a minute
-            source.sql(f"select pg_terminate_backend(pid) from {AGENT_SESSIONS} and state = 'idle'")
-        wait_until(lambda: cut_slots(source) == 0, "the slot is free")
-
-
-def test_cuts_that_wait_for_a_writer_take_one_slot_between_them(source, target, agent, new_database):
-    source.sql(ITEMS)
-    targets = {f"copy{n}": new_database(target.server) for n in range(3)}
-    subscriptions = {name: {"from": "main", "target": database.url} for name, database in targets.items()}
-    agent.configure_publisher()
-    agent.start()
-    wait_until(lambda: agent.publication()["state"] == "streaming", "it has its slot")
-    agent.stop()
-    agent.configure_publisher(subscriptions=subscriptions)
-    with source.session() as writer:
-        writer.sql(f"{BEGIN_UNSEEN}; insert into item values (2)")
-        agent.start()
-        for name in targets:
-            wait_until(
-                lambda n=name: "open transactions" in (agent.subscription(n)["waiting_for"] or ""), name
-            )
-        wait_until(
-            lambda: all(agent.subscription(n)["state"] == "copying" for n in targets), "all want a cut"
-        )
-        assert cut_slots(source) == 1
-        writer.sql("commit")
-    for name, database in targets.items():
-        agent.wait(name)
-        assert database.count("item") == 2
 
 
 def test_copy_that_stands_still_gives_back_its_idle_connections(source, agent):

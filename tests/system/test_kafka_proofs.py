@@ -68,7 +68,7 @@ def test_reader_stands_still_until_the_senders_proof_which_sends_nothing_needles
     prove()
 
 
-def test_changes_go_on_while_a_proof_waits_for_its_cut_or_reads(source, target, relay):
+def test_changes_go_on_while_a_proof_reads_and_beside_an_open_writer(source, target, relay):
     source.sql(LOG, items(0))
     relay.sender.shrink(proof_pace_ms=50)
     relay.sender.start(hold_at="kafka_proof_scanning")
@@ -81,10 +81,8 @@ def test_changes_go_on_while_a_proof_waits_for_its_cut_or_reads(source, target, 
     with source.session() as writer:
         writer.sql(f"{BEGIN_UNSEEN}; insert into item values (3)")
         relay.sender.release()
-        waits = "pg_stat_activity where backend_type = 'walsender' and wait_event = 'transactionid'"
-        wait_until(lambda: source.count(waits) > 0, "the next proof waits for the writer")
         source.sql("insert into item values (2)")
-        wait_until(lambda: target.count("item") == 2, "a change passes the wait")
+        relay.catch_up()
         writer.sql("commit")
     relay.catch_up()
     assert reconciles(relay.sender) == 0

@@ -2,15 +2,13 @@
 statistics a chance to tell: they are switched off, unless they are the subject."""
 
 import re
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.harness import CARRIERS, differences, wait_until
 from tests.harness.ends import TOKEN
 
-from .repairs import reconciles, verify
+from .repairs import reconciles
 from .steps import BEGIN_UNSEEN, catch_up, resume, start_and_catch_up, stop_on_gaps, words_of
 
 LOG = "create table log (n int, note text); insert into log values (1, 'a'), (1, 'a'), (2, 'b')"
@@ -205,22 +203,16 @@ def test_only_an_insert_only_table_on_a_busy_source_is_scanned(private_source, t
     assert comparisons(agent) == seen
 
 
-def test_changes_go_on_while_a_proof_waits_for_a_writer_and_while_it_compares(source, target, agent):
+def test_changes_go_on_while_a_proof_compares(source, target, agent):
     source.sql("create table item (id int primary key)")
     agent.configure(QUICK)
     agent.shrink(proof_pace_ms=50)
     agent.start(hold_at="verify_at_snapshot")
     agent.release()
     agent.wait()
-    with source.session() as writer:
-        writer.sql(f"{BEGIN_UNSEEN}; set local track_counts = off; update log set note = 'c'")
-        source.sql("insert into item values (1)")
-        wait_until(lambda: "open transactions" in (agent.subscription()["waiting_for"] or ""), "it waits")
-        source.sql("insert into item values (2)")
-        wait_until(lambda: target.count("item") == 2, "changes go on")
-        assert agent.subscription()["state"] == "streaming"
-        agent.hold()
-        writer.sql("commit")
+    agent.hold()
+    unseen(source, "update log set note = 'c'")
+    source.sql("insert into item values (1), (2)")
     wait_until(lambda: target.count("pg_stat_activity where state = 'idle in transaction'"), "it compares")
     source.sql("insert into item values (3)")
     wait_until(lambda: target.count("item") == 3, "changes go on")
@@ -239,27 +231,6 @@ def test_idle_writers_hold_up_no_proof_and_lose_no_change(source, target, agent,
         writer.sql("commit")
         catch_up(agent)
     assert target.count("log where note in ('c', 'late')") == 2
-
-
-def test_cuts_beside_an_idle_writer_are_exact_while_others_commit(source, agent, chance):
-    source.sql("alter table log replica identity full")
-    start_and_catch_up(agent)
-    is_done = threading.Event()
-
-    def write():
-        with source.session() as session:
-            while not is_done.wait(chance.uniform(0, 0.03)):
-                session.sql("insert into log values (7, 'busy')")
-
-    with source.session() as writer, ThreadPoolExecutor() as pool:
-        writer.sql("begin; insert into log values (5, 'late')")
-        writing = pool.submit(write)
-        try:
-            for _ in range(10):
-                assert verify(agent)["equal"]
-        finally:
-            is_done.set()
-        writing.result()
 
 
 def test_wait_for_a_moment_that_lies_ahead_asks_for_its_proof(source, agent):
