@@ -13,6 +13,7 @@ from .peers import QUICK
 from .repairs import EVENTS, configure, ids, items, reconciles, verify
 from .steps import AGENT_SESSIONS, BEGIN_UNSEEN, catch_up, start_and_catch_up, wait_until_journaled
 from .tasks import reload
+from .wire import ask_for_snapshot
 
 LATE = "create table late (id int primary key)"
 
@@ -178,3 +179,40 @@ def test_snapshot_is_taken_by_a_slot_while_capture_stands_still(source, agent):
     source.sql("insert into event values (3, 'after')")
     agent.release()
     catch_up(agent)
+
+
+def test_snapshot_of_some_tables_describes_only_them_and_their_types(source, new_ends):
+    source.sql("""
+        create type mood as enum ('glad'); create type colour as enum ('red');
+        create table a (id int primary key, v mood) partition by list (id);
+        create table b (id int primary key, v colour);
+        create table secret (id int primary key, v mood)""")
+    ends = new_ends(PULL)
+    ends.configure({"heartbeat": "1h", "exclude_tables": ["public.secret"]})
+    ends.publisher.start()
+
+    def names(*labels: str) -> list[str]:
+        schema = ask_for_snapshot(ends.publisher, *labels)
+        return sorted(entry["name"] for entry in schema["tables"] + schema["types"])
+
+    assert names() == ["a", "b", "colour", "mood"]
+    assert names("public.a") == ["a", "mood"]
+    assert names("public.b", "public.secret", "public.none") == ["b", "colour"]
+
+
+def test_snapshot_of_one_table_sees_a_withheld_partition_before_the_watch_does(source, new_ends):
+    source.sql(
+        "create table a (id int primary key) partition by list (id); create table secret (id int primary key)"
+    )
+    ends = new_ends(PULL)
+    ends.configure(QUICK | {"exclude_tables": ["public.secret"]})
+    ends.publisher.start(hold_at="roots_selected")
+    ends.publisher.release()
+    wait_until(lambda: ends.publisher.publication()["state"] == "streaming", "it has its slot")
+    holds = ends.publisher.log.count("holding at")
+    ends.publisher.hold()
+    source.sql("create table other ()")
+    wait_until(lambda: ends.publisher.log.count("holding at") > holds, "the watch stands still")
+    source.sql("alter table a attach partition secret default")
+    assert "withhold more" in ask_for_snapshot(ends.publisher, "public.a")["message"]
+    ends.publisher.release()
