@@ -144,8 +144,9 @@ bench:
 	    RUNNEL_TARGET_BIN=$${RUNNEL_TARGET_BIN:-$$RUNNEL_SOURCE_BIN} $(PYTHON) -m tests.bench $(BENCH_ARGS)
 
 chaos:
-	@scripts/install-packages test
-	@$(MAKE) $(IN_PARALLEL) VARIANT=test run-chaos
+	@scripts/install-packages test $(findstring kafka,$(CHAOS_ARGS))
+	@$(if $(findstring kafka,$(CHAOS_ARGS)),RUNNEL_KAFKA_JARS=$$(scripts/get-kafka broker)) \
+	    $(MAKE) $(IN_PARALLEL) VARIANT=test run-chaos
 
 chaos-mutants:
 	@scripts/install-packages test

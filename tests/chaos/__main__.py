@@ -2,19 +2,24 @@
 
 import argparse
 import contextlib
+import os
 import random
+import signal
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor, wait
 
-from tests.harness import CARRIERS, IN_PROCESS, runnel_binary
+from tests.harness import CARRIERS, runnel_binary
 
 from . import report
-from .faults import FAULTS
+from .kinds import ALL_CARRIERS, FAULTS, Fault
 from .plan import plan_rounds
 from .rig import Rig
 from .run import Run
+from .topic import KAFKA
 
-PROGRESS_SECONDS = 30
+PROGRESS_SECONDS = 60
+RUNS_PER_CORE = 4  # a run waits most of the time
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -27,18 +32,21 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     kinds = [fault.name for fault in FAULTS]
     add("--seed", type=int, default=random.SystemRandom().randrange(2**31), metavar="N", help="repeats a run")
-    add("--carrier", action="append", choices=CARRIERS, help="repeatable (default: each in turn)")
+    add("--carrier", action="append", choices=ALL_CARRIERS, help="repeatable (default: all but kafka)")
     add("--faults", type=int, default=14, metavar="N", help="over each carrier (default %(default)s)")
+    add("--seeds", type=int, default=1, metavar="N", help="splits those into N runs, with the next seeds")
+    jobs = RUNS_PER_CORE * len(os.sched_getaffinity(0))
+    add("--jobs", type=int, default=jobs, metavar="N", help="runs at a time (default %(default)s)")
     add("--only", action="append", choices=kinds, metavar="KIND", help="one of %(choices)s; repeatable")
     arguments = parser.parse_args()
-    arguments.carrier = arguments.carrier or CARRIERS
-    if arguments.faults < 1:
-        parser.error("--faults must be greater than zero")
-    remote_only = {fault.name for fault in FAULTS if fault.needs_two_agents}
-    if arguments.only and remote_only >= set(arguments.only):
-        arguments.carrier = [carrier for carrier in arguments.carrier if carrier != IN_PROCESS]
-        if not arguments.carrier:
-            parser.error("those faults need a remote carrier")
+    if min(arguments.seeds, arguments.jobs) < 1 or arguments.faults < arguments.seeds:
+        parser.error("--seeds and --jobs must be greater than zero, and --faults no less than --seeds")
+    carriers = dict.fromkeys(arguments.carrier or CARRIERS)
+    arguments.carrier = [carrier for carrier in carriers if kinds_over(carrier, arguments.only)]
+    if not arguments.carrier:
+        parser.error("those faults need another carrier")
+    if KAFKA in arguments.carrier and not os.environ.get("RUNNEL_KAFKA_JARS"):
+        parser.error("RUNNEL_KAFKA_JARS must name the folder that `scripts/get-kafka broker` prints")
     if not runnel_binary().is_file():
         parser.error(f"there is no {runnel_binary()}: run make VARIANT=test")
     if b"RUNNEL_CRASH_AT" not in runnel_binary().read_bytes():
@@ -46,46 +54,56 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_over(carrier: str, arguments: argparse.Namespace) -> bool:
-    kinds = [
-        fault
-        for fault in FAULTS
-        if fault.name in (arguments.only or [fault.name])
-        and not (fault.needs_two_agents and carrier == IN_PROCESS)
-    ]
+def kinds_over(carrier: str, only: list[str] | None) -> list[Fault]:
+    return [fault for fault in FAULTS if carrier in fault.carriers and fault.name in (only or [fault.name])]
+
+
+def run_over(carrier: str, seed: int, count: int, only: list[str] | None) -> report.Outcome:
     # Each carrier gets other faults, so that a short run over all of them meets more kinds.
-    plan_seed = arguments.seed + CARRIERS.index(carrier)
-    rounds = plan_rounds(kinds, arguments.faults, random.Random(plan_seed))
+    rounds = plan_rounds(kinds_over(carrier, only), count, random.Random(f"{seed} {carrier}"))
+    options = f"--carrier {carrier} --seed {seed} --faults {count}"
+    options += "".join(f" --only {kind}" for kind in only or [])
     started = shown = time.monotonic()
     with contextlib.ExitStack() as cleanup:
-        run = Run(Rig(carrier, arguments.seed, cleanup), arguments.seed)
+        run = Run(Rig(carrier, seed, cleanup), seed)
+        has_passed = False
         try:
             run.copy_first()
             for round_ in rounds:
                 run.play(round_)
                 if time.monotonic() - shown >= PROGRESS_SECONDS:
                     shown = time.monotonic()
-                    print(f"{len(run.events)} faults after {shown - started:.0f} s", file=sys.stderr)
+                    print(f"{options}: {len(run.events)} after {shown - started:.0f} s", file=sys.stderr)
             run.rig.ends.stop()
             run.rig.check()
+            has_passed = True
         except (Exception, KeyboardInterrupt) as failure:
-            report.print_summary(run, time.monotonic() - started)
-            report.print_failure(run, failure)
-            options = f"--carrier {carrier} --seed {arguments.seed} --faults {arguments.faults}"
-            only = "".join(f" --only {kind}" for kind in arguments.only or [])
-            print(f"Repeat with {options}{only}", flush=True)
-            return False
-        report.print_summary(run, time.monotonic() - started)
-    return True
+            print(f"{report.describe_failure(run, failure)}\nRepeat with {options}", flush=True)
+        return report.outcome_of(run, time.monotonic() - started, has_passed)
 
 
 def main() -> int:
     arguments = parse_arguments()
     print(f"Seed {arguments.seed}", flush=True)
-    if not all(run_over(carrier, arguments) for carrier in arguments.carrier):
-        return 1
-    print("Passed: no row was lost, repeated or changed")
-    return 0
+    shares = [(arguments.faults + part) // arguments.seeds for part in range(arguments.seeds)]
+    with ProcessPoolExecutor(min(arguments.jobs, len(shares) * len(arguments.carrier))) as pool:
+        runs = {
+            carrier: [
+                pool.submit(run_over, carrier, arguments.seed + part, count, arguments.only)
+                for part, count in enumerate(shares)
+            ]
+            for carrier in arguments.carrier
+        }
+        # Ctrl-C reaches each run that is under way, which then reports and cleans up.
+        signal.signal(signal.SIGINT, lambda *_: [part.cancel() for parts in runs.values() for part in parts])
+        failed = 0
+        for parts in runs.values():
+            wait(parts)
+            if outcomes := [part.result() for part in parts if not part.cancelled()]:
+                report.print_summary(outcomes)
+            failed += len(parts) - sum(outcome.has_passed for outcome in outcomes)
+    print(f"FAILED in {failed} of the runs" if failed else "Passed: no row was lost, repeated or changed")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable
 
 import psycopg2
@@ -29,12 +28,17 @@ class Client:
         self._session: Session | None = None
         self._may_work = threading.Event()
         self._working = threading.Lock()
+        self._is_woken = threading.Event()
         self._is_closed = False
         self._failure: Exception | None = None
         threading.Thread(target=self._run, daemon=True).start()
 
     def resume(self) -> None:
         self._may_work.set()
+
+    def wake(self) -> None:
+        """Cuts its rest short."""
+        self._is_woken.set()
 
     def pause(self) -> None:
         """Returns once no step is under way."""
@@ -57,7 +61,8 @@ class Client:
                     rest = self._try_step() if self._may_work.is_set() else 0
                 except Exception as failure:
                     self._failure, rest = failure, 0
-            time.sleep(rest)
+            self._is_woken.wait(rest)
+            self._is_woken.clear()
         if self._session:
             self._session.connection.close()
 

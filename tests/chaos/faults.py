@@ -6,11 +6,9 @@ An agent may still be recovering from the fault before. A fault returns a few wo
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import random
+import signal
 import time
-from collections.abc import Callable
-from functools import partial
 from typing import Literal
 
 import psycopg2
@@ -34,6 +32,7 @@ STREAM_POINTS = {
     "apply_before_commit": 12,
     "apply_committed": 12,
 }
+SENDER_POINTS = {"kafka_before_commit": 6, "kafka_committed": 6}
 UNSYNCED_POINTS = ["journal_written", "wal_confirmed"]
 COPY_POINTS = ["tables_created", "range_written", "range_committed", "before_index"]
 REPAIR_POINTS = {"slot_created": 1, "repair_before_commit": len(tables.ALL)}
@@ -57,7 +56,8 @@ def kill_agent(rig: Rig, chance: random.Random) -> str:
 
 
 def crash_point(rig: Rig, chance: random.Random) -> str:
-    words = _crash_in_stream(rig, chance, chance.choice(list(STREAM_POINTS)))
+    points = [*STREAM_POINTS, *(SENDER_POINTS if rig.has_topic else [])]
+    words = _crash_in_stream(rig, chance, chance.choice(points))
     rig.start_agents(chance)
     return words
 
@@ -99,7 +99,7 @@ def _crash_in_stream(rig: Rig, chance: random.Random, point: str) -> str:
     sizes = {"segment_started": {"segment_bytes": 4096}, "bulk_decode_journaled": {"bulk_decode_bytes": 4096}}
     if point == "bulk_decode_journaled":  # the backlog must also be worth the WAL that a gulp reads again
         rig.workload.let_commit_bulk()
-    return _crash(rig, chance, point, STREAM_POINTS[point], **sizes.get(point, {}))
+    return _crash(rig, chance, point, (STREAM_POINTS | SENDER_POINTS)[point], **sizes.get(point, {}))
 
 
 def _crash(rig: Rig, chance: random.Random, point: str, most_passes: int, **sizes: int) -> str:
@@ -120,12 +120,12 @@ def damage_journal(rig: Rig, chance: random.Random) -> str:
     damage, is_unread = chance.choice(disk.DAMAGES), chance.random() < 0.7
     wait_until(lambda: rig.check() or rig.disk.segments(), "there is a journal")
     if is_unread:
-        rig.target.cut()
+        rig.downstream.cut()
         rig.workload.let_commit(30)
     rig.kill_agent(rig.publisher)
     segment = chance.choice(rig.disk.segments()[-3:])
     damage(segment, chance)
-    rig.target.mend()
+    rig.downstream.mend()
     rig.start_agents(chance)
     return f"{damage.__name__} {segment.name}{', with the target behind' if is_unread else ''}"
 
@@ -133,11 +133,11 @@ def damage_journal(rig: Rig, chance: random.Random) -> str:
 def lose_state(rig: Rig, chance: random.Random) -> str:
     is_unread = chance.random() < 0.5
     if is_unread:
-        rig.target.cut()
+        rig.downstream.cut()
         rig.workload.let_commit(20)
     rig.kill_agent(rig.publisher)
     rig.disk.lose_state()
-    rig.target.mend()
+    rig.downstream.mend()
     rig.start_agents(chance)
     return "with the target behind" if is_unread else ""
 
@@ -220,7 +220,7 @@ def _leave_half_open(rig: Rig, link: Pair | Link, chance: random.Random) -> str:
     stalls = chance.random() < 0.3
     if stalls:
         link.stall()
-        time.sleep(chance.uniform(0.2, 1.5))
+        _idle(rig, chance.uniform(0.2, 1.5))
         link.mend()
     else:
         link.freeze()
@@ -231,7 +231,7 @@ def _leave_half_open(rig: Rig, link: Pair | Link, chance: random.Random) -> str:
     return ", taking no new connections for a while" if stalls else ""
 
 
-# The link between two agents
+# The link between two agents, or from both to the broker
 
 
 def cut_feed(rig: Rig, chance: random.Random) -> str:
@@ -277,38 +277,29 @@ def half_open_feed(rig: Rig, chance: random.Random) -> str:
 
 def _mend_once_cut(rig: Rig, chance: random.Random) -> None:
     wait_until(lambda: rig.check() or rig.ends.link.is_cut, "the link is cut")
-    time.sleep(chance.choice([0, 0, 0, 0.2, 2]))  # the longest outlasts stall_timeout
+    _idle(rig, chance.choice([0, 0, 0, 0.2, 2]))  # the longest outlasts stall_timeout
     rig.ends.link.mend()
 
 
-@dataclasses.dataclass(frozen=True)
-class Fault:
-    name: str
-    inject: Callable[[Rig, random.Random], str]
-    weight: float  # the slow ones are rare
-    is_lossy: bool = False
-    needs_two_agents: bool = False
+# The broker
 
 
-FAULTS = [
-    Fault("kill-agent", kill_agent, 20),
-    Fault("crash-point", crash_point, 20),
-    Fault("power-cut", power_cut, 12),
-    Fault("kill-source", partial(kill_server, "source"), 4),
-    Fault("kill-target", partial(kill_server, "target"), 4),
-    Fault("restart-source", partial(restart_server, "source"), 3),
-    Fault("restart-target", partial(restart_server, "target"), 3),
-    Fault("promote-target", partial(promote, "target"), 1.5),
-    Fault("cut-link", cut_link, 9),
-    Fault("half-open-link", half_open_link, 2),
-    Fault("cut-in-block", cut_in_block, 8, needs_two_agents=True),
-    Fault("cut-feed", cut_feed, 8, needs_two_agents=True),
-    Fault("half-open-feed", half_open_feed, 2, needs_two_agents=True),
-    Fault("promote-source", partial(promote, "source"), 2, is_lossy=True),
-    Fault("drop-slot", drop_slot, 4, is_lossy=True),
-    Fault("damage-journal", damage_journal, 7, is_lossy=True),
-    Fault("lose-state", lose_state, 3, is_lossy=True),
-    Fault("crash-in-copy", crash_in_copy, 4, is_lossy=True),
-    Fault("crash-in-repair", crash_in_repair, 3, is_lossy=True),
-    Fault("cut-in-copy", cut_in_copy, 5, is_lossy=True, needs_two_agents=True),
-]
+def kill_broker(rig: Rig, _: random.Random) -> str:
+    rig.ends.broker.kill()
+    with rig.workload.easing():
+        rig.ends.broker.start()
+    return ""
+
+
+def suspend_broker(rig: Rig, chance: random.Random) -> str:
+    """As a long garbage collection does."""
+    seconds = chance.choice([0.1, 0.5, 2])  # the longest outlasts stall_timeout
+    rig.ends.broker.process.send_signal(signal.SIGSTOP)
+    _idle(rig, seconds)
+    rig.ends.broker.process.send_signal(signal.SIGCONT)
+    return f"for {seconds} s"
+
+
+def _idle(rig: Rig, seconds: float) -> None:
+    with rig.workload.easing():
+        time.sleep(seconds)

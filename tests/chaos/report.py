@@ -1,9 +1,13 @@
 """What a run prints."""
 
+from __future__ import annotations
+
+import dataclasses
 import time
 import traceback
+from collections import Counter
 
-from .faults import FAULTS
+from .kinds import FAULTS
 from .oracle import Finding
 from .run import Event, Run
 
@@ -12,42 +16,74 @@ LAST_FAULTS = 12
 LAST_LOG_LINES = 80
 
 
-def print_summary(run: Run, seconds: float) -> None:
+@dataclasses.dataclass
+class Outcome:
+    """Of one run."""
+
+    setting: str
+    seconds: float
+    counts: Counter[str | tuple[str, str]]
+    has_passed: bool
+
+
+def outcome_of(run: Run, seconds: float, has_passed: bool) -> Outcome:
     rig = run.rig
+    counts = Counter(
+        transactions=rig.workload.transactions,
+        comparisons=rig.comparisons,
+        audits=rig.auditor.audits,
+        partial_audits=rig.auditor.partial_audits,
+        reconciles=rig.reconciles,
+        guards=rig.guards_answered,
+        faults=len(run.events),
+    )
+    for event in run.events:
+        counts.update([event.harm_of_round.value, ("count", event.fault.name)])
+        counts["seconds", event.fault.name] += event.seconds
+    for (point, was_reached), count in rig.crashes.items():
+        counts["reached" if was_reached else "missed", point] = count
+    versions = f"from PostgreSQL {rig.source.primary.version} to {rig.target.primary.version}"
+    return Outcome(f"{versions}, {rig.ends.carrier}", seconds, counts, has_passed)
+
+
+def print_summary(outcomes: list[Outcome]) -> None:
+    """Of the runs over one carrier, together."""
+    counts = sum((outcome.counts for outcome in outcomes), Counter())
     print(f"\n{'Fault':<22}{'Count':>6}{'Seconds':>9}")
-    for fault in FAULTS:
-        if events := [event for event in run.events if event.fault is fault]:
-            print(f"{fault.name:<22}{len(events):>6}{sum(event.seconds for event in events):>9.1f}")
-    if rig.crashes:
+    for name in (fault.name for fault in FAULTS if counts["count", fault.name]):
+        print(f"{name:<22}{counts['count', name]:>6}{counts['seconds', name]:>9.1f}")
+    if points := sorted({key[1] for key in counts if key[0] in ("reached", "missed")}):
         print(f"\n{'Crash point':<21}{'Reached':>7}{'Missed':>9}")
-        for point in sorted({point for point, _ in rig.crashes}):
-            print(f"{point:<22}{rig.crashes[point, True]:>6}{rig.crashes[point, False]:>9}")
-    lossless = sum(not event.in_lossy_round for event in run.events)
+        for point in points:
+            print(f"{point:<22}{counts['reached', point]:>6}{counts['missed', point]:>9}")
+    seconds = " + ".join(f"{outcome.seconds:.0f}" for outcome in outcomes)
     print(
-        f"\n{len(run.events)} faults in {seconds:.0f} s, {lossless} of them in lossless rounds,"
-        f" from PostgreSQL {rig.source.primary.version} to {rig.target.primary.version},"
-        f" {rig.ends.carrier}\n"
-        f"{rig.workload.transactions} transactions, {rig.comparisons} comparisons,"
-        f" {rig.auditor.audits} audits by the reader\n"
-        f"{rig.reconciles} reconciles of a table,"
-        f" {rig.guards_answered} answers to the deletion guard"
+        f"\n{counts['faults']} faults in {seconds} s, {outcomes[0].setting}\n"
+        f"{counts['lossless']} in lossless rounds, {counts['tables']} in rounds of single tables,"
+        f" {counts['lossy']} in lossy ones\n"
+        f"{counts['transactions']} transactions, {counts['comparisons']} comparisons,"
+        f" {counts['audits']} audits by the reader,"
+        f" {counts['partial_audits']} with a table that was not live\n"
+        f"{counts['reconciles']} reconciles of a table, {counts['guards']} answers to the deletion guard",
+        flush=True,
     )
 
 
-def print_failure(run: Run, failure: BaseException) -> None:
+def describe_failure(run: Run, failure: BaseException) -> str:
+    lines = []
     for agent in run.rig.ends.agents:
-        print(f"\nThe end of the {run.rig.role(agent)}'s log:")
-        print("\n".join(agent.whole_log.splitlines()[-LAST_LOG_LINES:]))
-    print("\nThe last faults:")
-    for event in run.events[-LAST_FAULTS:]:
-        print(_describe(event))
+        lines += ["", f"The end of the {run.rig.role(agent)}'s log:"]
+        lines += agent.whole_log.splitlines()[-LAST_LOG_LINES:]
+    lines += ["", "The last faults:", *map(_describe, run.events[-LAST_FAULTS:]), ""]
     if isinstance(failure, Finding):
-        print(f"\n{FINDING_PREFIX}{failure}")
+        lines.append(f"{FINDING_PREFIX}{failure}")
     else:
-        print(f"\n{''.join(traceback.format_exception(failure))}\nFAILED, with no finding of the oracle")
+        lines += ["".join(traceback.format_exception(failure)), "FAILED, with no finding of the oracle"]
+    return "\n".join(lines)
 
 
 def _describe(event: Event) -> str:
     moment = time.strftime("%H:%M:%SZ", time.gmtime(event.time))
-    kind_of_round = "lossy" if event.in_lossy_round else "lossless"
-    return f"{event.number:>5} {moment} {kind_of_round:<8} {event.fault.name} {event.words}".rstrip()
+    return (
+        f"{event.number:>5} {moment} {event.harm_of_round.value:<8} {event.fault.name} {event.words}".rstrip()
+    )

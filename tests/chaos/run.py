@@ -6,7 +6,8 @@ import dataclasses
 import random
 import time
 
-from .faults import Fault
+from .kinds import Fault
+from .oracle import Harm
 from .plan import Round
 from .rig import Rig
 
@@ -20,7 +21,7 @@ class Event:
 
     number: int
     fault: Fault
-    in_lossy_round: bool
+    harm_of_round: Harm
     time: float = dataclasses.field(default_factory=time.time)
     words: str = "(not finished)"
     seconds: float = 0.0
@@ -35,13 +36,13 @@ class Run:
     def copy_first(self) -> None:
         """Under load. It may end with a reconcile, so it counts as a lossy round."""
         self.rig.workload.resume()
-        self.rig.workload.let_commit(100)
-        self.rig.begin_round(True, self._chance("first copy"))
+        self.rig.workload.let_commit(60)
+        self.rig.begin_round(Harm.LOSSY, self._chance("first copy"))
         self.rig.catch_up()
         self.rig.compare()
 
     def play(self, round_: Round) -> None:
-        self.rig.begin_round(round_.is_lossy, self._chance("round"))
+        self.rig.begin_round(round_.harm, self._chance("round"))
         for fault in round_.faults:
             self.rig.workload.resume()
             self._inject(fault)
@@ -53,7 +54,7 @@ class Run:
         pace = self._chance("pace")
         self.rig.workload.let_commit(pace.randint(1, 10))
         chance = self._chance("fault")
-        event = Event(len(self.events) + 1, fault, self.rig.is_lossy)
+        event = Event(len(self.events) + 1, fault, self.rig.harm)
         self.events.append(event)
         event.words = fault.inject(self.rig, chance)
         self.rig.check()

@@ -7,6 +7,14 @@ from .tables import KEYS, STATES
 TRUNCATE_SHARE = 0.003
 BULK_ROW_BYTES = 1600
 
+# Each makes its table stale. No stream shows when a rewrite happened, so that keeps the table's digest.
+_REWRITE = "alter table {0} alter body type text using reverse(body), alter body set storage external"
+UNFOLLOWABLE = [
+    ("hashed", "truncate hashed0"),
+    ("hashed", "truncate hashed1"),
+    *((table, _REWRITE.format(table)) for table in ["keyed", "keyless", "ranged"]),
+]
+
 
 def random_statement(chance: random.Random, table: str, may_cause_doubt: bool) -> str:
     """It may break a primary key."""
@@ -41,6 +49,15 @@ def fill_bulk(chance: random.Random) -> str:
 
 def thin_bulk(chance: random.Random) -> str:
     return f"delete from bulk where id > {chance.randrange(30)}"
+
+
+def damage(chance: random.Random, table: str) -> str:
+    """For the target. The row that it adds has a key which the source never uses."""
+    changed, missing = chance.sample(range(20), 2)
+    return f"""
+        update {table} set body = 'damaged' where id % 20 = {changed};
+        delete from {table} where id % 20 = {missing} and {chance.random() < 0.5};
+        insert into {table} values ({KEYS}, 0, 'damaged')"""
 
 
 def _truncate(chance: random.Random, table: str, may_cause_doubt: bool) -> str:

@@ -1,11 +1,14 @@
 """The tables, and the invariant that every source transaction keeps.
 
 Each writer has tables of its own, so that transactions interleave in the WAL and never wait for each other.
-A transaction ends by adding a row to `history` and by writing a digest of all its writer's rows to `tally`.
-Whoever sees a part of one, or one twice, finds that the digest does not fit.
+A transaction ends by writing its number and a digest of each of its writer's tables to `tally`, and by adding
+the same to `history`. Whoever sees a part of one, one twice, or two tables at different commits, finds that a
+digest does not fit.
 
 Every table has a replica identity, so that the stream alone must bring its changes.
 """
+
+from collections.abc import Iterable
 
 from tests.harness import Database
 
@@ -14,11 +17,12 @@ STATES = 6  # values of the column n
 HISTORY_ROWS = 100
 
 WRITERS = {"east": ["keyed", "listed", "hashed"], "west": ["keyless", "ranged", "bulk"]}
-ALL = ["tally", "history", *(table for tables in WRITERS.values() for table in tables)]
+WITNESSES = ["tally", "history"]
+ALL = [*WITNESSES, *(table for tables in WRITERS.values() for table in tables)]
 
 DEFINITIONS = f"""
-    create table tally (writer text primary key, serial bigint, digest numeric);
-    create table history (writer text, serial bigint);
+    create table tally (writer text primary key, serial bigint, digests jsonb);
+    create table history (writer text, serial bigint, digests jsonb);
     alter table history replica identity full;
 
     create table keyed (id int primary key, n int, body text);
@@ -45,31 +49,42 @@ DEFINITIONS = f"""
     create table bulk (id int primary key, n int, body text)"""
 
 
+# Of the tables that are added during a run.
+SHAPES = {
+    "keyed": "create table {0} (id int primary key, n int, body text)",
+    "keyless": "create table {0} (id int, n int, body text); alter table {0} replica identity full",
+    "partitioned": """
+        create table {0} (id int primary key, n int, body text) partition by range (id);
+        create table {0}_low partition of {0} for values from (minvalue) to (50);
+        create table {0}_high partition of {0} for values from (50) to (maxvalue)""",
+}
+
+
 def create(source: Database) -> None:
     source.sql(DEFINITIONS)
-    for writer in WRITERS:
-        source.sql(f"insert into tally values ('{writer}', 0, 0)")
+    for writer, own in WRITERS.items():
+        source.sql(f"insert into tally values ('{writer}', 0, '{{}}')", closing_statements(writer, own))
 
 
-def digest(writer: str) -> str:
-    """SQL for it. A body counts by its length, which takes no TOAST read; comparisons look at the rest."""
-    rows = [f"select format('{t} %s %s %s', id, n, octet_length(body)) from {t}" for t in WRITERS[writer]]
-    rows.append(f"select serial::text from history where writer = '{writer}'")
-    return f"(select coalesce(sum(hashtextextended(line, 0)), 0) from ({' union all '.join(rows)}) r (line))"
+def creation_with_rows(table: str, shape: str) -> str:
+    """They take some ten pages, so that a copy can have several ranges."""
+    rows = f"select g, g % {STATES}, repeat(md5(g::text), 12) from generate_series(0, {KEYS - 1}) g"
+    return f"{SHAPES[shape].format(table)}; insert into {table} {rows}"
 
 
-def closing_statements(writer: str) -> str:
+def digests(names: Iterable[str]) -> str:
+    """SQL for an object of each table's. A body counts by its length, which takes no TOAST read;
+    comparisons look at the rest."""
+    digest = "coalesce(sum(hashtextextended(format('%s %s %s', id, n, octet_length(body)), 0)), 0)"
+    pairs = ", ".join(f"'{table}', (select {digest} from {table})" for table in names)
+    return f"jsonb_build_object({pairs})"
+
+
+def closing_statements(writer: str, written: Iterable[str], dropped: str = "") -> str:
     mine = f"writer = '{writer}'"
     return f"""
-        insert into history select writer, serial + 1 from tally where {mine};
+        update tally set serial = serial + 1, digests = (digests - '{dropped}') || {digests(written)}
+            where {mine};
+        insert into history select * from tally where {mine};
         delete from history where {mine}
-            and serial < (select serial - {HISTORY_ROWS} from tally where {mine});
-        update tally set serial = serial + 1, digest = {digest(writer)} where {mine}"""
-
-
-def audit_query() -> str:
-    """A row for each writer: its name, its number of commits, and whether the digest fits."""
-    return " union all ".join(
-        f"select writer, serial, digest = {digest(writer)} from tally where writer = '{writer}'"
-        for writer in WRITERS
-    )
+            and serial <= (select serial - {HISTORY_ROWS} from tally where {mine})"""

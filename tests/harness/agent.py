@@ -78,8 +78,8 @@ class Agent:
         self.port: int = self._reservation.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"  # for `listen`
         self._hold_file = self.folder / "hold"
-        self._log_file = self.folder / "log"
-        self._log_file.touch()
+        self.log_file = self.folder / "log"
+        self.log_file.touch()
         self._log_start = 0
 
     def __enter__(self) -> Agent:
@@ -161,8 +161,8 @@ class Agent:
         if hold_at:
             environment |= {"RUNNEL_HOLD_AT": hold_at, "RUNNEL_HOLD_FILE": str(self._hold_file)}
             self.hold()
-        self._log_start = self._log_file.stat().st_size
-        with self._log_file.open("a") as log:
+        self._log_start = self.log_file.stat().st_size
+        with self.log_file.open("a") as log:
             command = [runnel_binary(), *self.arguments(), *options]
             self.process = spawn(command, stdout=log, stderr=log, env=environment, cwd=self.folder)
         wait_until(lambda: not self.running or self._takes_commands(), "the agent takes commands")
@@ -220,11 +220,11 @@ class Agent:
     @property
     def log(self) -> str:
         """What it has written since its last start."""
-        return self._log_file.read_bytes()[self._log_start :].decode(errors="replace")
+        return self.log_file.read_bytes()[self._log_start :].decode(errors="replace")
 
     @property
     def whole_log(self) -> str:
-        return self._log_file.read_text(errors="replace")
+        return self.log_file.read_text(errors="replace")
 
     # Commands
 

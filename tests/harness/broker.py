@@ -78,7 +78,7 @@ class Broker:
         self._names = itertools.count(1)
         self.process: subprocess.Popen | None = None
         ports = [self._cleanup.enter_context(reserve_port()).getsockname()[1] for _ in range(4)]
-        self.port = ports[0]
+        self.port, self.sasl_port = ports[:2]
         self.address, self.sasl_address, self.tls_address, controller = (f"127.0.0.1:{p}" for p in ports)
         authority = self._cleanup.enter_context(Authority())
         self.ca = authority.ca
@@ -110,6 +110,11 @@ class Broker:
     def __exit__(self, *_: object) -> None:
         self.kill()
         self._cleanup.close()
+
+    def advertise_sasl_at(self, port: int) -> None:
+        """From its next start on, so that clients which came through a link to `sasl_port` stay on that."""
+        listeners = f"PLAIN://{self.address},SASL://127.0.0.1:{port},TLS://{self.tls_address}"
+        self._file.write_text(f"{self._file.read_text()}advertised.listeners={listeners}\n")
 
     def start(self) -> None:
         with (self.folder / "log").open("ab") as log:
