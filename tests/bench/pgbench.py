@@ -28,13 +28,26 @@ def write(database: Database, transactions_per_client: int) -> None:
 
 
 @contextlib.contextmanager
-def paced(database: Database, statement: str, per_second: int, count: int) -> Iterator[subprocess.Popen]:
+def paced(
+    database: Database, statement: str, per_second: int, count: int, status: int = 0
+) -> Iterator[subprocess.Popen]:
     """One client commits `statement` durably in the background, on a Poisson schedule that never varies."""
     with tempfile.NamedTemporaryFile("w", prefix="runnel-bench-") as script:
         print(statement, file=script, flush=True)
         options = [f"--file={script.name}", f"--rate={per_second}", f"--transactions={count}"]
-        with _running(database, [*RUN_OPTIONS, *options], synchronous_commit="on") as process:
+        with _running(database, [*RUN_OPTIONS, *options], synchronous_commit="on", status=status) as process:
             yield process
+
+
+@contextlib.contextmanager
+def paced_in_block(database: Database, statement: str, per_second: int) -> Iterator[None]:
+    """The same for as long as the block lasts."""
+    with paced(database, statement, per_second, 86400 * per_second, status=ABORTED):
+        yield
+        database.sql(
+            "select pg_terminate_backend(pid, 60000) from pg_stat_activity"
+            " where application_name = 'pgbench' and datname = current_database()"
+        )
 
 
 @contextlib.contextmanager

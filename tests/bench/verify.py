@@ -52,7 +52,7 @@ def measure(rig: Rig) -> list[Figure]:
             with replica.streaming():
                 elapsed = _time_verify(replica.agent, rows)
                 memory.add_bytes(replica.peak_memory_bytes())
-                _damage(target, seconds)
+                damage(target, seconds)
                 moved_bytes = _repair(replica.agent, link)
                 repair_memory.add_bytes(replica.peak_memory_bytes())
             assert_matches(target, wanted)
@@ -62,7 +62,7 @@ def measure(rig: Rig) -> list[Figure]:
     return [speed, memory, traffic, repair_memory]
 
 
-def _verify(agent: Agent, *options: str) -> Json:
+def report_of(agent: Agent, *options: str) -> Json:
     """The report on the one table."""
     result = agent.command("verify", agent.name, "--json", *options, timeout=PATIENCE_SECONDS)
     [table] = json.loads(result.stdout)["tables"]
@@ -71,7 +71,7 @@ def _verify(agent: Agent, *options: str) -> Json:
 
 def _time_verify(agent: Agent, rows: int) -> float:
     start = time.perf_counter()
-    found = _verify(agent)
+    found = report_of(agent)
     elapsed = time.perf_counter() - start
     assert (found["equal"], found["rows"]) == (True, rows), f"verify of {rows} equal rows reported {found}"
     return elapsed
@@ -80,13 +80,13 @@ def _time_verify(agent: Agent, rows: int) -> float:
 def _repair(agent: Agent, link: Proxy) -> int:
     """Returns the bytes that crossed the link, both ways."""
     before = link.bytes_passed
-    found = _verify(agent, "--repair")
+    found = report_of(agent, "--repair")
     moved_bytes = link.bytes_passed - before
     assert {kind: found[kind] for kind in DAMAGE} == DAMAGE, f"after {DAMAGE}, the repair reported {found}"
     return moved_bytes
 
 
-def _damage(target: Database, seconds: int) -> None:
+def damage(target: Database, seconds: int) -> None:
     """The rows lie far apart, both by key and on disk."""
     kinds = [kind for kind, count in DAMAGE.items() for _ in range(count)]
     for place, kind in enumerate(kinds):
