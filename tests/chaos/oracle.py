@@ -11,9 +11,7 @@ from tests.harness import Database, differences
 GUARD = re.compile(r'If the source is right, run "runnel \w+ .*?--accept ([^\s"]+)"')
 BLOCKED = re.compile(r"blocked by error (\S+);")
 RECONCILED = re.compile(r": reconciled public\.(\S+): \d+ inserted")
-# The sender to a topic has no other way to reconcile.
-SENT_AGAIN = re.compile(r": sent public\.(\S+) again: ")
-IN_DOUBT = re.compile(r"(?:public\.)?(\S+) is in doubt")
+IN_DOUBT = re.compile(r"(?:public\.)?(\S+) (?:is in doubt|will be sent again)")
 
 
 class Harm(enum.Enum):
@@ -49,7 +47,7 @@ class LogReader:
         for line in self._new_lines():
             self._guards.update(GUARD.findall(line))
             self.reconciles += bool(RECONCILED.search(line))
-            healing = RECONCILED.search(line) or SENT_AGAIN.search(line) or IN_DOUBT.search(line)
+            healing = RECONCILED.search(line) or IN_DOUBT.search(line)
             if healing and harm != Harm.LOSSY and healing[1] not in excused:
                 raise Finding(f"no fault lost anything of that table, yet the agent logged: {line}")
             if blocked := BLOCKED.search(line):
