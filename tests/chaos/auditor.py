@@ -19,9 +19,8 @@ STATES = """
     select table_name,
            not is_copying and doubt is null and table_name not in (select name from damaged)
            and target_oid = coalesce(to_regclass(written_into)::oid::int8, -1)
-           and not exists (select from runnel.subscriptions s
-                           where to_jsonb(s) -> 'positions'
-                                 @> jsonb_build_array(jsonb_build_object('tables', array[t.name])))
+           and not exists (select from runnel.subscriptions
+                           where positions @> jsonb_build_array(jsonb_build_object('tables', array[t.name])))
     from runnel.tables t where not is_gone"""
 # For each writer: its last commit, the digests as of that, and the commits that the table shows.
 TESTIMONIES = {

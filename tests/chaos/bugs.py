@@ -27,12 +27,11 @@ BUGS = [
         [
             Edit(
                 "publisher/capture/capture.c",
-                "struct marker head = journal_head(publisher->journal);\n    if (publisher->config->durable",
-                """struct marker head = journal_head(publisher->journal);
-                struct error ignored;
+                "if (publisher->config->durable || retention_source_is_overfull(",
+                """struct error ignored;
                 if (!capture->decoder->in_transaction && builder_seal(capture->decoder->builder, &ignored))
                     return GREATER(head.commit.end_lsn, capture->decoder->transaction.end_lsn);
-                if (publisher->config->durable""",
+                if (publisher->config->durable || retention_source_is_overfull(""",
             ),
         ],
     ),
@@ -42,8 +41,13 @@ BUGS = [
         [
             Edit(
                 "publisher/capture/decoder.c",
-                "return decoder->is_repeat || take_change(",
-                "return take_change(",
+                "return decoder->is_repeat || builder_add(",
+                "return builder_add(",
+            ),
+            Edit(
+                "publisher/capture/decoder.c",
+                "return decoder->is_repeat && (",
+                "return false && (",
             ),
             Edit(
                 "publisher/capture/decoder.c",
@@ -80,6 +84,12 @@ BUGS = [
     Bug(
         "gap-raises-no-doubt",
         ["drop-slot"],
-        [Edit("subscriber/doubts.c", "ledger_doubt(table, reason, DOUBT_SUSPENDS);", "(void)table;")],
+        [
+            Edit(
+                "subscriber/sinks/postgres/sink.c",
+                "table_record_mark_stale(table, gap->reason, STALE_SUSPENDS);",
+                "",
+            )
+        ],
     ),
 ]

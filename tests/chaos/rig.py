@@ -217,10 +217,9 @@ class Rig:
         def has_succeeded() -> bool:
             self._assert_agents_run()
             outcome = self._background.submit(attempt)
-            while (
-                self.check() or not wait([outcome], CHECK_SECONDS).done
-            ):  # it may wait for the guard's answer
-                pass
+            while not wait([outcome], CHECK_SECONDS).done:
+                self.check()  # the command may be waiting for the answer to the guard
+            self.check()
             return outcome.result()
 
         with self.workload.easing():

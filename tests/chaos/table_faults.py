@@ -19,11 +19,11 @@ from .rig import Rig
 
 MOST_ADDED_TABLES = 2
 
-COPY_POINTS = ["table_detached", *faults.COPY_POINTS, "table_synced"]
-REPAIR_POINTS = ["table_detached", "repair_before_commit", "table_synced"]
-# These are passed only if the stream has got ahead of the table, or mean little otherwise.
-LATE_POINTS = ["catch_up_applied", "table_rejoining"]
-SENDER_POINTS = ["table_detached", "kafka_rows_sent", "table_synced", *LATE_POINTS]
+# The first of each is passed beside the stream, which gets ahead of a table that is held there.
+COPY_POINTS = ["before_index", "tables_created", "range_written", "range_committed"]
+REPAIR_POINTS = ["repair_before_commit"]
+SENDER_POINTS = ["kafka_rows_sent"]
+LATE_POINTS = ["table_synced", "catch_up_applied", "table_rejoining"]
 
 Try = Callable[[], bool]  # whether the table has been put right
 
@@ -73,22 +73,25 @@ def _with_trouble(
     rig: Rig, chance: random.Random, points: list[str], begin: Callable[[], object], mend: Try
 ) -> str:
     """Calls `begin`, and perhaps strikes while the table is put right. That may be unfinished afterwards."""
-    if rig.has_topic and chance.random() < 0.5:
-        agent, point = rig.publisher, chance.choice(SENDER_POINTS)
-    else:
-        agent, point = rig.subscriber, chance.choice(points + LATE_POINTS)
-    trouble = chance.choices([None, _crash_at, _strike_at], [1, 4, 4])[0]
-    if trouble is None:
+    agent = rig.subscriber
+    if rig.has_topic and chance.random() < 0.6:
+        agent, points = rig.publisher, SENDER_POINTS
+    point = chance.choice(["table_detached", *points, *LATE_POINTS])
+    trouble = chance.choices(["none", "crash", "strike"], [1, 4, 4])[0]
+    if trouble == "none":
         begin()
         return ""
     rig.kill_agent(agent)
-    return ", " + trouble(rig, chance, agent, point, begin, mend)
+    if trouble == "crash":
+        rig.start_agent(agent, chance, crash_at=point, hold_at=points[0] if point in LATE_POINTS else None)
+        return ", " + _crash_at(rig, chance, agent, point, begin, mend)
+    rig.start_agent(agent, chance, hold_at=point)
+    return ", " + _strike_at(rig, chance, agent, point, begin, mend)
 
 
 def _crash_at(
     rig: Rig, chance: random.Random, agent: Agent, point: str, begin: Callable[[], object], mend: Try
 ) -> str:
-    rig.start_agent(agent, chance, point, "table_synced" if point in LATE_POINTS else None)
     with rig.expecting_crash(agent, point):
         begin()
         with rig.trying(mend) as is_over:
@@ -102,7 +105,6 @@ def _crash_at(
 def _strike_at(
     rig: Rig, chance: random.Random, agent: Agent, point: str, begin: Callable[[], object], mend: Try
 ) -> str:
-    point = "table_synced" if point == "catch_up_applied" else point
     strikes = {
         "kill-agent": _kill_at_once,
         "kill-server": partial(faults.kill_server, chance.choice(["source", "target"])),
@@ -110,7 +112,6 @@ def _strike_at(
     } | ({} if rig.ends.carrier == IN_PROCESS else {"cut-feed": _cut_feed_at_once})
     name = chance.choice(list(strikes))
     delay = chance.choice([0, chance.uniform(0, 0.05)])
-    rig.start_agent(agent, chance, hold_at=point)
     begin()
     with rig.trying(mend) as is_over:
         was_held = _let_stream_get_ahead(rig, chance, agent, is_over)
