@@ -19,7 +19,7 @@ from .client import Client
 from .pair import Pair
 
 LONGEST_REST_SECONDS = 0.03
-EASY_FACTOR = 10
+EASY_FACTOR = 20
 BULK_SHARE = 0.002
 
 
