@@ -60,6 +60,28 @@ static json_t *read_columns(struct pg *pg, const struct publication_config *conf
     return columns;
 }
 
+static void copy_entry(json_t *tables, const json_t *known, const char *oid)
+{
+    json_object_set(tables, oid, json_object_get(json_object_get(known, "tables"), oid));
+}
+
+/* Keeps the tables that are among these roots and their parts, or that had one of those parts. */
+static json_t *narrow(json_t *known, const struct live_tables *live)
+{
+    json_t *tables = json_object();
+    const char *oid;
+    json_t *value;
+    json_object_foreach (live->tables, oid, value)
+        copy_entry(tables, known, oid);
+    json_object_foreach (live->parts, oid, value) {
+        copy_entry(tables, known, oid);
+        copy_entry(tables, known, pg_number(number_field(json_object_get(known, "parts"), oid)).text);
+    }
+    json_t *narrowed = json_copy(known);
+    json_object_set_new(narrowed, "tables", tables);
+    return narrowed;
+}
+
 json_t *history_read(struct pg *pg, const struct publication_config *config, const char *slot, json_t *known,
                      struct error *err)
 {
@@ -83,9 +105,11 @@ json_t *history_read_roots(struct pg *pg, const struct publication_config *confi
                                .confirmed_lsn = (uint64_t)number_field(now, "confirmed_lsn"),
                                .parts = json_object_get(now, "parts"),
                                .tables = json_object_get(now, "tables")};
+    known = roots != NULL ? narrow(known, &live) : json_incref(known);
     live.columns = read_columns(pg, config, known, &live, err);
     json_t *history = live.columns != NULL ? history_advance(config, known, &live) : NULL;
     json_decref(live.columns);
+    json_decref(known);
     json_decref(now);
     return json_share(history);
 }
