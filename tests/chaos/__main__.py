@@ -7,6 +7,7 @@ import random
 import signal
 import sys
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor, wait
 
 from tests.harness import CARRIERS, runnel_binary
@@ -99,7 +100,10 @@ def main() -> int:
         failed = 0
         for parts in runs.values():
             wait(parts)
-            if outcomes := [part.result() for part in parts if not part.cancelled()]:
+            begun = [part for part in parts if not part.cancelled()]
+            for failure in filter(None, (part.exception() for part in begun)):  # as in starting its servers
+                traceback.print_exception(failure)
+            if outcomes := [part.result() for part in begun if not part.exception()]:
                 report.print_summary(outcomes)
             failed += len(parts) - sum(outcome.has_passed for outcome in outcomes)
     print(f"FAILED in {failed} of the runs" if failed else "Passed: no row was lost, repeated or changed")
