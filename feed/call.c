@@ -35,7 +35,7 @@ static void encode_range(struct buffer *out, const struct feed_range *range)
         buffer_add_varint(out, range->buckets.ids[i] - (i > 0 ? range->buckets.ids[i - 1] : 0));
     buffer_add_integer(out, (uint64_t)range->scope.from_us, 8);
     buffer_add_integer(out, (uint64_t)range->scope.to_us, 8);
-    buffer_add_string(out, range->scope.series != NULL ? range->scope.series : "");
+    buffer_add_string(out, range->scope.parts != NULL ? range->scope.parts : "");
 }
 
 /* Zero stands for all tables, and any other number for one label fewer. */
@@ -120,7 +120,7 @@ static void decode_range(struct reader *in, struct arena *arena, struct feed_ran
     decode_buckets(in, arena, &range->buckets);
     range->scope.from_us = decode_time(in);
     range->scope.to_us = decode_time(in);
-    range->scope.series = optional_string(in);
+    range->scope.parts = optional_string(in);
 }
 
 static const struct names *decode_labels(struct reader *in, struct arena *arena)

@@ -32,6 +32,9 @@ struct feed_column {
     bool is_key;
 };
 
+/* As an `end_page` after a `first_page` of zero: the source may find the rows by an index. */
+#define ALL_PAGES UINT32_MAX
+
 /* Some pages of one leaf under a snapshot, and of their published rows those in `scope` and `buckets`. */
 struct feed_range {
     uint64_t snapshot;

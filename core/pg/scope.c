@@ -3,22 +3,25 @@
 #include "core/base/clock.h"
 #include "core/pg/quote.h"
 
-static void add_series(struct buffer *out, struct arena *arena, const struct names *tags,
-                       const json_t *series)
+static void add_match(struct buffer *out, struct arena *arena, const char *column, const json_t *value)
 {
-    buffer_add_text(out, " AND (");
-    for (size_t i = 0; i < tags->count; i++)
-        buffer_format(out, "%s%s", i > 0 ? ", " : "", quote_name(arena, tags->items[i]));
-    buffer_add_text(out, ") IN (");
-    for (size_t n = 0; n < json_array_size(series); n++) {
-        buffer_add_text(out, n > 0 ? ", (" : "(");
-        for (size_t i = 0; i < tags->count; i++) {
-            const char *text = json_string_value(json_array_get(json_array_get(series, n), i));
-            buffer_format(out, "%s%s", i > 0 ? ", " : "", text != NULL ? quote_literal(arena, text) : "NULL");
-        }
-        buffer_add_byte(out, ')');
-    }
-    buffer_add_byte(out, ')');
+    const char *text = json_string_value(value);
+    buffer_format(out, "%s = %s AND ", quote_name(arena, column),
+                  text != NULL ? quote_literal(arena, text) : "NULL");
+}
+
+/* A peer may name any column, and must learn nothing of one that is withheld. */
+static void add_part(struct buffer *out, struct arena *arena, const struct table_definition *table,
+                     json_t *part)
+{
+    const char *column;
+    json_t *value;
+    for (size_t i = 0; json_is_array(part) && i < table->primary_tags.count; i++)
+        add_match(out, arena, table->primary_tags.items[i], json_array_get(part, i));
+    json_object_foreach (part, column, value)
+        if (table_column(table, column) != NULL && table_column(table, column)->is_sent)
+            add_match(out, arena, column, value);
+    buffer_add_text(out, "true");
 }
 
 const char *scope_condition(struct arena *arena, const struct table_definition *table,
@@ -33,9 +36,25 @@ const char *scope_condition(struct arena *arena, const struct table_definition *
                       clock_format(scope->from_us).text, time);
     if (has_time && scope->to_us != 0)
         buffer_format(&out, " AND %s < timestamptz '%s'", time, clock_format(scope->to_us).text);
-    json_t *series = scope->series != NULL ? json_loads(scope->series, 0, NULL) : NULL;
-    if (json_array_size(series) > 0 && table->primary_tags.count > 0)
-        add_series(&out, arena, &table->primary_tags, series);
-    json_decref(series);
+    json_t *parts = scope->parts != NULL ? json_loads(scope->parts, 0, NULL) : NULL;
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        buffer_add_text(&out, i > 0 ? " OR " : " AND (");
+        add_part(&out, arena, table, json_array_get(parts, i));
+    }
+    buffer_add_text(&out, json_array_size(parts) > 0 ? ")" : "");
+    json_decref(parts);
     return arena_move_text(arena, &out);
+}
+
+bool scope_has_only_keys(const struct scope *scope, struct names columns)
+{
+    json_t *parts = scope->parts != NULL ? json_loads(scope->parts, 0, NULL) : NULL;
+    bool has_only_keys = json_array_size(parts) > 0;
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        has_only_keys &= json_is_object(json_array_get(parts, i));
+        for (size_t n = 0; n < columns.count; n++)
+            has_only_keys &= json_object_get(json_array_get(parts, i), columns.items[n]) != NULL;
+    }
+    json_decref(parts);
+    return has_only_keys;
 }

@@ -151,10 +151,14 @@ static bool begin_reading(struct publisher *publisher, const struct feed_range *
     const struct leaf_definition *leaf = &table->leaves[range->leaf];
     const struct plan *plan = snapshots_plan(&reading->view, table);
     struct arena *arena = &reading->arena;
-    reading->from_where = arena_format(
-        arena, "FROM ONLY %s " PLAN_ROW " WHERE ctid >= '(%u,0)' AND ctid < '(%u,0)' AND %s AND %s",
-        quote_qualified(arena, leaf->schema, leaf->name), range->first_page, range->end_page,
-        scope_condition(arena, table, &range->scope), plan != NULL ? plan_condition(plan, arena) : "true");
+    const char *pages =
+        range->first_page == 0 && range->end_page == ALL_PAGES
+            ? "true"
+            : arena_format(arena, "ctid >= '(%u,0)' AND ctid < '(%u,0)'", range->first_page, range->end_page);
+    reading->from_where = arena_format(arena, "FROM ONLY %s " PLAN_ROW " WHERE %s AND %s AND %s",
+                                       quote_qualified(arena, leaf->schema, leaf->name), pages,
+                                       scope_condition(arena, table, &range->scope),
+                                       plan != NULL ? plan_condition(plan, arena) : "true");
     return lock_leaf(reading, range, leaf, err) && lock_tag_table(reading, range, plan, err) &&
            list_columns(reading, range, table, err) &&
            (!range->is_binary || has_types_of_snapshot(reading, range, table, err));

@@ -48,9 +48,46 @@ static const char *join_columns(struct arena *arena, const struct mapping *mappi
     return text;
 }
 
+static bool is_integer(const char *type)
+{
+    return text_equal(type, "int2") || text_equal(type, "int4") || text_equal(type, "int8");
+}
+
+/* Whether a key's text finds the same rows on both sides. A type of an extension may have no `=` in reach. */
+static bool compares_alike(const struct mapping *mapping, json_t *key)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < mapping->column_count; i++) {
+        const struct feed_column *column = &mapping->columns[i];
+        if (!column->is_key)
+            continue;
+        const struct type_name *type = &table_column(mapping->source, column->name)->type;
+        const char *there = mapping->targets[i]->builtin;
+        if (json_object_get(key, column->name) == NULL || there[0] == '\0' ||
+            !text_equal(type->schema, "pg_catalog") ||
+            (column->as_type != NULL && !(is_integer(type->name) && is_integer(there))))
+            return false;
+        count++;
+    }
+    return count > 0 && count == json_object_size(key);
+}
+
+/* NULL for the whole table. */
+static const char *stale_parts(struct arena *arena, const struct mapping *mapping, const json_t *parts)
+{
+    for (size_t i = 0; i < json_array_size(parts); i++)
+        if (json_is_object(json_array_get(parts, i)) && !compares_alike(mapping, json_array_get(parts, i)))
+            return NULL;
+    char *text = json_dumps(parts, JSON_COMPACT);
+    const char *copy =
+        json_array_size(parts) > 0 && strlen(text) <= SCOPE_MAX_BYTES ? arena_string(arena, text) : NULL;
+    free(text);
+    return copy;
+}
+
 /* Rows that were never copied are left out, except of a first copy. */
 static struct scope implied_scope(struct arena *arena, const struct snapshot *snapshot,
-                                  const struct table_record *record)
+                                  const struct mapping *mapping, const struct table_record *record)
 {
     struct scope scope = {0};
     if (table_record_is_filling(record) || snapshot->is_one_way)
@@ -59,11 +96,7 @@ static struct scope implied_scope(struct arena *arena, const struct snapshot *sn
                                                      : record->history_from_us;
     if ((record->base.traits & STALE_REACHES_BACK) == 0)
         scope.from_us = history_us;
-    if (json_array_size(record->series) > 0) {
-        char *series = json_dumps(record->series, JSON_COMPACT);
-        scope.series = arena_string(arena, series);
-        free(series);
-    }
+    scope.parts = stale_parts(arena, mapping, record->series);
     return scope;
 }
 
@@ -80,23 +113,26 @@ struct mapping mapping_make(struct arena *arena, const struct snapshot *snapshot
         .columns = arena_take(arena, source->column_count * sizeof(struct feed_column)),
         .targets = (const struct target_column **)arena_take(arena, source->column_count * sizeof(void *)),
         .retired = kept_condition(arena, record),
-        .scope = scope != NULL ? *scope : implied_scope(arena, snapshot, record),
         .write = record->base.state == TABLE_COPYING ? WRITE_MIRROR : policy->write,
         .has_valid_from = policy->write == WRITE_HISTORY,
         .now = arena_string(arena, clock_format(snapshot->time_us).text)};
     const char *current = end != NULL ? arena_format(arena, "%s AND %s IS NULL", table->share.condition, end)
                                       : table->share.condition;
-    mapping.rows =
-        arena_format(arena, "(%s AND %s)", scope_condition(arena, source, &mapping.scope), current);
     struct names key = policy_key(arena, source, &policy->dedup).columns;
     if (key.count == 0) /* one that is deferrable holds at a snapshot */
         key = table_key(source);
     if (policy->dedup.rule == DEDUP_KEEP)
         key = table_record_is_exact(state, record) ? table_key(source) : (struct names){0};
     match_columns(&mapping, key);
+    mapping.scope = scope != NULL ? *scope : implied_scope(arena, snapshot, &mapping, record);
+    mapping.is_of_keys = scope_has_only_keys(&mapping.scope, key);
+    mapping.is_indexed =
+        table_key(source).count > 0 && scope_has_only_keys(&mapping.scope, table_key(source));
+    mapping.rows =
+        arena_format(arena, "(%s AND %s)", scope_condition(arena, source, &mapping.scope), current);
     /* A row's time may have crossed a bound of the scope, unless it is part of the key. */
     bool may_cross = mapping.has_key && source->time[0] != '\0' && !names_contain(&key, source->time);
-    mapping.pairable = may_cross ? current : mapping.rows;
+    mapping.pairable = may_cross && !mapping.is_of_keys ? current : mapping.rows;
     mapping.kept = mapping.retired;
     if (table_record_retention_ms(record) != 0 && record->base.state != TABLE_COPYING) {
         mapping.expiry_us = snapshot->time_us - table_record_retention_ms(record) * 1000;

@@ -24,6 +24,8 @@ struct mapping {
     bool collapses; /* the source may repeat the key, and the target has it once */
 
     struct scope scope;
+    bool is_of_keys;      /* the scope has only some keys, */
+    bool is_indexed;      /* by which the source has an index */
     const char *rows;     /* SQL: true for the share's current rows within the scope */
     const char *pairable; /* SQL: true for those, and for any that a row within it may pair with */
     /* A row that is not yet published to readers leaves no trace, so during a copy this is WRITE_MIRROR. */

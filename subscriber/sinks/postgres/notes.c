@@ -22,8 +22,8 @@ static void take_notice(struct target_state *state, struct table_record *record,
         struct departure departure = departure_parse(notice->reason);
         departures_take_notice(state, record, &departure);
     } else if (notice->kind == NOTICE_SERIES) {
-        table_record_mark_series_stale(record, json_loads(notice->reason, 0, NULL),
-                                       "the tags of a series have changed", STALE_UNGUARDED);
+        table_record_mark_part_stale(record, json_loads(notice->reason, 0, NULL),
+                                     "the tags of a series have changed", STALE_UNGUARDED);
     } else {
         if (notice->reason_code == REASON_NEW_TABLE)
             reuse_note_break(state, record);
@@ -89,43 +89,78 @@ void notes_take_event_times(const struct batch *batch)
     }
 }
 
-/* NULL if the tuple does not say. */
-static json_t *series_of(const struct route *route, struct bytes tuple)
+/* By name, the texts of these columns. NULL unless the tuple has them all. */
+static json_t *values_of(const struct route *route, struct bytes tuple, const json_t *names)
 {
     struct value values[MAX_COLUMNS];
-    const json_t *names = json_object_get(route->record->source, "tags");
-    json_t *tags = json_array();
+    json_t *found = json_object();
     bool is_whole = tuple_decode(tuple, values, route->shape.column_count);
-    for (size_t n = 0; is_whole && n < json_array_size(names); n++)
-        for (size_t i = 0; i < route->shape.column_count; i++)
-            if (values[i].state == VALUE_TEXT &&
-                text_equal(route->shape.columns[i].name, json_string_value(json_array_get(names, n))))
-                json_array_append_new(tags, json_stringn(values[i].text.data, values[i].text.size));
-    if (json_array_size(tags) > 0 && json_array_size(tags) == json_array_size(names))
-        return tags;
-    json_decref(tags);
+    for (size_t n = 0; is_whole && n < json_array_size(names); n++) {
+        const char *name = json_string_value(json_array_get(names, n));
+        size_t i = shape_find_column(&route->shape, name);
+        if (i < route->shape.column_count && values[i].state == VALUE_TEXT)
+            json_object_set_new(found, name, json_stringn(values[i].text.data, values[i].text.size));
+    }
+    if (json_object_size(found) > 0 && json_object_size(found) == json_array_size(names))
+        return found;
+    json_decref(found);
     return NULL;
+}
+
+/* Otherwise an update may have changed the key, and not say what it was. */
+static bool sends_old_key(const struct route *route)
+{
+    for (size_t i = 0; route->shape.identity != IDENTITY_FULL && i < route->shape.column_count; i++)
+        if (route->dedup_key[i] && !route->shape.columns[i].is_key)
+            return false;
+    return true;
+}
+
+/* Its key, or else its series. NULL if the tuple says neither. */
+static json_t *part_of(const struct route *route, struct bytes tuple)
+{
+    const json_t *facts = route->record->source;
+    json_t *key = sends_old_key(route) ? values_of(route, tuple, json_object_get(facts, "key")) : NULL;
+    json_t *tags = key == NULL ? values_of(route, tuple, json_object_get(facts, "tags")) : NULL;
+    if (tags == NULL)
+        return key;
+    json_t *series = json_array();
+    const char *name;
+    json_t *text;
+    json_object_foreach (tags, name, text)
+        json_array_append(series, text);
+    json_decref(tags);
+    return series;
 }
 
 void notes_mark_row_stale(const struct change *change, const char *reason, unsigned traits)
 {
     const struct route *route = change->shape->route;
     if (change->kind == RECORD_DELETE || change->old_tuple.size > 0)
-        table_record_mark_series_stale(route->record, series_of(route, change->old_tuple), reason, traits);
+        table_record_mark_part_stale(route->record, part_of(route, change->old_tuple), reason, traits);
     if (change->kind != RECORD_DELETE)
-        table_record_mark_series_stale(route->record, series_of(route, change->new_tuple), reason, traits);
+        table_record_mark_part_stale(route->record, part_of(route, change->new_tuple), reason, traits);
+}
+
+/* Its updates are not counted, so one may take a row that the target lacks out of the stale parts. */
+static bool may_move_unseen(const struct route *route)
+{
+    return route->shape.presence == PRESENCE_DOUBTFUL && json_array_size(route->record->series) > 0;
 }
 
 void notes_take_repeats(const struct batch *batch)
 {
-    if (!any_route(batch, has_repeats))
+    if (!any_route(batch, has_repeats) && !any_route(batch, may_move_unseen))
         return;
     for (size_t i = 0; i < batch->change_count; i++) {
         const struct change *change = &batch->changes[i];
         const struct route *route = change->shape->route;
-        if ((change->kind == RECORD_UPDATE || change->kind == RECORD_DELETE) && route != NULL &&
-            has_repeats(route))
+        if (route == NULL || (change->kind != RECORD_UPDATE && change->kind != RECORD_DELETE))
+            continue;
+        if (has_repeats(route))
             notes_mark_row_stale(change, "it has repeated keys, and was updated or deleted from", 0);
+        else if (change->kind == RECORD_UPDATE && change->old_tuple.size > 0 && may_move_unseen(route))
+            notes_mark_row_stale(change, "a row that it may lack has a new key", 0);
     }
 }
 

@@ -1,13 +1,11 @@
 /* One table's record in the target state: what it says, and how reasons to compare it add up. No I/O. */
 #include "core/base/memory.h"
 #include "core/change/record.h"
+#include "core/pg/scope.h"
 #include "subscriber/sinks/postgres/schema/known.h"
 #include "subscriber/sinks/postgres/target_state.h"
 
 #include <stdlib.h>
-
-/* Beyond this many, the whole table is reconciled. */
-#define MAX_STALE_SERIES 1000
 
 /* Those under `source` that no snapshot replaces. */
 static const char *const lasting_facts[] = {FACT_FORMER_NAMES,    FACT_OWN_ROWS,     FACT_MAY_LACK_ROWS,
@@ -183,19 +181,19 @@ static bool has_item(const json_t *array, const json_t *item)
     return false;
 }
 
-void table_record_mark_series_stale(struct table_record *table, json_t *tags, const char *reason,
-                                    unsigned traits)
+void table_record_mark_part_stale(struct table_record *table, json_t *part, const char *reason,
+                                  unsigned traits)
 {
-    bool is_narrow =
-        (table->base.stale_reason == NULL || json_array_size(table->series) > 0) && json_is_array(tags);
+    bool is_narrow = (table->base.stale_reason == NULL || json_array_size(table->series) > 0) &&
+                     (json_is_array(part) || json_is_object(part));
     if (table->base.state != TABLE_COPYING) {
         merge_staleness(table, reason, traits | STALE_AGREED | STALE_ROUTINE | STALE_REACHES_BACK);
-        if (is_narrow && !has_item(table->series, tags))
-            json_array_append(table->series, tags);
-        if (!is_narrow || json_array_size(table->series) > MAX_STALE_SERIES)
+        if (is_narrow && !has_item(table->series, part))
+            json_array_append(table->series, part);
+        if (!is_narrow || json_array_size(table->series) > SCOPE_MAX_PARTS)
             json_array_clear(table->series);
     }
-    json_decref(tags);
+    json_decref(part);
 }
 
 void table_record_note_repeat(struct table_record *table)

@@ -44,7 +44,7 @@ struct table_record {
     int64_t newest_time_us;
     int64_t late_rows;
 
-    json_t *series; /* that are stale, as in struct scope; empty for the whole table */
+    json_t *series; /* the parts that are stale, as in struct scope; empty for the whole table */
 
     json_t *kept; /* by oid, the leaves that have left the source: null, or a bound as in kept.h */
     /* As of the last snapshot: "time", "tags", "key", "may_repeat" and "passes_over_tags" (see policy_key()),
@@ -171,10 +171,10 @@ void table_record_note_source(struct table_record *table, const struct table_def
 
 /* As table_mark_stale(), for the whole table. */
 void table_record_mark_stale(struct table_record *table, const char *reason, unsigned traits);
-/* As a routine, with further traits. It takes over `tags`: an array with the text of each primary tag, or
- * NULL for any series. */
-void table_record_mark_series_stale(struct table_record *table, json_t *tags, const char *reason,
-                                    unsigned traits);
+/* As a routine, with further traits. It takes over `part`, which is as in struct scope, or NULL for all rows.
+ */
+void table_record_mark_part_stale(struct table_record *table, json_t *part, const char *reason,
+                                  unsigned traits);
 void table_record_note_repeat(struct table_record *table);
 void table_record_settle(struct table_record *table);
 

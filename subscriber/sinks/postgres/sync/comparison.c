@@ -49,9 +49,16 @@ static struct feed_range before_first_range(const struct comparison *comparison,
     return range;
 }
 
+/* Keys are looked up in the source's index, with one request for each leaf. */
 static bool next_range(const struct mapping *mapping, struct feed_range *range)
 {
-    return pages_next_range(mapping->source, test_size("RUNNEL_RANGE_PAGES", RANGE_PAGES), range);
+    if (!mapping->is_indexed)
+        return pages_next_range(mapping->source, test_size("RUNNEL_RANGE_PAGES", RANGE_PAGES), range);
+    range->leaf += range->end_page == ALL_PAGES;
+    range->end_page = ALL_PAGES;
+    while (range->leaf < mapping->source->leaf_count && mapping->source->leaves[range->leaf].pages == 0)
+        range->leaf++;
+    return range->leaf < mapping->source->leaf_count;
 }
 
 static void hash_source(void *argument)
@@ -67,9 +74,10 @@ static void hash_source(void *argument)
         pass->ok = feed->ask->hash_range(feed, range, pass->more_bits, pass->children, &pass->bytes_moved,
                                          pass->stop, &pass->err);
         if (is_first_pass) {
+            const struct leaf_definition *leaf = &pass->mapping->source->leaves[range->leaf];
             meter->rows += pass->children[0].rows - rows_before;
-            meter->bytes_done += pages_range_bytes(&pass->mapping->source->leaves[range->leaf],
-                                                   range->first_page, range->end_page);
+            meter->bytes_done +=
+                pages_range_bytes(leaf, range->first_page, LESSER(range->end_page, leaf->pages));
         }
     }
 }
@@ -144,7 +152,8 @@ static unsigned choose_bits(const struct comparison *comparison, const struct ma
 {
     double table_bytes = (double)pages_table_bytes(mapping->source);
     double fetch_bytes = table_bytes * (double)size->source_rows / (double)GREATER(suspects->source_rows, 1);
-    if (fetch_bytes <= GREATER((double)NEGLIGIBLE_BYTES, table_bytes * NEGLIGIBLE_SHARE) ||
+    if (mapping->is_of_keys ||
+        fetch_bytes <= GREATER((double)NEGLIGIBLE_BYTES, table_bytes * NEGLIGIBLE_SHARE) ||
         size->surely_missing * 2 >= size->source_rows)
         return 0;
     double range_count = 0;

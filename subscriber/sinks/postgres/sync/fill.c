@@ -33,7 +33,7 @@ static bool settle(struct sync_job *sync, const struct comparison *comparison, c
         return false;
     if (table_record_is_filling(table))
         table->rows_copied = (int64_t)work.source_rows;
-    if (mapping->scope.from_us == 0 && mapping->scope.series == NULL) {
+    if (mapping->scope.from_us == 0 && mapping->scope.parts == NULL) {
         table->lacks_history = false;
         table->history_from_us = 0;
     }

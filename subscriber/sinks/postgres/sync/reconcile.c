@@ -28,7 +28,8 @@ static bool count_kept(struct reconcile *work, struct error *err)
 static bool passes_guard(struct reconcile *work, uint64_t explained, uint64_t target_rows, struct error *err)
 {
     const char *name = work->state->config->name;
-    if (!guard_asks(work->extra, explained, target_rows, work->source_rows) ||
+    /* Each of some keys had an event, and the source may rightly have none of them. */
+    if (!guard_asks(work->extra, explained, target_rows, work->source_rows) || work->mapping->is_of_keys ||
         (work->table->base.traits & STALE_UNGUARDED) != 0)
         return true;
     error_set(err, ERROR_BLOCKING, "making %s equal to the source would delete %llu of its %llu rows",
@@ -188,7 +189,7 @@ static bool spare_missing(const struct reconcile *work, const struct diff *diff,
            collapse_spare_missing(diff, table->history_from_us, err);
 }
 
-/* A series that has left the filter goes as by a delete, whatever becomes of truncates. */
+/* A row or a series that has left the filter goes as by a delete, whatever becomes of truncates. */
 static bool keeps_extra(const struct reconcile *work)
 {
     const struct table_record *table = work->table;
@@ -196,7 +197,7 @@ static bool keeps_extra(const struct reconcile *work)
         return work->is_backfill;
     if (table->has_former_rows || reuse_spares_extra(table, work->comparison->snapshot->time_us))
         return true;
-    if (json_array_size(table->series) > 0)
+    if (work->mapping->scope.parts != NULL)
         return table->placement.policy.deletes == DELETES_IGNORE ||
                table_record_withholds(table, OPERATION_DELETE);
     return table_record_keeps_deleted(table);
