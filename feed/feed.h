@@ -7,9 +7,11 @@
 #define RUNNEL_FEED_H
 
 #include "checkpoint/marker.h"
+#include "core/base/receiver.h"
+#include "core/base/stop.h"
+#include "core/base/text.h"
 #include "core/change/schema.h"
 #include "core/pg/buckets.h"
-#include "core/pg/query.h"
 #include "core/pg/scope.h"
 
 /* The source exactly as of one LSN: it has the transactions whose commit starts before that, and no other. */

@@ -9,6 +9,7 @@
 #include "core/base/clock.h"
 #include "core/base/crash.h"
 #include "core/base/log.h"
+#include "core/pg/query.h"
 #include "core/pg/url.h"
 #include "feed/feed.h"
 #include "subscriber/sinks/postgres/sink.h"

@@ -7,7 +7,11 @@
 #define RUNNEL_BUCKETS_H
 
 #include "core/base/arena.h"
-#include "core/pg/connection.h"
+#include "core/base/error.h"
+
+#include <stdint.h>
+
+struct pg;
 
 #define BUCKETS_MAX_BITS 48
 #define BUCKETS_MAX_COUNT (1U << 17)

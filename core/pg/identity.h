@@ -2,7 +2,11 @@
 #ifndef RUNNEL_IDENTITY_H
 #define RUNNEL_IDENTITY_H
 
-#include "core/pg/connection.h"
+#include "core/base/error.h"
+
+#include <stdint.h>
+
+struct pg;
 
 struct pg_identity {
     uint64_t system_id; /* shared by a primary, its standbys and its file-level backups */

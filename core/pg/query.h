@@ -4,6 +4,7 @@
 #define RUNNEL_QUERY_H
 
 #include "core/base/buffer.h"
+#include "core/base/receiver.h"
 #include "core/base/text.h"
 #include "core/pg/connection.h"
 
@@ -59,12 +60,6 @@ int64_t pg_integer(const PGresult *result, int row, int column);
 uint64_t pg_rows_affected(const PGresult *result);
 /* A number as a parameter. */
 struct short_text pg_number(int64_t number);
-
-/* Takes bytes in order, or fails and ends the transfer. */
-struct receiver {
-    bool (*take)(void *context, struct bytes bytes, struct error *err);
-    void *context;
-};
 
 /* Runs COPY ... TO STDOUT and hands over each row. If the receiver fails, close the connection. */
 MUST_USE bool pg_copy_out(struct pg *pg, const char *sql, struct receiver receiver, struct error *err);

@@ -11,7 +11,7 @@ static bool enlist_all(struct pg *pg, struct target_state *state, const struct s
         struct table_record *table = target_state_add_table(state, source->schema, source->name);
         table_record_note_source(table, source);
         table_mark_synced(&table->base);
-        table->was_empty = true;
+        table->rows = ROWS_ALL_SENT;
     }
     return target_state_save_alone(pg, state, marker, err);
 }

@@ -34,7 +34,7 @@ static struct table_record *foresee_record(const struct fit *fit, struct target_
             return NULL;
         record = target_state_add_table(state, source->schema, source->name);
         table_mark_synced(&record->base);
-        record->was_empty = !is_filled;
+        record->rows = is_filled ? ROWS_WERE_THERE : ROWS_ALL_SENT;
     }
     table_record_note_source(record, source);
     return record;

@@ -45,6 +45,7 @@ bool kept_check_bounds(struct pg *pg, const struct target_table *table, struct t
     json_t *bound;
     json_object_foreach (record->kept, oid, bound)
         json_object_set_new(record->kept, oid, json_null());
-    record->has_foreign_rows = record->base.is_dirty = true;
+    record->rows = record->rows == ROWS_ALL_SENT ? ROWS_MIXED : record->rows;
+    record->base.is_dirty = true;
     return !is_nested || pg_exec(pg, err, "ROLLBACK TO bounds; RELEASE bounds");
 }

@@ -70,8 +70,8 @@ static bool review_table(const struct target *target, struct target_state *state
         return forget_table(target->pg, state, table, err);
     }
     table->is_partitioned = there->is_partitioned;
-    if (config->own == OWN_NEVER && table->was_empty) {
-        table->was_empty = false;
+    if (config->own == OWN_NEVER && table->rows != ROWS_WERE_THERE) {
+        table->rows = ROWS_WERE_THERE;
         table->base.is_dirty = true;
     }
     if (table_record_note_placement(table))

@@ -218,7 +218,7 @@ bool table_record_owns(const struct target_state *state, const struct table_reco
 {
     enum ownership own = state->config->own;
     return !table->has_former_rows &&
-           (own == OWN_ALWAYS || (own == OWN_IF_EMPTY && table->was_empty && !table->has_foreign_rows));
+           (own == OWN_ALWAYS || (own == OWN_IF_EMPTY && table->rows == ROWS_ALL_SENT));
 }
 
 bool table_record_follows_partitions(const struct target_state *state, const struct table_record *table)

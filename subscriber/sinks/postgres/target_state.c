@@ -60,8 +60,7 @@ void target_state_free(struct target_state *state)
 static const struct field {
     const char *column;
     size_t offset;
-} flags[] = {{FIELD(lacks_indexes)},   {FIELD(was_empty)},   {FIELD(has_foreign_rows)},
-             {FIELD(has_former_rows)}, {FIELD(has_repeats)}, {FIELD(lacks_history)}},
+} flags[] = {{FIELD(lacks_indexes)}, {FIELD(has_former_rows)}, {FIELD(has_repeats)}, {FIELD(lacks_history)}},
   numbers[] = {{FIELD(rows_copied)}, {FIELD(late_rows)}, {FIELD(target_oid)}, {FIELD(ledger_oid)}},
   texts[] = {{FIELD(written_into)},
              {FIELD(written_as)},
@@ -128,6 +127,9 @@ static struct table_record *read_table(struct target_state *state, const json_t 
                         : table->base.stale_reason == NULL ? TABLE_LIVE
                         : flag_field(row, "is_suspended")  ? TABLE_SUSPENDED
                                                            : TABLE_STALE;
+    table->rows = !flag_field(row, "was_empty")         ? ROWS_WERE_THERE
+                  : flag_field(row, "has_foreign_rows") ? ROWS_MIXED
+                                                        : ROWS_ALL_SENT;
     table->base.traits = 0;
     for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
         table->base.traits |= flag_field(row, trait_columns[i].column) ? trait_columns[i].trait : 0;
@@ -142,6 +144,8 @@ static json_t *write_table(const struct target_state *state, const struct table_
     json_t *row =
         json_pack("{ss ss ss ss sb}", "subscription", state->config->name, "name", table->base.label,
                   "schema_name", table->base.schema, "table_name", table->base.name, "is_gone", false);
+    json_object_set_new(row, "was_empty", json_boolean(table->rows != ROWS_WERE_THERE));
+    json_object_set_new(row, "has_foreign_rows", json_boolean(table->rows == ROWS_MIXED));
     json_object_set_new(row, "is_copying", json_boolean(table->base.state == TABLE_COPYING));
     json_object_set_new(row, "is_suspended", json_boolean(table->base.state == TABLE_SUSPENDED));
     json_object_set_new(row, "is_owned", json_boolean(is_owner(state, table)));

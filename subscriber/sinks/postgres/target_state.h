@@ -23,6 +23,13 @@
 #define FACT_BROKEN_AFTER "broken_after"
 #define FACT_DISPLACES "displaces"
 
+/* Whose rows a table has on the target. Under `own: if_empty` that says whether the subscription owns it. */
+enum row_origin {
+    ROWS_WERE_THERE, /* some may be the target's own */
+    ROWS_ALL_SENT,   /* it was empty at the start */
+    ROWS_MIXED,      /* it was, but it has rows as in kept.h, and nothing tells them from the current ones */
+};
+
 struct table_record {
     struct table_status base;
     struct placement placement; /* as configured now */
@@ -34,10 +41,9 @@ struct table_record {
     int64_t ledger_oid; /* and of runnel.tables at the time */
 
     bool lacks_indexes; /* Runnel created it, and builds those after the rows */
-    bool was_empty;
-    bool has_foreign_rows; /* as in kept.h, but nothing tells them from the current ones */
-    bool has_former_rows;  /* of a former source, which a person chose to keep */
-    bool has_repeats;      /* some rows of the source have become one here */
+    enum row_origin rows;
+    bool has_former_rows; /* of a former source, which a person chose to keep */
+    bool has_repeats;     /* some rows of the source have become one here */
     bool lacks_history;
     int64_t history_from_us; /* the event time from which it has all rows despite that, or zero */
     int64_t rows_copied;

@@ -109,12 +109,12 @@ static bool enlist(const struct enlisting *work, const struct table_definition *
     departures_enlist(work->state, table);
     note_source(work, table, source);
     table->lacks_indexes = lacks_indexes;
-    table->was_empty = !is_filled && work->state->config->own != OWN_NEVER;
+    table->rows = is_filled || work->state->config->own == OWN_NEVER ? ROWS_WERE_THERE : ROWS_ALL_SENT;
     if (source->has_partitions)
         announce_departures(work, table);
     if (placement.policy.copy == COPY_NOTHING && !is_new_on_source(work, source))
         return begin_without_history(work, source, table, err);
-    if (table->was_empty)
+    if (table->rows == ROWS_ALL_SENT)
         return true;
     table_mark_synced(&table->base);
     table_record_mark_stale(table, is_filled ? "the target has rows in it already" : "it is yet to be filled",
