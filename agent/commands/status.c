@@ -129,7 +129,8 @@ static void print_table(const json_t *table, int width)
 static bool is_remarkable(const json_t *table)
 {
     return text_field(table, "doubt")[0] != '\0' || json_is_object(json_object_get(table, "error")) ||
-           text_equal(text_field(table, "state"), "copying");
+           text_equal(text_field(table, "state"), "copying") ||
+           text_equal(text_field(table, "state"), "catching_up");
 }
 
 static void print_tables(const json_t *tables)
@@ -179,16 +180,42 @@ static void print_subscription(const json_t *task)
     print_tables(json_object_get(task, "tables"));
 }
 
+static void print_error(const json_t *error)
+{
+    char heading[32];
+    text_format(heading, sizeof heading, "error %s", text_field(error, "id"));
+    output_error("  ", heading, error);
+}
+
+/* Each once, for tables that are held together have the same. */
+static void print_table_errors(const json_t *task)
+{
+    const json_t *tables = json_object_get(task, "tables");
+    json_t *printed = json_pack("{sb}", text_field(json_object_get(task, "error"), "id"), true);
+    for (size_t i = 0; i < json_array_size(tables); i++) {
+        const json_t *error = json_object_get(json_array_get(tables, i), "error");
+        if (!json_is_object(error) || flag_field(printed, text_field(error, "id")))
+            continue;
+        json_object_set_new(printed, text_field(error, "id"), json_true());
+        print_error(error);
+    }
+    json_decref(printed);
+}
+
 static void print_task(enum task_kind kind, const json_t *task)
 {
     const json_t *error = json_object_get(task, "error");
+    long long blocked = output_number(task, "tables_blocked");
+    char remark[48] = "";
+    if (blocked > 0)
+        text_format(remark, sizeof remark, ", with %lld blocked table%s", blocked, text_plural(blocked));
     output_blank_line();
-    output_line("%s %s: %s", task_kind_name(kind), text_field(task, "name"), text_field(task, "state"));
-    if (json_is_object(error)) {
-        char heading[32];
-        text_format(heading, sizeof heading, "error %s", text_field(error, "id"));
-        output_error("  ", heading, error);
-    }
+    output_line("%s %s: %s%s", task_kind_name(kind), text_field(task, "name"), text_field(task, "state"),
+                remark);
+    if (json_is_object(error))
+        print_error(error);
+    if (blocked > 0)
+        print_table_errors(task);
     if (kind == TASK_PUBLICATION)
         print_publication(task);
     else

@@ -185,6 +185,10 @@ const struct option options[] = {
     {OF_SUBSCRIPTION(on_gap), .key = "on_gap", .flag = "on-gap", .type = OPTION_CHOICE,
      .choices = {[GAP_RECONCILE] = "reconcile", [GAP_STOP] = "stop"}, .preset = "reconcile",
      .help = "When changes may have been missed: mend the tables unaided, or block and ask."},
+    {OF_SUBSCRIPTION(on_error), .key = "on_error", .flag = "on-error", .type = OPTION_CHOICE,
+     .choices = {[ON_ERROR_STOP] = "stop", [ON_ERROR_HOLD_TABLE] = "hold_table"}, .preset = "stop",
+     .help = "When the target refuses a change: block the whole subscription, or only that table while the "
+             "others go on."},
     {OF_SUBSCRIPTION(policy.copy), COPY, .flag = "copy", .preset = "true"},
     {OF_SUBSCRIPTION(policy.dedup), DEDUP, .flag = "dedup", .unset = "[none](time-series.md#repeated-rows): rows go by the source's own key"},
     {OF_SUBSCRIPTION(policy.write), WRITE, .flag = "write", .preset = "mirror"},

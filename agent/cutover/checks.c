@@ -111,8 +111,8 @@ static bool check_tasks(const struct move *move, struct findings *findings)
     struct error err;
     struct task *task = agent_hold_task(move->agent, TASK_SUBSCRIPTION, name);
     error_set(&err, ERROR_BLOCKING, "subscription %s does not run; the agent's log says why", name);
-    bool are_active =
-        task != NULL && task_check_active(task->upstream, &err) && task_check_active(task, &err);
+    bool are_active = task != NULL && task_check_active(task->upstream, &err) &&
+                      task_check_active(task, &err) && task_check_tables(task, &err);
     if (!are_active)
         findings_add_problem(findings, "target", &err, NULL);
     if (task != NULL)

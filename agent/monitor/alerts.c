@@ -68,17 +68,27 @@ static enum verdict weigh(double value, double begins_at, double ends_at)
     return value > begins_at ? VERDICT_BAD : value <= ends_at ? VERDICT_FINE : VERDICT_UNDECIDED;
 }
 
+/* Of the task, or else of one of its tables; or NULL. */
+static const json_t *blocking_error(const json_t *sample)
+{
+    return json_object_get(sample, is_in_state(sample, "blocked") ? "error" : "table_error");
+}
+
+/* A table that was blocked catches up when it tries again, also after each reconnect, and may block again. */
 static enum verdict judge_block(struct hearing *hearing)
 {
     struct watched_task *task = hearing->task;
-    const char *id = text_field(json_object_get(hearing->sample, "error"), "id");
-    if (!is_in_state(hearing->sample, "blocked"))
-        return is_working(hearing->sample) ? VERDICT_FINE : VERDICT_UNDECIDED;
+    const json_t *sample = hearing->sample;
+    const char *id = text_field(blocking_error(sample), "id");
+    bool is_whole = is_in_state(sample, "blocked");
+    if (!is_whole && blocking_error(sample) == NULL)
+        return is_working(sample) && number_field(sample, "tables_catching_up") == 0 ? VERDICT_FINE
+                                                                                     : VERDICT_UNDECIDED;
     bool is_new = !text_equal(id, task->error_id);
     text_copy(task->error_id, sizeof task->error_id, id);
     text_format(hearing->text, sizeof hearing->text,
-                "is blocked by error %s; \"runnel status %s\" shows the cause and the fix", id,
-                text_field(hearing->sample, "name"));
+                "%s blocked by error %s; \"runnel status %s\" shows the cause and the fix",
+                is_whole ? "is" : "has a table that is", id, text_field(sample, "name"));
     return is_new ? VERDICT_BAD_ANEW : VERDICT_BAD;
 }
 
@@ -235,7 +245,7 @@ static void begin_alert(const struct hearing *hearing, size_t rule, json_t *even
     task->is_recalled[rule] = false;
     json_t *event = new_event(task, rule, "firing", hearing->text, hearing->now_us);
     if (rules[rule].judge == judge_block)
-        json_object_set_new(event, "error", json_deep_copy(json_object_get(hearing->sample, "error")));
+        json_object_set_new(event, "error", json_deep_copy(blocking_error(hearing->sample)));
     json_array_append_new(events, event);
 }
 

@@ -26,6 +26,7 @@ static const struct family {
     {"runnel_conflicts_total", "conflicts", "Updates and deletes that did not find exactly their row."},
     {"runnel_fallbacks_total", "fallbacks", "Batches that met a conflict and went again change by change."},
     {"runnel_tables_in_doubt", "tables_in_doubt", "Tables that need a reconcile."},
+    {"runnel_tables_blocked", "tables_blocked", "Tables that wait for a person while the others go on."},
     {"runnel_reconciles_total", "reconciles", "Reconciles of a table."},
     {"runnel_reconnects_total", "reconnects", "Failures after which the task connected again by itself."},
     {"runnel_journal_bytes", "journal_bytes", "Size of the journal."},

@@ -41,6 +41,9 @@ json_t *sample_new(enum task_kind kind, json_t *status)
     copy_time(sample, status, "complete_through");
     if (json_is_object(json_object_get(status, "error")))
         json_object_set_new(sample, "error", outline_error(json_object_get(status, "error")));
+    /* The latest, so that each new one is told of. */
+    json_object_foreach (json_object_get(status, "table_errors"), key, value)
+        json_object_set_new(sample, "table_error", outline_error(value));
     if (json_is_object(offer))
         json_object_set_new(sample, "offer_is_connected", json_boolean(flag_field(offer, "connected")));
     if (kind == TASK_PUBLICATION)

@@ -85,8 +85,11 @@ static json_t *set_paused(const struct request *request, bool paused, struct err
         return record_set_paused(request->state, request->name, paused, err) ? json_false() : NULL;
     bool ok = hold_named(request, REACH_NAMED, &held, err);
     /* A subscription stops before its publication, and starts after it. */
-    for (size_t i = 0; i < held.count; i++)
+    for (size_t i = 0; i < held.count; i++) {
+        if (!paused)
+            runner_resume(&held.items[i]->runner);
         ok &= paused ? task_pause(held.items[held.count - 1 - i], err) : task_resume(held.items[i], err);
+    }
     if (ok && !text_equal(held.items[held.count - 1]->config.name, request->name))
         ok = record_set_fleet_paused(request->state, request->name, paused, err);
     tasks_release(&held);
@@ -115,10 +118,13 @@ static void refuse_answer(const struct request *request, const struct tasks *hel
     error_detail(err, "It is not blocked.");
     for (size_t i = 0; i < held->count; i++) {
         struct task_condition condition = task_condition(held->items[i]);
-        if (!condition.blocked)
+        if (condition.blocked)
+            error_detail(err, "The %s is blocked by error %s: %s", held->items[i]->label, condition.error.id,
+                         condition.error.message);
+        else if (!task_check_tables(held->items[i], &condition.error))
+            error_detail(err, "Its error is %s: %s", condition.error.id, condition.error.message);
+        else
             continue;
-        error_detail(err, "The %s is blocked by error %s: %s", held->items[i]->label, condition.error.id,
-                     condition.error.message);
         error_hint(err, "%s", condition.error.hint);
         break;
     }
@@ -127,13 +133,23 @@ static void refuse_answer(const struct request *request, const struct tasks *hel
 /* The error that takes the answer, or NULL. Nothing changes. */
 static json_t *find_question(const struct tasks *held, enum answer answer, const char *id)
 {
-    for (size_t i = 0; i < held->count; i++) {
-        if (runner_answer(&held->items[i]->runner, answer, id, true)) {
-            struct task_condition condition = task_condition(held->items[i]);
-            return error_to_json(&condition.error);
-        }
+    json_t *question = NULL;
+    for (size_t i = 0; question == NULL && i < held->count; i++) {
+        struct task *task = held->items[i];
+        if (!runner_answer(&task->runner, answer, id, true))
+            continue;
+        struct task_condition condition = task_condition(task);
+        json_t *errors = task_table_errors(task);
+        question = id != NULL ? json_incref(json_object_get(errors, id)) : NULL;
+        /* A run that goes on still knows the questions of tables that have since been mended. */
+        bool is_outdated = task->config.kind == TASK_SUBSCRIPTION && id != NULL &&
+                           task->config.section.subscription.on_error == ON_ERROR_HOLD_TABLE &&
+                           !(condition.blocked && text_equal(condition.error.id, id));
+        if (question == NULL && !is_outdated)
+            question = error_to_json(&condition.error);
+        json_decref(errors);
     }
-    return NULL;
+    return question;
 }
 
 static bool give_answer(const struct request *request, const struct tasks *held, enum answer answer,

@@ -14,6 +14,9 @@
 #define EAGER_POLL_MS 2
 #define PATIENT_POLL_MS 10
 #define REMOTE_RETRY_MS 250
+/* With a blocked table the wait will fail anyway, so it bears with a feed that brings nothing only this long.
+ */
+#define DRY_PATIENCE_MS 5000
 
 /* One subscription's goal. Asking for the heartbeat can take long, so a thread does it. */
 struct goal {
@@ -22,6 +25,7 @@ struct goal {
     struct stop *stop;
     pthread_t thread;
     _Atomic int64_t through_us; /* zero until it is known */
+    int64_t flowed_ms;          /* when it last had a flowing feed, or no blocked table */
 };
 
 struct goals {
@@ -78,6 +82,7 @@ static void goals_open(struct goals *goals, struct agent *agent, const struct ca
         goal->moment = (struct moment_request){HEARTBEAT_PATIENCE_MS, request->is_last};
         goal->stop = stop_new(task->life);
         goal->through_us = request->through_us;
+        goal->flowed_ms = clock_steady_ms();
         goal->thread = thread_start("heartbeat", ask_for_heartbeat, goal);
     }
 }
@@ -101,15 +106,37 @@ static bool is_stuck(const struct catch_up *request, struct task *task, struct e
     return (condition.paused ? request->is_last : condition.blocked) && !task_check_active(task, err);
 }
 
+static bool may_hold_tables(const struct task *task)
+{
+    return task->config.section.subscription.on_error == ON_ERROR_HOLD_TABLE;
+}
+
+/* Whether only blocked tables are left. The others get there first, which is what --once is run for. But the
+ * journal may be full of what the blocked ones need, and then no heartbeat comes. */
+static bool is_held(struct goal *goal, struct error *err)
+{
+    if (!may_hold_tables(goal->task))
+        return false;
+    struct task_standing standing = task_standing(goal->task);
+    int64_t through_us = goal->through_us;
+    int64_t now_ms = clock_steady_ms();
+    if (standing.blocked_tables == 0 || standing.state != TASK_WAITING)
+        goal->flowed_ms = now_ms;
+    return ((through_us != 0 && standing.others_through_us >= through_us) ||
+            now_ms - goal->flowed_ms >= DRY_PATIENCE_MS) &&
+           !task_check_tables(goal->task, err);
+}
+
 /* Returns a goal that may still be reached, or NULL. Sets `stuck`, and `err`, if one cannot. */
 static const struct goal *survey(const struct goals *goals, bool *stuck, struct error *err)
 {
     const struct goal *pending = NULL;
     *stuck = false;
-    for (const struct goal *goal = goals->items; goal < goals->items + goals->count; goal++) {
+    for (struct goal *goal = goals->items; goal < goals->items + goals->count; goal++) {
         if (is_reached(goal))
             continue;
-        if (is_stuck(goals->request, goal->task->upstream, err) || is_stuck(goals->request, goal->task, err))
+        if (is_stuck(goals->request, goal->task->upstream, err) ||
+            is_stuck(goals->request, goal->task, err) || is_held(goal, err))
             *stuck = true;
         else
             pending = goal;
@@ -172,6 +199,8 @@ static enum catch_up_result watch(const struct goals *goals, int64_t start_ms, s
         if (pending == NULL || (stuck && waited_ms >= goals->request->timeout_ms))
             return stuck ? CATCH_UP_FAILED : CATCH_UP_DONE;
         if (waited_ms >= goals->request->timeout_ms) {
+            if (!task_check_tables(pending->task, err))
+                return CATCH_UP_FAILED;
             describe_wait(pending, err);
             return CATCH_UP_TIMED_OUT;
         }

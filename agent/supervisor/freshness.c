@@ -41,6 +41,10 @@ void freshness_show_tables(json_t *status, enum task_state state)
     const json_t *tables = json_object_get(status, "tables");
     for (size_t i = 0; i < json_array_size(tables); i++) {
         json_t *table = json_array_get(tables, i);
+        /* It is held by an error of its own, whatever becomes of the subscription. */
+        if (json_is_object(json_object_get(table, "error")) &&
+            text_equal(text_field(table, "state"), task_state_name(TASK_BLOCKED)))
+            continue;
         bool is_named = culprit[0] != '\0' && (text_equal(text_field(table, "name"), culprit) ||
                                                text_equal(text_field(table, "into"), culprit));
         if (!is_working(state))

@@ -106,3 +106,9 @@ bool runner_answer(const struct runner *runner, enum answer answer, const char *
                ? publisher_answer(runner->publisher, answer, id, dry_run)
                : runner->subscription->ask->answer(runner->subscription, answer, id, dry_run);
 }
+
+void runner_resume(const struct runner *runner)
+{
+    if (runner->subscription != NULL && runner->subscription->ask->resume != NULL)
+        runner->subscription->ask->resume(runner->subscription);
+}

@@ -33,5 +33,7 @@ json_t *runner_status(const struct runner *runner, bool is_brief, struct task_st
 /* Of a subscription: whether its carrier has no link to the publisher. */
 bool runner_is_offline(const struct runner *runner);
 bool runner_answer(const struct runner *runner, enum answer answer, const char *id, bool dry_run);
+/* Its blocked tables try again. */
+void runner_resume(const struct runner *runner);
 
 #endif

@@ -450,3 +450,29 @@ bool task_check_active(struct task *task, struct error *err)
     }
     return !condition.paused && !condition.blocked;
 }
+
+json_t *task_table_errors(struct task *task)
+{
+    struct task_standing standing;
+    json_t *status = read_status(task, true, &standing);
+    json_t *errors = json_incref(json_object_get(status, "table_errors"));
+    json_decref(status);
+    return errors != NULL ? errors : json_object();
+}
+
+bool task_check_tables(struct task *task, struct error *err)
+{
+    json_t *errors = task_table_errors(task);
+    size_t count = json_object_size(errors);
+    if (count > 0) {
+        error_from_json(json_object_iter_value(json_object_iter(errors)), ERROR_BLOCKING, err);
+        if (count == 1)
+            error_context(err, "%s of %s is blocked", err->table, task->label);
+        else
+            error_context(err, "%s and other tables of %s are blocked", err->table, task->label);
+        if (err->hint[0] == '\0')
+            error_hint(err, "Mend the cause, and run \"runnel resume %s\".", task->config.name);
+    }
+    json_decref(errors);
+    return count == 0;
+}

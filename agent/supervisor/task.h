@@ -86,5 +86,9 @@ void task_fail(struct task *task, const struct error *err);
 
 /* Fails if it is paused or blocked, and says how to go on. */
 MUST_USE bool task_check_active(struct task *task, struct error *err);
+/* The errors that block single tables, by their ids. */
+json_t *task_table_errors(struct task *task);
+/* Fails if a table is blocked, and says which and how to go on. */
+MUST_USE bool task_check_tables(struct task *task, struct error *err);
 
 #endif

@@ -29,7 +29,8 @@ struct task_standing {
     int64_t allowance_ms; /* how far the pace of proofs lets completeness trail */
     int64_t changes;
     int64_t skipped;
-    int64_t blocked_tables; /* under `on_error: hold_table` */
+    int64_t blocked_tables;    /* under `on_error: hold_table` */
+    int64_t others_through_us; /* while there are any: the completeness of the tables that can go on */
 };
 
 /* As the status and the task's record spell it. */

@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "{{ $labels.name }}{{ with $labels.peer }}/{{ . }}{{ end }} is blocked. `runnel status` shows the cause and the fix."
 
+      - alert: RunnelTablesBlocked
+        expr: runnel_tables_blocked > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.name }}{{ with $labels.peer }}/{{ . }}{{ end }} has blocked tables, which hold the journal back. `runnel status` shows the cause and the fix."
+
       # The sum keeps one alert going while a task alternates between these states.
       - alert: RunnelNotConnected
         expr: sum without (state) (runnel_task_state{state=~"starting|retrying|offline"}) == 1

@@ -32,6 +32,20 @@ tests:
             exp_annotations:
               summary: "a is blocked. `runnel status` shows the cause and the fix."
 
+  - name: blocked tables
+    interval: 1m
+    input_series:
+      - {series: 'runnel_tables_blocked{kind="subscription",name="a"}', values: 0 2x9}
+      - {series: 'runnel_tables_blocked{kind="subscription",name="b"}', values: 0x9}
+    alert_rule_test:
+      - {alertname: RunnelTablesBlocked, eval_time: 1m}
+      - alertname: RunnelTablesBlocked
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: subscription, name: a}
+            exp_annotations:
+              summary: "a has blocked tables, which hold the journal back. `runnel status` shows the cause and the fix."
+
   - name: a task that alternates between starting, retrying and offline
     interval: 1m
     input_series:

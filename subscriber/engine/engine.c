@@ -16,7 +16,8 @@ struct situation engine_situation(const struct subscriber *engine)
     return (struct situation){.state = engine->state,
                               .held = engine->held,
                               .lists_all_at_once = engine->sink->lists_all_at_once,
-                              .is_awaited = engine->awaited_us > engine->state->complete_through_us,
+                              .is_awaited = engine->awaited_us > GREATER(engine->state->complete_through_us,
+                                                                         engine->status.others_through_us),
                               .list_from_ms = engine->list_from_ms,
                               .now_ms = engine_now_ms(engine)};
 }
@@ -48,6 +49,7 @@ void engine_note_durable(struct subscriber *engine)
         is_settled &= table->state == TABLE_LIVE;
     }
     engine->status.is_settled = is_settled;
+    engine->status.others_through_us = held_others_through_us(engine);
     engine->status.complete_through_us = state->complete_through_us;
     if (!state->wants_all)
         engine->status.heard_us = state->heard_us;

@@ -64,8 +64,7 @@ struct subscriber {
     struct status status;
     struct bell wake;
     _Atomic int64_t awaited_us; /* until it is complete through this time, repairs and proofs are not paced */
-    atomic_bool wants_resume;
-    struct monitor monitor; /* over the next two */
+    struct monitor monitor;     /* over the next two */
     struct request *requests;
     uint64_t last_request;
 

@@ -15,6 +15,8 @@ bool held_add(struct subscriber *engine, const char *label, const struct error *
 {
     json_t *tables = NULL;
     struct error shown = *cause;
+    if (shown.table[0] == '\0')
+        error_table(&shown, label);
     labels_add(&tables, label);
     if (waits && engine->sink->ask->add_partners != NULL)
         engine->sink->ask->add_partners(engine->sink, tables);
@@ -23,11 +25,13 @@ bool held_add(struct subscriber *engine, const char *label, const struct error *
         if (waits && table != NULL && !table_has_position(table))
             table->position = engine->state->marker;
         json_object_set_new_nocheck(engine->held, each,
-                                    json_pack("{so sb}", "error", error_to_json(cause), "waits", waits));
+                                    json_pack("{so sb}", "error", error_to_json(&shown), "waits", waits));
     }
     json_decref(tables);
     error_context(&shown, "%s is blocked, and the other tables go on", label);
     log_failure(LOG_LEVEL_ERROR, &shown);
+    log_write(LOG_LEVEL_ERROR, "%s is blocked by error %s; it tries again on \"runnel resume %s\"", label,
+              cause->id, engine->context.config->name);
     lanes_close(engine);
     if (!engine_commit(engine, err))
         return false;
@@ -48,11 +52,37 @@ void held_take_batch(struct subscriber *engine, const struct batch *batch)
             status_show_held(&engine->status, engine->held);
 }
 
+int64_t held_others_through_us(const struct subscriber *engine)
+{
+    const struct subscription_state *state = engine->state;
+    int64_t time_us = state->heard_us;
+    if (json_object_size(engine->held) == 0)
+        return 0;
+    /* Such a sink starts no copy and no repair while a table is held. */
+    if (engine->sink->lists_all_at_once)
+        return time_us;
+    json_t *waiting = json_copy(engine->held);
+    if (engine->sink->ask->add_partners != NULL)
+        engine->sink->ask->add_partners(engine->sink, waiting);
+    EACH_LABEL (state->wanted, label)
+        time_us = labels_have(waiting, label) ? time_us : 0;
+    EACH_TABLE (state, table)
+        if (!state_is_current(state, table) && !labels_have(waiting, table->label))
+            time_us = LESSER(time_us, table->complete_us);
+    json_decref(waiting);
+    return state->wants_all ? 0 : time_us;
+}
+
 void held_tend(struct subscriber *engine)
 {
-    if (!atomic_exchange(&engine->wants_resume, false) || json_object_size(engine->held) == 0)
+    json_t *released = status_take_released(&engine->status);
+    if (released == NULL)
         return;
-    json_object_clear(engine->held);
-    status_show_held(&engine->status, engine->held);
-    lanes_close(engine);
+    EACH_LABEL (released, label)
+        if (json_object_del(engine->held, label) == 0)
+            log_info("%s tries again", label);
+    json_decref(released);
+    engine->status.others_through_us = 0;
+    /* The stream goes on as it is, for they are outside it or have no position. */
+    lanes_close_catch_up(engine);
 }

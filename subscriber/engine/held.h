@@ -16,7 +16,10 @@ MUST_USE bool held_add(struct subscriber *engine, const char *label, const struc
 bool held_waits(const struct subscriber *engine, const char *label);
 /* A table that is no longer published waits for nobody. */
 void held_take_batch(struct subscriber *engine, const struct batch *batch);
-/* Lets all try again if a person has asked for that. */
+/* The completeness of the tables that are neither held nor wait for one that is; zero if none is held. A wait
+ * can get no further than this. */
+int64_t held_others_through_us(const struct subscriber *engine);
+/* Lets those try again that a person has released. */
 void held_tend(struct subscriber *engine);
 
 #endif

@@ -219,6 +219,25 @@ static bool awaits_repair(const struct subscriber *engine, const struct request 
     return false;
 }
 
+/* A partner of a held table is never taken from the stream, and a sink that lists all at once lists none. */
+static const char *find_held_in_the_way(struct subscriber *engine, const struct request *request,
+                                        json_t *tables)
+{
+    struct sink *sink = engine->sink;
+    const char *found = NULL;
+    if (json_object_size(engine->held) == 0)
+        return NULL;
+    json_t *needed = json_copy(tables);
+    if ((engine->has_waiting_request || request->verify->repair) && sink->ask->add_partners != NULL)
+        sink->ask->add_partners(sink, needed);
+    EACH_LABEL (engine->held, label)
+        if (request->verify->tables.count == 0 || labels_have(needed, label) ||
+            (engine->has_waiting_request && sink->lists_all_at_once))
+            found = found != NULL ? found : label;
+    json_decref(needed);
+    return found;
+}
+
 static bool plan_verification(struct subscriber *engine, struct request *request)
 {
     const struct verify_request *verify = request->verify;
@@ -228,14 +247,14 @@ static bool plan_verification(struct subscriber *engine, struct request *request
     if (!request->is_seen)
         request->syncs = engine->syncs;
     request->is_seen = true;
-    EACH_LABEL (engine->held, label) {
-        const struct table_status *table = state_table(engine->state, label);
-        if (table != NULL ? is_selected(request, table) : verify->tables.count == 0) {
-            refuse_for_held(engine, request, label);
-            return false;
-        }
-    }
     engine->has_waiting_request = !is_ready(engine, request, &tables) || awaits_repair(engine, request);
+    const char *blocked = find_held_in_the_way(engine, request, tables);
+    if (blocked != NULL) {
+        refuse_for_held(engine, request, blocked);
+        engine->has_waiting_request = false;
+        json_decref(tables);
+        return false;
+    }
     bool opens = !engine->has_waiting_request && jobs_have_room(engine, kind);
     if (opens && !check_patterns(engine, &verify->tables, &cause)) {
         refuse(engine, request, &cause);

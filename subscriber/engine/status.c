@@ -23,6 +23,7 @@ static void tally(struct table_totals *totals, const struct shown_table *table, 
     totals->rows_copied += sign * table->details.rows_copied;
     totals->late_rows += sign * table->details.late_rows;
     totals->stale += table->stale_reason != NULL ? sign : 0;
+    totals->catching_up += table->state == TABLE_LIVE && table->has_position ? sign : 0;
 }
 
 static void hide_table(struct status *status, struct shown_table *table)
@@ -48,6 +49,7 @@ void status_close(struct status *status)
     while (status->tables != NULL)
         hide_table(status, status->tables);
     json_decref(status->held);
+    json_decref(status->released);
 }
 
 /* Showing */
@@ -108,7 +110,34 @@ void status_show_held(struct status *status, const json_t *held)
     pthread_mutex_lock(&status->lock);
     json_decref(status->held);
     status->held = json_deep_copy(held);
+    EACH_LABEL (status->released, label)
+        json_object_del(status->held, label);
     pthread_mutex_unlock(&status->lock);
+}
+
+static json_t *error_of(const json_t *held, const char *label)
+{
+    return json_object_get(json_object_get(held, label), "error");
+}
+
+void status_release_held(struct status *status, const char *id)
+{
+    pthread_mutex_lock(&status->lock);
+    EACH_LABEL (status->held, label)
+        if (id == NULL || text_equal(text_field(error_of(status->held, label), "id"), id))
+            labels_add(&status->released, label);
+    EACH_LABEL (status->released, label)
+        json_object_del(status->held, label);
+    pthread_mutex_unlock(&status->lock);
+}
+
+json_t *status_take_released(struct status *status)
+{
+    pthread_mutex_lock(&status->lock);
+    json_t *released = status->released;
+    status->released = NULL;
+    pthread_mutex_unlock(&status->lock);
+    return released;
 }
 
 void status_show_setback(struct status *status, const char *message)
@@ -128,27 +157,39 @@ void meter_start(struct meter *meter, const char *activity, uint64_t bytes_total
 
 /* Reading */
 
-static json_t *totals_to_json(struct table_totals totals, size_t blocked)
+static json_t *totals_to_json(struct table_totals totals)
 {
     return json_pack("{sI sI sI sI}", "rows_copied", (json_int_t)totals.rows_copied, "late_rows",
                      (json_int_t)totals.late_rows, "tables_in_doubt", (json_int_t)totals.stale,
-                     "tables_blocked", (json_int_t)blocked);
+                     "tables_catching_up", (json_int_t)totals.catching_up);
+}
+
+/* With the lock. Partners share an error, which is listed once. */
+static json_t *abridge_tables(const struct status *status)
+{
+    json_t *errors = json_object();
+    EACH_LABEL (status->held, label) {
+        const json_t *error = error_of(status->held, label);
+        if (json_object_get(errors, text_field(error, "id")) == NULL)
+            json_object_set_new(errors, text_field(error, "id"), json_deep_copy(error));
+    }
+    json_t *shown = totals_to_json(status->totals);
+    json_object_set_new(shown, "table_errors", errors);
+    return shown;
 }
 
 void status_abridge(json_t *shown)
 {
     struct table_totals totals = {0};
-    size_t blocked = 0;
     const json_t *tables = json_object_get(shown, "tables");
     for (size_t i = 0; i < json_array_size(tables); i++) {
         const json_t *table = json_array_get(tables, i);
         totals.rows_copied += number_field(table, "rows_copied");
         totals.late_rows += number_field(table, "late_rows");
         totals.stale += text_field(table, "doubt")[0] != '\0';
-        blocked += json_is_object(json_object_get(table, "error"));
     }
     json_object_del(shown, "tables");
-    json_object_update_new(shown, totals_to_json(totals, blocked));
+    json_object_update_new(shown, totals_to_json(totals));
 }
 
 static const char *name_state(const struct shown_table *table, const json_t *hold)
@@ -254,8 +295,8 @@ json_t *status_to_json(struct status *status, struct feed *feed, bool is_brief,
     int64_t heard_us = status->heard_us; /* before the tables, which are then at least as new */
     pthread_mutex_lock(&status->lock);
     size_t held_count = json_object_size(status->held);
-    json_t *tables = is_brief ? totals_to_json(status->totals, held_count)
-                              : tables_to_json(status, complete_through_us, heard_us);
+    json_t *tables =
+        is_brief ? abridge_tables(status) : tables_to_json(status, complete_through_us, heard_us);
     add_own_wait(status, feed, waiting_for, sizeof waiting_for);
     pthread_mutex_unlock(&status->lock);
     *standing = (struct task_standing){.state = read_state(status, flow),
@@ -265,12 +306,14 @@ json_t *status_to_json(struct status *status, struct feed *feed, bool is_brief,
                                        .allowance_ms = status->allowance_ms,
                                        .changes = (int64_t)status->changes,
                                        .skipped = status->skipped,
-                                       .blocked_tables = (int64_t)held_count};
+                                       .blocked_tables = (int64_t)held_count,
+                                       .others_through_us = status->others_through_us};
     json_t *shown = json_pack(
         "{so sI sI sI sI so}", "waiting_for", standing->is_held_up ? text_to_json(waiting_for) : json_null(),
         "bytes", (json_int_t)status->bytes, "conflicts", (json_int_t)status->conflicts, "fallbacks",
         (json_int_t)status->fallbacks, "reconciles", (json_int_t)status->reconciles, "progress",
         meter_to_json(choose_meter(status)));
+    json_object_set_new(shown, "tables_blocked", json_integer(standing->blocked_tables));
     json_object_update_new(shown, tables);
     return shown;
 }

@@ -23,6 +23,7 @@ struct table_totals {
     int64_t rows_copied;
     int64_t late_rows;
     int64_t stale;
+    int64_t catching_up;
 };
 
 struct status {
@@ -31,8 +32,9 @@ struct status {
     /* The last heartbeat that is durable on the target, or zero. A table that is current is complete through
      * it, whatever holds back the others. It is set after the tables that came with it are shown. */
     _Atomic int64_t heard_us;
-    _Atomic int64_t behind_since_us; /* the commit time of the oldest change in hand, or zero */
-    _Atomic int64_t last_lag_us;     /* -1 until a change was applied */
+    _Atomic int64_t others_through_us; /* as in the standing */
+    _Atomic int64_t behind_since_us;   /* the commit time of the oldest change in hand, or zero */
+    _Atomic int64_t last_lag_us;       /* -1 until a change was applied */
     _Atomic int64_t allowance_ms; /* how far the pace of proofs lets completeness trail; zero without any */
     atomic_bool is_settled;       /* every table is listed and live */
     atomic_bool is_queued;        /* for one of its fleet's connections */
@@ -48,6 +50,7 @@ struct status {
     struct shown_table *tables;
     struct table_totals totals; /* of those */
     json_t *held;
+    json_t *released; /* of those, by a person, and the engine has yet to hear of it */
     char setback[256];
 };
 
@@ -74,6 +77,10 @@ void status_show_tables(struct status *status, const struct subscription_state *
                         table_describer *describe);
 /* It copies the engine's. */
 void status_show_held(struct status *status, const json_t *held);
+/* The tables that are held by the error with this id, or all for NULL, stop showing as blocked at once, so
+ * that a wait which follows does not fail on the old error. The engine takes the set, which may be NULL. */
+void status_release_held(struct status *status, const char *id);
+json_t *status_take_released(struct status *status);
 /* Why a copy or a repair is being tried again, or "". */
 void status_show_setback(struct status *status, const char *message);
 

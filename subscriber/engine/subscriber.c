@@ -78,17 +78,22 @@ int64_t subscriber_complete_through(struct subscriber *subscriber)
     return subscriber->status.complete_through_us;
 }
 
+static void release(struct subscriber *subscriber, const char *id)
+{
+    status_release_held(&subscriber->status, id);
+    bell_ring(&subscriber->wake);
+}
+
 void subscriber_resume(struct subscriber *subscriber)
 {
-    subscriber->wants_resume = true;
-    bell_ring(&subscriber->wake);
+    release(subscriber, NULL);
 }
 
 bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const char *id, bool dry_run)
 {
     bool is_asked = answers_give(subscriber->context.answers, answer, id, dry_run);
     if (is_asked && !dry_run)
-        subscriber_resume(subscriber);
+        release(subscriber, id);
     return is_asked;
 }
 

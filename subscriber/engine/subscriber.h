@@ -37,9 +37,9 @@ MUST_USE bool subscriber_request_heartbeat(struct subscriber *subscriber, const 
 int64_t subscriber_complete_through(struct subscriber *subscriber);
 
 /* Whether the error that blocks it takes this answer. `id` is NULL for ANSWER_NEW_SOURCE. Unless `dry_run`,
- * the next subscriber_run() acts on it, or the tables that are held. ANSWER_ACCEPT and ANSWER_NEW_SOURCE are
- * also remembered when it returns false, because the publisher asks about a replaced source first, under the
- * same id. */
+ * the next subscriber_run() acts on it, or the tables that this error holds. ANSWER_ACCEPT and
+ * ANSWER_NEW_SOURCE are also remembered when it returns false, because the publisher asks about a replaced
+ * source first, under the same id. */
 bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const char *id, bool dry_run);
 
 /* The tables that are held try again. */
@@ -47,7 +47,7 @@ void subscriber_resume(struct subscriber *subscriber);
 
 /* Fills in `standing`, and returns the rest of the status:
  *
- *   {"target", "waiting_for": text | null, "bytes", "conflicts", "fallbacks", "reconciles",
+ *   {"target", "waiting_for": text | null, "bytes", "conflicts", "fallbacks", "reconciles", "tables_blocked",
  *    "progress": null | {"activity": "copying" | "indexing" | "reconciling" | "backfilling" | "verifying",
  *                        "bytes_done", "bytes_total", "rows"},
  *    "tables": [{"name", "state": "copying" | "reconciling" | "catching_up" | "streaming" | "blocked",
@@ -56,7 +56,8 @@ void subscriber_resume(struct subscriber *subscriber);
  *                "complete_through"}]}
  *
  * A brief one costs the same for any number of tables: in place of "tables" it has their totals, as
- * "rows_copied", "late_rows" and "tables_in_staleness". */
+ * "rows_copied", "late_rows", "tables_in_doubt" and "tables_catching_up", and what blocks them as
+ * "table_errors", by id. */
 json_t *subscriber_status(struct subscriber *subscriber, bool is_brief, struct task_standing *standing);
 
 struct verify_request {

@@ -201,6 +201,23 @@ def test_page_asks_for_the_token_and_fetches_nothing_from_outside(running, page)
     page.wait_for("#outage", "does not answer")
 
 
+def test_blocked_table_shows_its_fix_while_its_subscription_streams(source, target, agent, page):
+    source.sql(*ITEMS)
+    agent.configure(subscription={"on_error": "hold_table"})
+    start_and_catch_up(agent)
+    target.sql("alter table item add check (n < 100)")
+    source.sql("insert into item values (3, 100)")
+    page.open(agent)
+    shown = page.wait_for("#problems", "public.item of subscription main is blocked")
+    error = agent.table("public.item")["error"]
+    assert all(error[field] in shown for field in ("id", "message", "fix"))
+    page.choose("#state", "blocked")
+    assert re.search(r"streaming.*1 blocked table", page.text("#subscriptions .task"), re.S)
+    agent.command("skip", "main", error["id"])
+    page.wait_for("#tasks", "No task matches")
+    assert page.text("#problems") == ""
+
+
 def test_charts_have_what_happened_before_and_a_blocked_task_shows_its_fix(running, page):
     port, token = port_and_token(running)
 

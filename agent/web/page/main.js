@@ -3,7 +3,7 @@ import { ask, forgetToken, hasToken, problemOf, setToken } from "./agent.js";
 import { showCharts } from "./charts.js";
 import { clearConsole, offerTasks } from "./console.js";
 import { byId, show } from "./dom.js";
-import { problemCard, showProblems } from "./problems.js";
+import { needsPerson, problemCard, showProblems } from "./problems.js";
 import { showTasks } from "./tasks.js";
 
 const REFRESH_MS = 1000;
@@ -26,7 +26,7 @@ function showAll(status, history) {
     ...status.publications.map((task) => ({ ...task, kind: "publication" })),
     ...status.subscriptions.map((task) => ({ ...task, kind: "subscription" })),
   ];
-  const blocked = tasks.filter((task) => task.state === "blocked").length;
+  const blocked = tasks.filter(needsPerson).length;
   document.title = blocked > 0 ? `${blocked} blocked · Runnel` : "Runnel";
   showProblems(tasks, status.reload_error);
   showCharts(history.points, status);

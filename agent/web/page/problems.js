@@ -17,11 +17,29 @@ export function problemCard(heading, problem, tone = "bad") {
     ]));
 }
 
+export const needsPerson = (task) => task.state === "blocked" || task.tables_blocked > 0;
+
+// Tables that are held together have the same error.
+function tableProblemsOf(task, label) {
+  const byError = new Map();
+  for (const { name, error } of task.tables_blocked > 0 ? task.tables : []) {
+    if (!error || error.id === task.error?.id) continue;
+    if (!byError.has(error.id)) byError.set(error.id, { names: [], error });
+    byError.get(error.id).names.push(name);
+  }
+  return [...byError.values()].map(({ names, error }) => ({
+    heading: names.length === 1 ? `${names[0]} of ${label} is blocked` : `${count(names.length)} tables of ${label} are blocked`,
+    problem: error,
+    tone: "bad",
+  }));
+}
+
 // [{heading, problem, tone}]
 export function problemsOf(task) {
   const label = `${task.kind} ${task.name}`;
   return [
     { heading: `${label} is ${task.state}`, problem: task.error, tone: task.state === "blocked" ? "bad" : "warn" },
+    ...tableProblemsOf(task, label),
     { heading: `${label} cannot reach ${task.offer?.url}`, problem: task.offer?.error, tone: "warn" },
     ...(task.warnings ?? []).map((problem) => ({ heading: `${label} has a warning`, problem, tone: "warn" })),
   ].filter(({ problem }) => problem);
@@ -32,7 +50,7 @@ export const problemCards = (problems) =>
 
 // What needs a person comes first. A peer that is away is no news in a fleet, and has its row.
 export function showProblems(tasks, reloadError) {
-  const all = tasks.filter((task) => !task.peer || task.state === "blocked").flatMap(problemsOf);
+  const all = tasks.filter((task) => !task.peer || needsPerson(task)).flatMap(problemsOf);
   if (reloadError) all.unshift({ heading: "The last reload failed", problem: reloadError, tone: "bad" });
   all.sort((a, b) => (b.tone === "bad") - (a.tone === "bad"));
   show(byId("problems"),

@@ -1,7 +1,7 @@
 // The lists of publications, subscriptions and peers. A row opens to its details.
 import { byId, el, facts, show } from "./dom.js";
 import { ago, bytes, count, counted, duration, rate, time } from "./format.js";
-import { problemCards, problemsOf } from "./problems.js";
+import { needsPerson, problemCards, problemsOf } from "./problems.js";
 
 const URGENCY = [...byId("state").options].map((option) => option.value).filter(Boolean);
 const LISTED_ROWS = 25;
@@ -12,7 +12,9 @@ const opened = new Set(); // the keys of rows, and the titles of lists that are 
 let recent = []; // [{now, tasks: Map by key}], over the last RATE_OVER_MS
 
 const keyOf = (task) => `${task.kind} ${task.name}`;
-const byUrgency = (a, b) => URGENCY.indexOf(a.state) - URGENCY.indexOf(b.state);
+const urgencyOf = ({ state }) => URGENCY.indexOf(state === "catching_up" ? "reconciling" : state); // only a table catches up
+const byUrgency = (a, b) => urgencyOf(a) - urgencyOf(b);
+const isIn = (task, state) => (state === "blocked" ? needsPerson(task) : task.state === state);
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 const badge = (state, text = state) => el("span.state", { "data-state": state }, text);
 const now = () => recent.at(-1).now;
@@ -97,7 +99,10 @@ function detailsOf(task) {
 
 function rowOf(task, columns) {
   const isOpen = opened.has(keyOf(task));
-  const remark = task.error?.message ?? (task.waiting_for && `waiting for ${task.waiting_for}`);
+  const remark = task.error?.message ?? [
+    task.tables_blocked > 0 && counted(task.tables_blocked, "blocked table"),
+    task.waiting_for && `waiting for ${task.waiting_for}`,
+  ].filter(Boolean).join("; ");
   return el("div.task", { "data-key": keyOf(task) },
     el("button.row", { "data-opens": keyOf(task), "aria-expanded": isOpen },
       el("span.name", task.name),
@@ -110,7 +115,7 @@ function rowOf(task, columns) {
 
 function listOf(title, tasks, columns) {
   const isWhole = opened.has(title);
-  tasks.sort((a, b) => byUrgency(a, b) || byName(a.name, b.name));
+  tasks.sort((a, b) => needsPerson(b) - needsPerson(a) || byUrgency(a, b) || byName(a.name, b.name));
   return tasks.length > 0 && el("section.card.list", { id: title.toLowerCase() },
     el("div.row.head", el("h2", title, el("span", count(tasks.length))), el("span", "State"),
       columns.map(([label]) => el("span.figure", label))),
@@ -123,7 +128,7 @@ function draw() {
   const word = byId("find").value.trim().toLowerCase();
   const state = byId("state").value;
   const found = [...recent.at(-1).tasks.values()]
-    .filter((task) => task.name.toLowerCase().includes(word) && (!state || task.state === state));
+    .filter((task) => task.name.toLowerCase().includes(word) && (!state || isIn(task, state)));
   show(byId("tasks"),
     listOf("Publications", found.filter((task) => task.kind === "publication"), PUBLISHING),
     listOf("Subscriptions", found.filter((task) => task.kind === "subscription" && !task.peer), SUBSCRIBING),
@@ -136,7 +141,7 @@ export function showTasks(tasks, agentNow) {
   recent.push({ now: agentNow, tasks: new Map(tasks.map((task) => [keyOf(task), task])) });
   draw();
   show(byId("tally"), URGENCY.map((state) => {
-    const n = tasks.filter((task) => task.state === state).length;
+    const n = tasks.filter((task) => isIn(task, state)).length;
     return n > 0 && badge(state, `${count(n)} ${state}`);
   }));
 }

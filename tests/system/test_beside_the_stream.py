@@ -1,0 +1,176 @@
+"""While one table is copied, compared, repaired or backfilled, the others' changes keep arriving."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.harness import CARRIERS, wait_until
+
+from .repairs import configure, items, reconciles
+from .steps import catch_up, noise, start_and_catch_up
+
+# With no key, a change that came twice would show.
+HOT = "create table hot (n int); alter table hot replica identity full"
+SLOW = "create table slow (n int, v text); alter table slow replica identity full"
+ROWS = "insert into slow select g, 'old' from generate_series(1, 100) g"
+CHANGES = (
+    "insert into slow select g, 'new' from generate_series(201, 220) g; insert into hot values (1)",
+    "update slow set n = n + 1000 where n % 5 = 0",
+    "delete from slow where n in (7, 207); insert into hot values (2)",
+)
+GATE = (
+    "create function gate() returns bool return pg_advisory_xact_lock_shared(1) is not null",
+    "alter table slow add check (public.gate())",
+)
+
+
+@contextlib.contextmanager
+def closed_gate(target):
+    """Meanwhile no row goes into the target's `slow`."""
+    with target.session() as session:
+        session.sql("select pg_advisory_lock(1)")
+        yield
+
+
+def wait_at_gate(target):
+    waiting = "pg_stat_activity where datname = current_database() and wait_event = 'advisory'"
+    wait_until(lambda: target.count(waiting), "rows of slow wait at the gate")
+
+
+def assert_others_go_on(source, target):
+    source.sql(*CHANGES)
+    wait_until(lambda: target.count("hot") == 2, "the other table has its changes")
+    source.sql(items(3))
+    wait_until(lambda: target.has_table("item") and target.count("item") == 3, "a new table is copied")
+    source.sql("update item set v = 'new'")
+    wait_until(lambda: target.count("item where v = 'new'") == 3, "the new table has its changes")
+
+
+def add_slow_table(source, target):
+    source.sql(f"{SLOW}; {ROWS}")
+    wait_at_gate(target)
+
+
+@pytest.fixture(autouse=True)
+def tables(source, target):
+    source.sql(HOT)
+    target.sql(SLOW, *GATE)
+
+
+@pytest.mark.parametrize("carrier", CARRIERS)
+def test_others_go_on_beside_a_copy(source, target, new_ends, carrier):
+    ends = new_ends(carrier)
+    agent = ends.subscriber
+    ends.configure({"heartbeat": "100ms"}, {"on_gap": "stop"})
+    ends.start()
+    agent.wait()
+    with closed_gate(target):
+        add_slow_table(source, target)
+        assert_others_go_on(source, target)
+        assert agent.table("public.slow")["state"] == "copying"
+        agent.command("wait", "main", "--timeout", "200ms", expect=3)
+    catch_up(agent)
+
+
+@pytest.mark.parametrize("carrier", CARRIERS)
+@pytest.mark.parametrize("command", [("verify", "--repair", "--table"), ("backfill",)], ids=lambda c: c[0])
+def test_others_go_on_beside_a_repair_or_a_backfill(source, target, new_ends, carrier, command):
+    is_backfill = command == ("backfill",)
+    source.sql(SLOW, "alter table slow add primary key (n)", ROWS)
+    target.sql("alter table slow add primary key (n)")
+    ends = new_ends(carrier)
+    agent = ends.subscriber
+    ends.configure({"heartbeat": "100ms"}, {"overrides": [{"name": "slow", "copy": False}]})
+    ends.start()
+    agent.wait()
+    with ThreadPoolExecutor() as pool, closed_gate(target):
+        done = pool.submit(agent.command, command[0], "main", *command[1:], "slow")
+        wait_at_gate(target)
+        assert_others_go_on(source, target)
+        assert not done.done()
+    done.result()
+    catch_up(agent)
+    assert not is_backfill or reconciles(agent) == 0
+
+
+@pytest.mark.parametrize("carrier", CARRIERS)
+def test_all_go_on_beside_a_comparison(source, target, new_ends, carrier):
+    source.sql(SLOW, ROWS)
+    ends = new_ends(carrier)
+    agent = ends.subscriber
+    ends.configure({"heartbeat": "100ms"}, {"on_gap": "stop"})
+    agent.start(hold_at="verify_at_snapshot")
+    ends.start()
+    catch_up(agent)
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(agent.command, "verify", "main")
+        try:
+            agent.wait_until_held()
+            assert_others_go_on(source, target)
+            catch_up(agent)
+            assert not done.done()
+        finally:
+            agent.release()
+    done.result()
+
+
+@pytest.mark.parametrize("point", ["table_detached", "table_synced", "catch_up_applied", "table_rejoining"])
+def test_kill_on_the_way_back_to_the_stream_loses_and_repeats_nothing(source, target, agent, point):
+    configure(agent, on_gap="stop")
+    agent.once()
+    agent.start(crash_at=point)
+    agent.wait()
+    with closed_gate(target):
+        source.sql(f"{SLOW}; {ROWS}")
+        if point == "table_detached":
+            agent.wait_for_crash()
+            source.sql(*CHANGES)
+        else:
+            wait_at_gate(target)
+            source.sql(*CHANGES)
+            wait_until(lambda: target.count("hot") == 2, "the stream has passed the snapshot")
+    agent.wait_for_crash()
+    source.sql(*CHANGES)
+    start_and_catch_up(agent)
+
+
+def test_catch_up_takes_a_schema_change_and_a_large_transaction(source, target, agent):
+    configure(agent, on_gap="stop")
+    agent.once()
+    agent.start(hold_at="table_rejoining")
+    agent.wait()
+    with closed_gate(target):
+        add_slow_table(source, target)
+        source.sql(
+            "insert into slow values (0, 'before')",
+            "alter table slow add note text; insert into slow values (-1, 'with', 'a note')",
+            f"""insert into slow select -g, v from (select {noise(1024)} v from (select 1 g) one) pad, generate_series(2, 10000) g;
+                insert into hot values (1)""",
+            "update slow set note = 'after' where n < 3 and n > -3; insert into hot values (2)",
+        )
+        wait_until(lambda: target.count("hot") == 2, "the other table has its changes")
+    agent.wait_until_held()
+    assert agent.table("public.slow")["state"] == "catching_up"
+    agent.release()
+    catch_up(agent)
+
+
+def test_wait_returns_though_a_table_is_stale_again_after_every_repair(source, target, agent):
+    source.sql("create table busy (n int); alter table busy replica identity nothing", "insert into busy values (0)")
+    configure(agent)
+    start_and_catch_up(agent, "busy")
+    with ThreadPoolExecutor() as pool, source.session() as writer:
+
+        def update_until(condition):
+            while not condition():
+                writer.sql("update busy set n = n + 1")
+                writer.sql("select pg_sleep(0.005)")
+
+        wait_until(lambda: writer.sql("update busy set n = n + 1") or reconciles(agent) > 0, "it is repaired")
+        committed = source.value("select n from busy")
+        waited = pool.submit(agent.wait)
+        update_until(waited.done)
+    waited.result()
+    assert target.value("select n from busy") >= committed
+    catch_up(agent, "busy")
