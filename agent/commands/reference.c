@@ -51,7 +51,8 @@ static const char behaviour[] =
     "| `peer` | Of a subscription whose publisher dials in; else null |\n"
     "| `from`, `target`, `lag_seconds`, `lag_allowance_seconds`, `complete_through`, `skipped`, `progress` | Of a subscription. All "
     "that the source committed before `complete_through` is on the target. [Lag](monitoring.md#lag) grows while that stands still. |\n"
-    "| `state`, `complete_through`, `error` | Of a subscription's table: its own. It has the subscription's state unless that is `copying`, `reconciling` or `streaming`, and the subscription's error if that names the table |\n"
+    "| `tables_blocked` | Of a subscription: how many tables are [blocked](healing.md#block-one-table-not-all) while the others go on |\n"
+    "| `state`, `complete_through`, `error` | Of a subscription's table: its own. Its state is `copying`, `reconciling`, `catching_up` (it applies the changes that it has missed meanwhile), `streaming` or `blocked`. While the subscription is not at work, a table that is not blocked has the subscription's state, and its error if that names the table |\n"
     "| `awaits_proof` | Of a subscription's table: it may have changed without an event, and has yet to be [compared](healing.md#proofs). A publication's table that pays so has `insert_only` |\n"
     "| `into`, `newest_event_time`, `late_rows` | Of a subscription's table: its name on the target and, if it has a `time`, the newest one seen and how many rows came after a newer one |\n";
 

@@ -3,7 +3,8 @@
 
 const char *const exit_meanings[] = {
     [EXIT_DONE] = "Done",
-    [EXIT_FAILED] = "Failed; also `--once` that was interrupted, or met a paused or blocked task",
+    [EXIT_FAILED] =
+        "Failed; also `--once` that was interrupted, or met a paused or blocked task, or a blocked table",
     [EXIT_USAGE] = "Bad usage or configuration",
     [EXIT_ANSWER_NO] =
         "The answer is no: `verify` or `demo` found differences, `wait` timed out, `query` or `trace` met a gap, or `check`, `cutover` or `rollback` found problems",
@@ -39,7 +40,7 @@ const struct command commands[] = {
     {"wait", "NAME [--committed-through TIME] [--timeout 60s]",
      "Wait until the target has caught up",
      "Returns when all that the source committed before the time is on the target. A publication's name "
-     "stands for all of its subscriptions. Exits with 3 on the timeout, and with 1 if a task is blocked.",
+     "stands for all of its subscriptions. Exits with 3 on the timeout, and with 1 if a task or a table is blocked.",
      {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_THROUGH) | TAKES(FLAG_TIMEOUT), .operands = {"NAME"},
       .required_operands = 1}, command_wait},
 
@@ -97,13 +98,13 @@ const struct command commands[] = {
 
     {"resume", "NAME [--accept ID | --new-source]",
      "Let a paused or blocked task go on",
-     "A blocked task tries again. If it asked a question, --accept or --new-source answers it, and that is "
+     "A blocked task tries again, and so do its blocked tables. If it asked a question, --accept or --new-source answers it, and that is "
      "recorded in audit.log.",
      {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_ACCEPT) | TAKES(FLAG_NEW_SOURCE) | TAKES(FLAG_DRY_RUN),
       .operands = {"NAME"}, .required_operands = 1}, command_resume},
 
     {"skip", "NAME ID",
-     "Set aside the change that blocks a subscription",
+     "Set aside the change that blocks a subscription or a table",
      "ID is that of the error, as the status shows it. The skip is recorded in audit.log.",
      {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_DRY_RUN), .operands = {"NAME", "ID"}, .required_operands = 2},
      command_skip},

@@ -157,7 +157,9 @@ def test_catch_up_takes_a_schema_change_and_a_large_transaction(source, target, 
 
 
 def test_wait_returns_though_a_table_is_stale_again_after_every_repair(source, target, agent):
-    source.sql("create table busy (n int); alter table busy replica identity nothing", "insert into busy values (0)")
+    source.sql(
+        "create table busy (n int); alter table busy replica identity nothing", "insert into busy values (0)"
+    )
     configure(agent)
     start_and_catch_up(agent, "busy")
     with ThreadPoolExecutor() as pool, source.session() as writer:

@@ -300,12 +300,23 @@ def test_table_of_a_peer_is_copied_or_blocked_beside_its_others(fleet, target):
     with target.session() as gate:
         gate.sql("select pg_advisory_lock(1)")
         one.sql("create table slow (id int primary key); insert into slow values (1)")
-        wait_until(lambda: target.count("pg_stat_activity where datname = current_database() and wait_event = 'advisory'"), "it copies")
-        one.sql("insert into slow values (0), (2)", "create table added (id int primary key); insert into added values (1)")
+        wait_until(
+            lambda: target.count(
+                "pg_stat_activity where datname = current_database() and wait_event = 'advisory'"
+            ),
+            "it copies",
+        )
+        one.sql(
+            "insert into slow values (0), (2)",
+            "create table added (id int primary key); insert into added values (1)",
+        )
         fleet.change("one", "two")
         wait_until(lambda: len(fleet.rows("one")) == 4, "the peer's other table has its changes")
         wait_until(lambda: target.has_table("added") and target.count("added"), "another table is copied")
-    assert "public.slow of subscription all/one is blocked" in fleet.cloud.command("wait", "all", expect=1).output
+    assert (
+        "public.slow of subscription all/one is blocked"
+        in fleet.cloud.command("wait", "all", expect=1).output
+    )
     fleet.catch_up("two")
     [error] = [table["error"] for table in fleet.cloud.subscription("all/one")["tables"] if table["error"]]
     assert f"runnel skip all/one {error['id']}" in error["fix"]

@@ -163,7 +163,8 @@ def test_change_that_cannot_be_followed_blocks_its_table(source, target, holding
 
 
 @pytest.mark.parametrize(
-    "misfit", ["create table item (id int primary key, v text check (v = ''))", "create view item as select 1"]
+    "misfit",
+    ["create table item (id int primary key, v text check (v = ''))", "create view item as select 1"],
 )
 def test_new_table_that_does_not_fit_blocks_only_itself(source, target, holding, misfit):
     target.sql(misfit)
@@ -203,7 +204,9 @@ def test_tables_tied_by_a_foreign_key_in_force_are_held_together(source, target,
         create table child (id int primary key references parent, v text);
         create table other (id int primary key, v text)"""
     role = target.as_new_role()  # which may not switch foreign keys off
-    target.sql(f"grant create on database {target.name} to {role.user}", "grant all on schema public to public")
+    target.sql(
+        f"grant create on database {target.name} to {role.user}", "grant all on schema public to public"
+    )
     source.sql(tables)
     role.sql(tables, refuse_bad("parent"))
     agent = new_agent(source, role)
@@ -254,5 +257,8 @@ def test_flag_sets_it_and_the_reader_of_a_topic_refuses_it(source, target, agent
     assert "a subscription that reads a topic" in agent.check(expect=2).output
     source.sql(*TABLES, "insert into a values (1, 'bad')", "insert into b values (1, 'good')")
     target.sql(TABLES[0], refuse_bad("a"))
-    assert "public.a of subscription main is blocked" in new_agent(source, target, "--on-error", "hold_table").once(expect=1).output
+    assert (
+        "public.a of subscription main is blocked"
+        in new_agent(source, target, "--on-error", "hold_table").once(expect=1).output
+    )
     assert_equal(source, target, "b")
