@@ -145,7 +145,8 @@ def test_catch_up_takes_a_schema_change_and_a_large_transaction(source, target, 
         source.sql(
             "insert into slow values (0, 'before')",
             "alter table slow add note text; insert into slow values (-1, 'with', 'a note')",
-            f"""insert into slow select -g, v from (select {noise(1024)} v from (select 1 g) one) pad, generate_series(2, 10000) g;
+            f"""with pad as materialized (select {noise(1024)} v from (select 1 g) one)
+                insert into slow select -g, v from pad, generate_series(2, 10000) g;
                 insert into hot values (1)""",
             "update slow set note = 'after' where n < 3 and n > -3; insert into hot values (2)",
         )

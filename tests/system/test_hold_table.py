@@ -177,13 +177,16 @@ def test_new_table_that_does_not_fit_blocks_only_itself(source, target, holding,
     catch_up(holding)
 
 
-def test_blocked_table_that_is_dropped_waits_for_nobody(source, target, holding):
-    target.sql(refuse_bad("a"))
-    source.sql("insert into a values (1, 'bad')")
+def test_dropped_table_is_blocked_only_by_changes_that_it_still_has_coming(source, target, holding):
+    target.sql(refuse_bad("a"), "create view item as select 1")
+    source.sql("insert into a values (1, 'bad'), (2, 'good')", items(3))
+    error = wait_until_held(holding, "a", "item")
+    source.sql("drop table a, item")
     wait_until_held(holding, "a")
-    source.sql("drop table a")
-    wait_until(lambda: not blocked(holding), "no table is blocked")
+    holding.command("skip", "main", error["id"])
     catch_up(holding, "b")
+    assert ids(target, "a") == [2]
+    assert [table["name"] for table in holding.subscription()["tables"]] == ["public.b", "public.c"]
 
 
 def test_question_of_the_guard_blocks_its_table(source, target, holding):
