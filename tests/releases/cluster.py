@@ -9,7 +9,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from tests.harness import Server, major_version, source_bin
+from tests.harness import Database, Server, major_version, source_bin
 
 SETTINGS = {
     "wal_segment_mb": 1,
@@ -62,6 +62,12 @@ def unpack(archive: Path, database_oids: list[int]) -> Server:
     for path in server.data, *server.data.rglob("*"):
         os.chown(path, owner.st_uid, owner.st_gid)
     return server
+
+
+def suit_minor_version(database: Database) -> None:
+    """Later minor versions give columns an option, which an earlier one dumps but cannot restore."""
+    if b"pg_attver" not in (database.server.bin / "postgres").read_bytes():
+        database.sql("update pg_attribute set attoptions = null where attoptions::text ~ 'pg_attver'")
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Today's program goes on from what each release left, with no new copy. See tests/releases/scenes.py."""
 
 from tests.harness import assert_equal
+from tests.releases.cluster import suit_minor_version
 
 from .console import rows
 from .cutovers import move
@@ -96,6 +97,8 @@ def test_remembered_catalog_tells_what_changed_during_the_upgrade(released):
 
 def test_whole_schema_is_not_made_again(released):
     [agent] = released("whole")
+    for database in agent.source, agent.target:
+        suit_minor_version(database)
     objects = "select oid, relname from pg_class where relnamespace = 'public'::regnamespace order by 1"
     before = agent.target.rows(objects)
     go_on(agent, "item", "days")

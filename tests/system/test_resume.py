@@ -126,7 +126,7 @@ def test_table_that_was_rewritten_meanwhile_ends_equal(source, agent):
 
 @pytest.mark.heavy
 def test_cut_is_given_up_at_its_maximum_age_and_the_copy_goes_on(source, agent):
-    prepare(agent, HEAP, KEYLESS, max_cut_age="2s")
+    prepare(agent, HEAP, KEYLESS, max_cut_age="3s")
     finished = hold_in_mid_copy(agent)
     now = source.value("select clock_timestamp()::text")
     snapshots = f"{AGENT_SESSIONS} and backend_xmin is not null and xact_start < '{now}'"

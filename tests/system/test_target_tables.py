@@ -267,7 +267,7 @@ def test_table_that_is_dropped_on_an_idle_target_is_copied_anew(source, target, 
     agent.configure({"heartbeat": "1h"})
     start_and_catch_up(agent)
     looked = "select query_start from pg_stat_activity where datname = current_database() and query ~ %s"
-    check = r"^SELECT (pg_snapshot_xmax|coalesce\(sum)"
+    check = r"^SELECT (pg_snapshot_xmax|known\.oid)"
     wait_until(lambda: target.rows(looked, check), "the agent has checked the target's catalog")
     target.sql("drop table item")
     agent.wait_for_log("was dropped on the target")
