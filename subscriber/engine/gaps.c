@@ -70,6 +70,8 @@ static bool may_be_another_box(const struct subscription_config *config, const s
 static bool has_diverged(const struct feed *feed, const struct marker *last, const struct marker *head,
                          enum reason_code code)
 {
+    if (last->epoch == 0)
+        return false;
     return code == REASON_DIVERGES ||
            (!feed_is_one_way(feed) &&
             (head->commit.end_lsn < last->commit.end_lsn || head->timeline != last->timeline));

@@ -239,11 +239,13 @@ static bool detach(struct job_slot *slot, struct error *err)
 static bool give_back(struct job_slot *slot, json_t *results, struct error *err)
 {
     struct subscriber *engine = slot->engine;
-    EACH_LABEL (results, label) {
-        json_object_del(engine->claimed, label);
-        json_object_del(slot->detached, label);
-    }
+    /* One that only reads has claimed nothing, and another job may have the same tables by now. */
     if (job_writes(slot->job.kind)) {
+        EACH_LABEL (results, label) {
+            assert(labels_have(slot->detached, label) && labels_have(engine->claimed, label));
+            json_object_del(engine->claimed, label);
+            json_object_del(slot->detached, label);
+        }
         lanes_close_catch_up(engine);
         crash_point("table_synced");
     }
@@ -253,12 +255,21 @@ static bool give_back(struct job_slot *slot, json_t *results, struct error *err)
     return true;
 }
 
+/* A sink may finish a table twice, and the second time it may be the stream's again, or another job's. */
+static void forget_returned(struct job_slot *slot)
+{
+    EACH_LABEL (slot->job.tables, label)
+        if (job_writes(slot->job.kind) && !labels_have(slot->detached, label))
+            json_object_del(slot->job.results, label);
+}
+
 /* Those that are finished, unless a partner of theirs is not. */
 static bool give_back_finished(struct job_slot *slot, struct error *err)
 {
     struct job *job = &slot->job;
     json_t *unfinished = NULL;
     pthread_mutex_lock(&job->lock);
+    forget_returned(slot);
     json_t *results = json_copy(job->results);
     pthread_mutex_unlock(&job->lock);
     EACH_LABEL (job->tables, label)
@@ -285,6 +296,7 @@ bool jobs_end(struct job_slot *slot, const struct error *cause, struct error *er
     struct feed *feed = engine->context.feed;
     bool has_worked = slot->stage == STAGE_WORKING || slot->stage == STAGE_RESTING;
     join_background(slot);
+    forget_returned(slot);
     EACH_LABEL (slot->detached, label)
         if (!labels_have(slot->job.results, label))
             json_object_set_new_nocheck(slot->job.results, label, json_null());
@@ -309,6 +321,7 @@ static bool fail(struct job_slot *slot, const struct error *failure, struct erro
 static bool resume(struct job_slot *slot, struct error *err)
 {
     struct sink *sink = slot->engine->sink;
+    assert(json_object_size(slot->job.tables) > 0 && json_object_size(slot->job.results) == 0);
     enter(slot, STAGE_WORKING);
     slot->until_ms = slot->began_ms + (int64_t)test_size("RUNNEL_FIRST_RETURN_MS", FIRST_RETURN_MS);
     slot->is_open = true;
@@ -323,15 +336,16 @@ static bool resume(struct job_slot *slot, struct error *err)
 
 bool jobs_start(struct job_slot *slot, struct error *err)
 {
-    assert(json_object_size(slot->job.tables) > 0);
     return (!job_writes(slot->job.kind) || detach(slot, err)) && resume(slot, err);
 }
 
-void jobs_rest(struct job_slot *slot, int64_t pause_ms)
+static void rest(struct job_slot *slot, int64_t pause_ms)
 {
     json_t *tables = json_object();
     assert(slot->job.kind == JOB_SYNC && slot->detached != NULL);
     stop_work(slot);
+    /* It will look at all its tables again, so none may go back on the strength of an earlier result. */
+    json_object_clear(slot->job.results);
     /* The others are the stream's again. */
     EACH_LABEL (slot->job.tables, label)
         if (labels_have(slot->detached, label))
@@ -348,6 +362,14 @@ static bool withdraw(struct job_slot *slot, struct error *err)
     struct error cause;
     error_set(&cause, ERROR_STOPPED, "it was put off");
     return jobs_end(slot, &cause, err);
+}
+
+bool jobs_rest(struct job_slot *slot, int64_t pause_ms, struct error *err)
+{
+    if (!give_back_finished(slot, err))
+        return false;
+    rest(slot, pause_ms);
+    return json_object_size(slot->job.tables) > 0 || withdraw(slot, err);
 }
 
 static bool miss(struct job_slot *slot, struct error *err)
@@ -464,7 +486,7 @@ void jobs_interrupt(struct subscriber *engine, bool keeps_syncs)
         /* A one-way feed brings its snapshot again. */
         if (keeps_syncs && slot->job.kind == JOB_SYNC && slot->detached != NULL &&
             !feed_is_one_way(engine->context.feed))
-            jobs_rest(slot, 0);
+            rest(slot, 0);
         else
             free_slot(slot);
     }
@@ -481,8 +503,6 @@ void jobs_recover(struct subscriber *engine)
             is_as_left &= table != NULL && table->position.epoch == slot->marker.epoch &&
                           commit_equal(&table->position.commit, &slot->marker.commit);
         }
-        /* The target may have lost what was finished, so the job looks at those again. */
-        json_object_clear(slot->job.results);
         if (is_as_left)
             json_object_update(engine->claimed, slot->detached);
         else

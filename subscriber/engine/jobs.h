@@ -36,8 +36,8 @@ void jobs_keep_detachable(struct job_slot *slot);
 MUST_USE bool jobs_start(struct job_slot *slot, struct error *err);
 /* Takes what it has done, gives its tables back, and frees the slot. `cause` is NULL if it has finished. */
 MUST_USE bool jobs_end(struct job_slot *slot, const struct error *cause, struct error *err);
-/* It goes on later, with its snapshot and its tables. */
-void jobs_rest(struct job_slot *slot, int64_t pause_ms);
+/* Gives back the tables that it has finished, and goes on later with its snapshot and the others. */
+MUST_USE bool jobs_rest(struct job_slot *slot, int64_t pause_ms, struct error *err);
 
 /* Ends them all. */
 MUST_USE bool jobs_cancel(struct subscriber *engine, struct error *err);

@@ -57,7 +57,7 @@ static bool meet_refusal(struct subscriber *engine, struct lane *lane, struct er
     lane->refusal.is_of_catch_up = lane == &engine->catch_up;
     if (!engine_abort(engine, &has_changed, err))
         return false;
-    if (has_changed)
+    if (has_changed || state_table(engine->state, lane->refusal.table.text) == NULL)
         lane->refusal.lsn = 0;
     *err = lane->refusal.error;
     return has_changed || lane->refusal.lsn != 0;
@@ -72,6 +72,12 @@ static bool follow_or_block(struct subscriber *engine, struct lane *lane, struct
     lanes_close(engine);
     if (!engine_flush(engine, err))
         return false;
+    /* On the way here the table may have been dropped, or a job may have taken it from the stream. */
+    const struct table_status *table = state_table(engine->state, refusal->table.text);
+    if (table == NULL || table_has_position(table) != refusal->is_of_catch_up) {
+        refusal->lsn = 0;
+        return true;
+    }
     bool ok = sink->ask->follow == NULL || sink->ask->follow(sink, refusal, &may_pass, err);
     refusal->lsn = 0;
     if (ok && may_pass)

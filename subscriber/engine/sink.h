@@ -70,7 +70,7 @@ struct sink_operations {
     /* Writes the changes of the tables that take them, and acts on the notices, of which the state has
      * already taken its part. If the batch ends between transactions, it calls state_advance(). Whatever it
      * commits has the marker, the positions and state_completeness_us(). With ERROR_BLOCKING it may name the
-     * change in `refusal`. */
+     * change of a listed table in `refusal`. */
     bool (*apply)(struct sink *sink, struct batch *batch, struct refusal *refusal, struct error *err);
     /* Stores the state as it is, and returns once all is durable. */
     bool (*commit)(struct sink *sink, struct error *err);

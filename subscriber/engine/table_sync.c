@@ -180,10 +180,8 @@ bool table_sync_fail(struct job_slot *slot, const struct error *cause, struct er
     log_failure(LOG_LEVEL_WARNING, &failure);
     status_show_setback(&engine->status, cause->message);
     slot->job.has_progressed = false;
-    if (slot->detached != NULL) {
-        jobs_rest(slot, pause_ms);
-        return true;
-    }
+    if (slot->detached != NULL)
+        return jobs_rest(slot, pause_ms, err);
     engine->sync_from_ms = engine_now_ms(engine) + pause_ms;
     return slot->stage == STAGE_NONE || jobs_end(slot, cause, err);
 }
