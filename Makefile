@@ -121,6 +121,7 @@ clean:
 	rm -rf build
 
 include tests/fuzz/rules.mk
+include tests/simulation/rules.mk
 -include $(OBJECTS:.o=.d) $(patsubst %.c,$(OUT)/obj/%.d,$(UNIT_SOURCES) $(DRIVER_SOURCES))
 
 include packaging/rules.mk
