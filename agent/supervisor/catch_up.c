@@ -2,6 +2,7 @@
 
 #include "agent/supervisor/record.h"
 #include "core/base/clock.h"
+#include "core/base/crash.h"
 #include "core/base/memory.h"
 #include "core/base/thread.h"
 
@@ -123,7 +124,7 @@ static bool is_held(struct goal *goal, struct error *err)
     if (standing.blocked_tables == 0 || standing.state != TASK_WAITING)
         goal->flowed_ms = now_ms;
     return ((through_us != 0 && standing.others_through_us >= through_us) ||
-            now_ms - goal->flowed_ms >= DRY_PATIENCE_MS) &&
+            now_ms - goal->flowed_ms >= (int64_t)test_size("RUNNEL_DRY_PATIENCE_MS", DRY_PATIENCE_MS)) &&
            !task_check_tables(goal->task, err);
 }
 

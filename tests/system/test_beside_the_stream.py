@@ -52,6 +52,13 @@ def add_slow_table(source, target):
     wait_at_gate(target)
 
 
+def bring_into_the_stream(agent):
+    """A table may be complete before it has rejoined, and would then pass a crash point at the next start."""
+    start_and_catch_up(agent)
+    wait_until(lambda: agent.table("public.hot")["state"] == "streaming", "hot is in the stream")
+    agent.stop()
+
+
 @pytest.fixture(autouse=True)
 def tables(source, target):
     source.sql(HOT)
@@ -118,7 +125,7 @@ def test_all_go_on_beside_a_comparison(source, target, new_ends, carrier):
 @pytest.mark.parametrize("point", ["table_detached", "table_synced", "catch_up_applied", "table_rejoining"])
 def test_kill_on_the_way_back_to_the_stream_loses_and_repeats_nothing(source, target, agent, point):
     configure(agent, on_gap="stop")
-    agent.once()
+    bring_into_the_stream(agent)
     agent.start(crash_at=point)
     agent.wait()
     with closed_gate(target):
@@ -137,7 +144,7 @@ def test_kill_on_the_way_back_to_the_stream_loses_and_repeats_nothing(source, ta
 
 def test_catch_up_takes_a_schema_change_and_a_large_transaction(source, target, agent):
     configure(agent, on_gap="stop")
-    agent.once()
+    bring_into_the_stream(agent)
     agent.start(hold_at="table_rejoining")
     agent.wait()
     with closed_gate(target):

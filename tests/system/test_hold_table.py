@@ -12,6 +12,7 @@ from .watchers import receiving, scrape
 
 # With no key, a change that came twice would show.
 TABLES = [f"create table {name} (id int, v text); alter table {name} replica identity full" for name in "abc"]
+BULK = f"insert into b select g, {noise(1024)} from generate_series(1, 200) g"  # 100 kB in the journal
 
 
 def refuse_bad(table):
@@ -103,7 +104,8 @@ def test_each_blocked_table_takes_its_own_answer(source, target, holding):
     holding.command("skip", "main", errors["b"]["id"])
     assert blocked(holding) == {"a": errors["a"]}
     assert_goes_on(holding, "c")
-    assert (ids(target, "a"), ids(target, "b")) == ([], [2])
+    wait_until(lambda: ids(target, "b") == [2], "b has caught up")
+    assert ids(target, "a") == []
     holding.command("skip", "main", errors["a"]["id"])
     holding.wait()
     assert (ids(target, "a"), target.count("runnel.skipped")) == ([2], 2)
@@ -147,6 +149,20 @@ def test_metric_and_alert_tell_of_a_blocked_table(source, target, agent, cleanup
     agent.command("skip", "main", error["id"])
     receiver.wait_for("blocked", "resolved")
     assert receiver.statuses("blocked") == ["firing", "resolved"]
+
+
+def test_refusal_at_the_commit_names_no_table_and_blocks_all(source, target, holding):
+    target.sql(
+        "create function refuse() returns trigger language plpgsql as $$ begin raise 'never'; end $$",
+        """create constraint trigger late after insert on a initially deferred
+           for each row execute function refuse()""",
+        "alter table a enable always trigger late",
+    )
+    source.sql("insert into a values (1, 'new'); insert into b values (1, 'beside')")
+    assert "never" in holding.wait_until_blocked()["message"]
+    target.sql("drop trigger late on a")
+    resume(holding)
+    catch_up(holding)
 
 
 def test_change_that_cannot_be_followed_blocks_its_table(source, target, holding):
@@ -231,7 +247,7 @@ def test_whole_schema_waits_for_a_blocked_table_and_rows_do_not(source, target, 
     target.sql(refuse_bad("a"))
     source.sql("insert into a values (1, 'bad')")
     wait_until_held(agent, "a")
-    source.sql(items(3))
+    source.sql(items(3), "alter table c add note text", "insert into c values (1, 'with', 'a note')")
     assert_goes_on(agent, "b")
     assert not target.has_table("item")
     target.sql("alter table a drop constraint picky")
@@ -247,12 +263,27 @@ def test_blocked_table_that_the_journal_has_left_behind_is_reconciled(source, ta
     target.sql(refuse_bad("a"))
     source.sql("insert into a values (1, 'bad')")
     wait_until_held(agent, "a")
-    source.sql(*[f"insert into b select g, {noise(1024)} from generate_series(1, 200) g"] * 25)
-    source.sql("update a set v = 'good'")
-    wait_until(lambda: target.count("b") == 5000, "the other table has gone on")
+    target.sql("alter table a drop constraint picky")
+    source.sql(*[BULK] * 25)
+    agent.wait_for_log("dropping the oldest changes")
+    wait_until(lambda: target.count("b") > 3000, "the other table has more than the journal can hold")
     resume(agent)
     catch_up(agent)
     assert agent.subscription()["reconciles"] > 0
+
+
+def test_once_ends_though_a_blocked_table_has_filled_the_journal(source, target, agent):
+    source.sql(*TABLES)
+    configure(agent, {"journal": {"max_size": "1MB"}, "max_source_wal": "unlimited"}, on_error="hold_table")
+    agent.shrink(segment_bytes=128 * 1024, dry_patience_ms=200)
+    agent.once()
+    target.sql(refuse_bad("a"))
+    source.sql("insert into a values (1, 'bad')", *[BULK] * 25)
+    assert "public.a of subscription main is blocked" in agent.once(expect=1).output
+    assert target.count("b") < source.count("b")
+    target.sql("alter table a drop constraint picky")
+    start_and_catch_up(agent)
+    assert agent.subscription()["reconciles"] == 0
 
 
 def test_flag_sets_it_and_the_reader_of_a_topic_refuses_it(source, target, agent, new_agent):
