@@ -1,5 +1,6 @@
 #include "subscriber/sinks/postgres/sink.h"
 
+#include "core/base/json_pool.h"
 #include "core/base/memory.h"
 #include "core/pg/url.h"
 #include "subscriber/sinks/postgres/loop.h"
@@ -60,7 +61,7 @@ static json_t *key_orders(const struct target_tables *tables)
         json_t *order = json_array();
         for (size_t i = 0; columns != NULL && i < columns->count; i++)
             json_array_append_new(order, json_string(columns->items[i]));
-        json_object_set_new(orders, table->source_label, order);
+        json_object_set_new(orders, table->source_label, json_share(order));
     }
     return orders;
 }

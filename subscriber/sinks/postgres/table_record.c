@@ -1,4 +1,5 @@
 /* One table's record in the target state: what it says, and how reasons to compare it add up. No I/O. */
+#include "core/base/json_pool.h"
 #include "core/base/memory.h"
 #include "core/change/record.h"
 #include "core/pg/scope.h"
@@ -65,7 +66,7 @@ void target_state_know_former_names(struct target_state *state, const char *labe
     if (state->former_names == NULL)
         state->former_names = json_object();
     if (json_array_size(names) > 0)
-        json_object_set(state->former_names, label, names);
+        json_object_set_new(state->former_names, label, json_share(json_incref(names)));
     else
         json_object_del(state->former_names, label);
 }
@@ -153,6 +154,7 @@ void table_record_note_source(struct table_record *table, const struct table_def
     table->base.is_dirty |= !json_equal(facts, table->source);
     json_decref(table->source);
     table->source = facts;
+    json_share_values(facts);
     arena_free(&arena);
 }
 

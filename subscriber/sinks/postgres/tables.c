@@ -200,26 +200,34 @@ bool tables_are_littered(const struct target_tables *tables)
     return tables->forgotten > HASH_COUNT(tables->by_label);
 }
 
+struct loading {
+    struct target_tables *tables;
+    const struct subscription_config *config;
+};
+
+static bool take_row(void *context, const PGresult *result, struct error *err)
+{
+    const struct loading *loading = context;
+    json_t *row = pg_json(result, 0, 0, err);
+    if (row == NULL)
+        return false;
+    add_table(loading->tables, loading->config, row);
+    json_decref(row);
+    return true;
+}
+
 bool tables_load_more(struct pg *pg, const struct subscription_config *config, json_t *names,
                       struct target_tables *tables, struct error *err)
 {
     for (size_t i = 0; i < json_array_size(names); i++)
         tables_forget(tables, json_string_value(json_array_get(json_array_get(names, i), 2)));
-    bool is_empty = json_array_size(names) == 0;
+    struct loading loading = {tables, config};
     char *wanted = json_dumps(names, JSON_COMPACT);
-    PGresult *result =
-        is_empty ? NULL : pg_query(pg, tables_query, PARAMS(wanted, config->origin_column), err);
-    free(wanted);
+    bool is_empty = json_array_size(names) == 0;
     json_decref(names);
-    bool ok = is_empty || result != NULL;
-    for (int i = 0; ok && i < PQntuples(result); i++) {
-        json_t *row = pg_json(result, i, 0, err);
-        ok = row != NULL;
-        if (ok)
-            add_table(tables, config, row);
-        json_decref(row);
-    }
-    PQclear(result);
+    bool ok = is_empty || pg_query_rows(pg, tables_query, PARAMS(wanted, config->origin_column),
+                                        (struct row_receiver){take_row, &loading}, err);
+    free(wanted);
     return ok;
 }
 

@@ -1,6 +1,7 @@
 #include "subscriber/sinks/postgres/target_state.h"
 
 #include "core/base/clock.h"
+#include "core/base/json_pool.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/change/name.h"
@@ -15,14 +16,14 @@
     "to_jsonb(t) || jsonb_build_object(" MICROSECONDS("history_from") ", " MICROSECONDS("newest_time") ")"
 
 /* clang-format off */
+/* The subscription's row, and then one for each table. It is one statement, so that they are of one moment. */
 #define LOAD_QUERY(and_selected) \
     "SELECT to_jsonb(s) || jsonb_build_object(" MICROSECONDS("commit_time") ", " MICROSECONDS("complete_through") "," \
     " 'skipped', (SELECT count(*) FROM runnel.skipped WHERE subscription = s.name)," \
     " 'backfills', (SELECT jsonb_object_agg(table_name, true) FROM runnel.backfills WHERE subscription = s.name AND NOT is_done)," \
-    " 'own_oid', 'runnel.tables'::regclass::int8," \
-    " 'tables', (SELECT jsonb_agg(" TABLE_JSON " ORDER BY t.name) FROM runnel.tables t" \
-    "  WHERE subscription = s.name AND NOT is_gone" and_selected "))" \
-    " FROM runnel.subscriptions s WHERE name = $1"
+    " 'own_oid', 'runnel.tables'::regclass::int8), NULL AS label FROM runnel.subscriptions s WHERE name = $1" \
+    " UNION ALL SELECT " TABLE_JSON ", t.name FROM runnel.tables t" \
+    "  WHERE subscription = $1 AND NOT is_gone" and_selected " ORDER BY label NULLS FIRST"
 /* clang-format on */
 
 static const char move_statement[] =
@@ -134,6 +135,7 @@ static struct table_record *read_table(struct target_state *state, const json_t 
     for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
         table->base.traits |= flag_field(row, trait_columns[i].column) ? trait_columns[i].trait : 0;
     read_unproven(table);
+    json_share_values(table->source);
     table->base.is_dirty = flag_field(row, "is_owned") != is_owner(state, table);
     table_record_place(state, table);
     return table;
@@ -167,43 +169,59 @@ static json_t *write_table(const struct target_state *state, const struct table_
     return row;
 }
 
-/* JSON's null if the target has no such subscription. */
-static json_t *fetch(struct pg *pg, const char *name, json_t *labels, struct error *err)
+struct loading {
+    struct target_state *state;
+    bool is_refresh;
+    json_t *subscription; /* its row; NULL if the target has none */
+};
+
+static bool take_row(void *context, const PGresult *result, struct error *err)
 {
-    bool has_schema;
-    if (!target_state_find_schema(pg, &has_schema, err))
-        return NULL;
-    if (!has_schema || labels == NULL)
-        return has_schema ? pg_query_json(pg, LOAD_QUERY(""), PARAMS(name), err) : json_null();
-    char *text = json_dumps(labels, JSON_COMPACT);
-    json_t *row =
-        pg_query_json(pg, LOAD_QUERY(" AND name = ANY (ARRAY(SELECT jsonb_object_keys($2::jsonb)))"),
-                      PARAMS(name, text), err);
-    free(text);
-    return row;
+    struct loading *loading = context;
+    struct target_state *state = loading->state;
+    json_t *row = pg_json(result, 0, 0, err);
+    if (row == NULL)
+        return false;
+    if (PQgetisnull(result, 0, 1)) {
+        loading->subscription = row;
+        if (loading->is_refresh && (uint64_t)number_field(row, "owner") != state->owner)
+            return target_state_was_taken(state, err);
+        state->skipped = number_field(row, "skipped");
+        return true;
+    }
+    if (loading->subscription != NULL) {
+        const char *label = text_field(row, "name");
+        target_state_know_former_names(state, label,
+                                       json_object_get(json_object_get(row, "source"), FACT_FORMER_NAMES));
+        read_table(state, row)->base.wants_backfill =
+            labels_have(json_object_get(loading->subscription, "backfills"), label);
+    }
+    json_decref(row);
+    return true;
 }
 
-static void read_tables(struct target_state *state, const json_t *row)
+static bool fetch(struct pg *pg, struct loading *loading, json_t *labels, struct error *err)
 {
-    const json_t *tables = json_object_get(row, "tables");
-    state->skipped = number_field(row, "skipped");
-    for (size_t i = 0; i < json_array_size(tables); i++) {
-        const json_t *table = json_array_get(tables, i);
-        const char *label = text_field(table, "name");
-        target_state_know_former_names(state, label,
-                                       json_object_get(json_object_get(table, "source"), FACT_FORMER_NAMES));
-        read_table(state, table)->base.wants_backfill = labels_have(json_object_get(row, "backfills"), label);
-    }
+    const char *name = loading->state->config->name;
+    struct row_receiver receiver = {take_row, loading};
+    bool has_schema;
+    if (!target_state_find_schema(pg, &has_schema, err))
+        return false;
+    if (!has_schema || labels == NULL)
+        return !has_schema || pg_query_rows(pg, LOAD_QUERY(""), PARAMS(name), receiver, err);
+    char *text = json_dumps(labels, JSON_COMPACT);
+    bool ok = pg_query_rows(pg, LOAD_QUERY(" AND name = ANY (ARRAY(SELECT jsonb_object_keys($2::jsonb)))"),
+                            PARAMS(name, text), receiver, err);
+    free(text);
+    return ok;
 }
 
 bool target_state_refresh(struct pg *pg, struct target_state *state, json_t *labels, struct error *err)
 {
-    json_t *row = fetch(pg, state->config->name, labels, err);
-    bool ok = row != NULL &&
-              ((uint64_t)number_field(row, "owner") == state->owner || target_state_was_taken(state, err));
-    if (ok)
-        read_tables(state, row);
-    json_decref(row);
+    struct loading loading = {state, .is_refresh = true};
+    bool ok = fetch(pg, &loading, labels, err) &&
+              (loading.subscription != NULL || target_state_was_taken(state, err));
+    json_decref(loading.subscription);
     return ok;
 }
 
@@ -214,10 +232,17 @@ bool target_state_load(struct pg *pg, struct target_state *state, struct error *
 
 bool target_state_load_some(struct pg *pg, struct target_state *state, json_t *labels, struct error *err)
 {
-    json_t *row = fetch(pg, state->config->name, labels, err);
-    if (row == NULL)
+    struct target_state loaded = {{.heard_us = state->base.heard_us, .claimed = state->base.claimed},
+                                  .config = state->config};
+    struct loading loading = {&loaded, .is_refresh = false};
+    bool ok = fetch(pg, &loading, labels, err);
+    json_t *row = loading.subscription;
+    target_state_free(ok ? state : &loaded);
+    if (!ok) {
+        json_decref(row);
         return false;
-    target_state_free(state);
+    }
+    *state = loaded;
     state->exists = json_is_object(row);
     state->owner = (uint64_t)number_field(row, "owner");
     state->base.marker = (struct marker){
@@ -231,7 +256,6 @@ bool target_state_load_some(struct pg *pg, struct target_state *state, json_t *l
     state->base.wants_all = flag_field(row, "needs_tables");
     state->own_oid = number_field(row, "own_oid");
     state->first_oid = (uint32_t)number_field(row, "first_oid");
-    read_tables(state, row);
     state_positions_from_json(&state->base, json_object_get(row, "positions"));
     json_decref(row);
     return true;

@@ -56,7 +56,8 @@ struct table_record {
     /* As of the last snapshot: "time", "tags", "key", "may_repeat" and "passes_over_tags" (see policy_key()),
      * "withheld" operations, "lineage", "is_one_leaf", a digest of its "leaves", and by name the "generated"
      * columns, which the target may lack. And "columns", as in schema/known.h, which a snapshot sets only if
-     * they are missing. */
+     * they are missing. Its values are shared (core/base/json_pool.h): replace or unshare one to change it.
+     */
     json_t *source;
     int64_t oldest_time_us; /* on the target, where a reconcile has looked; not stored */
     bool is_partitioned;    /* on the target; not stored */

@@ -1,5 +1,6 @@
 #include "subscriber/sinks/postgres/schema/columns.h"
 
+#include "core/base/json_pool.h"
 #include "core/base/log.h"
 #include "core/change/name.h"
 #include "core/change/record.h"
@@ -102,11 +103,11 @@ static void move_key(json_t *object, const char *from, const char *to)
 
 static void note_rename(struct work *work, const char *from, const char *to)
 {
-    json_t *key = json_object_get(work->of->record->source, "key");
+    json_t *key = json_unshare(work->of->record->source, "key");
     for (size_t i = 0; i < json_array_size(key); i++)
         if (text_same(json_string_value(json_array_get(key, i)), from))
             json_array_set_new(key, i, json_string(to));
-    move_key(json_object_get(work->of->record->source, "generated"), from, to);
+    move_key(json_unshare(work->of->record->source, "generated"), from, to);
     move_key(json_object_get(work->known, "by_name"), from, to);
     move_key(work->present, from, to);
 }
@@ -356,7 +357,7 @@ bool columns_follow(struct alteration *alteration, struct error *err)
 {
     struct table_record *record = alteration->record;
     json_t *before = json_deep_copy(record->source);
-    struct work work = {alteration, alteration->state->config, json_object_get(record->source, "columns"),
+    struct work work = {alteration, alteration->state->config, json_unshare(record->source, "columns"),
                         json_object(), .is_shared = alteration->state->config->origin_column != NULL};
     for (size_t i = 0; i < alteration->table->column_count; i++)
         json_object_set_new(work.present, alteration->table->columns[i].name, json_integer((json_int_t)i));

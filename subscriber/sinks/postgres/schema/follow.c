@@ -1,6 +1,7 @@
 #include "subscriber/sinks/postgres/schema/follow.h"
 
 #include "core/base/crash.h"
+#include "core/base/json_pool.h"
 #include "core/change/name.h"
 #include "core/change/record.h"
 #include "subscriber/distrust.h"
@@ -63,7 +64,7 @@ static bool alter_for_shape(struct feed *feed, struct alteration *alteration, co
                             struct arena *arena, struct error *err)
 {
     struct table_record *record = alteration->record;
-    json_t *known = json_object_get(record->source, "columns");
+    json_t *known = json_unshare(record->source, "columns");
     const struct table_definition *source = schema_table(alteration->schema, record->base.label);
     struct column_definition *columns = arena_take(arena, shape->column_count * sizeof *columns);
     enum evidence evidence = evidence_weigh(known, shape, source, columns);

@@ -6,7 +6,9 @@
  * A column keeps its `number` through a rename, and no other gets it; so numbers tell what a statement on the
  * source did. They hold only within one table of one database. `slots` is the greatest that was given out. A
  * column that is only on the target now, or whose number is not known, has zero. With `has_fill`, its default
- * on the target is the value of old rows, for the changes from before it was added. */
+ * on the target is the value of old rows, for the changes from before it was added.
+ *
+ * A record's is shared with others, so it takes json_unshare() before any of these may change it. */
 #ifndef RUNNEL_KNOWN_H
 #define RUNNEL_KNOWN_H
 
