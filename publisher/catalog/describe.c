@@ -212,22 +212,26 @@ static void add_table(struct schema *schema, json_t *table, const struct publica
     schema_add_table(schema, table);
 }
 
-/* Each row is a table if the catalog is given, else a type. */
-static bool add_rows(struct schema *schema, PGresult *result, const struct publication_config *config,
-                     const json_t *catalog, const json_t *upstream, struct error *err)
+struct description {
+    struct schema *schema;
+    const struct publication_config *config;
+    const json_t *catalog;
+    const json_t *upstream;
+};
+
+/* It is a table if the catalog is given, else a type. */
+static bool add_row(void *context, const PGresult *row, struct error *err)
 {
-    bool ok = result != NULL;
-    for (int row = 0; ok && row < PQntuples(result); row++) {
-        json_t *parsed = pg_json(result, row, 0, err);
-        ok = parsed != NULL;
-        if (ok && catalog != NULL)
-            add_table(schema, parsed, config, catalog, upstream);
-        else if (ok)
-            schema_add_type(schema, parsed);
-        json_decref(parsed);
-    }
-    PQclear(result);
-    return ok;
+    const struct description *of = context;
+    json_t *parsed = pg_json(row, 0, 0, err);
+    if (parsed == NULL)
+        return false;
+    if (of->catalog != NULL)
+        add_table(of->schema, parsed, of->config, of->catalog, of->upstream);
+    else
+        schema_add_type(of->schema, parsed);
+    json_decref(parsed);
+    return true;
 }
 
 /* Only those of published columns. */
@@ -241,8 +245,8 @@ static bool add_types(struct pg *pg, struct schema *schema, struct error *err)
             if (!text_equal(table->columns[i].type.schema, "pg_catalog"))
                 buffer_format(&oids, ",%u", table->columns[i].type.oid);
     buffer_add_byte(&oids, '}');
-    bool ok =
-        add_rows(schema, pg_query(pg, types_query, PARAMS(buffer_text(&oids)), err), NULL, NULL, NULL, err);
+    bool ok = pg_query_rows(pg, types_query, PARAMS(buffer_text(&oids)),
+                            (struct row_receiver){add_row, &(struct description){.schema = schema}}, err);
     buffer_free(&oids);
     return ok;
 }
@@ -260,9 +264,10 @@ struct schema *describe_tables_around(struct pg *pg, const struct publication_co
     struct schema *schema = schema_new();
     const char *sent = catalog_sent_generated(pg);
     json_t *upstream = flag_field(catalog, "has_upstream") ? upstream_read(pg, false, err) : json_null();
+    struct description description = {schema, config, catalog, upstream};
     bool ok = upstream != NULL && refusals_check(pg, catalog, err) && pg_identify(pg, &schema->source, err) &&
-              add_rows(schema, pg_query(pg, tables_query, PARAMS(roots, sent, locked), err), config, catalog,
-                       upstream, err) &&
+              pg_query_rows(pg, tables_query, PARAMS(roots, sent, locked),
+                            (struct row_receiver){add_row, &description}, err) &&
               add_types(pg, schema, err);
     json_decref(upstream);
     free(roots);
