@@ -53,7 +53,7 @@ static void encode_labels(struct buffer *out, const struct names *labels)
 void call_encode(struct buffer *out, const struct call *call)
 {
     buffer_add_byte(out, (int)call->kind);
-    if (call_reads_blocks(call))
+    if (call_reads_blocks(call) || call->kind == CALL_NEXT_START)
         marker_encode(out, &call->marker);
     if (call->kind == CALL_SNAPSHOT)
         encode_labels(out, call->tables);
@@ -149,6 +149,7 @@ bool call_decode(struct bytes bytes, struct arena *arena, struct call *call)
         break;
     case CALL_BLOCKS:
     case CALL_REPLAY:
+    case CALL_NEXT_START:
         call->marker = marker_decode(&in);
         break;
     case CALL_HEARTBEAT:

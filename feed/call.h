@@ -12,6 +12,7 @@
 enum call_kind {
     CALL_DESCRIBE = 'D',
     CALL_HEAD = 'H',
+    CALL_NEXT_START = 'N',
     CALL_BLOCKS = 'B', /* a seek, and reads without end */
     CALL_REPLAY = 'Y', /* the same at a second position */
     CALL_HEARTBEAT = 'T',
@@ -23,7 +24,7 @@ enum call_kind {
 
 struct call {
     enum call_kind kind;
-    struct marker marker;       /* CALL_BLOCKS, CALL_REPLAY */
+    struct marker marker;       /* CALL_BLOCKS, CALL_REPLAY, CALL_NEXT_START */
     const struct names *tables; /* CALL_SNAPSHOT; NULL for all */
     int64_t timeout_ms;         /* CALL_HEARTBEAT */
     struct feed_range range;    /* CALL_ROWS, CALL_HASHES */

@@ -67,6 +67,10 @@ struct feed_operations {
     struct schema *(*describe)(struct feed *feed, const struct stop *stop, struct error *err);
     /* Where a subscriber that has nothing may begin. */
     bool (*head)(struct feed *feed, const struct stop *stop, struct marker *head, struct error *err);
+    /* The first place past a gap at `after` from which blocks can be read; at the latest, the head. A one-way
+     * feed lacks this. */
+    bool (*next_start)(struct feed *feed, const struct marker *after, const struct stop *stop,
+                       struct marker *start, struct error *err);
     /* Fails with ERROR_GAP if what follows the marker is not to be had. The blocks may repeat commits before
      * the marker, and may be of another epoch: the reader checks that they pass through its marker. */
     bool (*seek)(struct feed *feed, const struct marker *marker, const struct stop *stop, struct error *err);

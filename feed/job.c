@@ -86,12 +86,15 @@ static bool describe(struct job *job, struct buffer *result, struct error *err)
     return result->size > 0;
 }
 
-static bool find_head(struct job *job, struct buffer *result, struct error *err)
+static bool find_marker(struct job *job, struct buffer *result, struct error *err)
 {
-    struct marker head;
-    if (!job->feed->ask->head(job->feed, job->stop, &head, err))
+    struct feed *feed = job->feed;
+    struct marker found;
+    if (!(job->call.kind == CALL_HEAD
+              ? feed->ask->head(feed, job->stop, &found, err)
+              : feed->ask->next_start(feed, &job->call.marker, job->stop, &found, err)))
         return false;
-    marker_encode(result, &head);
+    marker_encode(result, &found);
     return true;
 }
 
@@ -182,7 +185,8 @@ static bool carry_out(struct job *job, struct buffer *result, struct error *err)
     case CALL_QUERY:
         return answer_query(job, err);
     case CALL_HEAD:
-        return find_head(job, result, err);
+    case CALL_NEXT_START:
+        return find_marker(job, result, err);
     case CALL_BLOCKS:
     case CALL_REPLAY:
         return send_blocks(job, err);

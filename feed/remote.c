@@ -145,13 +145,25 @@ static struct schema *describe(struct feed *feed, const struct stop *stop, struc
     return schema;
 }
 
-static bool head(struct feed *feed, const struct stop *stop, struct marker *marker, struct error *err)
+static bool ask_for_marker(struct feed *feed, struct call call, const struct stop *stop,
+                           struct marker *marker, struct error *err)
 {
-    struct exchange exchange = {.call.kind = CALL_HEAD};
+    struct exchange exchange = {.call = call};
     bool ok = run(remote_of(feed), &exchange, stop, err);
     struct reader in = reader_of(buffer_bytes(&exchange.result));
     *marker = marker_decode(&in);
     return finish(&exchange, ok && ((!in.failed && marker->epoch != 0) || wire_malformed("a marker", err)));
+}
+
+static bool head(struct feed *feed, const struct stop *stop, struct marker *marker, struct error *err)
+{
+    return ask_for_marker(feed, (struct call){.kind = CALL_HEAD}, stop, marker, err);
+}
+
+static bool next_start(struct feed *feed, const struct marker *after, const struct stop *stop,
+                       struct marker *start, struct error *err)
+{
+    return ask_for_marker(feed, (struct call){CALL_NEXT_START, .marker = *after}, stop, start, err);
 }
 
 static bool heartbeat(struct feed *feed, int64_t timeout_ms, const struct stop *stop, int64_t *time_us,
@@ -320,6 +332,7 @@ struct feed *remote_feed(struct carrier *carrier, const struct remote_options *o
     static const struct feed_operations operations = {
         .describe = describe,
         .head = head,
+        .next_start = next_start,
         .seek = seek,
         .read = read_block,
         .end_reading = end_reading,

@@ -99,6 +99,25 @@ static bool head(struct feed *feed, const struct stop *stop, struct marker *mark
     return true;
 }
 
+static bool next_start(struct feed *feed, const struct marker *after, const struct stop *stop,
+                       struct marker *start, struct error *err)
+{
+    struct journal *journal = local(feed)->publisher->journal;
+    struct segment segment;
+    if (!head(feed, stop, start, err))
+        return false;
+    uint64_t number =
+        journal_segment_at(journal, after->epoch, after->commit.end_lsn, &segment) ? segment.number + 1 : 0;
+    for (; journal_segment_from(journal, number, &segment); number = segment.number + 1) {
+        if (segment.start.source_id == after->source_id &&
+            segment.start.commit.end_lsn > after->commit.end_lsn) {
+            *start = segment.start;
+            break;
+        }
+    }
+    return true;
+}
+
 static bool gap(const struct segment *last, const struct marker *marker, struct error *err)
 {
     const char *reason = last->reason[0] != '\0' ? last->reason : reason_text(REASON_JOURNAL_IS_NEW);
@@ -304,6 +323,7 @@ struct feed *publisher_feed(struct publisher *publisher, const char *reader)
     static const struct feed_operations operations = {
         .describe = describe,
         .head = head,
+        .next_start = next_start,
         .seek = seek,
         .read = read_block,
         .end_reading = end_reading,

@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/pg/url.h"
 #include "publisher/capture/retention.h"
+#include "publisher/new_tables.h"
 #include "publisher/snapshot/recent_commits.h"
 #include "publisher/snapshot/snapshots.h"
 
@@ -17,6 +18,7 @@ struct publisher *publisher_open(const struct publication_config *config, const 
     publisher->folder = memory_string(folder);
     publisher->address = pg_source_address(config->source, config->stall_timeout_ms);
     publisher->snapshots = snapshots_new();
+    publisher->new_tables = new_tables_new();
     publisher->recent_commits = recent_commits_new();
     publisher->tables = json_array();
     bell_open(&publisher->heartbeat_wanted);
@@ -40,6 +42,7 @@ void publisher_close(struct publisher *publisher)
     if (publisher == NULL)
         return;
     snapshots_free(publisher->snapshots);
+    new_tables_free(publisher->new_tables);
     recent_commits_free(publisher->recent_commits);
     journal_close(publisher->journal);
     readers_close(publisher->readers);

@@ -28,6 +28,7 @@ struct publisher {
     struct journal *journal;
     struct readers *readers;
     struct snapshots *snapshots;
+    struct new_tables *new_tables;
     struct recent_commits *recent_commits;
     struct bell heartbeat_wanted;
 

@@ -13,6 +13,7 @@
 #include "publisher/filter/plan.h"
 #include "publisher/health.h"
 #include "publisher/history/history.h"
+#include "publisher/new_tables.h"
 #include "publisher/snapshot/writers.h"
 
 #include <malloc.h>
@@ -116,7 +117,8 @@ static json_t *align(struct watch *watch, enum alignment_outcome *outcome, struc
         findings->items[i].is_warning = true; /* a table that is missing may yet be created */
     if (catalog != NULL)
         catalog = set_identities(watch, catalog, findings, err);
-    if (catalog != NULL && publications_align(watch->pg, &watch->names, catalog, outcome, findings, err))
+    struct publishing publishing = {watch->publisher, &watch->names, watch->known, catalog};
+    if (catalog != NULL && publications_align(watch->pg, &publishing, outcome, findings, err))
         return catalog;
     json_decref(catalog);
     return NULL;
@@ -407,8 +409,10 @@ bool watch_look(struct watch *watch, struct error *err)
 
     struct look look = {.flags = asked.requested > asked.served ? WATCH_URGENT : 0};
     bool is_same;
-    if (!read_clock(watch, &look, err) ||
-        !shortcut_try(watch->pg, &watch->shortcut, watch->known, look.moment.ended, &is_same, err) ||
+    if (!read_clock(watch, &look, err))
+        return false;
+    new_tables_tidy(publisher, look.lsn);
+    if (!shortcut_try(watch->pg, &watch->shortcut, watch->known, look.moment.ended, &is_same, err) ||
         !(is_same ? look_briefly(watch, &look, err) : look_closely(watch, &look, err)))
         return false;
     answer_request(publisher, asked.requested, look.time_us);

@@ -38,6 +38,10 @@ void record_encode(struct buffer *out, const struct record *record)
         if (record->kind != RECORD_DELETE)
             buffer_add_counted(out, record->new_tuple);
         break;
+    case RECORD_FIRST_ROW:
+        buffer_add_varint(out, record->shape);
+        buffer_add_counted(out, record->new_tuple);
+        break;
     case RECORD_NOTICE:
         buffer_add_byte(out, (int)record->notice);
         encode_table(out, record);
@@ -84,6 +88,7 @@ static bool is_notice_kind(enum notice_kind kind)
     case NOTICE_RETIRED:
     case NOTICE_TRUNCATED:
     case NOTICE_UNPROVEN:
+    case NOTICE_DEFINED:
     case NOTICE_WRITTEN:
         return true;
     }
@@ -114,6 +119,10 @@ bool record_decode(struct reader *in, struct record *record)
             record->old_tuple = reader_counted(in);
         if (record->kind != RECORD_DELETE)
             record->new_tuple = reader_counted(in);
+        break;
+    case RECORD_FIRST_ROW:
+        record->shape = decode_shape_number(in);
+        record->new_tuple = reader_counted(in);
         break;
     case RECORD_NOTICE:
         record->notice = (enum notice_kind)reader_u8(in);

@@ -24,6 +24,9 @@ enum record_kind {
     RECORD_UPDATE = 'U',
     RECORD_DELETE = 'D',
     RECORD_TRUNCATE = 'T',
+    /* Follows a NOTICE_DEFINED: a row that the table had already. It is an insert for whoever has listed the
+     * table by that notice, and nothing for others. */
+    RECORD_FIRST_ROW = 'F',
     RECORD_NOTICE = 'N',
     RECORD_HEARTBEAT = 'H',
 };
@@ -44,15 +47,18 @@ enum notice_kind {
      * NOTICE_RETIRED.
      */
     NOTICE_UNPROVEN = 'u',
+    /* The first record of the transaction that published a table, so ahead of its changes and its
+     * NOTICE_ADDED. The text is a schema with that one table, in JSON. */
+    NOTICE_DEFINED = 'n',
     NOTICE_WRITTEN = 'w', /* a hint to compare it soon: the statistics count writes that are not published */
 };
 
 struct record {
     enum record_kind kind;
     struct commit commit;   /* BEGIN: all but end_lsn. COMMIT: end_lsn. HEARTBEAT: time_us. */
-    uint32_t shape;         /* INSERT, UPDATE, DELETE */
+    uint32_t shape;         /* INSERT, UPDATE, DELETE, FIRST_ROW */
     struct bytes old_tuple; /* DELETE; UPDATE if the key changed or the identity is FULL, else empty */
-    struct bytes new_tuple; /* INSERT, UPDATE. SHAPE: the encoded shape. */
+    struct bytes new_tuple; /* INSERT, UPDATE, FIRST_ROW. SHAPE: the encoded shape. */
     /* INSERT, UPDATE, DELETE, TRUNCATE: the change's own LSN, less that of the transaction's previous change,
      * or of its commit for the first. Steps repeat, so they compress. */
     int64_t lsn_step;

@@ -4,6 +4,7 @@
 #include "core/base/text.h"
 #include "core/change/departure.h"
 #include "publisher/catalog/timescale.h"
+#include "publisher/new_tables.h"
 #include "publisher/watch.h"
 
 #include <stdlib.h>
@@ -82,6 +83,7 @@ static bool take_begin(struct decoder *decoder, struct error *err)
     }
     decoder->in_transaction = true;
     decoder->has_effect = false;
+    decoder->has_watch_message = false;
     decoder->compressions = 0;
     decoder->change_lsn = decoder->transaction.lsn;
     builder_begin(decoder->builder, &decoder->transaction);
@@ -383,9 +385,14 @@ static bool take_watch_message(struct decoder *decoder, struct error *err)
         relations_forget_catalog(decoder->relations);
         passed_keys_review(decoder->keys);
     }
+    if (!decoder->is_repeat && !decoder->has_watch_message &&
+        !new_tables_journal(decoder->new_tables, decoder->transaction.xid, decoder->builder, err))
+        return false;
+    decoder->has_watch_message = true;
     struct record record;
     while (in.left > 0 && record_decode(&in, &record) &&
-           (record.kind == RECORD_NOTICE || record.kind == RECORD_HEARTBEAT)) {
+           ((record.kind == RECORD_NOTICE && record.notice != NOTICE_DEFINED) ||
+            record.kind == RECORD_HEARTBEAT)) {
         record.commit.time_us = LESSER(record.commit.time_us, decoder->transaction.time_us);
         if (record.kind == RECORD_NOTICE &&
             !row_filter_take_notice(filter_of(decoder), &record, &decoder->transaction, err))

@@ -11,7 +11,8 @@ struct decoder {
     struct builder *builder;
     struct relations *relations;
     struct passed_keys *keys;
-    char prefix[80]; /* of the watch's messages */
+    struct new_tables *new_tables; /* the caller sets it */
+    char prefix[80];               /* of the watch's messages */
 
     uint64_t decoded_lsn; /* every commit that starts before this has been dealt with */
     bool is_proven;       /* that the source's history passes through the journal's last commit */
@@ -21,6 +22,7 @@ struct decoder {
     bool is_repeat;
     bool has_effect; /* it changes a row, or the remembered catalog */
     struct commit transaction;
+    bool has_watch_message;
     int compressions; /* that TimescaleDB has begun and not ended in it, or decompressions */
     uint64_t message_lsn;
     uint64_t change_lsn; /* of the transaction's last change in the journal */

@@ -105,6 +105,8 @@ static void want_table(json_t *table, json_t *inserts, json_t *updates)
 
 struct alignment {
     struct pg *pg;
+    const struct publishing *publishing;
+    json_t *new_tables;
     bool altered;
     struct findings *failures;
     bool is_outdated;
@@ -125,11 +127,15 @@ static bool alter(struct alignment *work, const char *publication, bool add, con
     const char *table = quote_qualified(&arena, schema, name);
     const char *guard =
         add && !publications_server_is_fixed(pg->version) ? arena_format(&arena, GUARD, table) : "";
-    bool ok = pg_exec(pg, err, "%sALTER PUBLICATION \"%s\" %s TABLE ONLY %s", guard, publication,
-                      add ? "ADD" : "DROP", table);
+    const char *statement = arena_format(&arena, "%sALTER PUBLICATION \"%s\" %s TABLE ONLY %s", guard,
+                                         publication, add ? "ADD" : "DROP", table);
+    struct label label = name_label(schema, name);
+    bool is_new = add && text_equal(publication, work->publishing->names->inserts) &&
+                  json_object_get(work->new_tables, label.text) != NULL;
+    bool ok = is_new ? new_tables_publish(pg, work->publishing, label.text, statement, err)
+                     : pg_exec(pg, err, "%s", statement);
     work->altered |= ok;
     if (!ok && err->sqlstate[0] != '\0' && PQstatus(pg->conn) == CONNECTION_OK) {
-        struct label label = name_label(schema, name);
         work->is_outdated |= is_of_outdated_name(err);
         error_context(err, "cannot %s %s", add ? "publish" : "stop publishing", label.text);
         error_table(err, label.text);
@@ -143,13 +149,17 @@ static bool alter(struct alignment *work, const char *publication, bool add, con
     return ok;
 }
 
+/* New tables come last, so that all their parts are published once their first rows are read. */
 static bool add_all(struct alignment *work, const char *publication, json_t *members, struct error *err)
 {
     const char *oid;
     json_t *member;
-    json_object_foreach (members, oid, member)
-        if (!alter(work, publication, true, text_field(member, "schema"), text_field(member, "name"), err))
-            return false;
+    for (int are_new = 0; are_new < 2; are_new++)
+        json_object_foreach (members, oid, member)
+            if ((json_object_get(work->new_tables, member_label(member).text) != NULL) == are_new &&
+                !alter(work, publication, true, text_field(member, "schema"), text_field(member, "name"),
+                       err))
+                return false;
     return true;
 }
 
@@ -210,13 +220,15 @@ static bool align_schemas(struct alignment *work, const char *publication, json_
     return ok;
 }
 
-bool publications_align(struct pg *pg, const struct source_names *names, json_t *catalog,
-                        enum alignment_outcome *outcome, struct findings *failures, struct error *err)
+bool publications_align(struct pg *pg, const struct publishing *publishing, enum alignment_outcome *outcome,
+                        struct findings *failures, struct error *err)
 {
+    const struct source_names *names = publishing->names;
+    json_t *catalog = publishing->catalog;
     PGresult *state = pg_query(pg, state_query, PARAMS(names->inserts, names->updates), err);
     if (state == NULL)
         return false;
-    struct alignment work = {.pg = pg, .failures = failures};
+    struct alignment work = {pg, publishing, new_tables_choose(publishing), .failures = failures};
     json_t *inserts = json_object();
     json_t *updates = json_object();
     const char *label;
@@ -239,6 +251,7 @@ bool publications_align(struct pg *pg, const struct source_names *names, json_t 
                : work.altered   ? ALIGNMENT_ALTERED
                                 : ALIGNMENT_NOT_NEEDED;
     refusals_report(catalog, failures);
+    json_decref(work.new_tables);
     json_decref(updates);
     json_decref(inserts);
     PQclear(state);

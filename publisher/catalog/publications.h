@@ -5,6 +5,7 @@
 #define RUNNEL_PUBLICATIONS_H
 
 #include "publisher/catalog/catalog.h"
+#include "publisher/new_tables.h"
 
 /* Whether this server has the fixes without which advancing a slot can corrupt rows, and publishing a table
  * during an open write can lose them. */
@@ -24,7 +25,7 @@ enum alignment_outcome {
 /* Adds and removes tables, each in a transaction of its own, until the publications fit the catalog.
  * One that fails becomes a problem in `failures`, and the others go on. So does a
  * table that is refused. */
-MUST_USE bool publications_align(struct pg *pg, const struct source_names *names, json_t *catalog,
+MUST_USE bool publications_align(struct pg *pg, const struct publishing *publishing,
                                  enum alignment_outcome *outcome, struct findings *failures,
                                  struct error *err);
 

@@ -143,6 +143,7 @@ bool engine_begin(struct subscriber *engine, const struct stop *stop, struct err
     engine->held = json_object();
     engine->gap = (struct error){0};
     engine->sync_from_ms = 0;
+    engine->passed_definition_lsn = 0;
     engine->commits_each_batch = false;
     status_show_setback(&engine->status, "");
     status_show_held(&engine->status, engine->held);

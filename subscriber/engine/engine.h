@@ -87,6 +87,7 @@ struct subscriber {
     json_t *claimed;
     json_t *held; /* by label: {"error", "waits": its changes do} */
     struct lane stream;
+    uint64_t passed_definition_lsn;
     int64_t last_batch_ms; /* how long the stream's took */
     struct lane catch_up;
     struct feed *second_reader;

@@ -31,7 +31,7 @@ static bool bridge(struct subscriber *engine, const struct gap *gap, struct erro
 bool gaps_bridge_for(struct subscriber *engine, json_t *tables, const char *reason, struct error *err)
 {
     enum gap_kind kind = reason_code_of(reason) == REASON_DIVERGES ? GAP_DIVERGED : GAP_MISSED;
-    return bridge(engine, &(struct gap){kind, reason, engine->state->marker, tables}, err);
+    return bridge(engine, &(struct gap){kind, reason, engine->state->marker, .tables = tables}, err);
 }
 
 static bool change_source(struct subscriber *engine, const struct marker *head, struct error *err)
@@ -51,7 +51,7 @@ static bool change_source(struct subscriber *engine, const struct marker *head, 
         *err = question;
         return false;
     }
-    struct gap gap = {keeps_rows ? GAP_KEEPS_ROWS : GAP_NEW_SOURCE, "the source was replaced", *head, NULL};
+    struct gap gap = {keeps_rows ? GAP_KEEPS_ROWS : GAP_NEW_SOURCE, "the source was replaced", .head = *head};
     if (!bridge(engine, &gap, err))
         return false;
     answers_use_up(answers, question.id);
@@ -77,6 +77,24 @@ static bool has_diverged(const struct feed *feed, const struct marker *last, con
             (head->commit.end_lsn < last->commit.end_lsn || head->timeline != last->timeline));
 }
 
+/* What the journal has after the gap may be all that is left of rows which the source has expired since. */
+static bool bridge_narrowly(struct subscriber *engine, struct gap *gap, struct error *err)
+{
+    struct feed *feed = engine->context.feed;
+    const struct marker *last = &engine->state->marker;
+    struct marker next;
+    if (!feed->ask->next_start(feed, last, engine->stop, &next, err))
+        return false;
+    if (next.source_id == last->source_id && next.commit.end_lsn > last->commit.end_lsn &&
+        next.commit.end_lsn < gap->head.commit.end_lsn)
+        gap->head = next;
+    struct schema *schema = feed->ask->describe(feed, engine->stop, err);
+    gap->schema = schema;
+    bool ok = (schema != NULL || err->kind == ERROR_BLOCKING) && bridge(engine, gap, err);
+    schema_free(schema);
+    return ok;
+}
+
 static bool start_over(struct subscriber *engine, const char *reason, struct error *err)
 {
     struct feed *feed = engine->context.feed;
@@ -93,8 +111,12 @@ static bool start_over(struct subscriber *engine, const char *reason, struct err
     if (last->epoch != 0 &&
         (head.source_id != last->source_id || may_be_another_box(engine->context.config, last, &head, code)))
         return change_source(engine, &head, err);
-    enum gap_kind kind = has_diverged(feed, last, &head, code) ? GAP_DIVERGED : GAP_MISSED;
-    return bridge(engine, &(struct gap){kind, reason, head, NULL}, err);
+    const struct sink *sink = engine->sink;
+    struct gap gap = {has_diverged(feed, last, &head, code) ? GAP_DIVERGED : GAP_MISSED, reason,
+                      .head = head};
+    bool is_narrow = gap.kind == GAP_MISSED && last->epoch != 0 && !feed_is_one_way(feed) &&
+                     sink->ask->keeps_past != NULL && sink->ask->keeps_past(sink);
+    return is_narrow ? bridge_narrowly(engine, &gap, err) : bridge(engine, &gap, err);
 }
 
 bool gaps_start(struct subscriber *engine, struct error *err)

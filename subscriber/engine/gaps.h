@@ -8,7 +8,7 @@
 MUST_USE bool gaps_start(struct subscriber *engine, struct error *err);
 /* The stream has come to the gap in `err`. It ends the jobs, and waits for gaps_tend(). */
 MUST_USE bool gaps_meet(struct subscriber *engine, struct error *err);
-/* Once every table has had what the journal holds before the gap: moves the marker to the feed's head, and in
+/* Once every table has had what the journal holds before the gap: moves the marker past the gap, and in
  * the same commit makes every table stale. */
 MUST_USE bool gaps_tend(struct subscriber *engine, struct error *err);
 /* For tables that cannot catch up. They are back in the stream afterwards. */

@@ -3,6 +3,7 @@
 #include "core/base/clock.h"
 #include "core/base/crash.h"
 #include "core/base/log.h"
+#include "subscriber/engine/definitions.h"
 #include "subscriber/engine/gaps.h"
 #include "subscriber/engine/held.h"
 #include "subscriber/engine/jobs.h"
@@ -164,6 +165,8 @@ static void aim_stream(struct subscriber *engine)
     struct feed *feed = engine->context.feed;
     size_t lean_bytes = engine->sink->lean_batch_bytes;
     options.left_out = lane->tables;
+    options.stops_at_definitions = engine->sink->ask->introduce != NULL;
+    options.passed_definition_lsn = engine->passed_definition_lsn;
     lane->limit_lsn = limit_lsn;
     lane->stream = lean_bytes != 0 ? stream_open_lean(feed, &options, lean_bytes, engine->stop)
                                    : stream_open(feed, &options, &engine->wake, engine->stop);
@@ -242,6 +245,11 @@ bool lanes_follow_stream(struct subscriber *engine, struct error *err)
     if (is_applied && batch->first_time_us != 0 && !lane->in_transaction) {
         engine->status.last_lag_us = GREATER(clock_wall_us() - engine->state->marker.commit.time_us, 0);
         engine->status.behind_since_us = 0;
+    }
+    if (ok && is_applied && batch->definition.label != NULL) {
+        lanes_close(engine);
+        ok = definitions_meet(engine, &batch->definition, err);
+        is_at_limit = false;
     }
     batch_free(batch);
     engine->last_batch_ms = engine_now_ms(engine) - began_ms;

@@ -45,6 +45,9 @@ struct gap {
     const char *reason;
     struct marker head; /* where the stream goes on */
     json_t *tables;     /* NULL for all; else only these have missed something, and `head` is the marker */
+    /* For GAP_MISSED, the source as it is now if the sink `keeps_past`; else NULL. It has not been checked.
+     */
+    const struct schema *schema;
 };
 
 /* The stream stands exactly at the snapshot. */
@@ -52,6 +55,12 @@ struct listing {
     const struct snapshot *snapshot; /* its schema has those of `tables` that are published, and no other */
     json_t *tables;                  /* all are in the stream */
     json_t *still_wanted;            /* for state_want_only(), in the commit that completes the listing */
+};
+
+/* The stream stands just before the transaction that published a table. */
+struct definition {
+    struct snapshot snapshot; /* its schema has that table alone. No rows can be read under it. */
+    bool has_all_rows;        /* that transaction has all that the table had by then */
 };
 
 struct sink;
@@ -84,6 +93,13 @@ struct sink_operations {
     bool (*rest)(struct sink *sink, bool is_long, struct error *err);
     /* Marks the tables stale, and moves the marker to the gap's head. It commits that with the state. */
     bool (*bridge_gap)(struct sink *sink, const struct gap *gap, struct error *err);
+
+    /* May be NULL. Whether some table would lose a change for good, were that left to a repair, and so goes
+     * on taking changes after a GAP_MISSED. The stream then goes on with the oldest that the feed has. */
+    bool (*keeps_past)(const struct sink *sink);
+    /* May be NULL. If the table is such a one, it lists it as TABLE_STALE, commits that, and asks for its
+     * first rows in `choose_batches`. It may be called again for the same definition. */
+    bool (*introduce)(struct sink *sink, const struct definition *definition, struct error *err);
 
     /* May be NULL. It sees a snapshot's schema before anything is applied up to that. */
     bool (*inspect)(struct sink *sink, const struct schema *schema, struct error *err);

@@ -89,6 +89,14 @@ struct notice {
     enum reason_code reason_code;
 };
 
+/* A NOTICE_DEFINED, and the transaction that it begins. */
+struct batch_definition {
+    uint64_t lsn;
+    int64_t time_us;
+    const char *label; /* NULL if there is none */
+    const char *text;
+};
+
 struct batch {
     struct change *changes;
     size_t change_count;
@@ -105,8 +113,9 @@ struct batch {
     struct marker end;
     bool starts_in_transaction;
     bool ends_in_transaction;
-    bool is_at_limit;     /* the next transaction is at or past the stream's limit, */
-    uint64_t limit_epoch; /* and of this epoch */
+    bool is_at_limit;                   /* the next transaction is at or past the stream's limit, */
+    uint64_t limit_epoch;               /* and of this epoch */
+    struct batch_definition definition; /* which it is before, and which counts as its limit */
 
     struct arena arena;
     struct batch_table *tables;

@@ -1,6 +1,7 @@
 #include "subscriber/stream/sequence.h"
 
 #include "core/base/memory.h"
+#include "core/base/text.h"
 #include "core/change/departure.h"
 #include "core/change/name.h"
 #include "core/pg/bound.h"
@@ -140,6 +141,35 @@ static bool take_change(struct block_reading *reading, const struct record *reco
            sequence_malformed(err);
 }
 
+static bool take_first_row(struct block_reading *reading, const struct record *row, struct error *err)
+{
+    const struct sequence *sequence = reading->sequence;
+    const struct batch_shape *shape = shape_of(reading, row);
+    if (shape == NULL)
+        return sequence_malformed(err);
+    struct record insert = *row;
+    insert.kind = RECORD_INSERT;
+    return (uint64_t)number_field(sequence->options.first_rows, shape->table->label) !=
+               sequence->transaction.lsn ||
+           take_change(reading, &insert, false, err);
+}
+
+/* Just after a BEGIN, which is in one block with the record that follows it. */
+static bool stop_at_definition(struct block_reading *reading, struct reader next)
+{
+    struct sequence *sequence = reading->sequence;
+    struct record notice;
+    if (!sequence->options.stops_at_definitions || next.left == 0 || next.at[0] != RECORD_NOTICE ||
+        sequence->transaction.lsn == sequence->options.passed_definition_lsn ||
+        !record_decode(&next, &notice) || notice.notice != NOTICE_DEFINED)
+        return false;
+    reading->batch->definition = (struct batch_definition){
+        sequence->transaction.lsn, sequence->transaction.time_us,
+        arena_string(&reading->batch->arena, name_label(notice.schema, notice.table).text), notice.text};
+    sequence->in_transaction = false;
+    return true;
+}
+
 /* Notices are dealt with ahead of a batch's changes, but an exact departure holds only at its own place. */
 static bool take_notice(struct block_reading *reading, const struct record *notice, struct error *err)
 {
@@ -168,7 +198,9 @@ static bool take_record(struct block_reading *reading, const struct record *reco
     if (sequence->is_repeat)
         return true;
     if (record->kind == RECORD_NOTICE)
-        return take_notice(reading, record, err);
+        return record->notice == NOTICE_DEFINED || take_notice(reading, record, err);
+    if (record->kind == RECORD_FIRST_ROW)
+        return take_first_row(reading, record, err);
     if (record->kind != RECORD_HEARTBEAT)
         return take_change(reading, record, false, err);
     if (record->commit.time_us != 0 && batch->only_tables == NULL)
@@ -187,7 +219,9 @@ bool sequence_read(struct sequence *sequence, const struct block_header *header,
     while (ok && in.left > 0 && !batch->is_at_limit) {
         struct record record;
         enum sequence_verdict verdict = sequence_next(sequence, header, &in, &record, err);
-        batch->is_at_limit = verdict == SEQUENCE_AT_LIMIT;
+        batch->is_at_limit =
+            verdict == SEQUENCE_AT_LIMIT ||
+            (verdict == SEQUENCE_NEW && record.kind == RECORD_BEGIN && stop_at_definition(&reading, in));
         batch->limit_epoch = header->end.epoch;
         ok = verdict != SEQUENCE_FAILED && take_record(&reading, &record, err);
     }

@@ -22,6 +22,10 @@ struct sequence_options {
     bool drops_removals; /* deletes and truncates */
     json_t *key_orders;  /* see batch_shape() */
     json_t *exceptions;  /* by label, the tables for which `drops_removals` is the other way; or NULL */
+    /* By label, the commit LSN of the transaction whose RECORD_FIRST_ROWs are inserts; or NULL. */
+    json_t *first_rows;
+    bool stops_at_definitions; /* but for the one of this transaction: */
+    uint64_t passed_definition_lsn;
     /* Sets of labels, which are borrowed; or NULL. Of other tables it takes no change and no notice. */
     json_t *only;
     json_t *left_out;

@@ -211,6 +211,7 @@ void stream_close(struct stream *stream)
     block_codec_free(&stream->codec);
     json_decref(stream->sequence.options.key_orders);
     json_decref(stream->sequence.options.exceptions);
+    json_decref(stream->sequence.options.first_rows);
     pthread_mutex_destroy(&stream->lock);
     stop_free(stream->stop);
     free(stream);

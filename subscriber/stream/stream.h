@@ -12,7 +12,8 @@
 
 struct stream;
 
-/* Takes over the options' `key_orders` and `exceptions`. It rings `ready` when there is something to take. */
+/* Takes over the options' `key_orders`, `exceptions` and `first_rows`. It rings `ready` when there is
+ * something to take. */
 struct stream *stream_open(struct feed *feed, const struct sequence_options *options,
                            const struct bell *ready, const struct stop *stop);
 struct stream *stream_open_lean(struct feed *feed, const struct sequence_options *options, size_t batch_bytes,

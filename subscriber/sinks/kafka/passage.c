@@ -73,6 +73,7 @@ static bool take_notice(struct sender_run *run, const struct record *notice)
     struct topic_table *table = topic_state_table(state, notice->schema, notice->table);
     switch (notice->notice) {
     case NOTICE_ALTERED:
+    case NOTICE_DEFINED:
         return false;
     case NOTICE_WRITTEN:
         table->is_written = true;
@@ -158,8 +159,8 @@ static bool pass_on_heartbeat(struct sender_run *run, int64_t time_us, struct er
 {
     if (time_us != 0) {
         run->heard_us = time_us;
-        EACH_TOPIC_TABLE(&run->state, table)
-        recent_take_heartbeat(&table->recent);
+        EACH_TOPIC_TABLE (&run->state, table)
+            recent_take_heartbeat(&table->recent);
     }
     /* A reader can prove nothing itself, so it must not hear a time that the sender does not vouch for. */
     struct record heartbeat = {RECORD_HEARTBEAT,
@@ -184,6 +185,8 @@ static bool pass_on(struct passage *passage, const struct block_shapes *shapes, 
         run->state.marker = passage->sequence.marker;
         run->unsaved_ms = run->unsaved_ms != 0 ? run->unsaved_ms : clock_steady_ms();
         break;
+    case RECORD_FIRST_ROW:
+        return true;
     case RECORD_HEARTBEAT:
         return pass_on_heartbeat(run, record->commit.time_us, err);
     case RECORD_NOTICE:

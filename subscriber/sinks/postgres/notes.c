@@ -10,6 +10,10 @@ static void take_notice(struct target_state *state, struct table_record *record,
     if (notice->kind == NOTICE_GONE || notice->kind == NOTICE_LINEAGE ||
         (notice->kind == NOTICE_TRUNCATED && table_record_keeps_deleted(record)))
         return;
+    /* It has been stale since its definition, and has had every change since. */
+    if (notice->kind == NOTICE_ADDED && table_is_stale(&record->base) &&
+        json_object_get(record->source, FACT_FIRST_ROWS) != NULL)
+        return;
     /* A snapshot has the definition, in step with the rows. Whoever follows that decides what is in doubt. */
     bool is_followed = state->config->schema != SCHEMA_NONE;
     if (notice->kind == NOTICE_ALTERED || (is_followed && notice->reason_code == REASON_COLUMNS)) {

@@ -39,6 +39,16 @@ void reuse_note_gap(const struct target_state *state, struct table_record *table
         table_record_set_fact(table, FACT_GAP_AFTER, json_integer(after_us));
 }
 
+void reuse_guard_gap(struct table_record *table, const struct schema *now)
+{
+    const struct table_definition *source = now != NULL ? schema_table(now, table->base.label) : NULL;
+    bool is_unbroken = now != NULL && now->source.started_us <= number_field(table->source, FACT_GAP_AFTER) &&
+                       (source == NULL || known_is_of(json_object_get(table->source, "columns"), source));
+    if (table->placement.policy.write != WRITE_HISTORY && !table_record_collapses(table) &&
+        (!is_unbroken || reuse_of(table) != REUSE_HARMLESS))
+        table_record_set_fact(table, FACT_ONLY_INSERTS, json_true());
+}
+
 /* A restored server keeps its ids, and its WAL may have grown past the marker again. All that shows then is
  * that it was started during the gap. A dump that is restored in place shows as tables with new oids. */
 void reuse_note_snapshot(const struct target_state *state, struct table_record *table,

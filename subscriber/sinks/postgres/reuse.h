@@ -22,6 +22,11 @@ void reuse_note_break(const struct target_state *state, struct table_record *tab
 /* Changes were missed after the target state's marker. Whether that was a break is left to the next snapshot.
  */
 void reuse_note_gap(const struct target_state *state, struct table_record *table);
+/* For a table that takes changes after that gap. If its keys may have been given out again in it, an update
+ * or a delete may be of a row that the target never got, and an insert may meet an old one. So until its
+ * repair it takes only inserts, and is suspended by one that meets another row. `now` is NULL if it is not
+ * known. */
+void reuse_guard_gap(struct table_record *table, const struct schema *now);
 /* Before the table's columns are followed. */
 void reuse_note_snapshot(const struct target_state *state, struct table_record *table,
                          const struct schema *schema);

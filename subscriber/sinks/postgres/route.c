@@ -102,9 +102,11 @@ static bool choose_dedup_key(struct route *route, const struct target_state *sta
     if (!has_key || route->rule == DEDUP_KEEP)
         return false;
     choose_series_key(route);
-    route->reuse = reuse_of(record);
-    route->may_meet_key = table_record_collapses(record) || !table_record_is_exact(state, record) ||
-                          route->write == WRITE_SOFT_DELETE || route->rule != DEDUP_OVERRIDE;
+    route->takes_only_inserts = flag_field(record->source, FACT_ONLY_INSERTS);
+    route->reuse = route->takes_only_inserts ? REUSE_ASKS : reuse_of(record);
+    route->may_meet_key = route->is_tolerant || table_record_collapses(record) ||
+                          !table_record_is_exact(state, record) || route->write == WRITE_SOFT_DELETE ||
+                          route->rule != DEDUP_OVERRIDE;
     /* Two keys of the source that the target rounds to one are no repeat, but a row that it refuses. */
     route->may_upsert = route->rule == DEDUP_OVERRIDE && route->reuse == REUSE_HARMLESS &&
                         route->write == WRITE_MIRROR && !table_record_collapses(record) &&
@@ -243,7 +245,10 @@ struct route *route_new(struct bytes encoded_shape, const struct target_state *s
     route->retention_ms = table_record_retention_ms(record);
     route->is_partial =
         shape->presence != PRESENCE_CERTAIN || record->lacks_history || route->retention_ms != 0;
+    route->is_tolerant = table_record_is_tolerant(record);
     choose_row_key(route, choose_dedup_key(route, state));
+    /* Without a key, an update that brought its row might leave an old form of it beside that. */
+    route->is_partial |= route->is_tolerant && route->has_key;
     find_missing_column(route);
     route->is_retyped = has_new_type(route, state->config);
     route->has_strange_names = has_strange_names(route, state->config);
@@ -283,7 +288,7 @@ struct route_statement *route_statement(struct route *route, enum purpose purpos
 bool route_may_fold(const struct route *route, unsigned operations)
 {
     bool is_of_one_kind = (operations & (operations - 1)) == 0;
-    if (route->write != WRITE_MIRROR ||
+    if (route->write != WRITE_MIRROR || (route->takes_only_inserts && operations != OPERATION_INSERT) ||
         ((route->rule == DEDUP_NEWEST || table_record_collapses(route->record)) &&
          (operations & OPERATION_UPDATE) != 0))
         return false;

@@ -65,9 +65,11 @@ struct route {
     bool has_strange_names;               /* its values may reach the wrong columns */
     bool may_delete_freely;               /* no foreign key acts on that */
 
-    bool *finds_row; /* the columns by which a row is found, */
-    bool has_key;    /* or else all of them */
-    bool is_partial; /* the target may lack rows that the source has */
+    bool *finds_row;         /* the columns by which a row is found, */
+    bool has_key;            /* or else all of them */
+    bool is_partial;         /* the target may lack rows that the source has */
+    bool is_tolerant;        /* as its record was: see table_record_is_tolerant() */
+    bool takes_only_inserts; /* see reuse_guard_gap() */
     bool *dedup_key;
     bool may_meet_key;  /* an insert may find its dedup key there */
     bool may_upsert;    /* FOR_UPSERT does what the rule says */

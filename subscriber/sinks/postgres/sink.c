@@ -71,9 +71,14 @@ static void choose_batches(struct sink *sink, struct sequence_options *options)
     const struct session *session = session_of(sink);
     options->drops_removals = session->context->config->policy.deletes == DELETES_IGNORE;
     options->key_orders = key_orders(&session->tables);
-    EACH_RECORD (&session->state, table)
+    options->first_rows = json_object();
+    EACH_RECORD (&session->state, table) {
         if ((table->placement.policy.deletes == DELETES_IGNORE) != options->drops_removals)
             labels_add(&options->exceptions, table->base.label);
+        if (number_field(table->source, FACT_FIRST_ROWS) != 0)
+            json_object_set_new_nocheck(options->first_rows, table->base.label,
+                                        json_integer(number_field(table->source, FACT_FIRST_ROWS)));
+    }
 }
 
 static bool reserve(struct sink *sink, enum stream_offer offer, struct error *err)
@@ -178,6 +183,32 @@ static void replace_source(struct table_record *table, const struct gap *gap)
     table->has_former_rows |= gap->kind == GAP_KEEPS_ROWS;
 }
 
+/* After a delete that was missed, another rule would take the key's next insert for a repeat. */
+static bool goes_on_after_gap(const struct table_record *table)
+{
+    enum dedup_rule rule = table->placement.policy.dedup.rule;
+    return table_takes_changes(&table->base) && table_record_keeps_past(table) &&
+           (rule == DEDUP_OVERRIDE || rule == DEDUP_KEEP || table_record_keeps_deleted(table));
+}
+
+static bool keeps_past(const struct sink *sink)
+{
+    EACH_TABLE (sink->state, table)
+        if (goes_on_after_gap((const struct table_record *)table))
+            return true;
+    return false;
+}
+
+static void miss_changes(struct session *session, struct table_record *table, const struct gap *gap)
+{
+    bool goes_on =
+        gap->kind == GAP_MISSED && goes_on_after_gap(table) && !feed_is_one_way(session->context->feed);
+    table_record_mark_stale(table, gap->reason, goes_on ? 0 : STALE_SUSPENDS);
+    (gap->kind == GAP_DIVERGED ? reuse_note_break : reuse_note_gap)(&session->state, table);
+    if (goes_on)
+        reuse_guard_gap(table, gap->schema);
+}
+
 static bool bridge_gap(struct sink *sink, const struct gap *gap, struct error *err)
 {
     struct session *session = session_of(sink);
@@ -187,13 +218,12 @@ static bool bridge_gap(struct sink *sink, const struct gap *gap, struct error *e
     if (!lease_take(&session->lease, LEASE_BRIEF, err))
         return false;
     EACH_RECORD (state, table) {
-        if (is_new_source) {
+        if (is_new_source)
             replace_source(table, gap);
-        } else if (gap->tables == NULL || labels_have(gap->tables, table->base.label)) {
-            table_record_mark_stale(table, gap->reason, STALE_SUSPENDS);
-            (gap->kind == GAP_DIVERGED ? reuse_note_break : reuse_note_gap)(state, table);
-        }
+        else if (gap->tables == NULL || labels_have(gap->tables, table->base.label))
+            miss_changes(session, table, gap);
     }
+    writer_forget_routes(&session->writer);
     struct pg *pg = session->lease.target.pg;
     if (!pg_exec(pg, err, "BEGIN") || !target_state_save(pg, state, &gap->head, err) ||
         (is_new_source &&
@@ -273,6 +303,8 @@ struct sink *postgres_open(const struct sink_context *context)
         .follow = follow,
         .rest = rest,
         .bridge_gap = bridge_gap,
+        .keeps_past = keeps_past,
+        .introduce = prepare_introduce,
         .inspect = inspect,
         .prepare = prepare_tables,
         .add_partners = add_partners,

@@ -9,9 +9,9 @@
 #include <stdlib.h>
 
 /* Those under `source` that no snapshot replaces. */
-static const char *const lasting_facts[] = {FACT_FORMER_NAMES,    FACT_OWN_ROWS,     FACT_MAY_LACK_ROWS,
-                                            FACT_GAP_AFTER,       FACT_BROKEN_AFTER, FACT_DISPLACES,
-                                            "follows_departures", "departed"};
+static const char *const lasting_facts[] = {FACT_FORMER_NAMES, FACT_OWN_ROWS,        FACT_MAY_LACK_ROWS,
+                                            FACT_GAP_AFTER,    FACT_BROKEN_AFTER,    FACT_DISPLACES,
+                                            FACT_ONLY_INSERTS, "follows_departures", "departed"};
 
 struct table_record *target_state_table(const struct target_state *state, const char *label)
 {
@@ -211,6 +211,7 @@ void table_record_settle(struct table_record *table)
     table_mark_synced(&table->base);
     table->has_repeats &= table_record_collapses(table);
     table_record_set_fact(table, FACT_MAY_LACK_ROWS, NULL);
+    table_record_set_fact(table, FACT_ONLY_INSERTS, NULL);
     json_object_del(table->source, "departed");
     json_array_clear(table->series);
     table->lacks_indexes = false;
@@ -254,6 +255,12 @@ bool table_record_keeps_past(const struct table_record *table)
 {
     return table->placement.policy.write != WRITE_MIRROR || table_record_keeps_deleted(table) ||
            table_record_retention_ms(table) != 0;
+}
+
+bool table_record_is_tolerant(const struct table_record *table)
+{
+    return table->base.state == TABLE_STALE && (table->base.traits & STALE_ROUTINE) == 0 &&
+           table_record_keeps_past(table) && flag_field(table->source, FACT_MAY_LACK_ROWS);
 }
 
 bool table_record_collapses(const struct table_record *table)

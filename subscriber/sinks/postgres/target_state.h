@@ -19,9 +19,14 @@
 #define FACT_FORMER_NAMES "former_names" /* see policy_follow() */
 #define FACT_OWN_ROWS "own_rows" /* how many rows of a keyless table are known to be the target's own */
 #define FACT_MAY_LACK_ROWS "may_lack_rows" /* until its next reconcile: not every insert need have come */
-#define FACT_GAP_AFTER "gap_after"         /* these three are of reuse.h */
+#define FACT_GAP_AFTER "gap_after"         /* these four are of reuse.h */
 #define FACT_BROKEN_AFTER "broken_after"
 #define FACT_DISPLACES "displaces"
+#define FACT_ONLY_INSERTS "only_inserts" /* until its next reconcile: see reuse_guard_gap() */
+/* Until its next snapshot, for a table that was listed by its definition in the journal: the commit LSN of
+ * its first rows, or zero if it is not to take those. */
+#define FACT_FIRST_ROWS "first_rows"
+#define FACT_DEFINED_US "defined_us" /* and the time of that commit */
 
 /* Whose rows a table has on the target. Under `own: if_empty` that says whether the subscription owns it. */
 enum row_origin {
@@ -201,6 +206,8 @@ int64_t table_record_retention_ms(const struct table_record *table);
 bool table_record_is_exact(const struct target_state *state, const struct table_record *table);
 /* Whether a change that it misses may be lost for good, for a reconcile brings only the present. */
 bool table_record_keeps_past(const struct table_record *table);
+/* Whether it is such a one, is stale, and takes changes although it may have missed some before them. */
+bool table_record_is_tolerant(const struct table_record *table);
 /* Whether the source may have several rows for one of its own. */
 bool table_record_collapses(const struct table_record *table);
 /* Whether it is yet to get the source's rows for the first time, by a copy or by a reconcile. */

@@ -92,7 +92,8 @@ static void note_conflict(struct writer *writer, const struct change *change, ui
     if (route->is_partial)
         notes_mark_row_stale(change, reason, 0);
     else
-        table_record_mark_stale(route->record, reason, STALE_SUSPENDS);
+        table_record_mark_stale(route->record, reason,
+                                table_record_keeps_past(route->record) ? 0 : STALE_SUSPENDS);
     arena_free(&arena);
 }
 
@@ -180,7 +181,7 @@ static bool does_not_fit(struct writer *writer, const struct change *change, str
 static bool send_change(struct writer *writer, struct change *change, struct error *err)
 {
     struct route *route = change->shape->route;
-    if (route == NULL || change->is_skipped)
+    if (route == NULL || change->is_skipped || (route->takes_only_inserts && change->kind != RECORD_INSERT))
         return true;
     if (route->missing_column != NULL || route->is_retyped)
         return does_not_fit(writer, change, err);
@@ -340,18 +341,28 @@ static bool may_try_again(struct writer *writer, struct change *failed, struct s
 }
 
 /* It cannot be skipped: later changes of its key would reach the target's row after all. */
-static bool may_displace(struct writer *writer, struct batch *batch, struct error *err)
+static bool ask_to_displace(struct writer *writer, struct table_record *record, struct error *err)
 {
-    struct table_record *record = ((struct route *)writer->reuser->shape->route)->record;
     reuse_ask(writer->state, record, err);
     error_hint(err, "Run \"runnel resume %s --accept %s\" to " REUSE_ANSWER ".", writer->state->config->name,
                err->id);
-    if (!answers_has(writer->answers, err->id, ANSWER_ACCEPT)) {
-        writer->refused = writer->reuser;
+    if (answers_has(writer->answers, err->id, ANSWER_ACCEPT))
+        return undo_attempt(writer, err) && reuse_accept(writer->target->pg, record, err);
+    writer->refused = writer->reuser;
+    return false;
+}
+
+/* After a gap it is for the repair to ask, which knows whether the source still has such a row. */
+static bool may_displace(struct writer *writer, struct batch *batch, struct error *err)
+{
+    struct table_record *record = ((struct route *)writer->reuser->shape->route)->record;
+    if (flag_field(record->source, FACT_ONLY_INSERTS)) {
+        table_record_mark_stale(record, record->base.stale_reason, STALE_SUSPENDS | record->base.traits);
+        if (!undo_attempt(writer, err))
+            return false;
+    } else if (!ask_to_displace(writer, record, err)) {
         return false;
     }
-    if (!undo_attempt(writer, err) || !reuse_accept(writer->target->pg, record, err))
-        return false;
     writer_forget_routes(writer);
     find_routes(writer, batch);
     return true;
@@ -446,6 +457,14 @@ static bool limit_statements(struct writer *writer, struct error *err)
     return pipeline_forget(&writer->pipeline, err);
 }
 
+static bool has_outdated_route(const struct writer *writer)
+{
+    for (const struct route *route = writer->routes; route != NULL; route = route->hh.next)
+        if (route->is_tolerant != table_record_is_tolerant(route->record))
+            return true;
+    return false;
+}
+
 static bool moves_only_the_marker(const struct writer *writer, const struct batch *batch)
 {
     EACH_RECORD (writer->state, table)
@@ -475,7 +494,7 @@ bool writer_apply(struct writer *writer, struct batch *batch, struct error *err)
     if (!pipeline_attach(&writer->pipeline, writer->target->pg, err) || !limit_statements(writer, err))
         return false;
     notes_take_notices(writer->state, batch);
-    if (batch->notice_count > 0)
+    if (batch->notice_count > 0 || has_outdated_route(writer))
         writer_forget_routes(writer);
     bool ok = write_changes(writer, batch, &skips, err) &&
               refused_record_skips(writer->target->pg, writer->state, &skips, err);

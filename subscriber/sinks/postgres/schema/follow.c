@@ -79,7 +79,9 @@ static bool alter_for_shape(struct feed *feed, struct alteration *alteration, co
     bool is_stuck = evidence == EVIDENCE_LACKING ||
                     (!alteration->has_altered && !record->base.is_dirty && has_moved_names(known, source));
     record->base.is_dirty |= known_put_off_types(known, shape);
-    if (is_stuck && !table_record_keeps_past(record))
+    /* In a gap, anything may have been done to the table. */
+    if (is_stuck &&
+        (!table_record_keeps_past(record) || json_object_get(record->source, FACT_GAP_AFTER) != NULL))
         table_record_mark_stale(record, reason_text(REASON_COLUMNS), STALE_SUSPENDS);
     else if (evidence != EVIDENCE_CERTAIN &&
              (record->base.stale_reason == NULL || (record->base.traits & STALE_ROUTINE) != 0))

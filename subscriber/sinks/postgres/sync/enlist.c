@@ -7,15 +7,25 @@
 #include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/fit.h"
 #include "subscriber/sinks/postgres/reuse.h"
+#include "subscriber/sinks/postgres/schema/known.h"
 
 /* Tables per transaction, each of which holds a few locks. */
 #define TABLES_PER_COMMIT 100
+
+/* A snapshot has a table only once the watch has announced it. A heartbeat from after the table's definition
+ * comes after that notice. */
+static bool may_be_unannounced(const struct target_state *state, const struct table_record *table)
+{
+    int64_t defined_us = number_field(table->source, FACT_DEFINED_US);
+    return defined_us != 0 && state->base.heard_us <= defined_us;
+}
 
 static bool let_go(const struct enlisting *work, struct error *err)
 {
     EACH_LABEL (work->listing->tables, label) {
         struct table_record *table = target_state_table(work->state, label);
         if (table != NULL && schema_table(work->listing->snapshot->schema, table->base.label) == NULL &&
+            !may_be_unannounced(work->state, table) &&
             !target_state_let_go(work->target->pg, work->state, table, err))
             return false;
     }
@@ -36,13 +46,12 @@ static void announce_departures(const struct enlisting *work, const struct table
     log_failure(LOG_LEVEL_INFO, &note);
 }
 
-/* A table that was created after the subscription began has no history to leave out. */
-static bool is_new_on_source(const struct enlisting *work, const struct table_definition *source)
+bool enlist_is_new_on_source(const struct target_state *state, const struct table_definition *source)
 {
     for (size_t i = 0; i < source->leaf_count; i++)
-        if (source->leaves[i].oid <= work->state->first_oid)
+        if (source->leaves[i].oid <= state->first_oid)
             return false;
-    return true;
+    return state->first_oid != 0;
 }
 
 static bool begin_without_history(const struct enlisting *work, const struct table_definition *source,
@@ -51,6 +60,20 @@ static bool begin_without_history(const struct enlisting *work, const struct tab
     table_mark_synced(&table->base);
     table->lacks_history = true;
     table->history_from_us = source->time[0] != '\0' ? work->listing->snapshot->time_us : 0;
+    bool ok = !table->lacks_indexes ||
+              create_indexes(work->target->pg, work->state->config, source, &table->placement, err);
+    table->lacks_indexes = false;
+    return ok;
+}
+
+/* Changes find their rows by the indexes. */
+static bool begin_with_journal(const struct enlisting *work, const struct table_definition *source,
+                               struct table_record *table, struct error *err)
+{
+    table_mark_synced(&table->base);
+    table_record_mark_stale(table, "it is new, and has had only what the journal holds", STALE_AGREED);
+    if (work->definition->has_all_rows && !source->has_partitions)
+        table_record_set_fact(table, FACT_MAY_LACK_ROWS, NULL);
     bool ok = !table->lacks_indexes ||
               create_indexes(work->target->pg, work->state->config, source, &table->placement, err);
     table->lacks_indexes = false;
@@ -81,7 +104,7 @@ static bool may_fill(const struct enlisting *work, const struct table_definition
 /* A copy may leave debris, which must then be deleted. So a table that has, or may get, rows of the target's
  * own is filled by a reconcile instead. */
 static bool enlist(const struct enlisting *work, const struct table_definition *source,
-                   const struct target_table *there, struct error *err)
+                   const struct target_table *there, bool *is_back, struct error *err)
 {
     struct pg *pg = work->target->pg;
     struct placement placement = target_state_placement(work->state, source);
@@ -95,8 +118,10 @@ static bool enlist(const struct enlisting *work, const struct table_definition *
         return false;
     if (table != NULL && is_filled && table_record_note_oid(work->state, table, there->oid)) {
         reuse_note_snapshot(work->state, table, work->listing->snapshot->schema);
+        *is_back = known_is_of(json_object_get(table->source, "columns"), source);
         json_object_del(table->source, "columns");
-        table_record_mark_stale(table, "it is published again", STALE_SUSPENDS | STALE_AGREED);
+        table_record_mark_stale(table, "it is published again",
+                                (work->definition != NULL ? 0 : STALE_SUSPENDS) | STALE_AGREED);
         return true;
     }
     if (is_filled && !may_fill(work, source, err))
@@ -112,8 +137,10 @@ static bool enlist(const struct enlisting *work, const struct table_definition *
     table->rows = is_filled || work->state->config->own == OWN_NEVER ? ROWS_WERE_THERE : ROWS_ALL_SENT;
     if (source->has_partitions)
         announce_departures(work, table);
-    if (placement.policy.copy == COPY_NOTHING && !is_new_on_source(work, source))
+    if (placement.policy.copy == COPY_NOTHING && !enlist_is_new_on_source(work->state, source))
         return begin_without_history(work, source, table, err);
+    if (work->definition != NULL && !is_filled)
+        return begin_with_journal(work, source, table, err);
     if (table->rows == ROWS_ALL_SENT)
         return true;
     table_mark_synced(&table->base);
@@ -123,7 +150,7 @@ static bool enlist(const struct enlisting *work, const struct table_definition *
 }
 
 /* Since the tables were loaded, another origin may have created the table, and anybody may have listed it. */
-static bool enlist_in_turn(const struct enlisting *work, const struct table_definition *source,
+static bool enlist_in_turn(const struct enlisting *work, const struct table_definition *source, bool *is_back,
                            struct error *err)
 {
     struct pg *pg = work->target->pg;
@@ -142,10 +169,28 @@ static bool enlist_in_turn(const struct enlisting *work, const struct table_defi
         ok = ok && fit_owner(&fit, source, err);
     }
     ok = ok && findings_pass(&findings, err) &&
-         enlist(work, source, tables_find(fit.tables, source->label), err);
+         enlist(work, source, tables_find(fit.tables, source->label), is_back, err);
     findings_free(&findings);
     tables_free(&anew);
     return ok;
+}
+
+static bool take_table(const struct enlisting *work, const struct table_definition *source, struct error *err)
+{
+    bool was_listed = target_state_table(work->state, source->label) != NULL;
+    bool is_back = false; /* the same table was let go, and the target has its rows of that time */
+    if (!was_listed && !enlist_in_turn(work, source, &is_back, err))
+        return false;
+    struct table_record *table = target_state_table(work->state, source->label);
+    note_source(work, table, source);
+    if (work->definition == NULL)
+        return true;
+    if (was_listed)
+        table_record_mark_stale(table, reason_text(REASON_NEW_TABLE), 0);
+    table_record_set_fact(table, FACT_DEFINED_US, json_integer(work->listing->snapshot->time_us));
+    table_record_set_fact(table, FACT_FIRST_ROWS,
+                          json_integer(is_back ? 0 : (json_int_t)work->listing->snapshot->lsn));
+    return true;
 }
 
 bool enlist_tables(const struct enlisting *work, struct error *err)
@@ -157,14 +202,13 @@ bool enlist_tables(const struct enlisting *work, struct error *err)
         return false;
     for (size_t i = 0; i < work->listing->snapshot->schema->table_count; i++) {
         const struct table_definition *source = &work->listing->snapshot->schema->tables[i];
-        if (target_state_table(work->state, source->label) == NULL && !enlist_in_turn(work, source, err))
+        if (!take_table(work, source, err))
             return false;
-        note_source(work, target_state_table(work->state, source->label), source);
         if ((i + 1) % TABLES_PER_COMMIT == 0 &&
             !(target_state_save_and_commit(pg, work->state, err) && pg_exec(pg, err, "BEGIN")))
             return false;
     }
-    if (work->state->config->schema != SCHEMA_FULL) /* which has further steps */
+    if (work->definition == NULL && work->state->config->schema != SCHEMA_FULL) /* which has further steps */
         state_want_only(&work->state->base, work->listing->still_wanted);
     if (!target_state_save_and_commit(pg, work->state, err))
         return false;

@@ -4,10 +4,12 @@
 #include "subscriber/sinks/postgres/dump/full.h"
 #include "subscriber/sinks/postgres/dump/partitions.h"
 #include "subscriber/sinks/postgres/fit.h"
+#include "subscriber/sinks/postgres/former_names.h"
 #include "subscriber/sinks/postgres/loop.h"
 #include "subscriber/sinks/postgres/nesting.h"
 #include "subscriber/sinks/postgres/partition_states.h"
 #include "subscriber/sinks/postgres/schema/follow.h"
+#include "subscriber/sinks/postgres/schema/known.h"
 #include "subscriber/sinks/postgres/session.h"
 #include "subscriber/sinks/postgres/sync/enlist.h"
 
@@ -18,6 +20,7 @@ struct preparation {
     struct target_state *state;
     const struct schema *schema;
     struct target_tables tables;
+    const struct definition *definition; /* NULL at a snapshot */
     bool is_full;
     struct mirror mirror;
 };
@@ -105,8 +108,9 @@ static bool awaits_rows(const struct target_state *state)
 static bool list(struct preparation *work, struct error *err)
 {
     const struct sink_context *context = work->session->context;
-    struct enlisting enlisting = {context, work->listing, work->target, work->state, &work->tables};
-    bool lists_anew = state_wants_any(&work->state->base);
+    struct enlisting enlisting = {context,     work->listing, work->target,
+                                  work->state, &work->tables, work->definition};
+    bool lists_anew = work->definition == NULL && state_wants_any(&work->state->base);
     struct meter unseen = {.activity = NULL};
     mark_what_came_again(work->state, work->schema);
     bool ok = follow_schema(work, err) && check_fit(work, err) && enlist_tables(&enlisting, err) &&
@@ -136,4 +140,80 @@ bool prepare_tables(struct sink *sink, const struct listing *listing, struct err
     if (ok)
         lease_give_back(&session->lease);
     return ok && session_load_tables(session, listing->tables, NULL, err);
+}
+
+/* At a definition in the journal */
+
+static bool will_keep_past(const struct target_state *state, const struct table_definition *source)
+{
+    struct table_record table = {.placement = target_state_placement(state, source),
+                                 .source = json_pack("{ss si}", "time", source->time, "withheld",
+                                                     (int)(ALL_OPERATIONS & ~source->operations))};
+    bool will = table_record_keeps_past(&table) &&
+                (table.placement.policy.copy != COPY_NOTHING || enlist_is_new_on_source(state, source));
+    json_decref(table.source);
+    return will;
+}
+
+/* Those may be from a later time than the journal's, and its inserts would then double them. */
+static bool has_rows_from_elsewhere(struct preparation *work, const struct table_definition *source,
+                                    bool *has, struct error *err)
+{
+    struct pg *pg = work->target->pg;
+    bool was_listed = false;
+    *has = false;
+    if (!tables_load_for(pg, work->state, work->schema, &work->tables, err))
+        return false;
+    const struct target_table *there = tables_find(&work->tables, source->label);
+    return there == NULL || !there->is_table ||
+           (pg_query_bool(pg,
+                          "SELECT true FROM runnel.tables WHERE subscription = $1 AND name = $2"
+                          " AND target_oid = $3::int8 AND origin = $4",
+                          PARAMS(work->state->config->name, source->label, pg_number(there->oid).text,
+                                 policy_origin(work->state->config)),
+                          &was_listed, err) &&
+            (was_listed || tables_has_rows(pg, there, has, err)));
+}
+
+static bool should_introduce(struct preparation *work, bool *should, struct error *err)
+{
+    const struct table_definition *source = &work->schema->tables[0];
+    const struct table_record *listed = target_state_table(work->state, source->label);
+    bool has_rows = false;
+    *should = false;
+    if (listed != NULL && (!table_takes_changes(&listed->base) ||
+                           known_is_of(json_object_get(listed->source, "columns"), source)))
+        return true;
+    if (!former_names_learn(work->target->pg, work->state, work->schema, err))
+        return false;
+    if (!will_keep_past(work->state, source))
+        return true;
+    bool ok = has_rows_from_elsewhere(work, source, &has_rows, err);
+    *should = !has_rows;
+    return ok;
+}
+
+bool prepare_introduce(struct sink *sink, const struct definition *definition, struct error *err)
+{
+    struct session *session = session_of(sink);
+    struct listing listing = {.snapshot = &definition->snapshot};
+    struct preparation work = {session,
+                               &listing,
+                               &session->lease.target,
+                               &session->state,
+                               definition->snapshot.schema,
+                               .definition = definition};
+    bool should = false;
+    /* The whole schema comes of a dump, which needs a snapshot. */
+    if (sink->lists_all_at_once || sink->leaves_rows)
+        return true;
+    labels_add(&listing.tables, work.schema->tables[0].label);
+    bool ok = lease_take(&session->lease, LEASE_BRIEF, err) && should_introduce(&work, &should, err) &&
+              (!should || (loop_check(work.target->pg, work.state->config, work.schema, err) &&
+                           list(&work, err) && session_load_tables(session, listing.tables, NULL, err)));
+    tables_free(&work.tables);
+    json_decref(listing.tables);
+    if (ok)
+        lease_give_back(&session->lease);
+    return ok;
 }

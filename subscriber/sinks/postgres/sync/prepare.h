@@ -7,5 +7,6 @@
 
 /* The sink's `prepare`. */
 MUST_USE bool prepare_tables(struct sink *sink, const struct listing *listing, struct error *err);
+MUST_USE bool prepare_introduce(struct sink *sink, const struct definition *definition, struct error *err);
 
 #endif

@@ -1,0 +1,345 @@
+#include "publisher/new_tables.h"
+
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/change/schema_json.h"
+#include "core/change/shape.h"
+#include "core/change/tuple.h"
+#include "core/pg/quote.h"
+#include "publisher/catalog/catalog.h"
+#include "publisher/catalog/describe.h"
+#include "publisher/filter/plan.h"
+#include "publisher/watch.h"
+
+#include <stdlib.h>
+
+/* More at once come of a restore or a new configuration, and describing each would hold up the heartbeats. */
+#define MAX_PER_LOOK 200
+#define MAX_ROW_BYTES (8 * MIB) /* of one table, on the source's disk and as text */
+#define MAX_WAITING_BYTES (32 * MIB)
+#define LOCK_NOT_AVAILABLE "55P03"
+
+struct new_table {
+    uint32_t xid;
+    uint64_t before_lsn; /* it committed before this; zero until the next look */
+    struct buffer notice;
+    struct buffer shape;
+    struct buffer rows; /* counted tuples */
+    struct new_table *next;
+};
+
+struct new_tables {
+    pthread_mutex_t lock;
+    struct new_table *first;
+    size_t row_bytes; /* the watch's own */
+};
+
+struct new_tables *new_tables_new(void)
+{
+    struct new_tables *tables = memory_new(sizeof *tables);
+    pthread_mutex_init(&tables->lock, NULL);
+    return tables;
+}
+
+static void free_table(struct new_table *table)
+{
+    buffer_free(&table->rows);
+    buffer_free(&table->shape);
+    buffer_free(&table->notice);
+    free(table);
+}
+
+void new_tables_free(struct new_tables *tables)
+{
+    for (struct new_table *table = tables->first, *next; table != NULL; table = next) {
+        next = table->next;
+        free_table(table);
+    }
+    pthread_mutex_destroy(&tables->lock);
+    free(tables);
+}
+
+/* Choosing */
+
+/* A subscriber must hear of that rename before it hears of this table. */
+static bool has_name_of_renamed(const struct publishing *publishing, const char *label, const json_t *table)
+{
+    int64_t former =
+        number_field(json_object_get(json_object_get(publishing->known, "tables"), label), "oid");
+    const char *other_label;
+    json_t *other;
+    if (former == 0)
+        return false;
+    json_object_foreach (json_object_get(publishing->catalog, "tables"), other_label, other)
+        if (other != table && number_field(other, "oid") == former)
+            return true;
+    return false;
+}
+
+json_t *new_tables_choose(const struct publishing *publishing)
+{
+    /* The slot is yet to be made. */
+    if (json_is_null(publishing->known))
+        return NULL;
+    json_t *labels = json_object();
+    const char *label;
+    json_t *table;
+    json_object_foreach (json_object_get(publishing->catalog, "tables"), label, table)
+        if (number_field(table_root(table), "inserts") == 0 && !flag_field(table, "is_hidden") &&
+            !flag_field(table, "is_held_back") && !has_name_of_renamed(publishing, label, table))
+            json_object_set_new_nocheck(labels, label, json_true());
+    if (json_object_size(labels) > MAX_PER_LOOK)
+        json_object_clear(labels);
+    return labels;
+}
+
+/* Publishing */
+
+struct reading {
+    struct pg *pg;
+    const struct publishing *publishing;
+    json_t *entry; /* of the catalog */
+    struct schema *schema;
+    struct new_table *table;
+    struct arena arena;
+    bool is_small;
+    bool is_locked;
+};
+
+static bool is_answered(const struct pg *pg, const struct error *err)
+{
+    return err->sqlstate[0] != '\0' && PQstatus(pg->conn) == CONNECTION_OK;
+}
+
+static bool measure(struct reading *reading, struct error *err)
+{
+    struct buffer oids = {0};
+    const char *oid;
+    json_t *member;
+    buffer_add_text(&oids, "{0");
+    json_object_foreach (json_object_get(reading->entry, "members"), oid, member)
+        buffer_format(&oids, ",%s", oid);
+    buffer_add_byte(&oids, '}');
+    bool ok =
+        pg_query_bool(reading->pg, "SELECT sum(pg_table_size(leaf)) <= $2::int8 FROM unnest($1::oid[]) leaf",
+                      PARAMS(buffer_text(&oids), pg_number(MAX_ROW_BYTES).text), &reading->is_small, err);
+    reading->is_small &= reading->publishing->publisher->new_tables->row_bytes < MAX_WAITING_BYTES;
+    buffer_free(&oids);
+    return ok;
+}
+
+/* Writers queue behind the request, so it gives up soon. The rows of one that is in the way are then left to
+ * the subscribers' repair. */
+static bool keep_writers_out(struct reading *reading, struct error *err)
+{
+    struct pg *pg = reading->pg;
+    char *timeout = pg_query_text(pg, "SHOW lock_timeout", NO_PARAMS, err);
+    if (timeout == NULL)
+        return false;
+    reading->is_locked = pg_exec(
+        pg, err,
+        "SAVEPOINT locking; SET LOCAL lock_timeout = 50; LOCK TABLE %s IN SHARE MODE; SET LOCAL lock_timeout = %s",
+        quote_qualified(&reading->arena, text_field(reading->entry, "schema"),
+                        text_field(reading->entry, "name")),
+        quote_literal(&reading->arena, timeout));
+    free(timeout);
+    return reading->is_locked || (is_answered(pg, err) && pg_exec(pg, err, "ROLLBACK TO locking"));
+}
+
+static bool describe(struct reading *reading, const char *label, struct error *err)
+{
+    json_t *catalog = json_copy(reading->publishing->catalog);
+    json_object_set_new(catalog, "tables", json_pack("{sO}", label, reading->entry));
+    json_object_del(catalog, "refused");
+    reading->schema = describe_tables(reading->pg, reading->publishing->publisher->config, catalog, err);
+    json_decref(catalog);
+    return reading->schema != NULL;
+}
+
+/* Returns the list of its columns for a query. */
+static const char *make_shape(struct reading *reading, const struct table_definition *source)
+{
+    struct shape shape = {source->schema, source->name, IDENTITY_NONE, "",
+                          .columns =
+                              arena_take(&reading->arena, source->column_count * sizeof *shape.columns)};
+    struct buffer list = {0};
+    for (const struct column_definition *column = source->columns;
+         column < source->columns + source->column_count; column++) {
+        if (!column->is_sent)
+            continue;
+        shape.columns[shape.column_count++] =
+            (struct shape_column){column->name, false, column->type.oid, column->type.modifier};
+        buffer_separate(&list, ", ");
+        buffer_add_text(&list, quote_name(&reading->arena, column->name));
+    }
+    shape_encode(&reading->table->shape, &shape);
+    return arena_move_text(&reading->arena, &list);
+}
+
+/* Values that were stored compressed may turn out too large. */
+static bool take_row(void *context, const PGresult *row, struct error *err)
+{
+    struct reading *reading = context;
+    struct buffer tuple = {0};
+    (void)err;
+    for (int i = 0; reading->is_small && i < PQnfields(row); i++) {
+        struct value value = {PQgetisnull(row, 0, i) ? VALUE_NULL : VALUE_TEXT,
+                              {PQgetvalue(row, 0, i), (size_t)PQgetlength(row, 0, i)}};
+        reading->is_small = reading->table->rows.size + tuple.size + value.text.size <= MAX_ROW_BYTES;
+        if (reading->is_small)
+            tuple_add(&tuple, &value);
+    }
+    if (reading->is_small)
+        buffer_add_counted(&reading->table->rows, buffer_bytes(&tuple));
+    buffer_free(&tuple);
+    return true;
+}
+
+/* The same rows and columns as a copy gets. */
+static bool read_rows(struct reading *reading, const struct table_definition *source, struct error *err)
+{
+    const char *columns = make_shape(reading, source);
+    json_t *history = catalog_history_of(reading->publishing->catalog, reading->entry);
+    struct plan *plan;
+    bool ok =
+        plan_bind(reading->pg, reading->publishing->publisher->config, source->oid, history, &plan, err);
+    reading->is_small &= plan != NULL;
+    for (size_t i = 0; ok && reading->is_small && i < source->leaf_count; i++) {
+        struct arena *arena = &reading->arena;
+        const char *sql =
+            arena_format(arena, "SELECT %s FROM ONLY %s " PLAN_ROW " WHERE %s", columns,
+                         quote_qualified(arena, source->leaves[i].schema, source->leaves[i].name),
+                         plan_condition(plan, arena));
+        ok = pg_query_rows(reading->pg, sql, NO_PARAMS, (struct row_receiver){take_row, reading}, err);
+    }
+    plan_free(plan);
+    json_decref(history);
+    return ok;
+}
+
+static void make_notice(struct reading *reading, const struct table_definition *source)
+{
+    json_t *definition = schema_to_json(reading->schema);
+    json_object_set_new(definition, "has_all_rows", json_boolean(reading->is_small && reading->is_locked));
+    char *text = json_dumps(definition, JSON_COMPACT);
+    record_encode(&reading->table->notice, &(struct record){.kind = RECORD_NOTICE,
+                                                            .notice = NOTICE_DEFINED,
+                                                            .schema = source->schema,
+                                                            .table = source->name,
+                                                            .text = text});
+    free(text);
+    json_decref(definition);
+}
+
+/* The message has no records, and only brings the transaction to capture. It precedes whatever an event
+ * trigger writes. */
+static bool emit(struct reading *reading, struct error *err)
+{
+    PGresult *result = pg_command(reading->pg, err,
+                                  "SELECT pg_current_xact_id(), pg_logical_emit_message(true, '" WATCH_PREFIX
+                                  "%s', '\\x%02x00'::bytea)",
+                                  reading->publishing->names->slot, WATCH_VERSION);
+    if (result == NULL)
+        return false;
+    reading->table->xid = (uint32_t)pg_integer(result, 0, 0);
+    PQclear(result);
+    return true;
+}
+
+static void hand_over(struct reading *reading)
+{
+    struct new_tables *tables = reading->publishing->publisher->new_tables;
+    pthread_mutex_lock(&tables->lock);
+    reading->table->next = tables->first;
+    tables->first = reading->table;
+    tables->row_bytes += reading->table->rows.size;
+    pthread_mutex_unlock(&tables->lock);
+    reading->table = NULL;
+}
+
+static bool publish(struct reading *reading, const char *label, const char *statement, struct error *err)
+{
+    struct pg *pg = reading->pg;
+    if (!pg_exec(pg, err, "BEGIN ISOLATION LEVEL READ COMMITTED") || !measure(reading, err) ||
+        (reading->is_small && !keep_writers_out(reading, err)) || !emit(reading, err) ||
+        !pg_exec(pg, err, "%s", statement) || !describe(reading, label, err))
+        return false;
+    /* It is not there if another table has got its name meanwhile. */
+    const struct table_definition *source = schema_table(reading->schema, label);
+    if (source != NULL) {
+        reading->is_small &= (source->operations & OPERATION_INSERT) != 0;
+        if (reading->is_small && !read_rows(reading, source, err))
+            return false;
+        make_notice(reading, source);
+        hand_over(reading);
+    }
+    return pg_exec(pg, err, "COMMIT");
+}
+
+bool new_tables_publish(struct pg *pg, const struct publishing *publishing, const char *label,
+                        const char *statement, struct error *err)
+{
+    struct reading reading = {pg, publishing,
+                              json_object_get(json_object_get(publishing->catalog, "tables"), label),
+                              .table = memory_new(sizeof *reading.table)};
+    bool ok = publish(&reading, label, statement, err);
+    if (reading.table != NULL)
+        free_table(reading.table);
+    schema_free(reading.schema);
+    arena_free(&reading.arena);
+    PGTransactionStatusType status = PQtransactionStatus(pg->conn);
+    if (ok || (status != PQTRANS_INTRANS && status != PQTRANS_INERROR))
+        return ok;
+    struct error cause = *err;
+    if (!pg_exec(pg, err, "ROLLBACK") || error_is_sqlstate(&cause, LOCK_NOT_AVAILABLE))
+        return false;
+    /* A table that cannot be read or has a wrong rule is reported by those who need it. */
+    log_debug("%s is published without its definition: %s", label, cause.message);
+    return pg_exec(pg, err, "%s", statement);
+}
+
+void new_tables_tidy(struct publisher *publisher, uint64_t wal_lsn)
+{
+    struct new_tables *tables = publisher->new_tables;
+    uint64_t synced_lsn = journal_head(publisher->journal).commit.end_lsn;
+    pthread_mutex_lock(&tables->lock);
+    for (struct new_table **place = &tables->first; *place != NULL;) {
+        struct new_table *table = *place;
+        table->before_lsn = table->before_lsn != 0 ? table->before_lsn : wal_lsn;
+        if (table->before_lsn > synced_lsn) {
+            place = &table->next;
+            continue;
+        }
+        *place = table->next;
+        tables->row_bytes -= table->rows.size;
+        free_table(table);
+    }
+    pthread_mutex_unlock(&tables->lock);
+}
+
+/* Journaling */
+
+static bool add_records(const struct new_table *table, struct builder *builder, struct error *err)
+{
+    struct reader notice = reader_of(buffer_bytes(&table->notice));
+    struct block_shape shape = {.encoded = buffer_bytes(&table->shape)};
+    struct record record;
+    if (!record_decode(&notice, &record))
+        abort(); /* it was encoded here */
+    bool ok = builder_add(builder, NULL, &record, err);
+    for (struct reader rows = reader_of(buffer_bytes(&table->rows)); ok && rows.left > 0;)
+        ok = builder_add(builder, &shape,
+                         &(struct record){.kind = RECORD_FIRST_ROW, .new_tuple = reader_counted(&rows)}, err);
+    return ok;
+}
+
+bool new_tables_journal(struct new_tables *tables, uint32_t xid, struct builder *builder, struct error *err)
+{
+    pthread_mutex_lock(&tables->lock);
+    const struct new_table *table = tables->first;
+    while (table != NULL && table->xid != xid)
+        table = table->next;
+    bool ok = table == NULL || add_records(table, builder, err);
+    pthread_mutex_unlock(&tables->lock);
+    return ok;
+}

@@ -1,0 +1,41 @@
+/* Puts a new table into the journal whole, whether or not a subscriber is connected.
+ *
+ * The transaction that publishes the table also reads its definition and, if they are few, the rows that it
+ * has by then. It holds a SHARE lock for that moment, so each row is either among those or in a later change.
+ * Capture journals them as that transaction's first records: a NOTICE_DEFINED, and RECORD_FIRST_ROWs.
+ *
+ * They wait in memory, under the transaction's id, and not in the logical message: any role may emit one of
+ * those, and a target runs a definition's expressions. If the agent ends in between, the table is merely
+ * copied.
+ */
+#ifndef RUNNEL_NEW_TABLES_H
+#define RUNNEL_NEW_TABLES_H
+
+#include "checkpoint/builder.h"
+#include "publisher/shared.h"
+
+struct new_tables *new_tables_new(void);
+void new_tables_free(struct new_tables *tables);
+
+/* The watch only. */
+
+struct publishing {
+    struct publisher *publisher;
+    const struct source_names *names;
+    const json_t *known; /* the last catalog */
+    json_t *catalog;
+};
+
+/* The labels of those that are about to be published and are to be journaled so. May be NULL. */
+json_t *new_tables_choose(const struct publishing *publishing);
+/* Runs `statement`, which publishes the table for inserts. A failure leaves no transaction open. */
+MUST_USE bool new_tables_publish(struct pg *pg, const struct publishing *publishing, const char *label,
+                                 const char *statement, struct error *err);
+/* Between looks, given the end of the source's WAL: forgets those that are safely in the journal. */
+void new_tables_tidy(struct publisher *publisher, uint64_t wal_lsn);
+
+/* Capture only. It adds nothing unless that transaction has published a table. */
+MUST_USE bool new_tables_journal(struct new_tables *tables, uint32_t xid, struct builder *builder,
+                                 struct error *err);
+
+#endif

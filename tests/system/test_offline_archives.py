@@ -1,0 +1,206 @@
+"""An archive gets what the journal has of a new or stale table, though the source has expired it since."""
+
+import pytest
+
+from tests.harness import wait_until
+
+from .peers import QUICK
+from .repairs import verify
+from .steps import idle_slot, resume, wait_until_journaled, words_of
+
+KEYED = "(id int primary key, v text)"
+TABLES = {
+    "ignoring": KEYED,
+    "marking": KEYED,
+    "versioned": KEYED,
+    "keyless": "(id int, v text)",
+    "parted": f"{KEYED} partition by range (id)",
+    "mirror": KEYED,
+}
+OVERRIDES = [
+    {"name": "marking", "write": "soft_delete", "deletes": "apply"},
+    {"name": "versioned", "write": "history", "deletes": "apply"},
+    {"name": "mirror", "deletes": "apply"},
+]
+CREATE = ";".join(
+    [
+        *(f"create table {name} {columns}" for name, columns in TABLES.items()),
+        "create table parted_low partition of parted for values from (0) to (3)",
+    ]
+)
+HIGH_PARTITION = "create table parted_high partition of parted for values from (3) to (100)"
+
+
+def each(statement, but=()):
+    return ";".join(statement.format(table) for table in TABLES if table not in but)
+
+
+def rows(target, table):
+    return target.rows(f"select id, v from {table} order by id, v")
+
+
+def connect(ends, publication=None, **subscription):
+    ends.publisher.source.sql("create table old (id int primary key)")
+    ends.configure(QUICK | (publication or {}), {"deletes": "ignore"} | subscription)
+    ends.start()
+    ends.subscriber.wait()
+
+
+def publish(box, sql, table):
+    """Runs that, and waits until the box has published the table and journaled all."""
+    box.source.sql(sql)
+    query = "select count(*) from pg_publication_tables where pubname like '%%inserts' and tablename = %s"
+    wait_until(lambda: box.source.value(query, table), f"{table} is published")
+    wait_until(
+        lambda: f"public.{table}" in [each["name"] for each in box.publication()["tables"]], "it is shown"
+    )
+    wait_until_journaled(box.source)
+
+
+@pytest.mark.parametrize("origin_column", [None, "box"])
+def test_new_tables_arrive_with_every_row_and_version(new_ends, source, target, origin_column):
+    ends = new_ends("dial_out")
+    box, cloud = ends.publisher, ends.subscriber
+    shared = {"origin_column": origin_column} if origin_column else {}
+    connect(ends, overrides=OVERRIDES, on_gap="stop", **shared)
+    cloud.stop()
+    publish(box, CREATE + ";" + each("insert into {} values (1, 'first'), (2, 'first')"), "mirror")
+    source.sql(
+        HIGH_PARTITION,
+        each("insert into {} values (3, 'a'), (4, 'stays')"),
+        each("update {} set v = 'b' where id in (1, 3)", but=["keyless"]),
+        each("delete from {} where id < 4"),
+    )
+    wait_until_journaled(source)
+    cloud.start(crash_at="definition_met")
+    cloud.wait_for_crash()
+    cloud.start()
+    cloud.wait()
+    for table in "ignoring", "marking", "parted":
+        assert rows(target, table) == [(1, "b"), (2, "first"), (3, "b"), (4, "stays")]
+    assert rows(target, "marking where _deleted_at is null") == [(4, "stays")]
+    assert rows(target, "keyless") == [(1, "first"), (2, "first"), (3, "a"), (4, "stays")]
+    assert rows(target, "versioned") == [
+        (1, "b"),
+        (1, "first"),
+        (2, "first"),
+        (3, "a"),
+        (3, "b"),
+        (4, "stays"),
+    ]
+    assert rows(target, "versioned where _valid_to is null") == [(4, "stays")]
+    assert rows(target, "mirror") == [(4, "stays")]
+    verify(cloud)
+
+
+def test_a_table_that_was_dropped_or_made_anew_arrives_too(new_ends, source, target):
+    ends = new_ends("pull")
+    box, cloud = ends.publisher, ends.subscriber
+    connect(ends)
+    cloud.stop()
+    make = "create table {0} (id int primary key, v text); insert into {0} values ({1}, 'first')"
+    for table in "dropped", "replaced", "returned":
+        publish(box, make.format(table, 1), table)
+        source.sql(f"insert into {table} values (2, 'later')")
+    source.sql("drop table dropped, returned")
+    wait_until(lambda: len(box.publication()["tables"]) == 2, "the box has let them go")
+    publish(
+        box,
+        "drop table replaced;" + make.format("replaced", 3) + ";" + make.format("returned", 3),
+        "returned",
+    )
+    source.sql("delete from replaced; delete from returned")
+    cloud.start()
+    cloud.wait()
+    assert rows(target, "dropped") == [(1, "first"), (2, "later")]
+    assert rows(target, "replaced") == rows(target, "returned") == [(1, "first"), (2, "later"), (3, "first")]
+
+
+def test_first_rows_have_nothing_that_is_withheld(new_ends, source, target):
+    ends = new_ends("pull")
+    box, cloud = ends.publisher, ends.subscriber
+    rule = {"name": "note*", "where": "id > 1", "exclude_columns": ["secret"]}
+    source.sql("create table note_old (id int primary key, v text, secret text)")
+    connect(ends, {"tables": ["old", rule]})
+    cloud.stop()
+    make = """
+        create table note (id int primary key, v text, secret text default 'hidden');
+        insert into note values (1, 'rejected'), (2, 'passes')"""
+    publish(box, make, "note")
+    source.sql("delete from note")
+    cloud.start()
+    cloud.wait()
+    assert target.rows("select * from note") == [(2, "passes")]
+
+
+def test_rows_too_many_for_the_journal_come_by_a_repair(new_ends, source, target):
+    ends = new_ends("pull")
+    box, cloud = ends.publisher, ends.subscriber
+    connect(ends, deletes="apply", write="history")
+    cloud.stop()
+    make = f"""
+        create table item {KEYED}; alter table item alter v set storage external;
+        insert into item values (1, 'old'), (2, 'old'), (3, repeat('x', 9000000))"""
+    publish(box, make, "item")
+    source.sql(
+        "update item set v = 'a' where id = 1",
+        "update item set v = 'b' where id = 1",
+        "delete from item where id = 3",
+        "insert into item values (3, 'again')",
+    )
+    cloud.start()
+    cloud.wait()
+    assert rows(target, "item") == [(1, "a"), (1, "b"), (2, "old"), (3, "again")]
+
+
+def test_a_definition_that_the_target_refuses_waits_for_a_person(new_ends, source, target):
+    ends = new_ends("pull")
+    box, cloud = ends.publisher, ends.subscriber
+    connect(ends)
+    cloud.stop()
+    for table in "mended", "skipped":
+        target.sql(f"create table {table} (id int primary key)")
+        publish(box, f"create table {table} {KEYED}; insert into {table} values (1, 'gone')", table)
+    source.sql(
+        "delete from mended; delete from skipped; alter table skipped drop v; insert into skipped values (2)"
+    )
+    cloud.start()
+    assert "mended" in words_of(cloud.wait_until_blocked())
+    target.sql("alter table mended add v text")
+    resume(cloud)
+    wait_until(lambda: "skipped" in words_of(cloud.wait_until_blocked()), "the next one is refused")
+    cloud.command("skip", cloud.name, cloud.wait_until_blocked()["id"])
+    cloud.wait()
+    assert rows(target, "mended") == [(1, "gone")]
+    assert target.rows("select * from skipped") == [(2,)]
+
+
+def test_what_was_journaled_after_a_gap_arrives(new_ends, source, target):
+    ends = new_ends("dial_out")
+    box, cloud = ends.publisher, ends.subscriber
+    source.sql(CREATE, HIGH_PARTITION, each("insert into {} values (1, 'old'), (2, 'old')"))
+    connect(ends, overrides=OVERRIDES)
+    cloud.stop()
+    box.stop()
+    source.rows("select pg_drop_replication_slot(%s)", idle_slot(source))
+    source.sql(
+        each("delete from {} where id = 2", but=["keyless"]), each("insert into {} values (3, 'missed')")
+    )
+    box.start()
+    wait_until(lambda: box.publication()["state"] == "streaming", "the box has a new slot")
+    source.sql(
+        each("insert into {} values (2, 'again')", but=["keyless"]),
+        each("insert into {} values (4, 'expired')"),
+        each("update {} set v = 'updated' where id = 3", but=["keyless"]),
+        each("delete from {} where id = 4"),
+        each("delete from {} where id = 3", but=["keyless"]),
+    )
+    wait_until_journaled(source)
+    cloud.start()
+    cloud.wait()
+    for table in "ignoring", "marking", "parted":
+        assert rows(target, table) == [(1, "old"), (2, "again"), (3, "updated"), (4, "expired")]
+    assert rows(target, "keyless") == [(1, "old"), (2, "old"), (3, "missed"), (4, "expired")]
+    assert rows(target, "versioned") == [(1, "old"), (2, "again"), (2, "old"), (3, "updated"), (4, "expired")]
+    assert rows(target, "versioned where _valid_to is null") == [(1, "old"), (2, "again")]
+    assert rows(target, "mirror") == [(1, "old"), (2, "again")]
