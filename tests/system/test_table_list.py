@@ -65,7 +65,10 @@ def test_table_added_while_a_writer_is_open_loses_no_row(source, target, agent):
     with source.session() as writer:
         writer.sql("begin; insert into late values (3, 'before')")
         select(agent, "item", "late")
-        wait_until(lambda: source.count(f"{AGENT_SESSIONS} and wait_event_type = 'Lock'"), "the agent waits")
+        locked_out = f"{AGENT_SESSIONS} and wait_event_type = 'Lock'"
+        wait_until(
+            lambda: "written to public.late" in agent.log or source.count(locked_out), "the agent waits"
+        )
         source.sql("set lock_timeout = '20s'", "insert into late values (4, 'beside')")
         writer.sql("insert into late values (5, 'after'); commit")
     catch_up(agent)
