@@ -15,6 +15,7 @@
 # make lint        formatting, static analysis, compiler warnings, layers; `make format` mends the first
 # make bench       compares with native logical replication and with Debezium; takes BENCH_ARGS
 # make fuzz        the parsers under libFuzzer; takes FUZZ_SECONDS and FUZZ_TARGETS
+# make simulation  the engine under seeded schedules; takes SCHEDULES and SEED. See also make simulation-mutants
 # make chaos       random faults under a random workload; takes CHAOS_ARGS
 # make chaos-mutants   builds deliberate bugs, each of which that run must find
 #

@@ -4,6 +4,7 @@
 #include "core/base/memory.h"
 #include "core/change/name.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <uthash.h>
 
@@ -64,6 +65,8 @@ void builder_free(struct builder *builder)
 
 static bool append_block(struct builder *builder, bool is_continued, struct error *err)
 {
+    /* Readers trust the flag to say whether the block ends within a transaction. */
+    assert(builder->records.size > 0 && is_continued == builder->begin_is_written);
     builder->header.is_continued = is_continued;
     if (!journal_append(builder->journal, &builder->header, builder->counts, builder->table_count,
                         buffer_bytes(&builder->records), err))
@@ -141,6 +144,7 @@ bool builder_add(struct builder *builder, struct block_shape *shape, const struc
     if (shape != NULL) {
         if (shape->block != builder->block)
             number_shape(builder, shape);
+        assert(shape->number < builder->shape_count); /* a note must not outlive the builder that made it */
         numbered.shape = shape->number;
         struct table_counts *counts = &builder->counts[builder->table_of_shape[shape->number]];
         counts->inserts += record->kind == RECORD_INSERT;

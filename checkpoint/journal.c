@@ -7,6 +7,7 @@
 #include "core/base/memory.h"
 #include "core/base/random.h"
 
+#include <assert.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -45,6 +46,7 @@ struct journal {
 
 static struct segment *last_segment(const struct journal *journal)
 {
+    assert(journal->segment_count > 0); /* an epoch comes before any block, and trimming leaves one */
     return &journal->segments[journal->segment_count - 1];
 }
 
@@ -186,6 +188,9 @@ static void publish(struct journal *journal, const struct segment *new_segment)
 
 bool journal_sync(struct journal *journal, struct error *err)
 {
+    /* Readers see only what is synced, and that never ends within a transaction. */
+    assert(journal->synced.offset <= journal->whole.offset &&
+           journal->whole.offset <= journal->written.offset);
     if (journal->whole.offset == journal->synced.offset)
         return true;
     if (fdatasync(journal->fd) != 0) {
@@ -227,6 +232,8 @@ static bool start_segment(struct journal *journal, struct marker start, const ch
         segment.number = last_segment(journal)->number + 1;
     if (!finish_tail(journal, err) || !segment_create(journal->folder, &segment, err))
         return false;
+    /* No transaction spans segments, so a reader may begin at any of them. */
+    assert(journal->written.offset == journal->synced.offset);
     crash_point("segment_started");
     close_tail(journal);
     journal->written = journal->whole = (struct tail){SEGMENT_HEADER_SIZE, segment.first_block, start};
@@ -296,6 +303,7 @@ bool journal_trim(struct journal *journal, uint64_t held, int64_t before_us, uin
         struct segment oldest = journal->segments[0];
         if (oldest.number >= held || (oldest.written_us >= before_us && bytes <= max_bytes))
             break;
+        assert(oldest.number < last_segment(journal)->number); /* which is being written */
         char *path = segment_path(journal->folder, oldest.number);
         bool removed = file_remove(path, err);
         free(path);

@@ -38,7 +38,9 @@ void engine_note_durable(struct subscriber *engine)
     struct subscription_state *state = engine->state;
     struct feed *feed = engine->context.feed;
     struct marker oldest = state_oldest_position(state);
-    assert(engine->sink->commit_by_ms == 0);
+    /* The publisher may delete what is acknowledged, so no crash of the target may ask for it again. */
+    assert(engine->sink->commit_by_ms == 0 && !engine->stream.in_transaction &&
+           !engine->catch_up.in_transaction);
     if (oldest.epoch != 0)
         feed->ask->acknowledge(feed, &oldest);
     engine->durable_heard_us = state->heard_us;

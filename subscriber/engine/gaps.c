@@ -5,6 +5,7 @@
 #include "subscriber/engine/jobs.h"
 #include "subscriber/engine/lanes.h"
 
+#include <assert.h>
 #include <string.h>
 
 static bool bridge(struct subscriber *engine, const struct gap *gap, struct error *err)
@@ -12,6 +13,8 @@ static bool bridge(struct subscriber *engine, const struct gap *gap, struct erro
     EACH_TABLE (engine->state, table) {
         if (gap->tables != NULL && !labels_have(gap->tables, table->label))
             continue;
+        /* A job would go on to make it live as of a snapshot before the gap. */
+        assert(!labels_have(engine->claimed, table->label));
         table->position = (struct marker){0};
         if (gap->tables != NULL)
             state_want(engine->state, table->label);

@@ -219,6 +219,8 @@ void jobs_keep_detachable(struct job_slot *slot)
 static bool detach(struct job_slot *slot, struct error *err)
 {
     struct subscriber *engine = slot->engine;
+    /* The marker becomes the tables' position, so it must be where the snapshot's rows are. */
+    assert(slot->stage == STAGE_ARRIVING && slot->detached == NULL && !engine->stream.in_transaction);
     slot->marker = engine->state->marker;
     slot->heard_us = engine->state->heard_us;
     slot->detached = with_partners(engine, slot->job.tables);
@@ -294,6 +296,7 @@ bool jobs_end(struct job_slot *slot, const struct error *cause, struct error *er
 {
     struct subscriber *engine = slot->engine;
     struct feed *feed = engine->context.feed;
+    assert(slot->stage != STAGE_NONE);
     bool has_worked = slot->stage == STAGE_WORKING || slot->stage == STAGE_RESTING;
     join_background(slot);
     forget_returned(slot);

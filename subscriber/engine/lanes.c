@@ -97,6 +97,8 @@ static bool apply(struct subscriber *engine, struct lane *lane, struct batch *ba
 {
     struct sink *sink = engine->sink;
     uint64_t awaited_lsn = lane->refusal.lsn;
+    assert((batch->only_tables != NULL) ==
+           (lane == &engine->catch_up)); /* by which a sink tells them apart */
     *is_applied = true;
     if (batch->first_time_us == 0)
         return true;
@@ -227,6 +229,7 @@ bool lanes_follow_stream(struct subscriber *engine, struct error *err)
 {
     struct lane *lane = &engine->stream;
     struct batch *batch = NULL;
+    assert(!engine->catch_up.in_transaction); /* both lanes write in the sink's one transaction */
     if (!lane->in_transaction && must_halt(engine))
         return rest(engine, err);
     if (!lane->in_transaction)
@@ -304,6 +307,7 @@ static bool rejoin(struct subscriber *engine, struct error *err)
         struct table_status *table = state_table(engine->state, label);
         if (table == NULL || !table_has_position(table))
             continue;
+        assert(!labels_have(engine->claimed, label)); /* a job takes tables only from the stream */
         assert(table->position.commit.end_lsn == engine->state->marker.commit.end_lsn);
         table->position = (struct marker){0};
         log_debug("%s has caught up", label);
@@ -371,6 +375,7 @@ static bool catch_up_once(struct subscriber *engine, bool *has_read, struct erro
 bool lanes_catch_up(struct subscriber *engine, struct error *err)
 {
     struct lane *lane = &engine->catch_up;
+    assert(!engine->stream.in_transaction); /* so the marker stands still for the whole turn */
     if (lane->tables == NULL && !choose_tables(engine))
         return true;
     int64_t began_ms = engine_now_ms(engine);

@@ -89,6 +89,7 @@ void state_advance(struct subscription_state *state, const struct batch *batch)
     assert(batch->end.commit.end_lsn <= state->marker.commit.end_lsn);
     EACH_LABEL (batch->only_tables, label) {
         struct table_status *table = state_table(state, label);
+        assert(!labels_have(state->claimed, label)); /* its job writes as of the position that it has */
         if (table != NULL && table_has_position(table))
             table->position = batch->end;
     }

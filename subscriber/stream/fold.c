@@ -2,6 +2,7 @@
 
 #include "core/base/memory.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -90,6 +91,7 @@ static struct bytes encode_key(struct fold *fold, const struct batch_shape *shap
 
 static struct folded_row **find_place(const struct fold *fold, const struct folded_row *wanted)
 {
+    assert(fold->count < fold->capacity); /* only an empty place ends the search */
     for (size_t at = wanted->hash;; at++) {
         struct folded_row **place = &fold->index[at & (fold->capacity - 1)];
         const struct folded_row *row = *place;
@@ -128,6 +130,7 @@ static void add_row(struct batch *batch, struct row_set *set, const struct folde
 {
     struct folded_row *added = arena_take(&batch->arena, sizeof *added);
     *added = *row;
+    assert(set->count < UINT32_MAX); /* a batch is full long before */
     added->number = (uint32_t)set->count;
     *ARRAY_PUSH(set->rows, set->count) = added;
 }
@@ -137,6 +140,7 @@ static struct bytes merge(struct fold *fold, struct batch *batch, const struct c
                           struct bytes before)
 {
     size_t count = update->shape->shape.column_count;
+    assert(update->kind == RECORD_UPDATE && count < fold->width); /* so decode() has left its new row */
     if (!has_unchanged(fold->values, count) || !tuple_decode(before, fold->earlier, count))
         return update->new_tuple;
     fold->scratch.size = 0;
@@ -150,6 +154,7 @@ static struct bytes merge(struct fold *fold, struct batch *batch, const struct c
 static bool fold_into(struct fold *fold, struct batch *batch, struct folded_row *row,
                       const struct change *change)
 {
+    assert(row->set->shape == change->shape); /* or their tuples could not be merged by position */
     bool exists = (row->actions & (ROW_INSERT | ROW_UPDATE)) != 0;
     if (!exists && change->kind == RECORD_DELETE && change->shape->shape.presence != PRESENCE_CERTAIN)
         return true;
@@ -216,6 +221,7 @@ static void add_keyless(struct fold *fold, struct batch *batch, const struct cha
 
 bool fold_add(struct fold *fold, struct batch *batch, const struct change *change)
 {
+    assert(fold != NULL); /* the batch is finished, and its sets are sorted */
     if (!decode(fold, change))
         return false;
     bool is_keyed = change->shape->shape.identity == IDENTITY_KEY && change->shape->sort_count > 0;

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from tests.harness import spawn
@@ -14,6 +15,7 @@ from .bugs import BUGS, Bug
 from .report import FINDING_PREFIX
 
 ROOT = Path(__file__).parents[2]
+OBJECTS = "build/test/obj"
 SEED = 1
 FAULTS = 40
 
@@ -38,8 +40,8 @@ def execute(command: list[str], folder: Path, **variables: str) -> tuple[int, st
     return process.returncode, output
 
 
-def build(tree: Path) -> None:
-    status, output = execute(["make", f"-j{os.cpu_count()}", "VARIANT=test"], tree)
+def build(tree: Path, goal: str = "all") -> None:
+    status, output = execute(["make", f"-j{os.cpu_count()}", "VARIANT=test", goal], tree)
     if status != 0:
         sys.exit(f"{output}\n{tree.name} does not build")
 
@@ -70,24 +72,33 @@ def is_found(bug: Bug, original: Path) -> bool:
     return True
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python3 -m tests.chaos.mutants", description=__doc__)
-    names = [bug.name for bug in BUGS]
+def check_all(
+    module: str,
+    description: str,
+    known: list[Bug],
+    prepare: Callable[[Path], None],
+    finds: Callable[[Bug, Path], bool],
+) -> int:
+    """Works in a copy of the sources, which has the test build's objects if there are any."""
+    parser = argparse.ArgumentParser(prog=f"python3 -m {module}", description=description)
+    names = [bug.name for bug in known]
     parser.add_argument(
         "--only", action="append", choices=names, metavar="BUG", help="one of %(choices)s; repeatable"
     )
     wanted = parser.parse_args().only or names
-    bugs = [bug for bug in BUGS if bug.name in wanted]
+    bugs = [bug for bug in known if bug.name in wanted]
     for bug in bugs:
         edited_files(bug, ROOT)  # a search text that is out of date fails before the first build
     with tempfile.TemporaryDirectory(prefix="runnel-mutants-") as folder:
         original = Path(folder) / "original"
         shutil.copytree(ROOT, original, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
-        build(original)
-        found = sum(is_found(bug, original) for bug in bugs)
+        if (ROOT / OBJECTS).is_dir():
+            shutil.copytree(ROOT / OBJECTS, original / OBJECTS)
+        prepare(original)
+        found = sum(finds(bug, original) for bug in bugs)
     print(f"{found} of {len(bugs)} bugs found")
     return 0 if found == len(bugs) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(check_all(__spec__.name, __doc__, BUGS, build, is_found))

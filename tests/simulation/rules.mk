@@ -23,4 +23,5 @@ simulation:
 	$(SIMULATION) $(SCHEDULES) $(SEED)
 
 simulation-mutants:
+	@scripts/install-packages test
 	$(PYTHON) -m tests.simulation.mutants

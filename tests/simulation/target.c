@@ -33,6 +33,8 @@ void target_commit(bool is_lazy)
     if (world.is_traced)
         trace_commit(is_lazy);
     checks_stored(&target.committed);
+    REQUIRE(target.committed.complete_through_us >= target.durable.complete_through_us,
+            "complete_through goes back");
     if (!is_lazy)
         target.durable = target.committed;
 }

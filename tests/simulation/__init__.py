@@ -1,0 +1,1 @@
+"""The simulation is a C program. These modules test it: see docs/development.md."""
