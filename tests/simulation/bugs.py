@@ -39,7 +39,7 @@ BUGS = [
     ),
     # Leaving the stream.
     bug(
-        "detach-past-snapshot",
+        "stream-ignores-snapshot",
         "engine/lanes.c",
         "? slot->job.snapshot.lsn : NO_LIMIT;",
         "? NO_LIMIT : NO_LIMIT;",
@@ -82,8 +82,9 @@ BUGS = [
     bug(
         "lost-catch-up-marks-no-table",
         "engine/gaps.c",
-        "engine->state->marker, tables}",
-        "engine->state->marker, json_object()}",
+        "bridge_gap(engine->sink, gap, err)",
+        "bridge_gap(engine->sink,\n"
+        "&(struct gap){gap->kind, gap->reason, gap->head, gap->tables != NULL ? json_object() : NULL}, err)",
     ),
     bug("rested-job-keeps-results", "engine/jobs.c", "    json_object_clear(slot->job.results);\n", ""),
     bug(
@@ -99,7 +100,7 @@ BUGS = [
         "rejoin-keeps-stream",
         "engine/lanes.c",
         "    lanes_close(engine);\n    bell_ring(&engine->wake); /* others may be next */",
-        "    lanes_close_catch_up(engine);\n    labels_clear(&engine->stream.tables);",
+        "    lanes_close_catch_up(engine);\n    engine->stream.tables = NULL;",
     ),
     bug(
         "dropped-outsider-is-forgotten",

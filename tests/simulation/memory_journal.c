@@ -6,8 +6,6 @@
 
 #include <stdlib.h>
 
-#define SOURCE_ID 7
-
 struct memory_journal journal;
 
 static struct writing {
@@ -30,10 +28,11 @@ void memory_journal_clear(void)
     writing = (struct writing){.codec = writing.codec};
 }
 
-void memory_journal_begin_epoch(void)
+void memory_journal_begin_epoch(bool is_new_source)
 {
-    journal.head = writing.end = journal.epoch_start = (struct marker){
-        SOURCE_ID, journal.head.epoch + 1, 1, .commit.end_lsn = source_commit(source_last()).end_lsn};
+    journal.head = writing.end = journal.epoch_start =
+        (struct marker){journal.head.source_id + is_new_source, journal.head.epoch + 1, 1,
+                        .commit.end_lsn = source_commit(source_last()).end_lsn};
     writing.start_lsn = writing.end.commit.end_lsn;
     TRACE("source %zu: a new epoch", source_last());
 }

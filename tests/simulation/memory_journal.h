@@ -29,7 +29,7 @@ extern struct memory_journal journal;
 void memory_journal_clear(void);
 
 /* After the source's last transaction. */
-void memory_journal_begin_epoch(void);
+void memory_journal_begin_epoch(bool is_new_source);
 /* `table` is that of a row change. Now and then it ends a block in mid-transaction. */
 void memory_journal_write(size_t table, struct record record);
 /* Between transactions: shows readers all that was written. */

@@ -47,7 +47,11 @@ static bool enter(enum call call, struct error *err)
     REQUIRE(!memory.must_abort || call == CALL_ABORT, "call %d follows a failure, with no abort", call);
     REQUIRE(!memory.in_transaction || is_any_time, "call %d comes within a transaction", call);
     turns_give();
-    return (is_connected(err) && !world_fails(call, err)) || fail();
+    if (is_connected(err) && !world_fails(call, err))
+        return true;
+    if (world_one_in(4) && !world.is_calm)
+        target_crash();
+    return fail();
 }
 
 /* The state */
@@ -285,11 +289,13 @@ static bool rest(struct sink *sink, bool is_long, struct error *err)
 
 static bool bridge_gap(struct sink *sink, const struct gap *gap, struct error *err)
 {
-    (void)sink;
+    const struct marker *last = &sink->state->marker;
+    bool is_new_source = last->epoch != 0 && last->source_id != gap->head.source_id;
     if (!enter(CALL_BRIDGE_GAP, err))
         return false;
     TRACE("sink: a gap for %s", gap->tables != NULL ? "some tables" : "all");
-    REQUIRE(gap->kind == GAP_MISSED, "the source is taken to have diverged: %s", gap->reason);
+    REQUIRE(gap->kind == (is_new_source ? GAP_NEW_SOURCE : GAP_MISSED), "a gap is of the wrong kind: %s",
+            gap->reason);
     EACH_TABLE (&memory.state, table)
         if (gap->tables == NULL || labels_have(gap->tables, table->label))
             table_mark_stale(table, gap->reason, STALE_SUSPENDS);

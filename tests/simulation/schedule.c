@@ -31,6 +31,7 @@ static struct agent {
     size_t faults;     /* before the run */
     struct asker askers[ASKERS];
     size_t equal_reports;
+    bool is_misled; /* the target was restored, and no run has begun since */
 } agent;
 
 /* Requests */
@@ -124,7 +125,8 @@ static void meet_failure(const struct error *failure)
         if (world.is_calm || world_one_in(3))
             target.obstacles[world_number(failure->table)] = OBSTACLE_NONE;
     } else if (failure->kind == ERROR_BLOCKING) {
-        REQUIRE(world.config.on_gap == GAP_STOP &&
+        REQUIRE((world.config.on_gap == GAP_STOP ||
+                 target.committed.marker.source_id != journal.head.source_id) &&
                     subscriber_answer(agent.engine, ANSWER_ACCEPT, failure->id, false),
                 "the subscription is blocked: %s", failure->message);
     } else {
@@ -144,7 +146,9 @@ static void step(void)
     }
     if (!(begins ? engine_begin(agent.engine, agent.stop, &failure) : engine_step(agent.engine, &failure)))
         meet_failure(&failure);
-    checks_status(agent.engine, world_one_in(8));
+    agent.is_misled &= agent.stop == NULL;
+    if (!agent.is_misled)
+        checks_status(agent.engine, world_one_in(4));
     for (size_t i = 0; i < ASKERS; i++)
         take_answer(&agent.askers[i]);
 }
@@ -180,6 +184,22 @@ static void lose_journal(void)
     source_lose_slot();
     journal.lost = journal.count;
     TRACE("source: the journal is lost");
+}
+
+/* What was acknowledged since the backup may be gone, by no fault of the engine. */
+static void restore_target(void)
+{
+    if (world.is_one_way)
+        return;
+    end_run(true);
+    TRACE("target: is restored");
+    for (size_t i = 0; i < ASKERS; i++)
+        leave(&agent.askers[i]);
+    target.durable = target.backup;
+    target_crash();
+    journal.lost = GREATER(journal.lost, journal.trimmed);
+    journal.trimmed = 0;
+    agent.is_misled = true;
 }
 
 static void raise_obstacle(void)
@@ -221,9 +241,11 @@ static const struct event {
     void (*happen)(void);
     size_t rarity; /* it comes once in so many steps */
 } events[] = {
-    {fail_a_call, 8},     {fail_a_job, 20},       {restart, 50},         {pause_run, 60},
-    {target_crash, 40},   {source_lose_slot, 50}, {lose_journal, 60},    {scripted_feed_lose_snapshots, 25},
-    {raise_obstacle, 15}, {resume, 20},           {await_heartbeat, 15}, {ask_or_give_up, 10},
+    {fail_a_call, 8},     {fail_a_job, 20},   {restart, 50},
+    {pause_run, 60},      {target_crash, 40}, {target_back_up, 10},
+    {restore_target, 80}, {lose_journal, 60}, {scripted_feed_lose_snapshots, 25},
+    {raise_obstacle, 15}, {resume, 20},       {await_heartbeat, 15},
+    {ask_or_give_up, 10},
 };
 
 /* Each schedule leaves out some kinds, since one kind often hides what another would show. */
@@ -297,6 +319,7 @@ static void choose_settings(void)
     world.lists_all_at_once = world_one_in(8);
     world.alters_tables = !world_one_in(3);
     world.changes_silently = !world_one_in(4);
+    world.loses_slots = world_one_in(3);
     world.job_slowness = (size_t)2 << world_pick(5);
     world.snapshot_slowness = (size_t)2 << world_pick(3);
     TRACE("settings: on_error %d, on_gap %d, commit style %d, one way %d, partners %d, all at once %d",

@@ -71,8 +71,13 @@ static bool read_block(struct feed *feed, int64_t timeout_ms, const struct stop 
     struct position *self = (struct position *)feed;
     REQUIRE(self->has_sought, "a read comes before its seek");
     *block = (struct bytes){"", 0};
-    if (!stop_check(stop, err) || world_fails(CALL_READ, err))
+    if (!stop_check(stop, err))
         return false;
+    /* A block that is damaged is a gap for this reader alone. */
+    if (world_fails(CALL_READ, err)) {
+        *block = bytes_of("damaged");
+        return !world.is_one_way && world_one_in(2);
+    }
     while (self->next < scripted.passed_snapshots && is_snapshot(&journal.entries[self->next]))
         self->next++;
     const struct entry *entry = self->next < journal.count ? &journal.entries[self->next] : NULL;

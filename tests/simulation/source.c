@@ -186,6 +186,8 @@ void source_act(void)
 {
     if (world.is_one_way && source.owes_snapshot && world_one_in(3))
         source.owes_snapshot = !memory_journal_write_snapshot();
+    if (world.loses_slots && !world.is_calm && world_one_in(50))
+        source_lose_slot();
     if (world_one_in(4))
         source_send_heartbeat();
     else if (!world.is_calm)
@@ -196,13 +198,14 @@ void source_act(void)
 
 void source_lose_slot(void)
 {
+    bool is_replaced = world_one_in(8);
     memory_journal_seal();
     source.is_unheard = true;
-    for (size_t left = world_pick(3) + world.is_one_way; left > 0; left--)
+    for (size_t left = world_pick(3) + (world.is_one_way || is_replaced); left > 0; left--)
         transact();
     source.is_unheard = false;
     source.owes_snapshot = true;
-    memory_journal_begin_epoch();
+    memory_journal_begin_epoch(is_replaced);
 }
 
 void source_open(void)
@@ -211,7 +214,7 @@ void source_open(void)
     struct transaction *first = ARRAY_PUSH(source.history, source.count);
     EACH_NUMBER (table)
         first->tables[table] = (struct source_table){!world_one_in(5), 0, 1, {.silent = 1}};
-    memory_journal_begin_epoch();
+    memory_journal_begin_epoch(true);
 }
 
 void source_close(void)

@@ -50,7 +50,8 @@ size_t source_number_at(int64_t time_us);
 void source_act(void);
 /* Returns the number of its transaction. */
 size_t source_send_heartbeat(void);
-/* The journal goes on in a new epoch, and may have missed some transactions. */
+/* The journal goes on in a new epoch, and may have missed some transactions. Now and then the source has
+ * another id from here on, as after pg_upgrade. */
 void source_lose_slot(void);
 
 #endif

@@ -46,6 +46,11 @@ void target_crash(void)
     target.crashes++;
 }
 
+void target_back_up(void)
+{
+    target.backup = target.durable;
+}
+
 bool target_refuse(size_t table, struct error *err)
 {
     TRACE("target: refuses %s", world_label(table));

@@ -35,7 +35,8 @@ enum obstacle {
 struct target {
     struct stored committed;
     struct stored durable; /* what a crash leaves */
-    uint64_t crashes;      /* each ends all connections */
+    struct stored backup;
+    uint64_t crashes; /* each ends all connections */
     enum obstacle obstacles[TABLES];
     uint32_t refused_from[TABLES]; /* the first version that such an obstacle keeps out */
 };
@@ -45,6 +46,7 @@ extern struct target target;
 /* Once `committed` has changed: checks it. Unless `is_lazy`, all of it is durable. */
 void target_commit(bool is_lazy);
 void target_crash(void);
+void target_back_up(void);
 /* Fails as a person must mend it. */
 bool target_refuse(size_t table, struct error *err);
 

@@ -52,6 +52,7 @@ struct world {
     bool lists_all_at_once;
     bool alters_tables;
     bool changes_silently;
+    bool loses_slots;
     size_t job_slowness;
     size_t snapshot_slowness;
 
