@@ -25,6 +25,9 @@ struct snapshot {
     bool is_one_way;         /* a range has all its rows, whatever the scope and the buckets */
     char export_name[48];    /* its name on the source; "" unless the feed is a local one */
     struct schema *schema;   /* the receiver's to free */
+    /* Of a one-way feed: the labels of further tables, of which it says only that they are published. They
+     * last as long as the schema. */
+    struct names others;
 };
 
 struct feed_column {

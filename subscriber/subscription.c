@@ -4,12 +4,27 @@
 #include "feed/kafka/address.h"
 #include "subscriber/binding.h"
 #include "subscriber/engine/runtime.h"
-#include "subscriber/member.h"
-#include "subscriber/member_topic.h"
-#include "subscriber/sinks/kafka/sender.h"
+#include "subscriber/member/member.h"
+#include "subscriber/member/member_topic.h"
+#include "subscriber/sinks/kafka/sink.h"
 #include "subscriber/sinks/postgres/sink.h"
 
 #include <stdlib.h>
+
+struct sink_kind {
+    sink_opener *open;
+    void (*check)(const struct subscription_config *config, const char *folder, const struct schema *schema,
+                  const struct stop *stop, struct findings *findings);
+    bool (*drop)(const struct subscription_config *config, const char *folder, bool dry_run,
+                 const struct stop *stop, json_t *removed, struct error *err);
+};
+
+static const struct sink_kind *kind_of(const struct subscription_config *config)
+{
+    static const struct sink_kind postgres = {postgres_open, postgres_check, postgres_drop};
+    static const struct sink_kind kafka = {sender_open, sender_check, sender_drop};
+    return kafka_is_url(config->target) ? &kafka : &postgres;
+}
 
 struct direct {
     struct subscription subscription;
@@ -76,8 +91,6 @@ struct subscription *subscription_open(const struct subscription_config *config,
 {
     static const struct subscription_operations operations = {
         run, find_moment, complete_through, answer, status, verify, backfill, close_direct, resume};
-    if (kafka_is_url(config->target))
-        return sender_open(config, folder, feed);
     if (kafka_is_url(config->from))
         return member_open(config, folder);
     /* Only so that a folder which cannot be read fails at once. */
@@ -87,7 +100,7 @@ struct subscription *subscription_open(const struct subscription_config *config,
     if (!is_readable)
         return NULL;
     struct subscriber *subscriber =
-        subscriber_open(config, folder, feed, postgres_open, runtime_of_threads());
+        subscriber_open(config, folder, feed, kind_of(config)->open, runtime_of_threads());
     struct direct *direct = memory_new(sizeof *direct);
     *direct = (struct direct){{&operations}, subscriber};
     return &direct->subscription;
@@ -104,15 +117,11 @@ void subscription_check(const struct subscription_config *config, const char *fo
 {
     if (kafka_is_url(config->from))
         member_check_topic(config, stop, findings);
-    if (kafka_is_url(config->target))
-        sender_check(config, schema, stop, findings);
-    else
-        postgres_check(config, folder, schema, stop, findings);
+    kind_of(config)->check(config, folder, schema, stop, findings);
 }
 
 bool subscription_drop(const struct subscription_config *config, const char *folder, bool dry_run,
                        const struct stop *stop, json_t *removed, struct error *err)
 {
-    return kafka_is_url(config->target) ? sender_drop(config, folder, dry_run, stop, removed, err)
-                                        : postgres_drop(config, folder, dry_run, stop, removed, err);
+    return kind_of(config)->drop(config, folder, dry_run, stop, removed, err);
 }

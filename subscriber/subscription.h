@@ -1,6 +1,5 @@
-/* A subscription of any kind: one that writes a feed to PostgreSQL (subscriber.h, which says what each call
- * promises), one that writes it to Kafka (sinks/kafka/sender.h), or one that writes a topic to PostgreSQL
- * (member.h). */
+/* A subscription of any kind: a subscriber (engine/subscriber.h, which says what each call promises) with the
+ * sink that its target calls for, or a member of the group that reads a topic (member/member.h). */
 #ifndef RUNNEL_SUBSCRIPTION_H
 #define RUNNEL_SUBSCRIPTION_H
 

@@ -61,11 +61,12 @@ static bool set_all(rd_kafka_conf_t *conf, const struct kafka *kafka, const stru
         for (const char *const *pair = lists[i]; ok && pair != NULL && *pair != NULL; pair += 2)
             ok = rd_kafka_conf_set(conf, pair[0], pair[1], reason, size) == RD_KAFKA_CONF_OK;
     for (size_t i = 0; ok && i < own->count; i++) {
-        /* These say who a client is, so only the one that has a default for them may have them. */
-        bool is_taken = !text_starts_with(own->items[i].key, "group.") &&
-                        !text_equal(own->items[i].key, "transactional.id");
+        /* These say who a client is, so only the one that has a default for them may have them. A producer
+         * has made its id from the one that is given. */
+        bool is_id = text_equal(own->items[i].key, "transactional.id");
+        bool is_taken = !text_starts_with(own->items[i].key, "group.") && !is_id;
         for (const char *const *pair = role->defaults; pair != NULL && *pair != NULL; pair += 2)
-            is_taken |= text_equal(*pair, own->items[i].key);
+            is_taken |= !is_id && text_equal(*pair, own->items[i].key);
         ok = !is_taken || rd_kafka_conf_set(conf, own->items[i].key, own->items[i].value, reason, size) ==
                               RD_KAFKA_CONF_OK;
     }

@@ -14,6 +14,10 @@ void parcel_encode(struct buffer *out, const struct snapshot *snapshot, json_t *
                                (json_int_t)snapshot->time_us, "last_oid", (json_int_t)snapshot->last_oid,
                                "schema", schema_to_json(snapshot->schema), "tables", tables);
     struct buffer text = {0};
+    json_t *others = json_array();
+    for (size_t i = 0; i < snapshot->others.count; i++)
+        json_array_append_new(others, text_to_json(snapshot->others.items[i]));
+    json_object_set_new(object, "others", others);
     buffer_add_json(&text, object);
     unit_pack(out, buffer_bytes(&text));
     buffer_free(&text);
@@ -99,6 +103,9 @@ bool parcel_decode(struct bytes content, size_t max_size, struct partition_reade
                                          .time_us = number_field(object, "time_us"),
                                          .last_oid = (uint32_t)number_field(object, "last_oid"),
                                          .schema = schema_from_json(json_object_get(object, "schema"), err)};
+    if (parcel->snapshot.schema != NULL)
+        parcel->snapshot.others =
+            names_from_json(&parcel->snapshot.schema->arena, json_object_get(object, "others"));
     json_decref(object);
     buffer_free(&text);
     if (parcel->snapshot.schema != NULL && place_tables(parcel, reader, err))
@@ -191,6 +198,9 @@ static bool read_span(struct fetching *fetching, struct partition_reader *reader
         if (assembled == ASSEMBLY_TOO_LARGE)
             return unit_too_large(fetching->assembly.size, fetching->assembly.max_size, err);
         if (assembled != ASSEMBLY_UNIT || unit->kind != UNIT_ROWS)
+            continue;
+        /* Two snapshots may be sent at once. */
+        if (number > 0 && unit->previous != fetching->parcel->rows_id)
             continue;
         if (unit->previous != fetching->parcel->rows_id || unit->number != number ||
             (number++ == 0 && unit->offset != offset))

@@ -1,7 +1,7 @@
 /* A snapshot as it stands in a topic: the source's schema, and where the rows of the tables that come with it
  * are. Those lie before it, in spans. A span is a run of row units in one partition.
  *
- *   {"id", "time_us", "last_oid", "schema",
+ *   {"id", "time_us", "last_oid", "schema", "others": [LABEL],
  *    "tables": {LABEL: {"is_again", "has_all_inserts", "bytes", "spans": [[partition, offset]]}}} */
 #ifndef RUNNEL_KAFKA_PARCEL_H
 #define RUNNEL_KAFKA_PARCEL_H
@@ -9,7 +9,7 @@
 #include "feed/feed.h"
 #include "feed/kafka/reader.h"
 
-/* Takes over `tables`. */
+/* Takes over `tables`. If the snapshot has `others`, its unit must have UNIT_IS_PARTIAL. */
 void parcel_encode(struct buffer *out, const struct snapshot *snapshot, json_t *tables);
 
 /* Zeroed is none. */

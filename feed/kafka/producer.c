@@ -110,11 +110,22 @@ static bool persist(struct producer *producer, rd_kafka_error_t *(*call)(rd_kafk
     }
 }
 
-struct producer *producer_open(const struct kafka_settings *settings, size_t *batch_bytes,
+/* No topic's name has a colon, so no other sender has the same. */
+static char *make_id(const struct kafka_settings *settings, int number)
+{
+    const char *given = properties_get(settings->properties, "transactional.id");
+    struct short_text suffix = {""};
+    if (number != 0)
+        text_format(suffix.text, sizeof suffix.text, ":%d", number);
+    return given != NULL ? memory_format("%s%s", given, suffix.text)
+                         : memory_format("runnel.%s%s", kafka_url_topic(settings->url), suffix.text);
+}
+
+struct producer *producer_open(const struct kafka_settings *settings, int number, size_t *batch_bytes,
                                const struct stop *stop, struct error *err)
 {
     struct producer *producer = memory_new(sizeof *producer);
-    char *id = memory_format("runnel.%s", kafka_url_topic(settings->url));
+    char *id = make_id(settings, number);
     char *batch = memory_format("%zu", *batch_bytes);
     producer->batch_bytes = batch_bytes;
     const char *limit = properties_get(settings->properties, "transaction.timeout.ms");

@@ -1,6 +1,6 @@
-/* Writes to Kafka in transactions, with a bounded amount under way. It belongs to one thread. Opening it
- * fences every earlier producer of the same URL's topic, and takes back what that left uncommitted. After a
- * failure it is of no further use. */
+/* Writes to Kafka in transactions, with a bounded amount under way. One thread at a time may use it. Opening
+ * it fences every earlier producer of the same URL's topic and number, and takes back what that left
+ * uncommitted. After a failure it is of no further use. */
 #ifndef RUNNEL_KAFKA_PRODUCER_H
 #define RUNNEL_KAFKA_PRODUCER_H
 
@@ -37,7 +37,7 @@ struct message {
 };
 
 /* On meeting a topic whose limit is below `*batch_bytes`, it lowers that and fails with ERROR_OUTDATED. */
-struct producer *producer_open(const struct kafka_settings *settings, size_t *batch_bytes,
+struct producer *producer_open(const struct kafka_settings *settings, int number, size_t *batch_bytes,
                                const struct stop *stop, struct error *err);
 /* What is uncommitted is taken back. */
 void producer_close(struct producer *producer);

@@ -25,10 +25,10 @@ static bool take(json_t *records, const struct partition_message *message, const
     }
     json_t *record = json_loadb(message->value.data, message->value.size, 0, NULL);
     int64_t version = number_field(record, "version");
-    if (version == STATE_TOPIC_VERSION &&
-        json_object_setn_new(records, message->key.data, message->key.size, record) == 0)
+    bool is_known = version >= 1 && version <= STATE_TOPIC_VERSION;
+    if (is_known && json_object_setn_new(records, message->key.data, message->key.size, record) == 0)
         return true;
-    if (version != STATE_TOPIC_VERSION)
+    if (!is_known)
         json_decref(record);
     error_set(err, ERROR_BLOCKING, "the message at offset %lld of the topic %s is %s",
               (long long)message->offset, topic,
@@ -95,7 +95,8 @@ bool state_topic_write(struct producer *producer, const struct outlet *outlet, c
 {
     struct buffer text = {0};
     if (record != NULL) {
-        json_object_set_new(record, "version", json_integer(STATE_TOPIC_VERSION));
+        bool has_positions = json_object_get(record, "positions") != NULL;
+        json_object_set_new(record, "version", json_integer(has_positions ? STATE_TOPIC_VERSION : 1));
         buffer_add_json(&text, record);
     }
     bool ok = producer_send(producer, outlet,

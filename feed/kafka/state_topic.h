@@ -5,7 +5,8 @@
 
 #include "feed/kafka/producer.h"
 
-#define STATE_TOPIC_VERSION 1
+/* A record has the lowest that reads it rightly, which is 1 unless it is a marker with "positions". */
+#define STATE_TOPIC_VERSION 2
 #define STATE_TOPIC_MARKER "marker" /* the key of the record that every commit writes */
 
 struct state_topic_name {

@@ -20,7 +20,7 @@ void unit_encode(struct buffer *out, const struct unit *unit, size_t start, size
 {
     out->size = 0;
     buffer_add_text(out, MAGIC);
-    buffer_add_byte(out, UNIT_VERSION);
+    buffer_add_byte(out, (unit->flags & UNIT_IS_PARTIAL) != 0 ? UNIT_VERSION : 1);
     buffer_add_integer(out, 0, 8);
     buffer_add_byte(out, (int)unit->kind);
     buffer_add_byte(out, (int)unit->flags);
@@ -53,8 +53,7 @@ enum assembly_result assembly_add(struct assembly *assembly, struct bytes messag
     uint32_t start = reader_u32(&in);
     if (version > UNIT_VERSION)
         return ASSEMBLY_LATER_VERSION;
-    if (in.failed || version != UNIT_VERSION || sum != checksum(message) || start > size ||
-        in.left > size - start)
+    if (in.failed || version == 0 || sum != checksum(message) || start > size || in.left > size - start)
         return ASSEMBLY_FOREIGN;
     unit.content = reader_bytes(&in, in.left);
     if (start == 0) {

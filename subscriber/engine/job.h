@@ -27,6 +27,7 @@ struct job {
     struct snapshot snapshot;
     json_t *tables; /* each is true if a sync found it stale. For a proof it may be its `unproven_leaves`. */
     char accepted_id[ERROR_ID_SIZE]; /* of a question that a repair may take for answered, or "" */
+    uint64_t planned_lsn;            /* for table_mark_proven(): its snapshot was asked for after this */
     struct meter *meter;
     struct stop *stop;
 

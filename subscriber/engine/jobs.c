@@ -134,6 +134,7 @@ static struct job_slot *take_slot(struct subscriber *engine, enum job_kind kind)
         slot++;
     assert(slot < engine->slots + MAX_JOBS);
     *slot = (struct job_slot){.job = {.kind = kind,
+                                      .planned_lsn = engine->state->marker.commit.end_lsn,
                                       .meter = &engine->status.meters[slot - engine->slots],
                                       .stop = stop_new(engine->stop),
                                       .results = json_object()},

@@ -92,6 +92,16 @@ static bool list(struct job_slot *slot, struct listing *listing, struct error *e
     return engine_commit(engine, err) && jobs_end(slot, NULL, err);
 }
 
+static void leave_others(const struct subscription_state *state, struct listing *listing)
+{
+    const struct names *others = &listing->snapshot->others;
+    for (size_t i = 0; i < others->count; i++) {
+        json_object_del(listing->tables, others->items[i]);
+        if (state_table(state, others->items[i]) == NULL)
+            labels_add(&listing->still_wanted, others->items[i]);
+    }
+}
+
 bool table_sync_arrive(struct job_slot *slot, struct error *err)
 {
     struct subscriber *engine = slot->engine;
@@ -106,6 +116,7 @@ bool table_sync_arrive(struct job_slot *slot, struct error *err)
     bool is_whole = !situation.lists_all_at_once || listing.still_wanted == NULL;
     bool ok;
     if (is_whole && !engine->asks_for_all) {
+        leave_others(engine->state, &listing);
         ok = list(slot, &listing, err);
     } else {
         struct error cause;

@@ -32,6 +32,7 @@ void batch_free(struct batch *batch)
     fold_free(batch->fold);
     arena_free(&batch->arena);
     free((void *)batch->payloads);
+    free(batch->kept);
     free(batch->notices);
     free(batch->steps);
     free(batch->changes);

@@ -106,10 +106,13 @@ struct batch {
     struct notice *notices;
     size_t notice_count;
     struct batch_shape *shapes;
+    struct kept_block *kept; /* in place of changes and steps: see `keeps_records` in sequence.h */
+    size_t kept_count;
 
     int64_t first_time_us; /* of its first transaction; zero while it has no part of any */
     int64_t heartbeat_us;  /* of its last heartbeat, or zero */
     json_t *only_tables;   /* those that are catching up, which are borrowed; NULL in the stream */
+    uint64_t start_lsn;    /* where the last transaction before it ends */
     struct marker end;
     bool starts_in_transaction;
     bool ends_in_transaction;

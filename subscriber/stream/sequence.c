@@ -7,7 +7,22 @@
 #include "core/pg/bound.h"
 #include "feed/feed.h"
 
+#include <assert.h>
 #include <stdlib.h>
+
+enum sequence_verdict {
+    SEQUENCE_NEW,
+    SEQUENCE_REPEAT,
+    SEQUENCE_AT_LIMIT, /* it begins a transaction that is not taken */
+    SEQUENCE_FAILED,   /* with ERROR_GAP */
+};
+
+struct kept_block {
+    struct sequence start;
+    struct block_header header;
+    struct bytes records; /* up to the limit, or to a fault */
+    struct batch_shape **shapes;
+};
 
 struct block_reading {
     struct sequence *sequence;
@@ -62,15 +77,15 @@ static bool take_commit(struct sequence *sequence, const struct block_header *he
     return record->commit.end_lsn < last->end_lsn || is_the_marker || diverged(err);
 }
 
-bool sequence_enter_block(struct sequence *sequence, const struct block_header *header, struct error *err)
+static bool enter_block(struct sequence *sequence, const struct block_header *header, struct error *err)
 {
     if (!sequence->in_transaction)
         sequence->previous_lsn = header->start_lsn;
     return header->end.source_id == sequence->marker.source_id || diverged(err);
 }
 
-enum sequence_verdict sequence_next(struct sequence *sequence, const struct block_header *header,
-                                    struct reader *records, struct record *record, struct error *err)
+static enum sequence_verdict sequence_next(struct sequence *sequence, const struct block_header *header,
+                                           struct reader *records, struct record *record, struct error *err)
 {
     if (!record_decode(records, record) || sequence->in_transaction == (record->kind == RECORD_BEGIN)) {
         sequence_malformed(err);
@@ -136,8 +151,8 @@ static bool take_change(struct block_reading *reading, const struct record *reco
                             .shape = shape_of(reading, record),
                             .old_tuple = record->old_tuple,
                             .new_tuple = record->new_tuple};
-    return (change.shape != NULL &&
-            (change.shape->table->is_left_out || batch_add_change(reading->batch, &change))) ||
+    return (change.shape != NULL && (change.shape->table->is_left_out || sequence->options.keeps_records ||
+                                     batch_add_change(reading->batch, &change))) ||
            sequence_malformed(err);
 }
 
@@ -185,11 +200,11 @@ static bool take_record(struct block_reading *reading, const struct record *reco
 {
     struct sequence *sequence = reading->sequence;
     struct batch *batch = reading->batch;
-    if (record->kind == RECORD_BEGIN)
+    if (record->kind == RECORD_BEGIN && (batch->is_at_limit || !sequence->options.keeps_records))
         return true;
     if (!sequence->is_repeat && batch->first_time_us == 0)
         batch->first_time_us = GREATER(sequence->transaction.time_us, 1);
-    if (record->kind == RECORD_COMMIT)
+    if (record->kind == RECORD_BEGIN || record->kind == RECORD_COMMIT)
         return true;
     if (record->kind == RECORD_SHAPE) {
         *ARRAY_PUSH(reading->shapes, reading->shape_count) = checked_shape(reading, record->new_tuple);
@@ -215,7 +230,8 @@ bool sequence_read(struct sequence *sequence, const struct block_header *header,
     struct reader in = reader_of((struct bytes){records, header->records_size});
     batch->only_tables = sequence->options.only;
     batch_adopt(batch, records, header->records_size);
-    bool ok = sequence_enter_block(sequence, header, err);
+    bool ok = enter_block(sequence, header, err);
+    struct kept_block kept = {*sequence, *header, {records, 0}, NULL};
     while (ok && in.left > 0 && !batch->is_at_limit) {
         struct record record;
         enum sequence_verdict verdict = sequence_next(sequence, header, &in, &record, err);
@@ -224,9 +240,48 @@ bool sequence_read(struct sequence *sequence, const struct block_header *header,
             (verdict == SEQUENCE_NEW && record.kind == RECORD_BEGIN && stop_at_definition(&reading, in));
         batch->limit_epoch = header->end.epoch;
         ok = verdict != SEQUENCE_FAILED && take_record(&reading, &record, err);
+        if (ok && !batch->is_at_limit)
+            kept.records.size = header->records_size - in.left;
+    }
+    if (sequence->options.keeps_records) {
+        kept.shapes = arena_take(&batch->arena, reading.shape_count * sizeof(struct batch_shape *));
+        for (size_t i = 0; i < reading.shape_count; i++)
+            kept.shapes[i] = reading.shapes[i];
+        *ARRAY_PUSH(batch->kept, batch->kept_count) = kept;
     }
     batch->end = sequence->marker;
     batch->ends_in_transaction = sequence->in_transaction && !sequence->is_repeat;
     free((void *)reading.shapes);
     return ok;
+}
+
+static bool walk_block(const struct kept_block *block, record_visitor *visit, void *context,
+                       struct error *err)
+{
+    struct sequence sequence = block->start;
+    for (struct reader in = reader_of(block->records); in.left > 0;) {
+        struct record record;
+        enum sequence_verdict verdict = sequence_next(&sequence, &block->header, &in, &record, err);
+        assert(verdict == SEQUENCE_NEW || verdict == SEQUENCE_REPEAT); /* it has been read once */
+        if (verdict != SEQUENCE_NEW || record.kind == RECORD_SHAPE || record.kind == RECORD_FIRST_ROW)
+            continue;
+        bool is_row =
+            record.kind == RECORD_INSERT || record.kind == RECORD_UPDATE || record.kind == RECORD_DELETE;
+        struct batch_shape *shape = is_row ? block->shapes[record.shape] : NULL;
+        bool is_named = record.kind == RECORD_NOTICE || record.kind == RECORD_TRUNCATE;
+        if (is_row ? shape->table->is_left_out
+                   : is_named && is_left_out(&sequence.options, name_label(record.schema, record.table).text))
+            continue;
+        if (!visit(context, &record, shape, err))
+            return false;
+    }
+    return true;
+}
+
+bool sequence_walk(const struct batch *batch, record_visitor *visit, void *context, struct error *err)
+{
+    for (size_t i = 0; i < batch->kept_count; i++)
+        if (!walk_block(&batch->kept[i], visit, context, err))
+            return false;
+    return true;
 }

@@ -29,6 +29,9 @@ struct sequence_options {
     /* Sets of labels, which are borrowed; or NULL. Of other tables it takes no change and no notice. */
     json_t *only;
     json_t *left_out;
+    /* For a sink that passes changes on one by one. Its batches have no changes and no steps, but their
+     * notices and bounds, and the records for sequence_walk(). It drops no removals. */
+    bool keeps_records;
 };
 
 /* Zeroed but for the options and `marker`, which starts as options.start. */
@@ -43,23 +46,19 @@ struct sequence {
     bool is_repeat;
 };
 
-enum sequence_verdict {
-    SEQUENCE_NEW,
-    SEQUENCE_REPEAT,
-    SEQUENCE_AT_LIMIT, /* it begins a transaction that is not taken */
-    SEQUENCE_FAILED,   /* with ERROR_GAP */
-};
-
-/* The proof alone, a record at a time. */
-MUST_USE bool sequence_enter_block(struct sequence *sequence, const struct block_header *header,
-                                   struct error *err);
-enum sequence_verdict sequence_next(struct sequence *sequence, const struct block_header *header,
-                                    struct reader *records, struct record *record, struct error *err);
 /* The gap for a record that makes no sense. Returns false. */
 bool sequence_malformed(struct error *err);
 
 /* Takes over `records`. Fails with ERROR_GAP; what came before the fault is in the batch all the same. */
 MUST_USE bool sequence_read(struct sequence *sequence, const struct block_header *header, char *records,
                             struct batch *batch, struct error *err);
+
+/* `shape` is NULL unless it is an insert, update or delete. The tuples are not checked. */
+typedef bool record_visitor(void *context, const struct record *record, struct batch_shape *shape,
+                            struct error *err);
+/* Visits what a batch has kept, in order, but for shapes, first rows, repeats and the tables that it does not
+ * take. */
+MUST_USE bool sequence_walk(const struct batch *batch, record_visitor *visit, void *context,
+                            struct error *err);
 
 #endif

@@ -67,6 +67,7 @@ static bool add_block(struct stream *stream, struct bytes block, bool *is_at_lim
     pthread_mutex_lock(&stream->lock);
     if (stream->batch == NULL) {
         stream->batch = batch_new();
+        stream->batch->start_lsn = stream->sequence.marker.commit.end_lsn;
         stream->batch->starts_in_transaction = stream->sequence.in_transaction && !stream->sequence.is_repeat;
     }
     bool ok = sequence_read(&stream->sequence, &header, records, stream->batch, err);

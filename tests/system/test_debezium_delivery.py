@@ -26,7 +26,7 @@ def test_each_change_comes_once_across_kills_of_the_agent_and_the_broker(source,
     source.sql(ITEM, insert(1, 3000))
     sender.configure(partitions=2, stall_timeout="2s")
     agent.shrink(range_pages=2)
-    for point in "kafka_rows_sent:3", "kafka_before_commit:3":
+    for point in "kafka_rows_sent:3", "kafka_rows_before_commit", "kafka_rows_committed":
         agent.start(crash_at=point)
         agent.wait_for_crash()
     agent.once()

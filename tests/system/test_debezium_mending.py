@@ -144,7 +144,7 @@ def test_mending_that_is_interrupted_repeats_no_event(source, sender):
     sender.agent.once()
     source.sql("update item set v = 'new' where id < 5")
     sender.agent.shrink(kafka_long_ms=1)
-    for point in "kafka_committed:4", "kafka_difference_sent":
+    for point in "kafka_rows_committed:2", "kafka_difference_sent":
         sender.agent.start(crash_at=point)
         sender.agent.wait_for_crash()
     sender.agent.once()

@@ -53,7 +53,7 @@ def test_sender_of_debezium_events_goes_on_from_its_records(folder, source, brok
     sender.wait()
     source.sql("update item set v = 'later'")
     sender.wait()
-    assert "public.item will be sent again" in sender.log
+    assert "sent public.item again" in sender.log
     events = [json.loads(each.value())["payload"] for each in broker.messages(f"{prefix}.public.item")]
     assert [(each["op"], each["after"]["v"]) for each in events if each["after"]] == [
         ("r", "today"),

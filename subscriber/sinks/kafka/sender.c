@@ -1,154 +1,36 @@
 #include "subscriber/sinks/kafka/sender.h"
 
 #include "core/base/clock.h"
-#include "core/base/file.h"
-#include "core/base/log.h"
+#include "core/base/crash.h"
 #include "core/base/memory.h"
 #include "subscriber/binding.h"
 #include "subscriber/policy.h"
-#include "subscriber/sinks/kafka/debezium/debezium.h"
-#include "subscriber/sinks/kafka/relay/relay.h"
-#include "subscriber/sinks/kafka/shared.h"
+#include "subscriber/sinks/kafka/changes.h"
+#include "subscriber/sinks/kafka/table_job.h"
 
 #include <stdlib.h>
 
-#define BATCH_BYTES 1000000
-#define RESTART_PAUSE_MS 100
-#define MAX_FRUITLESS_RUNS 5
-#define POLL_MS 10
-
-static struct sender *sender_of(struct subscription *subscription)
+static struct table_details describe(const struct subscription_state *state, const struct table_status *table)
 {
-    return (struct sender *)subscription;
+    (void)state;
+    return (struct table_details){.rows_copied = ((const struct topic_table *)table)->rows};
 }
 
-static void run(struct subscription *subscription, const struct stop *stop, struct error *err)
+/* A job's tables too, for its results are committed before they come into the state, or with it. */
+static void show(struct sender *sender)
 {
-    struct sender *sender = sender_of(subscription);
-    sender->fruitless_snapshots = 0;
-    for (;;) {
-        sender_run_session(sender, stop, err);
-        if (err->kind != ERROR_OUTDATED || ++sender->fruitless_snapshots == MAX_FRUITLESS_RUNS)
-            break;
-        log_debug("starting afresh: %s", err->message);
-        stop_sleep(stop, RESTART_PAUSE_MS);
+    const struct subscription_state *state = &sender->state.base;
+    struct status *status = sender->context->status;
+    status->skipped = sender->state.skipped;
+    if (sender->is_shown)
+        return;
+    status_show_tables(status, state, describe);
+    sender->is_shown = !state_wants_any(state);
+    EACH_TABLE (state, table) {
+        sender->is_shown &= !table_has_position(table);
+        if (labels_have(state->claimed, table->label))
+            status_show_table(status, state, table, describe);
     }
-    if (err->kind == ERROR_OUTDATED)
-        err->kind = ERROR_RETRY;
-    sender->status.state = TASK_STARTING;
-    sender->status.meters[0].activity = NULL;
-}
-
-static bool find_moment(struct subscription *subscription, const struct moment_request *request,
-                        const struct stop *stop, int64_t *source_time_us, struct error *err)
-{
-    struct sender *sender = sender_of(subscription);
-    if (!sender->feed->ask->heartbeat(sender->feed, request->timeout_ms, stop, source_time_us, err))
-        return false;
-    sender->awaited_us = *source_time_us;
-    return true;
-}
-
-static int64_t complete_through(struct subscription *subscription)
-{
-    return sender_of(subscription)->status.complete_through_us;
-}
-
-static bool answer(struct subscription *subscription, enum answer given, const char *id, bool dry_run)
-{
-    return answers_give(sender_of(subscription)->answers, given, id, dry_run);
-}
-
-static json_t *status(struct subscription *subscription, bool is_brief, struct task_standing *standing)
-{
-    struct sender *sender = sender_of(subscription);
-    json_t *shown = status_to_json(&sender->status, sender->feed, is_brief, standing);
-    json_object_set_new(shown, "target", text_to_json(sender->config->target));
-    return shown;
-}
-
-static json_t *verify(struct subscription *subscription, const struct verify_request *request,
-                      const struct stop *stop, struct error *err)
-{
-    (void)request, (void)stop;
-    const char *name = sender_of(subscription)->config->name;
-    error_set(err, ERROR_USAGE, "%s writes to Kafka, which has no tables to compare", name);
-    error_hint(err, "\"runnel backfill %s TABLE\" sends a table again.", name);
-    return NULL;
-}
-
-/* Returns whether it is done. */
-static bool place_wish(struct sender *sender, struct resending *wish, bool keeps)
-{
-    pthread_mutex_lock(&sender->lock);
-    bool is_done = wish->stage == RESENDING_DONE;
-    if (sender->resending == NULL || sender->resending == wish)
-        sender->resending = keeps && !is_done ? wish : NULL;
-    pthread_mutex_unlock(&sender->lock);
-    return is_done;
-}
-
-static json_t *backfill(struct subscription *subscription, const struct backfill_request *request,
-                        const struct stop *stop, struct error *err)
-{
-    struct sender *sender = sender_of(subscription);
-    struct resending wish = {.tables = &request->table};
-    int64_t started_ms = clock_steady_ms();
-    if (request->from_us != 0 || request->to_us != 0) {
-        error_set(err, ERROR_USAGE, "a table goes to Kafka whole");
-        error_hint(err, "Leave out --from and --to.");
-        return NULL;
-    }
-    while (!place_wish(sender, &wish, true) && stop_sleep(stop, POLL_MS))
-        continue;
-    if (!place_wish(sender, &wish, false) && !stop_check(stop, err))
-        return NULL;
-    if (wish.table_count > 0)
-        return json_pack("{so sI sf}", "table", text_to_json(request->table.items[0].text), "sent",
-                         (json_int_t)wish.rows, "seconds", (double)(clock_steady_ms() - started_ms) / 1000);
-    error_set(err, ERROR_USAGE, "the subscription has no table %s", request->table.items[0].text);
-    error_hint(err, "\"runnel status %s\" lists its tables.", sender->config->name);
-    return NULL;
-}
-
-static void close_sender(struct subscription *subscription)
-{
-    struct sender *sender = sender_of(subscription);
-    status_close(&sender->status);
-    answers_free(sender->answers);
-    pthread_mutex_destroy(&sender->lock);
-    free(sender->folder);
-    free(sender);
-}
-
-struct subscription *sender_open(const struct subscription_config *config, const char *folder,
-                                 struct feed *feed)
-{
-    static const struct subscription_operations operations = {
-        run, find_moment, complete_through, answer, status, verify, backfill, close_sender, NULL};
-    struct sender *sender = memory_new(sizeof *sender);
-    *sender = (struct sender){.subscription.ask = &operations,
-                              .config = config,
-                              .folder = memory_string(folder),
-                              .feed = feed,
-                              .answers = answers_new(),
-                              .batch_bytes = BATCH_BYTES};
-    status_open(&sender->status);
-    pthread_mutex_init(&sender->lock, NULL);
-    return &sender->subscription;
-}
-
-void sender_check(const struct subscription_config *config, const struct schema *schema,
-                  const struct stop *stop, struct findings *findings)
-{
-    struct topic_state state = {.config = config};
-    struct error err;
-    if (!topic_state_load(&state, stop, &err) ||
-        (config->format == FORMAT_RUNNEL && !relay_check(config, state.exists, stop, &err)))
-        findings_add_problem(findings, "target", &err, NULL);
-    else if (config->format == FORMAT_DEBEZIUM)
-        debezium_check(config, schema, stop, findings);
-    topic_state_free(&state);
 }
 
 bool sender_load_binding(const char *folder, bool *exists, uint64_t *source_id, struct error *err)
@@ -161,28 +43,194 @@ bool sender_load_binding(const char *folder, bool *exists, uint64_t *source_id, 
     return ok;
 }
 
-bool sender_drop(const struct subscription_config *config, const char *folder, bool dry_run,
-                 const struct stop *stop, json_t *removed, struct error *err)
+static bool save_binding(const struct sender *sender, struct error *err)
 {
-    struct kafka_settings settings = policy_kafka(config);
-    struct state_topic_name name = state_topic_name(&settings);
-    json_t *records = state_topic_read(&settings, stop, err);
-    const json_t *marker = json_object_get(records, STATE_TOPIC_MARKER);
-    bool is_bound = false;
-    uint64_t source_id = 0;
-    bool ok = records != NULL && sender_load_binding(folder, &is_bound, &source_id, err);
-    /* Another source's sender may have the same name. */
-    if (ok && text_equal(text_field(marker, "subscription"), config->name) &&
-        (!is_bound || source_id == (uint64_t)number_field(marker, "source_id"))) {
-        struct kafka *kafka = dry_run ? NULL : kafka_open(&settings, NULL, stop, err);
-        json_array_append_new(removed,
-                              json_sprintf("the topic %s, with the subscription's marker", name.text));
-        ok = dry_run || (kafka != NULL && topic_delete(kafka, name.text, err));
-        kafka_close(kafka);
+    const struct sink_context *context = sender->context;
+    return target_binding_save(context->folder, sender->bound_id, context->config->target,
+                               context->config->from, err);
+}
+
+/* Connecting */
+
+/* The producer first: only once its forerunner is fenced do the records stand still. */
+static bool connect_and_load(struct sender *sender, struct error *err)
+{
+    struct kafka_settings settings = policy_kafka(sender->context->config);
+    struct producer *producer = producer_open(&settings, 0, &sender->batch_bytes[0], sender->stop, err);
+    sender->shared.producer = producer; /* no job is of this generation yet */
+    if (producer == NULL || (sender->state_topic = state_topic_outlet(producer, &settings, err)) == NULL)
+        return false;
+    pthread_mutex_lock(&sender->state_topic_lock);
+    bool ok = sender_is_sure(sender, err) && topic_state_load(&sender->state, sender->stop, err);
+    pthread_mutex_unlock(&sender->state_topic_lock);
+    return ok;
+}
+
+/* A job has a producer only while its tables have positions, and those are committed first. */
+static bool fence_jobs(struct sender *sender, struct error *err)
+{
+    struct kafka_settings settings = policy_kafka(sender->context->config);
+    bool had_jobs = false;
+    EACH_TABLE (&sender->state.base, table)
+        had_jobs |= table_has_position(table);
+    if (!had_jobs || !sender->format->is_events)
+        return true;
+    for (int number = 1; number <= MAX_TRANSFERS; number++) {
+        struct producer *producer =
+            producer_open(&settings, number, &sender->batch_bytes[number], sender->stop, err);
+        if (producer == NULL)
+            return false;
+        producer_close(producer);
     }
-    json_decref(records);
-    if (!ok || !file_exists(folder))
-        return ok;
-    json_array_append_new(removed, json_string("the subscription's state"));
-    return dry_run || file_remove(folder, err);
+    topic_state_free(&sender->state);
+    return topic_state_load(&sender->state, sender->stop, err);
+}
+
+static bool open_encoding(struct sender *sender, struct error *err)
+{
+    const struct sink_context *context = sender->context;
+    sender->encoding_context = (struct encoding_context){.config = context->config,
+                                                         .topic = kafka_url_topic(context->config->target),
+                                                         .folder = context->folder,
+                                                         .producer = sender->shared.producer,
+                                                         .shared = &sender->shared,
+                                                         .generation = sender->shared.generation,
+                                                         .feed = context->feed,
+                                                         .answers = context->answers,
+                                                         .stop = sender->stop,
+                                                         .notes = sender->state.notes,
+                                                         .skipped = &sender->state.skipped};
+    sender->vouched_us = sender->state.base.complete_through_us;
+    show(sender);
+    return (sender->encoding = sender->format->open(&sender->encoding_context, err)) != NULL;
+}
+
+bool sender_recover(struct sink *sink, const struct stop *stop, struct error *err)
+{
+    struct sender *sender = sender_of(sink);
+    bool is_bound;
+    sender->stop = stop;
+    sender->has_unsure_commit = false;
+    return connect_and_load(sender, err) && fence_jobs(sender, err) &&
+           sender_load_binding(sender->context->folder, &is_bound, &sender->bound_id, err) &&
+           save_binding(sender, err) && open_encoding(sender, err);
+}
+
+void sender_disconnect(struct sink *sink)
+{
+    struct sender *sender = sender_of(sink);
+    pthread_mutex_lock(&sender->shared.lock);
+    sender->shared.generation++;
+    producer_close(sender->shared.producer);
+    sender->shared.producer = NULL;
+    pthread_mutex_unlock(&sender->shared.lock);
+    if (sender->encoding != NULL)
+        sender->encoding->ask->close(sender->encoding);
+    sender->encoding = NULL;
+    changes_forget_shapes(sender);
+    topic_state_free(&sender->state);
+    sender->in_transaction = sender->is_shown = sender->has_uncommitted = sender->owes_heartbeat = false;
+    sender->changes = sender->bytes = 0;
+    sink->commit_by_ms = 0;
+}
+
+/* A producer that has failed is of no further use, and an encoding cannot go back. */
+bool sender_abort(struct sink *sink, bool *has_changed, struct error *err)
+{
+    struct sender *sender = sender_of(sink);
+    *has_changed = false;
+    if (!sender->has_uncommitted)
+        return true;
+    sender_disconnect(sink);
+    return connect_and_load(sender, err) && open_encoding(sender, err);
+}
+
+bool sender_is_sure(const struct sender *sender, struct error *err)
+{
+    if (sender->has_unsure_commit)
+        error_set(err, ERROR_OUTDATED, "Kafka has not said whether it has committed a table's rows");
+    return !sender->has_unsure_commit;
+}
+
+/* Committing */
+
+bool sender_deliver(struct sender *sender, const struct snapshot *snapshot, json_t *tables, json_t *rows,
+                    struct error *err)
+{
+    struct encoding *encoding = sender->encoding;
+    if (encoding->ask->deliver == NULL)
+        return true;
+    struct snapshot part = *snapshot;
+    part.schema = schema_select(schema_share(snapshot->schema), tables);
+    EACH_TABLE (&sender->state.base, table)
+        if (!labels_have(tables, table->label))
+            *ARRAY_PUSH(part.others.items, part.others.count) = table->label;
+    sender->has_uncommitted = sender->owes_heartbeat = true;
+    bool ok = encoding->ask->deliver(encoding, &part, rows, err);
+    free((void *)part.others.items);
+    schema_free(part.schema);
+    return ok;
+}
+
+/* A reader can prove nothing itself, and knows nothing of tables that are behind the stream. So it hears no
+ * time but the sender's own `complete_through`. That comes with each of the source's heartbeats, moved or
+ * not, as a sign of life. */
+static bool vouch(struct sender *sender, struct error *err)
+{
+    struct encoding *encoding = sender->encoding;
+    struct record heartbeat = {RECORD_HEARTBEAT, .commit.time_us = sender->state.base.complete_through_us};
+    bool is_due = sender->owes_heartbeat || heartbeat.commit.time_us != sender->vouched_us;
+    sender->vouched_us = heartbeat.commit.time_us;
+    return !is_due || encoding->ask->announce == NULL || encoding->ask->announce(encoding, &heartbeat, err);
+}
+
+static bool save_and_commit(struct sender *sender, struct error *err)
+{
+    struct producer *producer = sender->shared.producer;
+    if (!topic_state_save_tables(&sender->state, producer, sender->state_topic, err) ||
+        !topic_state_save_marker(&sender->state, producer, sender->state_topic, err) ||
+        !producer_flush(producer, err))
+        return false;
+    crash_point("kafka_before_commit");
+    if (!producer_commit(producer, err))
+        return false;
+    crash_point("kafka_committed");
+    return true;
+}
+
+bool sender_commit(struct sink *sink, struct error *err)
+{
+    struct sender *sender = sender_of(sink);
+    struct subscription_state *state = sink->state;
+    struct status *status = sender->context->status;
+    sender->has_uncommitted = true;
+    if (!sender_is_sure(sender, err) || !table_job_collect_due(sender, err) || !vouch(sender, err) ||
+        !sender->encoding->ask->flush(sender->encoding, err))
+        return false;
+    sender->is_shown &= !state_wants_any(state);
+    EACH_TOPIC_TABLE (&sender->state, table)
+        sender->is_shown &= !table->base.is_dirty && !table_has_position(&table->base);
+    pthread_mutex_lock(&sender->shared.lock);
+    bool ok = save_and_commit(sender, err);
+    pthread_mutex_unlock(&sender->shared.lock);
+    if (!ok)
+        return false;
+    status->changes += sender->changes;
+    status->bytes += sender->bytes;
+    show(sender);
+    sender->changes = sender->bytes = 0;
+    sender->has_uncommitted = sender->owes_heartbeat = false;
+    sink->commit_by_ms = 0;
+    if (sender->bound_id == state->marker.source_id)
+        return true;
+    sender->bound_id = state->marker.source_id;
+    return save_binding(sender, err);
+}
+
+bool sender_rest(struct sink *sink, bool is_long, struct error *err)
+{
+    struct sender *sender = sender_of(sink);
+    if (!is_long && sink->commit_by_ms == 0 && !sender->in_transaction && table_job_wants_commit(sender))
+        sink->commit_by_ms = clock_steady_ms();
+    return sender_is_sure(sender, err);
 }

@@ -1,18 +1,66 @@
-/* A subscription that writes a feed to Kafka. Its marker and its list of tables commit in the same Kafka
- * transaction as its messages, so a reader of committed messages gets each change once. It answers a doubt by
- * sending that table again, unless the format can mend it with less. */
+/* A sender's connection and commits, and what its parts share. Private to this folder, and for the engine's
+ * thread but where a field says otherwise. */
 #ifndef RUNNEL_SENDER_H
 #define RUNNEL_SENDER_H
 
-#include "subscriber/subscription.h"
+#include "subscriber/engine/sink.h"
+#include "subscriber/sinks/kafka/encoding.h"
 
-struct subscription *sender_open(const struct subscription_config *config, const char *folder,
-                                 struct feed *feed);
+/* Jobs that send tables at once, so that a small table need not wait for a large one. */
+#define MAX_TRANSFERS 2
 
-/* As postgres_check() and postgres_drop(). The topics with the data stay. */
-void sender_check(const struct subscription_config *config, const struct schema *schema,
-                  const struct stop *stop, struct findings *findings);
-MUST_USE bool sender_drop(const struct subscription_config *config, const char *folder, bool dry_run,
-                          const struct stop *stop, json_t *removed, struct error *err);
+struct sender {
+    struct sink sink;
+    const struct sink_context *context;
+    const struct format *format;
+    size_t batch_bytes[1 + MAX_TRANSFERS]; /* of each producer, by its number, and for its thread */
+    struct shared_producer shared;
+    struct transfer *transfers[MAX_TRANSFERS]; /* of the jobs that are open */
+    /* A job holds this from its first record to its commit, for until then the state topic hides all that
+     * comes later. */
+    pthread_mutex_t state_topic_lock;
+    atomic_bool has_unsure_commit; /* of a job's. Only a new `recover` can learn its outcome. */
+
+    /* Of one connection. */
+    const struct stop *stop;
+    const struct outlet *state_topic;
+    uint64_t bound_id; /* as in the binding */
+    struct topic_state state;
+    struct encoding_context encoding_context;
+    struct encoding *encoding;
+    struct arena arena;
+    struct known_shape *shapes;
+    bool in_transaction;      /* of the source, */
+    uint64_t transaction_lsn; /* which is this one */
+    bool is_shown;            /* the status has the tables as they are, and all are in the stream */
+    int64_t collected_ms;
+    int64_t vouched_us; /* in the last heartbeat that readers got */
+
+    /* Since the last commit. */
+    bool has_uncommitted;
+    bool owes_heartbeat;
+    uint64_t changes;
+    uint64_t bytes; /* of their rows */
+};
+
+static inline struct sender *sender_of(struct sink *sink)
+{
+    return (struct sender *)sink;
+}
+
+/* As in struct sink_operations. */
+MUST_USE bool sender_recover(struct sink *sink, const struct stop *stop, struct error *err);
+void sender_disconnect(struct sink *sink);
+MUST_USE bool sender_commit(struct sink *sink, struct error *err);
+MUST_USE bool sender_abort(struct sink *sink, bool *has_changed, struct error *err);
+MUST_USE bool sender_rest(struct sink *sink, bool is_long, struct error *err);
+
+/* Fails with ERROR_OUTDATED if the state in memory may be behind the topic's. */
+MUST_USE bool sender_is_sure(const struct sender *sender, struct error *err);
+/* Tells readers of `tables`, which stand exactly at the snapshot. `rows` is as for an encoding's `deliver`.
+ */
+MUST_USE bool sender_deliver(struct sender *sender, const struct snapshot *snapshot, json_t *tables,
+                             json_t *rows, struct error *err);
+MUST_USE bool sender_load_binding(const char *folder, bool *exists, uint64_t *source_id, struct error *err);
 
 #endif

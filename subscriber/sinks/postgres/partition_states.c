@@ -110,9 +110,10 @@ static const char adopt_statement[] =
     " 'is_owned', false, 'late_rows', 0))).* FROM runnel.tables t"
     " WHERE subscription = split_part($1, '#', 1) AND NOT is_gone AND $2::jsonb ? name";
 
-bool partition_states_follow_snapshot(struct pg *pg, struct target_state *state, const struct schema *schema,
-                                      struct error *err)
+bool partition_states_follow_snapshot(struct pg *pg, struct target_state *state,
+                                      const struct snapshot *snapshot, struct error *err)
 {
+    const struct schema *schema = snapshot->schema;
     json_t *sent = json_array();
     json_t *kept = json_array();
     state_want_only(&state->base, NULL);
@@ -120,6 +121,10 @@ bool partition_states_follow_snapshot(struct pg *pg, struct target_state *state,
          table++) {
         json_array_append_new(table->lacks_rows ? kept : sent, text_to_json(table->label));
         state->base.wants_all |= table->lacks_rows && target_state_table(state, table->label) == NULL;
+    }
+    for (size_t i = 0; i < snapshot->others.count; i++) {
+        json_array_append_new(kept, text_to_json(snapshot->others.items[i]));
+        state->base.wants_all |= target_state_table(state, snapshot->others.items[i]) == NULL;
     }
     char *sent_text = json_dumps(sent, 0);
     char *kept_text = json_dumps(kept, 0);

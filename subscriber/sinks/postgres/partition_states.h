@@ -2,6 +2,7 @@
 #ifndef RUNNEL_PARTITION_STATES_H
 #define RUNNEL_PARTITION_STATES_H
 
+#include "feed/feed.h"
 #include "subscriber/sinks/postgres/tables.h"
 #include "subscriber/sinks/postgres/target.h"
 #include "subscriber/sinks/postgres/target_state.h"
@@ -34,6 +35,6 @@ MUST_USE bool partition_states_check_table(const struct target *target,
 /* The round of a partition other than the first, which has done the work: it takes over what that one has
  * recorded of the tables whose rows came with the snapshot. Load the target state again afterwards. */
 MUST_USE bool partition_states_follow_snapshot(struct pg *pg, struct target_state *state,
-                                               const struct schema *schema, struct error *err);
+                                               const struct snapshot *snapshot, struct error *err);
 
 #endif

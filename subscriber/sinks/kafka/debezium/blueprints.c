@@ -64,9 +64,8 @@ void blueprints_expire(struct blueprints *blueprints)
 /* Unless it is needed, the last description serves while the source is away. */
 static bool describe(struct blueprints *blueprints, bool is_needed, struct error *err)
 {
-    struct feed *feed = blueprints->context->feed;
     int64_t started_ms = clock_steady_ms();
-    struct schema *schema = feed->ask->describe(feed, blueprints->context->stop, err);
+    struct schema *schema = encoding_describe(blueprints->context, err);
     if (schema != NULL) {
         blueprints_use_schema(blueprints, schema);
         blueprints->described_lsn = blueprints->transaction_lsn;

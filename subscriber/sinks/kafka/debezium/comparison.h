@@ -25,7 +25,7 @@ void comparison_describe_departures(const struct subscription_config *config,
                                     const struct debezium_settings *settings,
                                     const struct table_definition *table, struct error *note);
 
-/* As an encoding's `mend`. */
+/* As a table writer's `mend`. */
 MUST_USE bool comparison_mend(struct events *events, struct questions *questions, struct blueprint *blueprint,
                               struct mending *mending, struct error *err);
 

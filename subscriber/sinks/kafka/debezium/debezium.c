@@ -11,8 +11,14 @@
 
 #define PREVIOUS_LSN "previous_lsn"
 
+/* It serves either the stream or one job. */
 struct debezium {
-    struct encoding encoding;
+    union {
+        struct encoding encoding;
+        struct table_writer writer;
+    };
+    uint64_t stream_lsn; /* where the stream's last commit ends; or zero */
+    bool is_catching_up;
     struct debezium_settings settings;
     struct blueprints blueprints;
     struct post post;
@@ -24,9 +30,9 @@ struct debezium {
     struct value old_row[MAX_COLUMNS], new_row[MAX_COLUMNS];
 };
 
-static struct debezium *debezium_of(struct encoding *encoding)
+static struct debezium *debezium_of(void *encoding_or_writer)
 {
-    return (struct debezium *)encoding;
+    return encoding_or_writer;
 }
 
 /* The stream */
@@ -85,11 +91,15 @@ static bool add_record(struct encoding *encoding, const struct record *record, s
     struct events *events = &debezium->events;
     switch (record->kind) {
     case RECORD_BEGIN:
+        debezium->is_catching_up = record->lsn != 0;
+        events->previous_lsn = debezium->is_catching_up ? record->lsn : debezium->stream_lsn;
         events_begin(events, &record->commit);
         blueprints_begin_transaction(&debezium->blueprints, record->commit.lsn);
         return true;
     case RECORD_COMMIT:
-        events->previous_lsn = events->transaction.end_lsn = record->commit.end_lsn;
+        events->transaction.end_lsn = record->commit.end_lsn;
+        if (!debezium->is_catching_up)
+            debezium->stream_lsn = record->commit.end_lsn;
         return metadata_commit(&debezium->metadata, &events->transaction, err);
     case RECORD_NOTICE:
         if (record->notice == NOTICE_STALE)
@@ -106,28 +116,34 @@ static bool add_gap(struct encoding *encoding, const struct marker *start, const
                     struct error *err)
 {
     (void)start, (void)reason, (void)err;
-    debezium_of(encoding)->events.previous_lsn = 0;
+    debezium_of(encoding)->stream_lsn = 0;
     return true;
 }
 
-/* Snapshots */
-
-static void begin_snapshot(struct encoding *encoding, const struct snapshot *snapshot)
+static bool redefine(struct encoding *encoding, struct schema *schema, bool is_whole, struct error *err)
 {
-    blueprints_use_schema(&debezium_of(encoding)->blueprints, schema_share(snapshot->schema));
-    read_events_begin(&debezium_of(encoding)->read_events, snapshot);
+    (void)err;
+    if (is_whole)
+        blueprints_use_schema(&debezium_of(encoding)->blueprints, schema_share(schema));
+    else
+        blueprints_expire(&debezium_of(encoding)->blueprints);
+    return true;
 }
 
-static bool end_snapshot(struct encoding *encoding, int64_t complete_through_us, struct error *err)
-{
-    (void)complete_through_us;
-    questions_end_round(&debezium_of(encoding)->questions);
-    return read_events_end(&debezium_of(encoding)->read_events, err);
-}
-
-static bool mend(struct encoding *encoding, struct mending *mending, struct error *err)
+static bool flush(struct encoding *encoding, struct error *err)
 {
     struct debezium *debezium = debezium_of(encoding);
+    (void)err;
+    json_object_set_new(debezium->post.context->notes, PREVIOUS_LSN,
+                        json_integer((json_int_t)debezium->stream_lsn));
+    return true;
+}
+
+/* Tables */
+
+static bool mend(struct table_writer *writer, struct mending *mending, struct error *err)
+{
+    struct debezium *debezium = debezium_of(writer);
     const struct table_definition *table = mending->table.table;
     struct error note;
     if (table->has_partitions && (!mending->table.is_again || mending->needs == NEEDS_BASELINE)) {
@@ -139,9 +155,9 @@ static bool mend(struct encoding *encoding, struct mending *mending, struct erro
            comparison_mend(&debezium->events, &debezium->questions, blueprint, mending, err);
 }
 
-static bool begin_table(struct encoding *encoding, const struct sent_table *table, struct error *err)
+static bool begin_table(struct table_writer *writer, const struct sent_table *table, struct error *err)
 {
-    struct debezium *debezium = debezium_of(encoding);
+    struct debezium *debezium = debezium_of(writer);
     struct blueprint *blueprint =
         blueprints_of_table(&debezium->blueprints, table->table->schema, table->table->name, err);
     read_events_begin_table(&debezium->read_events, table, blueprint);
@@ -149,32 +165,45 @@ static bool begin_table(struct encoding *encoding, const struct sent_table *tabl
     return blueprint != NULL && comparison_note_copy(debezium->post.context, blueprint, table->notes, err);
 }
 
-static bool add_rows(struct encoding *encoding, struct bytes rows, struct error *err)
+static bool add_rows(struct table_writer *writer, struct bytes rows, struct error *err)
 {
-    return read_events_add_rows(&debezium_of(encoding)->read_events, rows, err);
+    return read_events_add_rows(&debezium_of(writer)->read_events, rows, err);
 }
 
-static bool end_table(struct encoding *encoding, int64_t rows, struct error *err)
+static bool end_table(struct table_writer *writer, int64_t rows, json_t **where, struct error *err)
 {
-    (void)err;
-    comparison_note_copied(debezium_of(encoding)->table_notes, rows);
-    read_events_end_table(&debezium_of(encoding)->read_events);
+    (void)where, (void)err;
+    comparison_note_copied(debezium_of(writer)->table_notes, rows);
+    read_events_end_table(&debezium_of(writer)->read_events);
     return true;
+}
+
+static bool flush_rows(struct table_writer *writer, bool is_last, struct error *err)
+{
+    struct debezium *debezium = debezium_of(writer);
+    if (!is_last)
+        return read_events_flush(&debezium->read_events, err);
+    questions_end_round(&debezium->questions);
+    return read_events_end(&debezium->read_events, err);
 }
 
 /* Its life */
 
-static bool flush(struct encoding *encoding, struct error *err)
+static struct debezium *debezium_new(const struct encoding_context *context)
 {
-    struct debezium *debezium = debezium_of(encoding);
-    json_object_set_new(debezium->post.context->notes, PREVIOUS_LSN,
-                        json_integer((json_int_t)debezium->events.previous_lsn));
-    return read_events_flush(&debezium->read_events, err);
+    struct debezium *debezium = memory_new(sizeof *debezium);
+    debezium->settings = debezium_settings(context->topic, &context->config->debezium);
+    debezium->blueprints = (struct blueprints){.context = context, .settings = &debezium->settings};
+    post_open(&debezium->post, context, &debezium->settings);
+    debezium->metadata.post = &debezium->post;
+    debezium->events = (struct events){.post = &debezium->post, .metadata = &debezium->metadata};
+    debezium->read_events = (struct read_events){.events = &debezium->events, .values = debezium->new_row};
+    debezium->questions.context = context;
+    return debezium;
 }
 
-static void close_debezium(struct encoding *encoding)
+static void debezium_free(struct debezium *debezium)
 {
-    struct debezium *debezium = debezium_of(encoding);
     questions_free(&debezium->questions);
     read_events_free(&debezium->read_events);
     events_free(&debezium->events);
@@ -184,22 +213,46 @@ static void close_debezium(struct encoding *encoding)
     free(debezium);
 }
 
-struct encoding *debezium_open(const struct encoding_context *context)
+static void close_encoding(struct encoding *encoding)
+{
+    debezium_free(debezium_of(encoding));
+}
+
+static struct encoding *open_encoding(const struct encoding_context *context, struct error *err)
 {
     static const struct encoding_operations operations = {
-        add_gap,     add_record, NULL,      begin_snapshot, end_snapshot,  mend,
-        begin_table, add_rows,   end_table, flush,          close_debezium};
-    struct debezium *debezium = memory_new(sizeof *debezium);
-    debezium->encoding = (struct encoding){&operations, .is_events = true};
-    debezium->settings = debezium_settings(context->topic, &context->config->debezium);
-    debezium->blueprints = (struct blueprints){.context = context, .settings = &debezium->settings};
-    post_open(&debezium->post, context, &debezium->settings);
-    debezium->metadata.post = &debezium->post;
-    debezium->events = (struct events){&debezium->post, &debezium->metadata,
-                                       .previous_lsn = (uint64_t)number_field(context->notes, PREVIOUS_LSN)};
-    debezium->read_events = (struct read_events){.events = &debezium->events, .values = debezium->new_row};
-    debezium->questions.context = context;
+        .gap = add_gap, .record = add_record, .redefine = redefine, .flush = flush, .close = close_encoding};
+    struct debezium *debezium = debezium_new(context);
+    (void)err;
+    debezium->encoding.ask = &operations;
+    debezium->stream_lsn = (uint64_t)number_field(context->notes, PREVIOUS_LSN);
     if (json_object_size(context->notes) == 0)
         comparison_note_start(context->notes);
     return &debezium->encoding;
 }
+
+static void close_writer(struct table_writer *writer)
+{
+    debezium_free(debezium_of(writer));
+}
+
+static struct table_writer *open_writer(const struct encoding_context *context,
+                                        const struct snapshot *snapshot)
+{
+    static const struct table_writer_operations operations = {mend,      begin_table, add_rows,
+                                                              end_table, flush_rows,  close_writer};
+    struct debezium *debezium = debezium_new(context);
+    debezium->writer.ask = &operations;
+    blueprints_use_schema(&debezium->blueprints, schema_share(snapshot->schema));
+    read_events_begin(&debezium->read_events, snapshot);
+    return &debezium->writer;
+}
+
+static void check(const struct subscription_config *config, const struct schema *schema, bool has_begun,
+                  const struct stop *stop, struct findings *findings)
+{
+    (void)has_begun;
+    debezium_check(config, schema, stop, findings);
+}
+
+const struct format debezium_format = {open_encoding, open_writer, check, .is_events = true};

@@ -6,7 +6,8 @@
 #include "core/base/findings.h"
 #include "subscriber/sinks/kafka/encoding.h"
 
-NEVER_NULL struct encoding *debezium_open(const struct encoding_context *context);
+extern const struct format debezium_format;
+
 /* What the events would lack or could not hold of these tables, and the topics that would refuse them. */
 void debezium_check(const struct subscription_config *config, const struct schema *schema,
                     const struct stop *stop, struct findings *findings);

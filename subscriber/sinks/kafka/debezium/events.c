@@ -264,10 +264,12 @@ static bool send_one(struct events *events, const struct event *event, const str
     struct fault fault = {0};
     if (!is_wanted(post->settings, event->operation))
         return true;
-    if ((blueprint->outlet == NULL &&
-         (blueprint->outlet = post_outlet(post, blueprint->topic, err)) == NULL) ||
-        (is_counted(events) &&
-         !metadata_expect_event(events->metadata, blueprint, &events->transaction, event->lsn, err)))
+    if (blueprint->outlet == NULL && (blueprint->outlet = post_outlet(post, blueprint->topic, err)) == NULL) {
+        error_table(err, blueprint->label);
+        return false;
+    }
+    if (is_counted(events) &&
+        !metadata_expect_event(events->metadata, blueprint, &events->transaction, event->lsn, err))
         return false;
     buffer_reset(&post->key);
     if (event->removal != NULL) {

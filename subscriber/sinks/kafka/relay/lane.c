@@ -4,18 +4,44 @@
 #define FULL_IN_TRANSACTION MIB
 #define LARGEST_MESSAGE MIB
 
-bool road_send(struct road *road, int partition, const struct unit *unit, int64_t *offset, struct error *err)
+const struct outlet *road_outlet(const struct encoding_context *context, struct error *err)
 {
-    size_t room = LESSER(road->outlet->facts.max_message_bytes, LARGEST_MESSAGE) -
+    struct topic_plan plan = {(int)GREATER(context->config->partitions, 1), false};
+    if (context->shared->generation == context->generation)
+        return producer_outlet(context->shared->producer, context->topic, &plan, err);
+    error_set(err, ERROR_RETRY, "the rows that were under way to the topic %s were taken back",
+              context->topic);
+    return NULL;
+}
+
+static bool send_messages(struct road *road, int partition, const struct unit *unit, int64_t *offset,
+                          struct error *err)
+{
+    const struct outlet *outlet = road_outlet(road->context, err);
+    if (outlet == NULL)
+        return false;
+    size_t room = LESSER(outlet->facts.max_message_bytes, LARGEST_MESSAGE) -
                   message_size(&(struct message){0}) - UNIT_HEADER_SIZE;
     bool ok = true;
     for (size_t start = 0; ok && (start == 0 || start < unit->content.size); start += room) {
         unit_encode(&road->message, unit, start, room);
-        ok = producer_send(road->producer, road->outlet,
+        ok = producer_send(road->context->shared->producer, outlet,
                            &(struct message){partition, .value = buffer_bytes(&road->message),
                                              .offset = start == 0 ? offset : NULL},
                            err);
     }
+    return ok;
+}
+
+bool road_send(struct road *road, int partition, const struct unit *unit, int64_t *offset, struct error *err)
+{
+    struct shared_producer *shared = road->context->shared;
+    pthread_mutex_lock(&shared->lock);
+    bool ok = send_messages(road, partition, unit, offset != NULL ? &shared->offset : NULL, err) &&
+              (offset == NULL || producer_flush(shared->producer, err));
+    if (offset != NULL)
+        *offset = shared->offset;
+    pthread_mutex_unlock(&shared->lock);
     return ok;
 }
 
@@ -26,10 +52,10 @@ void road_free(struct road *road)
     buffer_free(&road->message);
 }
 
-static bool send_unit(struct lane *lane, enum unit_kind kind, uint64_t end, struct bytes content,
-                      struct error *err)
+static bool send_unit(struct lane *lane, enum unit_kind kind, unsigned flags, uint64_t end,
+                      struct bytes content, struct error *err)
 {
-    struct unit unit = {kind,           lane->starts_in_transaction ? UNIT_IN_TRANSACTION : 0,
+    struct unit unit = {kind,           flags | (lane->starts_in_transaction ? UNIT_IN_TRANSACTION : 0),
                         lane->number++, lane->source_id,
                         lane->position, end,
                         content,        0};
@@ -50,7 +76,7 @@ bool lane_seal(struct lane *lane, struct error *err)
         .first_time_us = lane->first_time_us,
         .end = {.source_id = lane->source_id, .epoch = UNIT_EPOCH, .commit = lane->last}};
     block_seal(&road->codec, &header, NULL, 0, buffer_bytes(&lane->records), &road->block);
-    bool ok = send_unit(lane, UNIT_BLOCK, lane->last.end_lsn, buffer_bytes(&road->block), err);
+    bool ok = send_unit(lane, UNIT_BLOCK, 0, lane->last.end_lsn, buffer_bytes(&road->block), err);
     buffer_reset(&lane->records);
     buffer_reset(&road->block);
     lane->shape_count = 0;
@@ -94,7 +120,8 @@ bool lane_commit(struct lane *lane, struct error *err)
     return (lane->records.size < FULL_AT_COMMIT && !lane->starts_in_transaction) || lane_seal(lane, err);
 }
 
-bool lane_signal(struct lane *lane, enum unit_kind kind, struct bytes content, struct error *err)
+bool lane_signal(struct lane *lane, enum unit_kind kind, unsigned flags, struct bytes content,
+                 struct error *err)
 {
-    return lane_seal(lane, err) && send_unit(lane, kind, lane->position, content, err);
+    return lane_seal(lane, err) && send_unit(lane, kind, flags, lane->position, content, err);
 }

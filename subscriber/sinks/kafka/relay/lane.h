@@ -4,13 +4,12 @@
 
 #include "checkpoint/block.h"
 #include "checkpoint/builder.h"
-#include "feed/kafka/producer.h"
 #include "feed/kafka/unit.h"
+#include "subscriber/sinks/kafka/encoding.h"
 
-/* What all lanes share. Zeroed but for the first two. */
+/* One thread's way to the topic. Zeroed but for the first. */
 struct road {
-    struct producer *producer;
-    const struct outlet *outlet;
+    const struct encoding_context *context;
     struct block_codec codec;
     struct buffer block, message;
 };
@@ -31,7 +30,10 @@ struct lane {
     bool starts_in_transaction;
 };
 
-/* Sends any unit, in as many messages as the topic's limit calls for. `offset` is as for a message. */
+/* With the shared producer's lock. Creates the topic if it is missing. */
+const struct outlet *road_outlet(const struct encoding_context *context, struct error *err);
+/* Sends any unit, in as many messages as the topic's limit calls for. Given `offset`, it waits to learn that
+ * of the first. */
 MUST_USE bool road_send(struct road *road, int partition, const struct unit *unit, int64_t *offset,
                         struct error *err);
 void road_free(struct road *road);
@@ -44,6 +46,7 @@ MUST_USE bool lane_add(struct lane *lane, const struct commit *transaction, stru
 MUST_USE bool lane_commit(struct lane *lane, struct error *err);
 /* These two are for the time between transactions. */
 MUST_USE bool lane_seal(struct lane *lane, struct error *err);
-MUST_USE bool lane_signal(struct lane *lane, enum unit_kind kind, struct bytes content, struct error *err);
+MUST_USE bool lane_signal(struct lane *lane, enum unit_kind kind, unsigned flags, struct bytes content,
+                          struct error *err);
 
 #endif

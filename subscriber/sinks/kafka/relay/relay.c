@@ -5,6 +5,7 @@
 #include "core/change/departure.h"
 #include "feed/kafka/parcel.h"
 #include "subscriber/policy.h"
+#include "subscriber/sinks/kafka/relay/lane.h"
 #include "subscriber/sinks/kafka/relay/spans.h"
 #include "subscriber/sinks/kafka/relay/spread.h"
 
@@ -40,12 +41,6 @@ struct relay {
     struct schema *schema;
     uint64_t schemas;
     struct table_rule_in_use *rules;
-
-    struct spans spans;
-    const struct snapshot *snapshot; /* during a round */
-    struct sent_table table;
-    json_t *parcel; /* the tables that were sent under it */
-    bool has_news;  /* some are not in a parcel yet */
 };
 
 static struct relay *relay_of(struct encoding *encoding)
@@ -82,12 +77,12 @@ static bool add_to_lanes(struct relay *relay, int first, int end, const struct r
     return ok;
 }
 
-static bool signal_lanes(struct relay *relay, int first, int end, enum unit_kind kind, struct bytes content,
-                         struct error *err)
+static bool signal_lanes(struct relay *relay, int first, int end, enum unit_kind kind, unsigned flags,
+                         struct bytes content, struct error *err)
 {
     bool ok = true;
     for (int i = first; ok && i < end; i++)
-        ok = lane_signal(&relay->lanes[i], kind, content, err);
+        ok = lane_signal(&relay->lanes[i], kind, flags, content, err);
     return ok;
 }
 
@@ -98,9 +93,9 @@ static bool set_exclusive(struct relay *relay, bool on, struct error *err)
     struct buffer position = {0};
     relay->is_exclusive = on;
     buffer_add_integer(&position, relay->transaction.end_lsn, 8);
-    bool ok = add_to_lanes(relay, on ? 1 : 0, on ? relay->count : 1, NULL, err) &&
-              end_transaction(relay, err) &&
-              signal_lanes(relay, on ? 0 : 1, on ? 1 : relay->count, UNIT_WAIT, buffer_bytes(&position), err);
+    bool ok =
+        add_to_lanes(relay, on ? 1 : 0, on ? relay->count : 1, NULL, err) && end_transaction(relay, err) &&
+        signal_lanes(relay, on ? 0 : 1, on ? 1 : relay->count, UNIT_WAIT, 0, buffer_bytes(&position), err);
     buffer_free(&position);
     return ok;
 }
@@ -161,19 +156,15 @@ static bool add_record(struct encoding *encoding, const struct record *record, s
         /* A partition that lags must not find the table let go by the first. */
         return (record->notice != NOTICE_GONE || set_exclusive(relay, true, err)) &&
                add_to_lanes(relay, 0, relay->count, record, err);
-    case RECORD_HEARTBEAT:
-        return add_to_lanes(relay, 0, relay->count, record, err);
     default:
         return add_change(relay, record, shape, err);
     }
 }
 
-static bool vouch(struct encoding *encoding, int64_t complete_through_us, struct error *err)
+static bool announce(struct encoding *encoding, const struct record *record, struct error *err)
 {
     struct relay *relay = relay_of(encoding);
-    return add_to_lanes(relay, 0, relay->count,
-                        &(struct record){RECORD_HEARTBEAT, .commit.time_us = complete_through_us}, err) &&
-           end_transaction(relay, err);
+    return add_to_lanes(relay, 0, relay->count, record, err) && end_transaction(relay, err);
 }
 
 static bool add_gap(struct encoding *encoding, const struct marker *start, const char *reason,
@@ -191,78 +182,49 @@ static bool add_gap(struct encoding *encoding, const struct marker *start, const
     struct buffer content = {0};
     buffer_add_byte(&content, relay->count);
     buffer_add_text(&content, reason);
-    ok = ok && signal_lanes(relay, 0, relay->count, UNIT_GAP, buffer_bytes(&content), err);
+    ok = ok && signal_lanes(relay, 0, relay->count, UNIT_GAP, 0, buffer_bytes(&content), err);
     buffer_free(&content);
     return ok;
 }
 
 /* Snapshots */
 
-static bool send_parcel(struct relay *relay, struct error *err)
+static bool deliver(struct encoding *encoding, const struct snapshot *snapshot, json_t *rows,
+                    struct error *err)
 {
+    struct relay *relay = relay_of(encoding);
     struct buffer content = {0};
-    const char *label;
-    json_t *sent;
-    parcel_encode(&content, relay->snapshot, json_incref(relay->parcel));
+    unsigned flags = snapshot->others.count > 0 ? UNIT_IS_PARTIAL : 0;
+    parcel_encode(&content, snapshot, rows != NULL ? json_incref(rows) : json_object());
     /* Later parcels of the snapshot name them too, for a reader that has put one off until its parents come.
      */
-    json_object_foreach (relay->parcel, label, sent)
-        json_object_set_new(sent, "is_again", json_false());
-    relay->has_news = false;
+    EACH_LABEL (rows, label)
+        json_object_set_new(json_object_get(rows, label), "is_again", json_false());
     /* The first partition must not pass b before it has done the snapshot's work, so b is a transaction after
      * the snapshot. */
     bool ok = set_exclusive(relay, true, err) &&
-              signal_lanes(relay, 0, 1, UNIT_SNAPSHOT, buffer_bytes(&content), err) &&
+              signal_lanes(relay, 0, 1, UNIT_SNAPSHOT, flags, buffer_bytes(&content), err) &&
               set_exclusive(relay, false, err) &&
-              signal_lanes(relay, 1, relay->count, UNIT_SNAPSHOT, buffer_bytes(&content), err) &&
+              signal_lanes(relay, 1, relay->count, UNIT_SNAPSHOT, flags, buffer_bytes(&content), err) &&
               add_to_lanes(relay, 0, relay->count, NULL, err) && end_transaction(relay, err);
     buffer_free(&content);
     return ok;
 }
 
-static void use_schema(struct relay *relay, struct schema *schema)
+static bool use_schema(struct relay *relay, struct schema *schema)
 {
     schema_free(relay->schema);
     relay->schema = schema;
     relay->schemas++;
+    return schema != NULL;
 }
 
-static void begin_snapshot(struct encoding *encoding, const struct snapshot *snapshot)
+/* The schema only says how rows are spread. */
+static bool redefine(struct encoding *encoding, struct schema *schema, bool is_whole, struct error *err)
 {
-    relay_of(encoding)->snapshot = snapshot;
-    json_object_clear(relay_of(encoding)->parcel);
-    use_schema(relay_of(encoding), schema_share(snapshot->schema));
-}
-
-static bool end_snapshot(struct encoding *encoding, int64_t complete_through_us, struct error *err)
-{
-    return send_parcel(relay_of(encoding), err) && vouch(encoding, complete_through_us, err);
-}
-
-static bool begin_table(struct encoding *encoding, const struct sent_table *table, struct error *err)
-{
-    (void)err;
-    relay_of(encoding)->table = *table;
-    spans_begin_table(&relay_of(encoding)->spans, table->snapshot->id);
-    return true;
-}
-
-static bool add_rows(struct encoding *encoding, struct bytes rows, struct error *err)
-{
-    return spans_add(&relay_of(encoding)->spans, rows, err);
-}
-
-static bool end_table(struct encoding *encoding, int64_t rows, struct error *err)
-{
-    (void)rows;
     struct relay *relay = relay_of(encoding);
-    const struct sent_table *table = &relay->table;
-    /* Under `copy: false` this may be the first that readers get of its history. */
-    bool has_all_inserts = table->has_all_inserts && relay->context->config->policy.copy != COPY_NOTHING;
-    relay->has_news = true;
-    return json_object_set_new_nocheck(
-               relay->parcel, table->table->label,
-               spans_end_table(&relay->spans, table->is_again, has_all_inserts, err)) == 0;
+    return relay->count == 1 ||
+           use_schema(relay, is_whole ? schema_share(schema) : encoding_describe(relay->context, err));
 }
 
 /* Its life */
@@ -271,7 +233,7 @@ static bool flush(struct encoding *encoding, struct error *err)
 {
     struct relay *relay = relay_of(encoding);
     json_t *lanes = json_array();
-    bool ok = (!relay->has_news || send_parcel(relay, err)) && set_exclusive(relay, false, err);
+    bool ok = set_exclusive(relay, false, err);
     for (struct lane *lane = relay->lanes; ok && lane < relay->lanes + relay->count; lane++) {
         ok = lane_seal(lane, err);
         json_array_append_new(lanes, json_pack("[II]", (json_int_t)lane->number, (json_int_t)lane->position));
@@ -288,9 +250,7 @@ static void close_relay(struct encoding *encoding)
     for (int i = 0; i < relay->count; i++)
         buffer_free(&relay->lanes[i].records);
     HASH_CLEAR(hh, relay->rules);
-    spans_free(&relay->spans);
     road_free(&relay->road);
-    json_decref(relay->parcel);
     schema_free(relay->schema);
     arena_free(&relay->arena);
     free(relay);
@@ -317,17 +277,21 @@ static bool check_topic(const char *topic, const struct topic_facts *facts, int 
     return false;
 }
 
-bool relay_check(const struct subscription_config *config, bool has_begun, const struct stop *stop,
-                 struct error *err)
+/* Whether the topic will do, if it is there. */
+static void check(const struct subscription_config *config, const struct schema *schema, bool has_begun,
+                  const struct stop *stop, struct findings *findings)
 {
     struct kafka_settings settings = policy_kafka(config);
-    struct kafka *kafka = kafka_open(&settings, NULL, stop, err);
     struct topic_facts facts;
-    bool ok = kafka != NULL && topic_describe(kafka, kafka->address.topic, &facts, err) &&
+    struct error err;
+    struct kafka *kafka = kafka_open(&settings, NULL, stop, &err);
+    (void)schema;
+    bool ok = kafka != NULL && topic_describe(kafka, kafka->address.topic, &facts, &err) &&
               (facts.partitions == 0 || check_topic(kafka->address.topic, &facts,
-                                                    (int)GREATER(config->partitions, 1), has_begun, err));
+                                                    (int)GREATER(config->partitions, 1), has_begun, &err));
     kafka_close(kafka);
-    return ok;
+    if (!ok)
+        findings_add_problem(findings, "target", &err, NULL);
 }
 
 static void read_notes(struct relay *relay, const json_t *notes)
@@ -346,29 +310,24 @@ static void read_notes(struct relay *relay, const json_t *notes)
 /* The last run may have placed rows by other rules, so all that it sent goes first. */
 static bool start_spreading(struct relay *relay, struct error *err)
 {
-    struct feed *feed = relay->context->feed;
-    use_schema(relay, feed->ask->describe(feed, relay->context->stop, err));
-    return relay->schema != NULL && set_exclusive(relay, true, err) && set_exclusive(relay, false, err);
+    return use_schema(relay, encoding_describe(relay->context, err)) && set_exclusive(relay, true, err) &&
+           set_exclusive(relay, false, err);
 }
 
-struct encoding *relay_open(const struct encoding_context *context, struct error *err)
+static struct encoding *open_relay(const struct encoding_context *context, struct error *err)
 {
-    static const struct encoding_operations operations = {
-        add_gap,     add_record, vouch,     begin_snapshot, end_snapshot, NULL,
-        begin_table, add_rows,   end_table, flush,          close_relay};
+    static const struct encoding_operations operations = {add_gap, add_record, announce,   redefine,
+                                                          deliver, flush,      close_relay};
     int count = (int)GREATER(context->config->partitions, 1);
-    const struct outlet *outlet =
-        producer_outlet(context->producer, context->topic, &(struct topic_plan){count, false}, err);
+    pthread_mutex_lock(&context->shared->lock);
+    const struct outlet *outlet = road_outlet(context, err);
+    pthread_mutex_unlock(&context->shared->lock);
     if (outlet == NULL ||
         !check_topic(outlet->name, &outlet->facts, count, json_object_size(context->notes) > 0, err))
         return NULL;
     struct relay *relay = memory_new(sizeof *relay);
-    *relay = (struct relay){.encoding.ask = &operations,
-                            .context = context,
-                            .road = {.producer = context->producer, .outlet = outlet},
-                            .count = count,
-                            .spans = {.road = &relay->road, .partition_count = count},
-                            .parcel = json_object()};
+    *relay = (struct relay){
+        .encoding.ask = &operations, .context = context, .road.context = context, .count = count};
     read_notes(relay, context->notes);
     use_schema(relay, schema_new());
     if (count == 1 || json_object_size(context->notes) == 0 || start_spreading(relay, err))
@@ -376,3 +335,5 @@ struct encoding *relay_open(const struct encoding_context *context, struct error
     close_relay(&relay->encoding);
     return NULL;
 }
+
+const struct format relay_format = {open_relay, spans_open, check, .is_events = false};

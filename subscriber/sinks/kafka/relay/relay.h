@@ -12,9 +12,6 @@
 
 #include "subscriber/sinks/kafka/encoding.h"
 
-struct encoding *relay_open(const struct encoding_context *context, struct error *err);
-/* Whether the topic will do, if it is there. */
-MUST_USE bool relay_check(const struct subscription_config *config, bool has_begun, const struct stop *stop,
-                          struct error *err);
+extern const struct format relay_format;
 
 #endif

@@ -132,7 +132,7 @@ bool prepare_tables(struct sink *sink, const struct listing *listing, struct err
                                .is_full = session->state.config->schema == SCHEMA_FULL};
     if (sink->leaves_rows)
         return lease_take(&session->lease, LEASE_BRIEF, err) &&
-               partition_states_follow_snapshot(work.target->pg, work.state, work.schema, err) &&
+               partition_states_follow_snapshot(work.target->pg, work.state, listing->snapshot, err) &&
                session_reload(session, &(bool){false}, err);
     bool ok = lease_take(&session->lease, LEASE_SNAPSHOT, err) && list(&work, err);
     mirror_close(&work.mirror);

@@ -1,4 +1,4 @@
-#include "subscriber/member_status.h"
+#include "subscriber/member/member_status.h"
 
 #include "core/base/clock.h"
 

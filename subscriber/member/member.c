@@ -1,4 +1,4 @@
-#include "subscriber/member.h"
+#include "subscriber/member/member.h"
 
 #include "checkpoint/state.h"
 #include "core/base/clock.h"
@@ -12,8 +12,8 @@
 #include "subscriber/answers.h"
 #include "subscriber/engine/runtime.h"
 #include "subscriber/engine/status.h"
-#include "subscriber/member_status.h"
-#include "subscriber/member_topic.h"
+#include "subscriber/member/member_status.h"
+#include "subscriber/member/member_topic.h"
 #include "subscriber/policy.h"
 #include "subscriber/sinks/postgres/database_binding.h"
 #include "subscriber/sinks/postgres/partition_states.h"

@@ -1,4 +1,4 @@
-#include "subscriber/member_topic.h"
+#include "subscriber/member/member_topic.h"
 
 #include "core/base/text.h"
 #include "feed/kafka/state_topic.h"

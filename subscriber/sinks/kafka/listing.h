@@ -1,0 +1,10 @@
+/* Which tables a sender has, and how they are defined. */
+#ifndef RUNNEL_SENDER_LISTING_H
+#define RUNNEL_SENDER_LISTING_H
+
+#include "subscriber/sinks/kafka/sender.h"
+
+/* As a sink's `prepare`. */
+MUST_USE bool listing_prepare(struct sink *sink, const struct listing *listing, struct error *err);
+
+#endif
