@@ -195,7 +195,7 @@ test-timescale:
 	@set -e; bin=$$(scripts/get-timescale); \
 	RUNNEL_TIMESCALE_BIN=$$bin $(MAKE) VARIANT=$(TESTED) system TEST_FILES=tests/system/test_timescale.py
 
-KAFKA_TESTS = $(wildcard tests/system/test_kafka_*.py tests/system/test_debezium*.py)
+KAFKA_TESTS = $(wildcard tests/system/test_kafka_*.py tests/system/test_debezium*.py) tests/system/test_sink_contract.py
 test-kafka:
 	@scripts/install-packages test kafka
 	@$(MAKE) $(IN_PARALLEL) VARIANT=$(TESTED) all

@@ -147,10 +147,10 @@ const char *policy_topic(const struct subscription_config *config)
     return kafka_is_url(config->from) ? strrchr(config->from, '/') + 1 : "";
 }
 
-struct kafka_settings policy_kafka(const struct subscription_config *config)
+struct kafka_settings policy_kafka(const struct subscription_config *config, const char *url)
 {
-    return (struct kafka_settings){kafka_is_url(config->target) ? config->target : config->from,
-                                   &config->kafka, config->stall_timeout_ms, (int)config->replication_factor};
+    return (struct kafka_settings){url, &config->kafka, config->stall_timeout_ms,
+                                   (int)config->replication_factor};
 }
 
 const char *policy_end_column(enum write_mode write)

@@ -49,8 +49,8 @@ const char *policy_origin(const struct subscription_config *config);
 /* That it reads, or "". */
 const char *policy_topic(const struct subscription_config *config);
 
-/* For the topic that it reads or writes. */
-struct kafka_settings policy_kafka(const struct subscription_config *config);
+/* For the topic that it reads or writes, whose URL is its `from` or its `target`. */
+struct kafka_settings policy_kafka(const struct subscription_config *config, const char *url);
 
 /* The column that is set once a row is no longer current, or NULL where such a row is deleted. */
 const char *policy_end_column(enum write_mode write);

@@ -17,13 +17,20 @@ struct sink_kind {
                   const struct stop *stop, struct findings *findings);
     bool (*drop)(const struct subscription_config *config, const char *folder, bool dry_run,
                  const struct stop *stop, json_t *removed, struct error *err);
+    bool has_database;
 };
 
 static const struct sink_kind *kind_of(const struct subscription_config *config)
 {
-    static const struct sink_kind postgres = {postgres_open, postgres_check, postgres_drop};
-    static const struct sink_kind kafka = {sender_open, sender_check, sender_drop};
+    static const struct sink_kind postgres = {postgres_open, postgres_check, postgres_drop,
+                                              .has_database = true};
+    static const struct sink_kind kafka = {sender_open, sender_check, sender_drop, .has_database = false};
     return kafka_is_url(config->target) ? &kafka : &postgres;
+}
+
+bool subscription_has_database(const struct subscription_config *config)
+{
+    return kind_of(config)->has_database;
 }
 
 struct direct {

@@ -35,6 +35,9 @@ struct subscription {
     const struct subscription_operations *ask;
 };
 
+/* Whether its target is a database that libpq can connect to. */
+bool subscription_has_database(const struct subscription_config *config);
+
 /* One that reads a topic takes no feed. */
 struct subscription *subscription_open(const struct subscription_config *config, const char *folder,
                                        struct feed *feed, struct error *err);

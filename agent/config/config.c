@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/base/nearest.h"
 #include "core/base/text.h"
+#include "subscriber/subscription.h"
 
 #include <stdlib.h>
 
@@ -124,6 +125,11 @@ const char *task_config_url(const struct task_config *task)
 {
     return task->kind == TASK_PUBLICATION ? task->section.publication.source
                                           : task->section.subscription.target;
+}
+
+bool task_config_has_database(const struct task_config *task)
+{
+    return task->kind == TASK_PUBLICATION || subscription_has_database(&task->section.subscription);
 }
 
 bool task_config_set_url(struct task_config *task, const char *url, struct error *err)

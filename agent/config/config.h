@@ -85,6 +85,8 @@ void task_config_free(struct task_config *task);
 bool task_config_equal(const struct task_config *a, const struct task_config *b);
 /* Its source or its target. */
 const char *task_config_url(const struct task_config *task);
+/* Whether that is a database's. Any other holds no secret. */
+bool task_config_has_database(const struct task_config *task);
 /* Fails with ERROR_USAGE. */
 MUST_USE bool task_config_set_url(struct task_config *task, const char *url, struct error *err);
 /* Whether it is a subscription of that publication of the same agent. */

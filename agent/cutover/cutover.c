@@ -7,7 +7,6 @@
 #include "agent/supervisor/record.h"
 #include "core/base/clock.h"
 #include "core/base/log.h"
-#include "feed/kafka/address.h"
 
 #include <unistd.h>
 
@@ -188,7 +187,7 @@ json_t *cutover_run_in(struct cutovers *cutovers, const struct cutover_request *
     json_t *result = NULL;
     bool is_configured;
     if (move_open(&move, migration_of(agent->state, request->name).text, &is_configured, err))
-        result = is_configured && !kafka_is_url(task_config_url(&move.ways[WAY_FORWARD].subscription))
+        result = is_configured && task_config_has_database(&move.ways[WAY_FORWARD].subscription)
                      ? run(&move, request, &findings, err)
                      : refuse_kind(&move, err);
     /* The command takes any other kind for an agent that has gone. */

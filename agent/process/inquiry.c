@@ -8,7 +8,6 @@
 #include "agent/supervisor/record.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
-#include "feed/kafka/address.h"
 
 #include <stdlib.h>
 
@@ -37,7 +36,7 @@ static void choose_subscription(const struct task_config *tasks, size_t count, s
     choice->no_subscription = "there is none";
     for (size_t i = 0; i < count; i++) {
         const struct task_config *task = &tasks[i];
-        if (task->kind != TASK_SUBSCRIPTION || kafka_is_url(task_config_url(task)) ||
+        if (task->kind != TASK_SUBSCRIPTION || !task_config_has_database(task) ||
             !(is_own_name || on == NULL ? is_named(task, on) : task_config_reads(task, on)))
             continue;
         if (choice->subscription != NULL && !task_name_covers(choice->fleet.own, task->name)) {
@@ -106,7 +105,7 @@ static bool is_traced(const struct console_scope *scope, const struct task_confi
 {
     if (scope->publication == NULL)
         return &task->section.subscription == scope->subscription;
-    return task_config_reads(task, scope->publication->name) && !kafka_is_url(task_config_url(task)) &&
+    return task_config_reads(task, scope->publication->name) && task_config_has_database(task) &&
            (text_equal(on, scope->publication->name) || is_named(task, on));
 }
 

@@ -5,7 +5,6 @@
 #include "core/base/text.h"
 #include "core/pg/url.h"
 #include "feed/http/offer.h"
-#include "feed/kafka/address.h"
 #include "publisher/binding.h"
 
 #include <stdlib.h>
@@ -185,7 +184,7 @@ static void announce_slot(const struct agent *agent, struct task *publication, b
         const struct task_config *config = &agent->tasks.items[i]->config;
         if (!task_config_reads(config, name))
             continue;
-        has_password |= !kafka_is_url(task_config_url(config)) && url_has_password(task_config_url(config));
+        has_password |= task_config_has_database(config) && url_has_password(task_config_url(config));
         if (!text_equal(config->name, name))
             add_drop_command(&command, agent, config->name);
     }

@@ -8,7 +8,6 @@
 #include "core/base/random.h"
 #include "core/base/thread.h"
 #include "core/pg/url.h"
-#include "feed/kafka/address.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -290,7 +289,7 @@ static bool load_binding(struct task *task, struct error *err)
     if (!record_load_binding(task->folder, task->config.kind, &binding, err))
         return false;
     const char *given = task_config_url(&task->config);
-    char *url = kafka_is_url(given) ? memory_string(given) : url_without_password(given);
+    char *url = task_config_has_database(&task->config) ? url_without_password(given) : memory_string(given);
     task->condition.admitted = binding.url != NULL;
     task->has_moved = binding.url != NULL && !text_equal(binding.url, url);
     free(url);

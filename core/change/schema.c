@@ -147,6 +147,7 @@ void schema_add_table(struct schema *schema, const json_t *table)
     added->identity_is_unique = flag_field(table, "identity_is_unique");
     added->has_full_identity = flag_field(table, "has_full_identity");
     added->has_several_keys = flag_field(table, "has_several_keys");
+    added->linked = names_from_json(arena, json_object_get(table, "linked"));
     added->first_unique = names_from_json(arena, json_object_get(table, "first_unique"));
     added->leaves = leaves_of(arena, json_object_get(table, "leaves"), &added->leaf_count);
     added->operations = ALL_OPERATIONS & ~(unsigned)number_field(table, "withheld_operations");

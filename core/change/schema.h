@@ -98,6 +98,7 @@ struct table_definition {
     struct names first_unique; /* the columns of the first unique index by name, INCLUDE too */
     bool has_full_identity;
     bool has_several_keys; /* unique indexes or exclusion constraints */
+    struct names linked;   /* the oids of the tables at the other end of a foreign key, either way */
     struct leaf_definition *leaves;
     size_t leaf_count;
     bool has_partitions; /* or chunks or children, or may get them */

@@ -76,9 +76,11 @@ json_t *schema_to_json(const struct schema *schema)
     json_t *types = json_array();
     for (size_t i = 0; i < schema->table_count; i++) {
         json_t *table = schema_table_to_json(&schema->tables[i]);
-        /* It is about this snapshot, and no part of the definition that a target stores. */
+        /* These are about this snapshot, and no part of the definition that a target stores. */
         if (schema->tables[i].lacks_rows)
             json_object_set_new(table, "lacks_rows", json_true());
+        if (schema->tables[i].linked.count > 0)
+            json_object_set_new(table, "linked", names_to_json(&schema->tables[i].linked));
         json_array_append_new(tables, table);
     }
     for (size_t i = 0; i < schema->type_count; i++)

@@ -412,7 +412,7 @@ struct subscription *member_open(const struct subscription_config *config, const
     struct member *member = memory_new(sizeof *member);
     *member = (struct member){.subscription.ask = &operations,
                               .config = config,
-                              .settings = policy_kafka(config),
+                              .settings = policy_kafka(config, config->from),
                               .folder = memory_string(folder),
                               .answers = answers_new(),
                               .waiting_for = ""};

@@ -38,7 +38,7 @@ bool member_ask_topic(const struct kafka_settings *settings, const struct stop *
 void member_check_topic(const struct subscription_config *config, const struct stop *stop,
                         struct findings *findings)
 {
-    struct kafka_settings settings = policy_kafka(config);
+    struct kafka_settings settings = policy_kafka(config, config->from);
     struct topic_extent extent;
     struct error err;
     if (!member_ask_topic(&settings, stop, &extent, &err)) {

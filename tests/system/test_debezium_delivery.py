@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.harness import wait_until
+from tests.harness import PULL, wait_until
 
 from .events import BARE, ITEM, Sender
 from .peers import MB
@@ -274,3 +274,35 @@ def test_copy_and_stream_have_the_same_columns_and_names_keep_their_case(source,
     assert list(copied) == list(streamed)
     assert (copied["h"], streamed["h"]) == (3, 5)
     assert (sender.changes("It_em__s"), sender.changes("it_em__s")) == ([("r", 1)], [("c", 2)])
+
+
+def test_refused_event_holds_only_its_table_if_that_is_asked_for(source, broker, sender):
+    agent = sender.agent
+    broker.create(sender.topic(), settings={"max.message.bytes": "20000"})
+    source.sql(ITEM, "create table other (id int primary key)")
+    sender.configure(on_error="hold_table")
+    agent.start()
+    agent.wait()
+    large = insert(2, 2, "repeat('x', 30000)")
+    source.sql(
+        insert(1, 1), f"insert into other values (1); {large}", insert(3, 3), "insert into other values (2)"
+    )
+    wait_until(lambda: agent.subscription()["changes"] == 3, "the other table goes on")
+    assert agent.table("public.item")["error"]["key"] == "id=2"
+    assert (sender.changes(), sender.changes("other")) == ([("c", 1)], [("c", 1), ("c", 2)])
+    broker.alter(sender.topic(), {"max.message.bytes": "50000"})
+    resume(agent)
+    agent.wait()
+    assert sender.changes() == [("c", 1), ("c", 2), ("c", 3)]
+    assert sender.changes("other") == [("c", 1), ("c", 2)]
+
+
+def test_remote_description_is_checked_before_an_event_is_drawn_from_it(source, broker, sender, new_ends):
+    ends = new_ends(PULL)
+    source.sql(ITEM, insert(1, 1))
+    ends.configure({}, {"target": broker.url(sender.prefix), "format": "debezium", "debezium": BARE})
+    ends.start()
+    ends.subscriber.wait()
+    source.sql(f'alter table item add "a\nb" int; {insert(2, 2)}')
+    assert "control character" in ends.subscriber.wait_until_blocked()["message"]
+    assert sender.changes() == [("r", 1)]

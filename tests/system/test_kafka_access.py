@@ -132,7 +132,7 @@ def test_mending_events_asks_for_the_right_to_read_them(source, broker, new_agen
     prefix = broker.new_name()
     agent = new_agent(source, f"kafka://{address}/{prefix}")
     agent.configure({}, {"format": "debezium", "kafka": properties | {"sasl.username": "Sender"}})
-    broker.grant("Sender", "TransactionalId", f"runnel.{prefix}", "Write")
+    broker.grant("Sender", "TransactionalId", f"runnel.{prefix}*", "Write")
     for operation in "Create", "DescribeConfigs", "Write":
         broker.grant("Sender", "Topic", f"{prefix}.*", operation)
     for operation in "Create", "DescribeConfigs", "Write", "Read":

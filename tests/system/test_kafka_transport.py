@@ -3,6 +3,7 @@
 import base64
 import json
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -300,3 +301,42 @@ def test_a_reader_follows_schema_changes(source, target, relay, partitions):
     source.sql("update item set w = n")
     relay.catch_up()
     assert target.count("pg_attribute where attrelid = 'item'::regclass and attnum > 0") == 3
+
+
+def test_tables_that_a_foreign_key_links_wait_for_each_other_and_no_other_does(source, target, relay):
+    role = plain_role(target)
+    for database in source, role:
+        database.sql(FAMILY)
+    source.sql(items(0), "insert into parent values (1), (2)", "insert into child values (1, 1)")
+    relay.reader = relay.new_reader(role)
+    relay.start()
+    relay.sender.stop()
+    relay.sender.start(hold_at="kafka_rows_sent")
+    with ThreadPoolExecutor() as pool:
+        backfill = pool.submit(relay.sender.command, "backfill", "main", "parent")
+        relay.sender.wait_until_held()
+        source.sql(
+            "insert into parent values (3); insert into child values (3, 3); insert into item values (1)"
+        )
+        wait_until(lambda: ids(target) == [1], "the table without a link goes on")
+        relay.sender.release()
+        backfill.result()
+    relay.catch_up()
+
+
+def test_small_table_passes_a_large_one_and_the_reader_follows_the_others_meanwhile(
+    source, relay, partitions
+):
+    source.sql(items(1), EVENTS)
+    relay.sender.shrink(span_bytes=50_000, range_pages=8)
+    relay.start()
+    relay.sender.stop()
+    relay.sender.start(hold_at="kafka_rows_sent:3")
+    source.sql(HEAP)
+    relay.sender.wait_until_held()
+    source.sql("create table empty (id int primary key)")
+    wait_until(lambda: relay.target.has_table("empty"), "the small table has come")
+    source.sql("alter table item add n int; update item set n = 1", "insert into empty values (1)")
+    wait_until(lambda: ids(relay.target, "empty") == [1], "it streams")
+    relay.sender.release()
+    relay.catch_up()

@@ -1,4 +1,62 @@
 #include "subscriber/sinks/kafka/listing.h"
+#include "core/base/text.h"
+
+/* Foreign keys */
+
+/* A reader that has the source's foreign keys in force needs both ends of each at the same commit. Readers of
+ * several partitions refuse such a target anyway. */
+static bool keeps_links(const struct sender *sender)
+{
+    return !sender->format->is_events && sender->context->config->partitions <= 1;
+}
+
+static void note_links(struct topic_table *table, const struct table_definition *source)
+{
+    json_t *links = json_pack("[o]", json_sprintf("%u", source->oid));
+    for (size_t i = 0; i < source->linked.count; i++)
+        json_array_append_new(links, text_to_json(source->linked.items[i]));
+    table->base.is_dirty |= !json_equal(links, table->links);
+    json_decref(table->links);
+    table->links = links;
+}
+
+static const char *link_at(const struct topic_table *table, size_t index)
+{
+    const char *oid = json_string_value(json_array_get(table->links, index));
+    return oid != NULL ? oid : "";
+}
+
+/* Returns whether it has added any. Only the end that was listed later may know of a link. */
+static bool add_neighbours(const struct topic_state *state, const json_t *by_oid, json_t *tables)
+{
+    size_t count = json_object_size(tables);
+    EACH_TOPIC_TABLE (state, table) {
+        for (size_t i = 1; table->is_listed && i < json_array_size(table->links); i++) {
+            const char *other = json_string_value(json_object_get(by_oid, link_at(table, i)));
+            if (other != NULL && labels_have(tables, other) != labels_have(tables, table->base.label)) {
+                labels_add(&tables, other);
+                labels_add(&tables, table->base.label);
+            }
+        }
+    }
+    return json_object_size(tables) > count;
+}
+
+void listing_add_partners(struct sink *sink, json_t *tables)
+{
+    const struct sender *sender = sender_of(sink);
+    if (!keeps_links(sender) || json_object_size(tables) == 0)
+        return;
+    json_t *by_oid = json_object();
+    EACH_TOPIC_TABLE (&sender->state, table)
+        if (table->is_listed)
+            json_object_set_new(by_oid, link_at(table, 0), text_to_json(table->base.label));
+    while (add_neighbours(&sender->state, by_oid, tables))
+        continue;
+    json_decref(by_oid);
+}
+
+/* Listing */
 
 static void list_table(struct sender *sender, const struct snapshot *snapshot,
                        const struct table_definition *source)
@@ -14,6 +72,8 @@ static void list_table(struct sender *sender, const struct snapshot *snapshot,
     recent_list(&table->recent, source, snapshot->last_oid);
     if (sender->format->is_events)
         topic_table_define(table, source);
+    if (keeps_links(sender))
+        note_links(table, source);
     /* A table that comes later has rows from before it was published, and no history to leave out. */
     if (!state->has_had_snapshot && state->config->policy.copy == COPY_NOTHING)
         table->needs = NEEDS_BASELINE;

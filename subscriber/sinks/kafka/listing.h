@@ -6,5 +6,7 @@
 
 /* As a sink's `prepare`. */
 MUST_USE bool listing_prepare(struct sink *sink, const struct listing *listing, struct error *err);
+/* As a sink's `add_partners`. */
+void listing_add_partners(struct sink *sink, json_t *tables);
 
 #endif

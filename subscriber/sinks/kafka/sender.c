@@ -55,7 +55,7 @@ static bool save_binding(const struct sender *sender, struct error *err)
 /* The producer first: only once its forerunner is fenced do the records stand still. */
 static bool connect_and_load(struct sender *sender, struct error *err)
 {
-    struct kafka_settings settings = policy_kafka(sender->context->config);
+    struct kafka_settings settings = sender_kafka(sender->context->config);
     struct producer *producer = producer_open(&settings, 0, &sender->batch_bytes[0], sender->stop, err);
     sender->shared.producer = producer; /* no job is of this generation yet */
     if (producer == NULL || (sender->state_topic = state_topic_outlet(producer, &settings, err)) == NULL)
@@ -69,7 +69,7 @@ static bool connect_and_load(struct sender *sender, struct error *err)
 /* A job has a producer only while its tables have positions, and those are committed first. */
 static bool fence_jobs(struct sender *sender, struct error *err)
 {
-    struct kafka_settings settings = policy_kafka(sender->context->config);
+    struct kafka_settings settings = sender_kafka(sender->context->config);
     bool had_jobs = false;
     EACH_TABLE (&sender->state.base, table)
         had_jobs |= table_has_position(table);

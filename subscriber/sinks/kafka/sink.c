@@ -161,6 +161,7 @@ struct sink *sender_open(const struct sink_context *context)
         .rest = sender_rest,
         .bridge_gap = bridge_gap,
         .prepare = listing_prepare,
+        .add_partners = listing_add_partners,
         .open_job = open_job,
         .run_job = run_job,
         .take_results = take_results,
@@ -201,7 +202,7 @@ void sender_check(const struct subscription_config *config, const char *folder, 
 bool sender_drop(const struct subscription_config *config, const char *folder, bool dry_run,
                  const struct stop *stop, json_t *removed, struct error *err)
 {
-    struct kafka_settings settings = policy_kafka(config);
+    struct kafka_settings settings = sender_kafka(config);
     struct state_topic_name name = state_topic_name(&settings);
     json_t *records = state_topic_read(&settings, stop, err);
     const json_t *marker = json_object_get(records, STATE_TOPIC_MARKER);

@@ -371,7 +371,7 @@ static bool send_tables(struct transfer *transfer, struct error *err)
 
 static bool open_producer(struct transfer *transfer, struct error *err)
 {
-    struct kafka_settings settings = policy_kafka(transfer->state.config);
+    struct kafka_settings settings = sender_kafka(transfer->state.config);
     struct producer *producer = transfer->context.producer =
         producer_open(&settings, transfer->number, &transfer->sender->batch_bytes[transfer->number],
                       transfer->job->stop, err);

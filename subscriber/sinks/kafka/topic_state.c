@@ -125,6 +125,8 @@ static void read_table(struct topic_state *state, const json_t *record)
         table->base.unproven_lsn = GREATER(state->base.marker.commit.end_lsn, 1);
     json_decref(table->former_names);
     table->former_names = json_incref(json_object_get(record, "former_names"));
+    json_decref(table->links);
+    table->links = json_incref(json_object_get(record, "links"));
     json_object_update(table->notes, json_object_get(record, "notes"));
 }
 
@@ -136,7 +138,7 @@ static void read_digest(struct topic_state *state, const json_t *record)
 
 bool topic_state_load(struct topic_state *state, const struct stop *stop, struct error *err)
 {
-    struct kafka_settings settings = policy_kafka(state->config);
+    struct kafka_settings settings = sender_kafka(state->config);
     json_t *records = state_topic_read(&settings, stop, err);
     const json_t *marker = json_object_get(records, STATE_TOPIC_MARKER);
     bool ok = records != NULL && (marker == NULL || check_owner(state->config, marker, err));
@@ -186,12 +188,12 @@ static json_t *true_or_absent(bool flag)
 static json_t *write_table(const struct topic_table *table)
 {
     const struct table_status *base = &table->base;
-    return json_pack("{sb so* so si sb sI sO* sO* sO so* so* so* so* so*}", "is_sent",
+    return json_pack("{sb so* so si sb sI sO* sO* sO* sO so* so* so* so* so*}", "is_sent",
                      topic_table_is_sent(table), "is_late", true_or_absent(table->is_late), "doubt",
                      base->stale_reason != NULL ? text_to_json(base->stale_reason) : json_null(), "needs",
                      (int)table->needs, "is_agreed", (base->traits & STALE_AGREED) != 0, "rows",
                      (json_int_t)table->rows, "definition", table->definition, "former_names",
-                     table->former_names, "notes", table->notes, "keeps_rows",
+                     table->former_names, "links", table->links, "notes", table->notes, "keeps_rows",
                      true_or_absent(table->keeps_rows), "has_all_inserts",
                      true_or_absent(table->has_all_inserts), "is_trusted", true_or_absent(table->is_trusted),
                      "is_unproven", true_or_absent(base->unproven_lsn != 0), "wants_backfill",
@@ -248,6 +250,7 @@ void topic_state_free(struct topic_state *state)
         table_status_free(&table->base);
         json_decref(table->definition);
         json_decref(table->former_names);
+        json_decref(table->links);
         json_decref(table->notes);
         recent_free(&table->recent);
         free(table);

@@ -7,7 +7,13 @@
 #include "feed/kafka/state_topic.h"
 #include "subscriber/config.h"
 #include "subscriber/engine/state.h"
+#include "subscriber/policy.h"
 #include "subscriber/sinks/kafka/recent.h"
+
+static inline struct kafka_settings sender_kafka(const struct subscription_config *config)
+{
+    return policy_kafka(config, config->target);
+}
 
 /* What a table that was sent is due for. They add up, and are stored. */
 enum need {
@@ -29,6 +35,7 @@ struct topic_table {
     json_t *definition;   /* as of the last snapshot, for a format that wants it; or NULL */
     json_t *former_names; /* of its renamed columns, each with the column's number; or NULL */
     json_t *notes;        /* the encoding's */
+    json_t *links;        /* its oid, and then those of its definition's `linked`; or NULL */
     bool keeps_rows;      /* readers have some of a former source, so no delete may be inferred */
 
     struct recent recent;

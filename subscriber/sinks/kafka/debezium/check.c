@@ -65,7 +65,7 @@ void debezium_check(const struct subscription_config *config, const struct schem
                     const struct stop *stop, struct findings *findings)
 {
     struct error err;
-    struct kafka_settings kafka_settings = policy_kafka(config);
+    struct kafka_settings kafka_settings = sender_kafka(config);
     struct kafka *kafka = kafka_open(&kafka_settings, NULL, stop, &err);
     struct debezium_settings settings =
         debezium_settings(strrchr(config->target, '/') + 1, &config->debezium);

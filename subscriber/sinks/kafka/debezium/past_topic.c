@@ -19,7 +19,7 @@ static bool open_partition(const struct past_topic *topic, struct partition_read
                            struct error *err)
 {
     const struct encoding_context *context = topic->events->post->context;
-    struct kafka_settings settings = policy_kafka(context->config);
+    struct kafka_settings settings = sender_kafka(context->config);
     partition_close(reader);
     return partition_open(reader, &settings, topic->blueprint->topic, partition, context->stop, err);
 }

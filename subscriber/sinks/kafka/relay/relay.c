@@ -281,7 +281,7 @@ static bool check_topic(const char *topic, const struct topic_facts *facts, int 
 static void check(const struct subscription_config *config, const struct schema *schema, bool has_begun,
                   const struct stop *stop, struct findings *findings)
 {
-    struct kafka_settings settings = policy_kafka(config);
+    struct kafka_settings settings = sender_kafka(config);
     struct topic_facts facts;
     struct error err;
     struct kafka *kafka = kafka_open(&settings, NULL, stop, &err);
