@@ -210,6 +210,18 @@ struct outlet *producer_outlet(struct producer *producer, const char *topic, con
     return kafka_count_partitions(producer->kafka, topic, &outlet->facts.partitions, err) ? outlet : NULL;
 }
 
+bool producer_renew_limit(struct producer *producer, const char *topic, struct error *err)
+{
+    struct outlet *outlet;
+    struct topic_facts facts;
+    HASH_FIND_STR(producer->outlets, topic, outlet);
+    if (!topic_describe(producer->kafka, topic, &facts, err))
+        return false;
+    if (outlet != NULL && facts.partitions > 0)
+        outlet->facts.max_message_bytes = GREATER(outlet->facts.max_message_bytes, facts.max_message_bytes);
+    return true;
+}
+
 bool producer_measure(struct producer *producer, const char *topic, struct topic_offsets *offsets,
                       struct error *err)
 {

@@ -45,6 +45,8 @@ void producer_close(struct producer *producer);
 /* Creates the topic if it is missing. */
 struct outlet *producer_outlet(struct producer *producer, const char *topic, const struct topic_plan *plan,
                                struct error *err);
+/* Asks whether the outlet's `max_message_bytes` has been raised. */
+MUST_USE bool producer_renew_limit(struct producer *producer, const char *topic, struct error *err);
 /* Its end counts what is not committed yet, too. */
 MUST_USE bool producer_measure(struct producer *producer, const char *topic, struct topic_offsets *offsets,
                                struct error *err);

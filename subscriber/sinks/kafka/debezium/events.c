@@ -284,6 +284,10 @@ static bool send_one(struct events *events, const struct event *event, const str
     if (event->removal != NULL)
         message.partition = event->removal->partition;
     size_t size = message_size(&message);
+    /* The producer outlasts a table that is held, and a person may have made room since. */
+    if (size > blueprint->outlet->facts.max_message_bytes &&
+        !producer_renew_limit(post->context->producer, blueprint->topic, err))
+        return false;
     if (fault.field != NULL)
         explain_fault(&fault, err);
     else if (size > blueprint->outlet->facts.max_message_bytes)
