@@ -97,8 +97,8 @@ static bool apply(struct subscriber *engine, struct lane *lane, struct batch *ba
 {
     struct sink *sink = engine->sink;
     uint64_t awaited_lsn = lane->refusal.lsn;
-    assert((batch->only_tables != NULL) ==
-           (lane == &engine->catch_up)); /* by which a sink tells them apart */
+    /* A sink tells the lanes apart by that. */
+    assert((batch->only_tables != NULL) == (lane == &engine->catch_up));
     *is_applied = true;
     if (batch->first_time_us == 0)
         return true;

@@ -34,8 +34,9 @@ BUGS = [
     bug(
         "gap-marks-no-table",
         "engine/gaps.c",
-        "{kind, reason, head, NULL}",
-        "{kind, reason, head, last->epoch != 0 ? json_object() : NULL}",
+        "bridge_narrowly(engine, &gap, err) : bridge(engine, &gap, err);",
+        "bridge_narrowly(engine, &gap, err) : bridge(engine,\n"
+        "&(struct gap){gap.kind, reason, head, last->epoch != 0 ? json_object() : NULL, NULL}, err);",
     ),
     # Leaving the stream.
     bug(

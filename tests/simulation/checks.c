@@ -38,7 +38,8 @@ static void check_table(const struct stored *stored, size_t number)
     REQUIRE(position <= source_number_of(&stored->marker), "%s is ahead of the stream", label);
     if (!target_takes_changes(table))
         return;
-    REQUIRE(source->exists, "%s takes changes at %zu, when it does not exist", label, position);
+    REQUIRE(source->exists || table->defined_in == position + 1,
+            "%s takes changes at %zu, when it does not exist", label, position);
     REQUIRE(table->content.version == source->content.version, "%s has %u changes at %zu, and not %u", label,
             table->content.version, position, source->content.version);
     REQUIRE(memcmp(table->content.rows, source->content.rows, sizeof table->content.rows) == 0,

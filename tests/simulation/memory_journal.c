@@ -40,7 +40,8 @@ void memory_journal_begin_epoch(bool is_new_source)
 static struct entry *add_entry(void)
 {
     struct entry *entry = ARRAY_PUSH(journal.entries, writing.count);
-    *entry = (struct entry){source_number_of(&journal.head), .epoch = journal.head.epoch};
+    *entry = (struct entry){source_number_of(&journal.head), .source_id = journal.head.source_id,
+                            .epoch = journal.head.epoch};
     return entry;
 }
 

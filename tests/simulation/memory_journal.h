@@ -9,6 +9,7 @@
 struct entry {
     size_t after;   /* the transaction before it */
     size_t through; /* its last one */
+    uint64_t source_id;
     uint64_t epoch;
     struct buffer block; /* empty for a snapshot */
     unsigned lacking;    /* a bit for each table whose rows the snapshot lacks */

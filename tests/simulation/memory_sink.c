@@ -21,6 +21,7 @@ static struct memory {
     bool in_transaction; /* of the source */
     bool has_changed_tables;
     struct pending_rows rows;
+    size_t awaited_definitions[TABLES]; /* of tables that were let go before they came to exist */
 } memory;
 
 /* Calls */
@@ -96,6 +97,7 @@ static void forget(void)
     }
     state_want_only(&memory.state, NULL);
     memory.rows = (struct pending_rows){0};
+    memset(memory.awaited_definitions, 0, sizeof memory.awaited_definitions);
     memory.must_abort = memory.in_transaction = memory.has_changed_tables = false;
 }
 
@@ -124,6 +126,12 @@ static void load(void)
         load_record(table);
         table->position = target.committed.tables[number].position;
     }
+    /* In the form in which real sinks store them. */
+    json_t *positions = state_positions_to_json(&memory.state, NULL);
+    EACH_TABLE (&memory.state, table)
+        table->position = (struct marker){0};
+    state_positions_from_json(&memory.state, positions);
+    json_decref(positions);
     show_tables();
 }
 
@@ -234,6 +242,10 @@ static bool apply(struct sink *sink, struct batch *batch, struct refusal *refusa
     TRACE("sink: %s through %zu%s", batch->only_tables != NULL ? "a catch-up" : "the stream",
           source_number_of(&batch->end), batch->ends_in_transaction ? " and part of the next" : "");
     REQUIRE(batch->starts_in_transaction == memory.in_transaction, "a transaction is applied in part");
+    EACH_NUMBER (table)
+        REQUIRE(memory.awaited_definitions[table] == 0 ||
+                    source_number_of(&batch->end) != memory.awaited_definitions[table],
+                "the definition of %s is passed while it is not listed", world_label(table));
     if (!memory_rows_apply(&memory.rows, &memory.state, batch, refusal, err))
         return fail();
     take_notices(batch);
@@ -299,7 +311,39 @@ static bool bridge_gap(struct sink *sink, const struct gap *gap, struct error *e
     EACH_TABLE (&memory.state, table)
         if (gap->tables == NULL || labels_have(gap->tables, table->label))
             table_mark_stale(table, gap->reason, STALE_SUSPENDS);
+    memset(memory.awaited_definitions, 0, sizeof memory.awaited_definitions);
     memory.state.marker = gap->head;
+    return store(false, err);
+}
+
+/* Its tables are suspended all the same, or their changes could not be counted. */
+static bool keeps_past(const struct sink *sink)
+{
+    (void)sink;
+    return world.keeps_past;
+}
+
+static bool introduce(struct sink *sink, const struct definition *definition, struct error *err)
+{
+    const char *label = definition->snapshot.schema->tables[0].label;
+    size_t number = world_number(label);
+    size_t last = source_number_of(&sink->state->marker);
+    if (!enter(CALL_INTRODUCE, err))
+        return false;
+    TRACE("sink: meets the definition of %s", label);
+    REQUIRE(definition->snapshot.lsn == source_commit(last + 1).lsn, "the stream is not at a definition");
+    memory.awaited_definitions[number] = 0;
+    /* A partner could not join one that is outside the stream. */
+    if (state_table(sink->state, label) != NULL || (world.has_partners && number < 2))
+        return true;
+    if (target.obstacles[number] == OBSTACLE_TO_LISTING)
+        return target_refuse(number, err) || fail();
+    struct table_status *table = add_table(number);
+    table_mark_synced(table);
+    table_mark_stale(table, "it is new", STALE_AGREED);
+    memory.rows.is_written[number] = true;
+    memory.rows.contents[number] = source_table(last, number)->content;
+    target.committed.tables[number].defined_in = last + 1;
     return store(false, err);
 }
 
@@ -324,8 +368,11 @@ static bool list_table(const struct listing *listing, const char *label, struct 
         return target_refuse(number, err);
     if (is_published && table == NULL)
         add_table(number)->is_dirty = true;
-    if (!is_published && table != NULL)
-        remove_table(table);
+    if (is_published || table == NULL)
+        return true;
+    if (target.committed.tables[number].defined_in > source_number_of(&memory.state.marker))
+        memory.awaited_definitions[number] = target.committed.tables[number].defined_in;
+    remove_table(table);
     return true;
 }
 
@@ -421,6 +468,8 @@ struct sink *memory_sink_open(const struct sink_context *context)
                                           .follow = follow,
                                           .rest = rest,
                                           .bridge_gap = bridge_gap,
+                                          .keeps_past = keeps_past,
+                                          .introduce = world.keeps_past ? introduce : NULL,
                                           .inspect = inspect,
                                           .prepare = prepare,
                                           .add_partners = world.has_partners ? add_partners : NULL,

@@ -317,6 +317,7 @@ static void choose_settings(void)
     world.is_one_way = world_one_in(10);
     world.has_partners = world_one_in(3);
     world.lists_all_at_once = world_one_in(8);
+    world.keeps_past = !world.is_one_way && !world.lists_all_at_once && world_one_in(3);
     world.alters_tables = !world_one_in(3);
     world.changes_silently = !world_one_in(4);
     world.loses_slots = world_one_in(3);

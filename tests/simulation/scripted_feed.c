@@ -36,6 +36,20 @@ static bool head(struct feed *feed, const struct stop *stop, struct marker *mark
     return stop_check(stop, err) && !world_fails(CALL_HEAD, err);
 }
 
+static bool next_start(struct feed *feed, const struct marker *after, const struct stop *stop,
+                       struct marker *start, struct error *err)
+{
+    (void)feed;
+    *start = journal.head;
+    for (size_t i = journal.count; i > GREATER(journal.trimmed, journal.lost); i--) {
+        const struct entry *entry = &journal.entries[i - 1];
+        if (entry->after > source_number_of(after))
+            *start = (struct marker){entry->source_id, entry->epoch, journal.head.timeline,
+                                     .commit.end_lsn = source_commit(entry->after).end_lsn};
+    }
+    return stop_check(stop, err) && !world_fails(CALL_NEXT_START, err);
+}
+
 static bool is_snapshot(const struct entry *entry)
 {
     return entry->block.size == 0;
@@ -160,21 +174,36 @@ static uint64_t *find_snapshot(uint64_t id)
     world_violation(id != 0 ? "a snapshot is used after it was closed" : "snapshots are left open");
 }
 
-static void take_snapshot(size_t transaction, uint64_t epoch, unsigned tables, unsigned lacking,
-                          struct snapshot *snapshot)
+static struct schema *schema_at(size_t transaction, unsigned tables, unsigned lacking)
 {
+    static struct leaf_definition large = {.pages = 1, .bytes = 20 * MIB}; /* a repair takes one at a time */
     struct schema *schema = schema_new();
     EACH_NUMBER (table)
         if (source_table(transaction, table)->exists && (tables >> table & 1) != 0)
-            *ARRAY_PUSH(schema->tables, schema->table_count) = (struct table_definition){
-                world_label(table), "s", world_name(table), .lacks_rows = (lacking >> table & 1) != 0};
+            *ARRAY_PUSH(schema->tables, schema->table_count) =
+                (struct table_definition){world_label(table),      "s",
+                                          world_name(table),       .leaves = &large,
+                                          .leaf_count = table % 2, .lacks_rows = (lacking >> table & 1) != 0};
+    return schema;
+}
+
+static struct schema *describe(struct feed *feed, const struct stop *stop, struct error *err)
+{
+    (void)feed;
+    return stop_check(stop, err) && !world_fails(CALL_DESCRIBE, err) ? schema_at(source_last(), ~0U, 0)
+                                                                     : NULL;
+}
+
+static void take_snapshot(size_t transaction, uint64_t epoch, unsigned tables, unsigned lacking,
+                          struct snapshot *snapshot)
+{
     *snapshot = (struct snapshot){.id = ++scripted.last_snapshot,
                                   .epoch = epoch,
                                   .lsn = world_one_in(2) ? source_commit(transaction).end_lsn
                                                          : source_commit(transaction + 1).lsn,
                                   .time_us = source_commit(transaction).time_us,
                                   .is_one_way = world.is_one_way,
-                                  .schema = schema};
+                                  .schema = schema_at(transaction, tables, lacking)};
     *find_snapshot(0) = snapshot->id;
     TRACE("feed: a snapshot at %zu, of tables %#x but for the rows of %#x", transaction, tables, lacking);
 }
@@ -248,7 +277,9 @@ size_t scripted_feed_count_snapshots(void)
 struct feed *scripted_feed_open(void)
 {
     static struct feed_operations operations;
-    operations = (struct feed_operations){.head = head,
+    operations = (struct feed_operations){.describe = world.is_one_way ? NULL : describe,
+                                          .head = head,
+                                          .next_start = world.is_one_way ? NULL : next_start,
                                           .seek = seek,
                                           .read = read_block,
                                           .end_reading = end_reading,

@@ -1,6 +1,7 @@
 #include "tests/simulation/source.h"
 
 #include "core/base/memory.h"
+#include "core/base/text.h"
 #include "core/change/tuple.h"
 #include "tests/simulation/memory_journal.h"
 
@@ -152,9 +153,26 @@ static void create_or_drop(size_t table)
     notify(table, now->exists ? NOTICE_ADDED : NOTICE_GONE);
 }
 
+static void define(size_t table)
+{
+    char text[128];
+    text_format(text, sizeof text, "{\"tables\": [{\"schema\": \"s\", \"name\": \"%s\"}]}",
+                world_name(table));
+    TRACE("source %zu: the definition of %s", source_last(), world_label(table));
+    write_record(table, (struct record){.kind = RECORD_NOTICE,
+                                        .notice = NOTICE_DEFINED,
+                                        .schema = "s",
+                                        .table = world_name(table),
+                                        .text = text});
+    create_or_drop(table);
+}
+
 static void transact(void)
 {
+    size_t first = world_pick(TABLES);
     begin();
+    if (world.alters_tables && world.keeps_past && !present(first)->exists)
+        define(first);
     for (size_t left = 1 + world_pick(4); left > 0; left--) {
         size_t table = world_pick(TABLES);
         if (world.alters_tables && world_one_in(present(table)->exists ? 16 : 3))

@@ -13,6 +13,7 @@ struct stored_table {
     uint64_t unproven_lsn;
     int64_t complete_us;
     bool wants_backfill;
+    size_t defined_in; /* the transaction whose definition listed it, or zero */
     struct content content;
 };
 

@@ -24,10 +24,10 @@ bool world_one_in(size_t chances)
 
 bool world_fails(enum call call, struct error *err)
 {
-    static const char *const names[CALLS] = {"recover",  "reserve", "apply",        "commit",   "abort",
-                                             "follow",   "rest",    "bridge_gap",   "inspect",  "prepare",
-                                             "open_job", "run_job", "take_results", "backfill", "head",
-                                             "seek",     "read",    "open_snapshot"};
+    static const char *const names[CALLS] = {
+        "recover",    "reserve",   "apply",      "commit",   "abort",    "follow",  "rest",
+        "bridge_gap", "introduce", "inspect",    "prepare",  "open_job", "run_job", "take_results",
+        "backfill",   "head",      "next_start", "describe", "seek",     "read",    "open_snapshot"};
     if (world.is_calm || world.fails_in[call] == 0 || --world.fails_in[call] > 0)
         return false;
     world.faults++;

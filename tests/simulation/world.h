@@ -27,6 +27,7 @@ enum call {
     CALL_FOLLOW,
     CALL_REST,
     CALL_BRIDGE_GAP,
+    CALL_INTRODUCE,
     CALL_INSPECT,
     CALL_PREPARE,
     CALL_OPEN_JOB,
@@ -34,6 +35,8 @@ enum call {
     CALL_TAKE_RESULTS,
     CALL_BACKFILL,
     CALL_HEAD,
+    CALL_NEXT_START,
+    CALL_DESCRIBE,
     CALL_SEEK,
     CALL_READ,
     CALL_OPEN_SNAPSHOT,
@@ -50,6 +53,7 @@ struct world {
     bool is_one_way;
     bool has_partners; /* the first two tables */
     bool lists_all_at_once;
+    bool keeps_past; /* so new tables are listed by their definitions in the journal */
     bool alters_tables;
     bool changes_silently;
     bool loses_slots;
