@@ -82,6 +82,9 @@ static bool list(struct job_slot *slot, struct listing *listing, struct error *e
         if (slot->asked != NULL && !labels_have(slot->asked, table->label))
             json_object_del(listing->tables, table->label);
     snapshot->schema = schema_select(snapshot->schema, listing->tables);
+    /* A table that was listed by the very next transaction's definition is not in the snapshot, and is let
+     * go. */
+    engine->passed_definition_lsn = 0;
     if (!engine->sink->ask->prepare(engine->sink, listing, err))
         return meet_failed_listing(slot, listing->tables, err);
     if (!gaps_check_consent(engine, err))
