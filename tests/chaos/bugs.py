@@ -87,7 +87,7 @@ BUGS = [
         [
             Edit(
                 "subscriber/sinks/postgres/sink.c",
-                "table_record_mark_stale(table, gap->reason, STALE_SUSPENDS);",
+                "table_record_mark_stale(table, gap->reason, goes_on ? 0 : STALE_SUSPENDS);",
                 "",
             )
         ],
