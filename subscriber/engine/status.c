@@ -26,14 +26,19 @@ static void tally(struct table_totals *totals, const struct shown_table *table, 
     totals->catching_up += table->state == TABLE_LIVE && table->has_position ? sign : 0;
 }
 
-static void hide_table(struct status *status, struct shown_table *table)
+static void free_table(struct shown_table *table)
 {
-    tally(&status->totals, table, -1);
-    HASH_DEL(status->tables, table);
     free((char *)table->details.into);
     free(table->stale_reason);
     free(table->label);
     free(table);
+}
+
+static void hide_table(struct status *status, struct shown_table *table)
+{
+    tally(&status->totals, table, -1);
+    HASH_DEL(status->tables, table);
+    free_table(table);
 }
 
 void status_open(struct status *status)
@@ -46,8 +51,12 @@ void status_open(struct status *status)
 void status_close(struct status *status)
 {
     pthread_mutex_destroy(&status->lock);
-    while (status->tables != NULL)
-        hide_table(status, status->tables);
+    struct shown_table *table = status->tables;
+    HASH_CLEAR(hh, status->tables);
+    for (struct shown_table *next; table != NULL; table = next) {
+        next = table->hh.next;
+        free_table(table);
+    }
     json_decref(status->held);
     json_decref(status->released);
 }
