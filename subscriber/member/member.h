@@ -7,7 +7,7 @@
 #ifndef RUNNEL_MEMBER_H
 #define RUNNEL_MEMBER_H
 
-#include "subscriber/subscription.h"
+#include "subscriber/operations.h"
 
 struct subscription *member_open(const struct subscription_config *config, const char *folder);
 

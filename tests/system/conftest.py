@@ -29,13 +29,13 @@ SMALL_SERVER = {"wal_segment_mb": 1, "shared_buffers": "32MB"}
 
 
 ANY_VERSION = {
-    "archive_corrections", "backfill", "beside_the_stream", "commands", "commit_times", "completeness",
-    "configuration", "crashes", "dedup", "demo", "dial_out", "distrust", "drop", "feed_limits",
-    "filtered_workload", "fleet", "formats", "freshness", "guides", "hold_table", "inferred_deletes",
-    "journal", "loops", "manual", "monitoring", "origin", "ownership", "packaging", "page", "plain_role",
-    "pool", "progress", "pull", "refusals", "releases", "renamed_rules", "restarts", "resume", "retention",
-    "security", "series_combined", "sidecar", "signals", "skip", "stalls", "state_folder", "table_list",
-    "tag_table", "unlike_target", "withheld_rows", "write_modes",
+    "apply", "archive_corrections", "backfill", "beside_the_stream", "commands", "commit_times",
+    "completeness", "configuration", "crashes", "dedup", "demo", "dial_out", "distrust", "drop",
+    "feed_limits", "filtered_workload", "fleet", "formats", "freshness", "guides", "hold_table",
+    "inferred_deletes", "journal", "loops", "manual", "monitoring", "origin", "ownership", "packaging",
+    "page", "plain_role", "pool", "progress", "pull", "refusals", "releases", "renamed_rules", "restarts",
+    "resume", "retention", "row_identity", "security", "series_combined", "sidecar", "signals", "skip",
+    "stalls", "state_folder", "table_list", "tag_table", "unlike_target", "withheld_rows", "write_modes",
 }  # fmt: skip
 
 
