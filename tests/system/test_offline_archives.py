@@ -5,7 +5,7 @@ import pytest
 from tests.harness import wait_until
 
 from .peers import QUICK
-from .repairs import verify
+from .repairs import configure, verify
 from .steps import idle_slot, resume, wait_until_journaled, words_of
 
 KEYED = "(id int primary key, v text)"
@@ -204,3 +204,27 @@ def test_what_was_journaled_after_a_gap_arrives(new_ends, source, target):
     assert rows(target, "versioned") == [(1, "old"), (2, "again"), (2, "old"), (3, "updated"), (4, "expired")]
     assert rows(target, "versioned where _valid_to is null") == [(1, "old"), (2, "again")]
     assert rows(target, "mirror") == [(1, "old"), (2, "again")]
+
+
+def test_after_a_gap_with_a_restart_no_update_reaches_a_row_whose_key_was_reused(
+    private_source, target, new_agent
+):
+    source = private_source()
+    agent = new_agent(source, target)
+    source.sql(f"create table item {KEYED}", "insert into item values (1, 'archived')")
+    configure(agent, deletes="ignore")
+    agent.once()
+    source.rows("select pg_drop_replication_slot(%s)", idle_slot(source))
+    source.server.restart()
+    source.sql("delete from item", "insert into item values (1, 'reused')")
+    agent.configure_publisher(QUICK)
+    agent.start()
+    wait_until(lambda: agent.publication()["state"] == "streaming", "it has a new slot")
+    source.sql(
+        "update item set v = 'reused again'", "insert into item values (2, 'expired')", "delete from item"
+    )
+    wait_until_journaled(source)
+    agent.stop()
+    configure(agent, deletes="ignore")
+    agent.once()
+    assert rows(target, "item") == [(1, "archived"), (2, "expired")]

@@ -437,3 +437,26 @@ def test_update_may_move_a_row_to_another_chunk_of_the_target(source, hyper_agen
     hyper_agent.target.sql(KEYED)
     start_and_catch_up(hyper_agent, "cpu")
     stream(hyper_agent, "update cpu set time = time + interval '3 days' where usage_idle = 1")
+
+
+def test_an_archive_gets_the_hypertable_and_chunks_that_came_and_went_while_it_was_away(
+    source, target, new_ends
+):
+    ends = new_ends("pull")
+    source.sql(TELEGRAF)
+    ends.configure({"heartbeat": "100ms"}, {"deletes": "ignore"})
+    ends.start()
+    ends.subscriber.wait()
+    ends.subscriber.stop()
+    source.sql(
+        TELEGRAF.replace("table cpu", "table mem").replace("'cpu'", "'mem'") + ";" + day(1, table="mem")
+    )
+    wait_until(lambda: len(ends.publisher.publication()["tables"]) == 2, "the new hypertable is published")
+    source.sql(*(day(number, table=table) for number in (2, 3) for table in ("cpu", "mem")))
+    source.sql(
+        *(f"select drop_chunks('{table}', timestamptz '2024-01-03 00:00+00')" for table in ("cpu", "mem"))
+    )
+    wait_until_journaled(source)
+    ends.subscriber.start()
+    ends.subscriber.wait()
+    assert (target.count("cpu"), target.count("mem")) == (2 * 96, 3 * 96)
