@@ -8,6 +8,7 @@
 #include "core/pg/quote.h"
 #include "publisher/catalog/catalog.h"
 #include "publisher/catalog/describe.h"
+#include "publisher/catalog/timescale.h"
 #include "publisher/filter/plan.h"
 #include "publisher/watch.h"
 
@@ -21,8 +22,9 @@
 
 struct new_table {
     uint32_t xid;
-    uint64_t before_lsn; /* it committed before this; zero until the next look */
-    struct buffer notice;
+    uint64_t before_lsn;    /* it committed before this; zero until the next look */
+    uint64_t snapshot_mark; /* of a chunk */
+    struct buffer notice;   /* empty for a chunk */
     struct buffer shape;
     struct buffer rows; /* counted tuples */
     struct new_table *next;
@@ -76,21 +78,51 @@ static bool has_name_of_renamed(const struct publishing *publishing, const char 
     return false;
 }
 
+uint64_t new_tables_snapshot_mark(const struct publisher *publisher)
+{
+    return publisher->snapshots_opening > 0 ? 0 : publisher->snapshots_opened + 1;
+}
+
+static void choose(json_t *chosen, const char *label, const char *oid, const json_t *member)
+{
+    json_object_set_new_nocheck(chosen, member_label(member).text,
+                                json_pack("{ss ss}", "label", label, "oid", oid));
+}
+
+static void choose_chunks(json_t *chosen, const struct publishing *publishing, const char *label,
+                          json_t *table)
+{
+    const json_t *known = json_object_get(json_object_get(publishing->known, "tables"), label);
+    const char *oid;
+    json_t *member;
+    if (publishing->snapshot_mark == 0 || !table_is_hypertable(table) || flag_field(table, "wants_schema") ||
+        number_field(known, "oid") != number_field(table, "oid"))
+        return;
+    json_object_foreach (json_object_get(table, "members"), oid, member)
+        if (json_object_get(json_object_get(known, "members"), oid) == NULL &&
+            number_field(member, "inserts") == 0)
+            choose(chosen, label, oid, member);
+}
+
 json_t *new_tables_choose(const struct publishing *publishing)
 {
     /* The slot is yet to be made. */
     if (json_is_null(publishing->known))
         return NULL;
-    json_t *labels = json_object();
+    json_t *chosen = json_object();
     const char *label;
     json_t *table;
-    json_object_foreach (json_object_get(publishing->catalog, "tables"), label, table)
-        if (number_field(table_root(table), "inserts") == 0 && !flag_field(table, "is_hidden") &&
-            !flag_field(table, "is_held_back") && !has_name_of_renamed(publishing, label, table))
-            json_object_set_new_nocheck(labels, label, json_true());
-    if (json_object_size(labels) > MAX_PER_LOOK)
-        json_object_clear(labels);
-    return labels;
+    json_object_foreach (json_object_get(publishing->catalog, "tables"), label, table) {
+        if (flag_field(table, "is_hidden") || flag_field(table, "is_held_back"))
+            continue;
+        if (number_field(table_root(table), "inserts") != 0)
+            choose_chunks(chosen, publishing, label, table);
+        else if (!has_name_of_renamed(publishing, label, table))
+            choose(chosen, label, pg_number(number_field(table, "oid")).text, table_root(table));
+    }
+    if (json_object_size(chosen) > MAX_PER_LOOK)
+        json_object_clear(chosen);
+    return chosen;
 }
 
 /* Publishing */
@@ -98,7 +130,9 @@ json_t *new_tables_choose(const struct publishing *publishing)
 struct reading {
     struct pg *pg;
     const struct publishing *publishing;
-    json_t *entry; /* of the catalog */
+    const char *label;
+    json_t *entry;     /* of the catalog */
+    const char *chunk; /* its oid; NULL for the whole table */
     struct schema *schema;
     struct new_table *table;
     struct arena arena;
@@ -111,6 +145,11 @@ static bool is_answered(const struct pg *pg, const struct error *err)
     return err->sqlstate[0] != '\0' && PQstatus(pg->conn) == CONNECTION_OK;
 }
 
+static const char *quote_member(struct reading *reading, const json_t *member)
+{
+    return quote_qualified(&reading->arena, text_field(member, "schema"), text_field(member, "name"));
+}
+
 static bool measure(struct reading *reading, struct error *err)
 {
     struct buffer oids = {0};
@@ -118,7 +157,8 @@ static bool measure(struct reading *reading, struct error *err)
     json_t *member;
     buffer_add_text(&oids, "{0");
     json_object_foreach (json_object_get(reading->entry, "members"), oid, member)
-        buffer_format(&oids, ",%s", oid);
+        if (reading->chunk == NULL || text_equal(oid, reading->chunk))
+            buffer_format(&oids, ",%s", oid);
     buffer_add_byte(&oids, '}');
     bool ok =
         pg_query_bool(reading->pg, "SELECT sum(pg_table_size(leaf)) <= $2::int8 FROM unnest($1::oid[]) leaf",
@@ -139,17 +179,19 @@ static bool keep_writers_out(struct reading *reading, struct error *err)
     reading->is_locked = pg_exec(
         pg, err,
         "SAVEPOINT locking; SET LOCAL lock_timeout = 50; LOCK TABLE %s IN SHARE MODE; SET LOCAL lock_timeout = %s",
-        quote_qualified(&reading->arena, text_field(reading->entry, "schema"),
-                        text_field(reading->entry, "name")),
+        quote_member(reading,
+                     reading->chunk != NULL
+                         ? json_object_get(json_object_get(reading->entry, "members"), reading->chunk)
+                         : reading->entry),
         quote_literal(&reading->arena, timeout));
     free(timeout);
     return reading->is_locked || (is_answered(pg, err) && pg_exec(pg, err, "ROLLBACK TO locking"));
 }
 
-static bool describe(struct reading *reading, const char *label, struct error *err)
+static bool describe(struct reading *reading, struct error *err)
 {
     json_t *catalog = json_copy(reading->publishing->catalog);
-    json_object_set_new(catalog, "tables", json_pack("{sO}", label, reading->entry));
+    json_object_set_new(catalog, "tables", json_pack("{sO}", reading->label, reading->entry));
     json_object_del(catalog, "refused");
     reading->schema = describe_tables(reading->pg, reading->publishing->publisher->config, catalog, err);
     json_decref(catalog);
@@ -206,6 +248,8 @@ static bool read_rows(struct reading *reading, const struct table_definition *so
     reading->is_small &= plan != NULL;
     for (size_t i = 0; ok && reading->is_small && i < source->leaf_count; i++) {
         struct arena *arena = &reading->arena;
+        if (reading->chunk != NULL && !text_equal(reading->chunk, pg_number(source->leaves[i].oid).text))
+            continue;
         const char *sql =
             arena_format(arena, "SELECT %s FROM ONLY %s " PLAN_ROW " WHERE %s", columns,
                          quote_qualified(arena, source->leaves[i].schema, source->leaves[i].name),
@@ -257,32 +301,52 @@ static void hand_over(struct reading *reading)
     reading->table = NULL;
 }
 
-static bool publish(struct reading *reading, const char *label, const char *statement, struct error *err)
+/* Describing a hypertable takes longer than the writers of its newest chunk should wait, so that comes first.
+ */
+static bool lock_and_publish(struct reading *reading, const char *statement, struct error *err)
 {
     struct pg *pg = reading->pg;
-    if (!pg_exec(pg, err, "BEGIN ISOLATION LEVEL READ COMMITTED") || !measure(reading, err) ||
-        (reading->is_small && !keep_writers_out(reading, err)) || !emit(reading, err) ||
-        !pg_exec(pg, err, "%s", statement) || !describe(reading, label, err))
+    return (reading->chunk == NULL || (pg_exec(pg, err, "LOCK TABLE ONLY %s IN ACCESS SHARE MODE",
+                                               quote_member(reading, reading->entry)) &&
+                                       describe(reading, err))) &&
+           measure(reading, err) && (!reading->is_small || keep_writers_out(reading, err)) &&
+           emit(reading, err) && pg_exec(pg, err, "%s", statement) &&
+           (reading->chunk != NULL || describe(reading, err));
+}
+
+static bool publish(struct reading *reading, const char *statement, struct error *err)
+{
+    if (!pg_exec(reading->pg, err, "BEGIN ISOLATION LEVEL READ COMMITTED") ||
+        !lock_and_publish(reading, statement, err))
         return false;
     /* It is not there if another table has got its name meanwhile. */
-    const struct table_definition *source = schema_table(reading->schema, label);
+    const struct table_definition *source = schema_table(reading->schema, reading->label);
     if (source != NULL) {
         reading->is_small &= (source->operations & OPERATION_INSERT) != 0;
         if (reading->is_small && !read_rows(reading, source, err))
             return false;
-        make_notice(reading, source);
+        if (reading->chunk == NULL)
+            make_notice(reading, source);
+        else
+            reading->table->snapshot_mark = reading->publishing->snapshot_mark;
         hand_over(reading);
     }
-    return pg_exec(pg, err, "COMMIT");
+    return pg_exec(reading->pg, err, "COMMIT");
 }
 
-bool new_tables_publish(struct pg *pg, const struct publishing *publishing, const char *label,
+bool new_tables_publish(struct pg *pg, const struct publishing *publishing, const json_t *chosen,
                         const char *statement, struct error *err)
 {
-    struct reading reading = {pg, publishing,
-                              json_object_get(json_object_get(publishing->catalog, "tables"), label),
+    const char *label = text_field(chosen, "label");
+    json_t *entry = json_object_get(json_object_get(publishing->catalog, "tables"), label);
+    bool is_root = text_equal(text_field(chosen, "oid"), pg_number(number_field(entry, "oid")).text);
+    struct reading reading = {pg,
+                              publishing,
+                              label,
+                              entry,
+                              is_root ? NULL : text_field(chosen, "oid"),
                               .table = memory_new(sizeof *reading.table)};
-    bool ok = publish(&reading, label, statement, err);
+    bool ok = publish(&reading, statement, err);
     if (reading.table != NULL)
         free_table(reading.table);
     schema_free(reading.schema);
@@ -294,7 +358,7 @@ bool new_tables_publish(struct pg *pg, const struct publishing *publishing, cons
     if (!pg_exec(pg, err, "ROLLBACK") || error_is_sqlstate(&cause, LOCK_NOT_AVAILABLE))
         return false;
     /* A table that cannot be read or has a wrong rule is reported by those who need it. */
-    log_debug("%s is published without its definition: %s", label, cause.message);
+    log_debug("%s is published without its first rows: %s", label, cause.message);
     return pg_exec(pg, err, "%s", statement);
 }
 
@@ -324,22 +388,24 @@ static bool add_records(const struct new_table *table, struct builder *builder, 
     struct reader notice = reader_of(buffer_bytes(&table->notice));
     struct block_shape shape = {.encoded = buffer_bytes(&table->shape)};
     struct record record;
-    if (!record_decode(&notice, &record))
-        abort(); /* it was encoded here */
-    bool ok = builder_add(builder, NULL, &record, err);
+    bool ok = !record_decode(&notice, &record) || builder_add(builder, NULL, &record, err);
     for (struct reader rows = reader_of(buffer_bytes(&table->rows)); ok && rows.left > 0;)
         ok = builder_add(builder, &shape,
                          &(struct record){.kind = RECORD_FIRST_ROW, .new_tuple = reader_counted(&rows)}, err);
     return ok;
 }
 
-bool new_tables_journal(struct new_tables *tables, uint32_t xid, struct builder *builder, struct error *err)
+bool new_tables_journal(struct publisher *publisher, uint32_t xid, struct builder *builder, struct error *err)
 {
+    struct new_tables *tables = publisher->new_tables;
     pthread_mutex_lock(&tables->lock);
     const struct new_table *table = tables->first;
     while (table != NULL && table->xid != xid)
         table = table->next;
-    bool ok = table == NULL || add_records(table, builder, err);
+    /* The transaction has committed, so a snapshot that opens from now on is past it. */
+    bool ok = table == NULL ||
+              (table->notice.size == 0 && table->snapshot_mark != new_tables_snapshot_mark(publisher)) ||
+              add_records(table, builder, err);
     pthread_mutex_unlock(&tables->lock);
     return ok;
 }

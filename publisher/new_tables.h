@@ -4,6 +4,10 @@
  * has by then. It holds a SHARE lock for that moment, so each row is either among those or in a later change.
  * Capture journals them as that transaction's first records: a NOTICE_DEFINED, and RECORD_FIRST_ROWs.
  *
+ * A chunk that needs an entry of its own in the publication gets the same, without the notice. A subscriber
+ * that had its rows from a snapshot would get them twice, so they are journaled only if none can have seen
+ * the chunk.
+ *
  * They wait in memory, under the transaction's id, and not in the logical message: any role may emit one of
  * those, and a target runs a definition's expressions. If the agent ends in between, the table is merely
  * copied.
@@ -24,18 +28,22 @@ struct publishing {
     const struct source_names *names;
     const json_t *known; /* the last catalog */
     json_t *catalog;
+    uint64_t snapshot_mark; /* from before `known` was last found to hold; or zero */
 };
 
-/* The labels of those that are about to be published and are to be journaled so. May be NULL. */
+/* Stays the same for as long as no snapshot is opened. Zero while one is. */
+uint64_t new_tables_snapshot_mark(const struct publisher *publisher);
+/* By the label of each table or chunk that is about to be published and journaled so: its table's "label",
+ * and its own "oid". May be NULL. */
 json_t *new_tables_choose(const struct publishing *publishing);
-/* Runs `statement`, which publishes the table for inserts. A failure leaves no transaction open. */
-MUST_USE bool new_tables_publish(struct pg *pg, const struct publishing *publishing, const char *label,
+/* Runs `statement`, which publishes one of those for inserts. A failure leaves no transaction open. */
+MUST_USE bool new_tables_publish(struct pg *pg, const struct publishing *publishing, const json_t *chosen,
                                  const char *statement, struct error *err);
 /* Between looks, given the end of the source's WAL: forgets those that are safely in the journal. */
 void new_tables_tidy(struct publisher *publisher, uint64_t wal_lsn);
 
 /* Capture only. It adds nothing unless that transaction has published a table. */
-MUST_USE bool new_tables_journal(struct new_tables *tables, uint32_t xid, struct builder *builder,
+MUST_USE bool new_tables_journal(struct publisher *publisher, uint32_t xid, struct builder *builder,
                                  struct error *err);
 
 #endif

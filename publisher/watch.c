@@ -27,6 +27,7 @@ struct watch {
     struct pg *pg;
     struct source_names names;
     json_t *known;
+    uint64_t snapshot_mark; /* from before that was last found to hold */
     json_t *copied_history; /* as in the state folder; NULL before the first look */
     bool has_checked_rules; /* against `known` */
     struct unproven unproven;
@@ -117,7 +118,8 @@ static json_t *align(struct watch *watch, enum alignment_outcome *outcome, struc
         findings->items[i].is_warning = true; /* a table that is missing may yet be created */
     if (catalog != NULL)
         catalog = set_identities(watch, catalog, findings, err);
-    struct publishing publishing = {watch->publisher, &watch->names, watch->known, catalog};
+    struct publishing publishing = {watch->publisher, &watch->names, watch->known, catalog,
+                                    watch->snapshot_mark};
     if (catalog != NULL && publications_align(watch->pg, &publishing, outcome, findings, err))
         return catalog;
     json_decref(catalog);
@@ -408,6 +410,7 @@ bool watch_look(struct watch *watch, struct error *err)
     pthread_mutex_unlock(&publisher->lock);
 
     struct look look = {.flags = asked.requested > asked.served ? WATCH_URGENT : 0};
+    uint64_t snapshot_mark = new_tables_snapshot_mark(publisher);
     bool is_same;
     if (!read_clock(watch, &look, err))
         return false;
@@ -415,6 +418,7 @@ bool watch_look(struct watch *watch, struct error *err)
     if (!shortcut_try(watch->pg, &watch->shortcut, watch->known, look.moment.ended, &is_same, err) ||
         !(is_same ? look_briefly(watch, &look, err) : look_closely(watch, &look, err)))
         return false;
+    watch->snapshot_mark = look.time_us != 0 ? snapshot_mark : watch->snapshot_mark;
     answer_request(publisher, asked.requested, look.time_us);
     if (!is_same && watch->shortcut.is_open)
         release_freed_memory();

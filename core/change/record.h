@@ -24,8 +24,9 @@ enum record_kind {
     RECORD_UPDATE = 'U',
     RECORD_DELETE = 'D',
     RECORD_TRUNCATE = 'T',
-    /* Follows a NOTICE_DEFINED: a row that the table had already. It is an insert for whoever has listed the
-     * table by that notice, and nothing for others. */
+    /* A row that a table or chunk had when it was published, and that a repair would bring too if it stays.
+     * After a NOTICE_DEFINED only a reader that has listed the table by that may take it as an insert.
+     * Without one, it is a chunk's, and any may. */
     RECORD_FIRST_ROW = 'F',
     RECORD_NOTICE = 'N',
     RECORD_HEARTBEAT = 'H',

@@ -187,7 +187,7 @@ void capture_run(struct publisher *publisher, struct pg *control, const struct s
     capture.decoder =
         decoder_new(builder_new(publisher->journal, timeline), relations_new(control, publisher, names), keys,
                     names->slot, &head.commit, slot->confirmed_lsn);
-    capture.decoder->new_tables = publisher->new_tables;
+    capture.decoder->publisher = publisher;
     capture.is_paced = pace_is_possible(control);
     bool ok = begin_recent_commits(&capture, err) && capture_flush(&capture, err) &&
               relations_load_tags(capture.decoder->relations, &head.commit, err);

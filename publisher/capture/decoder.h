@@ -11,8 +11,8 @@ struct decoder {
     struct builder *builder;
     struct relations *relations;
     struct passed_keys *keys;
-    struct new_tables *new_tables; /* the caller sets it */
-    char prefix[80];               /* of the watch's messages */
+    struct publisher *publisher; /* the caller sets it */
+    char prefix[80];             /* of the watch's messages */
 
     uint64_t decoded_lsn; /* every commit that starts before this has been dealt with */
     bool is_proven;       /* that the source's history passes through the journal's last commit */

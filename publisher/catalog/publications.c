@@ -130,10 +130,11 @@ static bool alter(struct alignment *work, const char *publication, bool add, con
     const char *statement = arena_format(&arena, "%sALTER PUBLICATION \"%s\" %s TABLE ONLY %s", guard,
                                          publication, add ? "ADD" : "DROP", table);
     struct label label = name_label(schema, name);
-    bool is_new = add && text_equal(publication, work->publishing->names->inserts) &&
-                  json_object_get(work->new_tables, label.text) != NULL;
-    bool ok = is_new ? new_tables_publish(pg, work->publishing, label.text, statement, err)
-                     : pg_exec(pg, err, "%s", statement);
+    const json_t *chosen = add && text_equal(publication, work->publishing->names->inserts)
+                               ? json_object_get(work->new_tables, label.text)
+                               : NULL;
+    bool ok = chosen != NULL ? new_tables_publish(pg, work->publishing, chosen, statement, err)
+                             : pg_exec(pg, err, "%s", statement);
     work->altered |= ok;
     if (!ok && err->sqlstate[0] != '\0' && PQstatus(pg->conn) == CONNECTION_OK) {
         work->is_outdated |= is_of_outdated_name(err);

@@ -55,6 +55,7 @@ static enum sequence_verdict take_begin(struct sequence *sequence, const struct 
         return SEQUENCE_AT_LIMIT;
     sequence->transaction = record->commit;
     sequence->ordinal = 0;
+    sequence->has_definition = false;
     sequence->change_lsn = record->commit.lsn;
     sequence->in_transaction = true;
     return sequence->is_repeat ? SEQUENCE_REPEAT : SEQUENCE_NEW;
@@ -93,6 +94,7 @@ static enum sequence_verdict sequence_next(struct sequence *sequence, const stru
     }
     if (record->kind == RECORD_BEGIN)
         return take_begin(sequence, record, err);
+    sequence->has_definition |= record->kind == RECORD_NOTICE && record->notice == NOTICE_DEFINED;
     record->lsn = sequence->change_lsn += (uint64_t)record->lsn_step;
     if (record->kind == RECORD_COMMIT && !take_commit(sequence, header, record, err))
         return SEQUENCE_FAILED;
@@ -164,9 +166,10 @@ static bool take_first_row(struct block_reading *reading, const struct record *r
         return sequence_malformed(err);
     struct record insert = *row;
     insert.kind = RECORD_INSERT;
-    return (uint64_t)number_field(sequence->options.first_rows, shape->table->label) !=
-               sequence->transaction.lsn ||
-           take_change(reading, &insert, false, err);
+    const json_t *lsn = json_object_get(sequence->options.first_rows, shape->table->label);
+    bool is_taken = lsn != NULL && (!sequence->has_definition ||
+                                    (uint64_t)json_integer_value(lsn) == sequence->transaction.lsn);
+    return !is_taken || take_change(reading, &insert, false, err);
 }
 
 /* Just after a BEGIN, which is in one block with the record that follows it. */

@@ -22,7 +22,8 @@ struct sequence_options {
     bool drops_removals; /* deletes and truncates */
     json_t *key_orders;  /* see batch_shape() */
     json_t *exceptions;  /* by label, the tables for which `drops_removals` is the other way; or NULL */
-    /* By label, the commit LSN of the transaction whose RECORD_FIRST_ROWs are inserts; or NULL. */
+    /* The tables that take their chunks' RECORD_FIRST_ROWs as inserts, each with the commit LSN of the
+     * definition whose first rows it takes too, or zero. May be NULL. */
     json_t *first_rows;
     bool stops_at_definitions; /* but for the one of this transaction: */
     uint64_t passed_definition_lsn;
@@ -44,6 +45,7 @@ struct sequence {
     uint64_t ordinal;
     bool in_transaction;
     bool is_repeat;
+    bool has_definition; /* the transaction has */
 };
 
 /* The gap for a record that makes no sense. Returns false. */

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.harness import Server, user_tables, wait_until
+from tests.harness.ends import Ends
 from tests.harness.server import TIMESCALE_SETTINGS, timescale_bin
 
 from .conftest import SMALL_SERVER
@@ -439,10 +440,17 @@ def test_update_may_move_a_row_to_another_chunk_of_the_target(source, hyper_agen
     stream(hyper_agent, "update cpu set time = time + interval '3 days' where usage_idle = 1")
 
 
+@pytest.mark.parametrize("is_superuser", [True, False], ids=["chunks by schema", "chunks one by one"])
 def test_an_archive_gets_the_hypertable_and_chunks_that_came_and_went_while_it_was_away(
-    source, target, new_ends
+    source, target, cleanup, is_superuser
 ):
-    ends = new_ends("pull")
+    if not is_superuser:
+        admin, source = source, source.as_new_role("replication")
+        role = source.value("select current_user")
+        admin.sql(
+            f"grant create on database {source.name} to {role}; grant create on schema public to {role}"
+        )
+    ends = cleanup.enter_context(Ends("pull", source, target))
     source.sql(TELEGRAF)
     ends.configure({"heartbeat": "100ms"}, {"deletes": "ignore"})
     ends.start()
@@ -453,6 +461,8 @@ def test_an_archive_gets_the_hypertable_and_chunks_that_came_and_went_while_it_w
     )
     wait_until(lambda: len(ends.publisher.publication()["tables"]) == 2, "the new hypertable is published")
     source.sql(*(day(number, table=table) for number in (2, 3) for table in ("cpu", "mem")))
+    chunks = "pg_publication_tables where pubname like '%%inserts' and tablename like '%%chunk'"
+    wait_until(lambda: source.count(chunks) == 5, "the chunks are published")
     source.sql(
         *(f"select drop_chunks('{table}', timestamptz '2024-01-03 00:00+00')" for table in ("cpu", "mem"))
     )

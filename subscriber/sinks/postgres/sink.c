@@ -75,7 +75,7 @@ static void choose_batches(struct sink *sink, struct sequence_options *options)
     EACH_RECORD (&session->state, table) {
         if ((table->placement.policy.deletes == DELETES_IGNORE) != options->drops_removals)
             labels_add(&options->exceptions, table->base.label);
-        if (number_field(table->source, FACT_FIRST_ROWS) != 0)
+        if (table_record_keeps_past(table))
             json_object_set_new_nocheck(options->first_rows, table->base.label,
                                         json_integer(number_field(table->source, FACT_FIRST_ROWS)));
     }
