@@ -10,7 +10,7 @@
 #include "core/base/buffer.h"
 #include "core/base/error.h"
 
-/* A unit has the lowest that reads it rightly, which is 1 unless it has UNIT_IS_PARTIAL. */
+/* A unit has the lowest that reads it rightly, which is 1 unless it has one of the last two flags. */
 #define UNIT_VERSION 2
 #define UNIT_HEADER_SIZE 55
 /* What the partitions after the first call their source. Only the first asks about a replaced one. */
@@ -29,7 +29,8 @@ enum unit_kind {
 enum unit_flag {
     UNIT_IN_TRANSACTION = 1, /* it goes on with one that an earlier unit began */
     UNIT_ENDS_SPAN = 2,
-    UNIT_IS_PARTIAL = 4, /* a snapshot whose schema lacks some of the published tables */
+    UNIT_IS_PARTIAL = 4,     /* a snapshot whose schema lacks some of the published tables */
+    UNIT_HAS_DEFINITION = 8, /* a block with a NOTICE_DEFINED */
 };
 
 struct unit {

@@ -58,7 +58,8 @@ static void take_notice(struct subscription_state *state, const struct batch *ba
     struct table_status *table = state_table(state, notice->label);
     /* A snapshot leaves out a table that has just been replaced, and only the notice of that follows. */
     if (notice->kind == NOTICE_ADDED || notice->kind == NOTICE_LINEAGE ||
-        (table == NULL && notice->kind != NOTICE_GONE))
+        /* Its record may move on with the former table, in a listing that must then have this one too. */
+        notice->reason_code == REASON_NEW_TABLE || (table == NULL && notice->kind != NOTICE_GONE))
         state_want(state, notice->label);
     if (table == NULL)
         return;

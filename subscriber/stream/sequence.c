@@ -266,10 +266,11 @@ static bool walk_block(const struct kept_block *block, record_visitor *visit, vo
         struct record record;
         enum sequence_verdict verdict = sequence_next(&sequence, &block->header, &in, &record, err);
         assert(verdict == SEQUENCE_NEW || verdict == SEQUENCE_REPEAT); /* it has been read once */
-        if (verdict != SEQUENCE_NEW || record.kind == RECORD_SHAPE || record.kind == RECORD_FIRST_ROW)
+        if (verdict != SEQUENCE_NEW || record.kind == RECORD_SHAPE ||
+            (record.kind == RECORD_FIRST_ROW && !sequence.has_definition))
             continue;
-        bool is_row =
-            record.kind == RECORD_INSERT || record.kind == RECORD_UPDATE || record.kind == RECORD_DELETE;
+        bool is_row = record.kind == RECORD_INSERT || record.kind == RECORD_UPDATE ||
+                      record.kind == RECORD_DELETE || record.kind == RECORD_FIRST_ROW;
         struct batch_shape *shape = is_row ? block->shapes[record.shape] : NULL;
         bool is_named = record.kind == RECORD_NOTICE || record.kind == RECORD_TRUNCATE;
         if (is_row ? shape->table->is_left_out

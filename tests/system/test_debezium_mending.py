@@ -5,8 +5,10 @@ import shutil
 
 import pytest
 
+from tests.harness import wait_until
+
 from .events import BARE, ITEM, Sender
-from .steps import idle_slot, resume, words_of
+from .steps import idle_slot, resume, wait_until_journaled, words_of
 
 ITEMS = "insert into item select g, 'v' || g from generate_series(1, 9) g"
 HEAP = "create table item (id int, v text)"
@@ -212,3 +214,27 @@ def test_rows_of_another_writer_or_a_former_source_are_left_alone(source, sender
     successor.once()
     values = [message.value() for message in sender.broker.messages(sender.topic("a_b"))]
     assert [value.count(b'"op":"r"') for value in values] == [1, 1, 0, 1, 1, 1, 1]
+
+
+def test_what_was_journaled_after_a_gap_or_of_a_new_table_has_its_own_events(source, sender):
+    source.sql(ITEM, "insert into item values (1, 'old')")
+    sender.configure()
+    sender.agent.once()
+    lose_slot(source)
+    sender.agent.configure_publisher({"heartbeat": "100ms"})
+    sender.agent.start()
+    wait_until(lambda: sender.agent.publication()["state"] == "streaming", "it has a new slot")
+    source.sql("create table late (id int primary key, v text)")
+    wait_until(lambda: len(sender.agent.publication()["tables"]) == 2, "the table is published")
+    for table in "item", "late":
+        source.sql(
+            f"insert into {table} values (2, 'a')",
+            f"update {table} set v = 'b' where id = 2",
+            f"delete from {table} where id = 2",
+        )
+    wait_until_journaled(source)
+    sender.agent.stop()
+    sender.configure()
+    sender.agent.once()
+    assert [event["op"] for event in sender.events()] == ["r", "c", "u", "d", "r"]
+    assert [event["op"] for event in sender.events("late")] == ["c", "u", "d"]

@@ -7,7 +7,9 @@ import pytest
 
 from tests.harness import assert_equal, differences, wait_until
 
+from .peers import QUICK
 from .repairs import CHANGES, EVENTS, items
+from .steps import wait_until_journaled
 from .topics import FAMILY, plain_role, wait_for_shares
 from .workload import TABLES, run_random_transactions
 
@@ -173,3 +175,45 @@ def test_reader_moves_to_another_topic_only_when_told_to(source, target, relay, 
     relay.reader.command("resume", "main", "--accept", error["id"])
     wait_until(lambda: not differences(source, target), "the target is equal")
     assert target.column("select name from runnel.subscriptions") == ["main"]
+
+
+def test_an_archive_gets_every_version_of_a_table_that_came_while_no_sender_ran(source, target, relay):
+    source.sql(items(1))
+    relay.configure(partitions=PARTITIONS)
+    archive = relay.new_reader(target, write="history")
+    relay.sender.start()
+    relay.sender.wait()
+    archive.start()
+    archive.wait()
+    relay.sender.stop()
+    relay.sender.configure_publisher(QUICK)
+    relay.sender.start()
+    for table in "kept", "dropped":
+        source.sql(
+            f"create table {table} (id int primary key, v text); insert into {table} values (1, 'first')"
+        )
+    wait_until(lambda: len(relay.sender.publication()["tables"]) == 3, "the tables are published")
+    for table in "kept", "dropped":
+        source.sql(
+            f"insert into {table} select g, 'later' from generate_series(2, 9) g",
+            f"update {table} set v = 'last'",
+            f"delete from {table} where id < 9",
+        )
+    source.sql("drop table dropped")
+    wait_until_journaled(source)
+    relay.sender.stop()
+    relay.configure(partitions=PARTITIONS)
+    relay.sender.start()
+    relay.sender.wait()
+    archive.wait()
+    for table in "kept", "dropped":
+        assert dict(target.rows(f"select v, count(*) from {table} group by v")) == {
+            "first": 1,
+            "later": 8,
+            "last": 9,
+        }
+        assert target.column(f"select id from {table} where _valid_to is null") == [9]
+    source.sql("insert into kept select g, 'spread' from generate_series(10, 99) g")
+    relay.sender.wait()
+    archive.wait()
+    assert target.count("kept where _valid_to is null") == 91

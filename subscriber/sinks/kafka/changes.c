@@ -41,6 +41,7 @@ static struct known_shape *find_shape(struct sender *sender, struct bytes encode
     (void)is_shape;
     known->table = topic_state_table(&sender->state, known->sent.shape.schema, known->sent.shape.table);
     known->sent.label = known->table->base.label;
+    known->sent.is_late = &known->table->is_late;
     known->sent.definition = &known->table->definition;
     HASH_ADD_KEYPTR(hh, sender->shapes, known->sent.encoded.data, encoded.size, known);
     return known;
@@ -71,6 +72,17 @@ static void take_gone(struct sender *sender, struct topic_table *table)
     table->is_late = sender->format->is_events;
 }
 
+/* Some reader of Runnel's format may be an archive, which then takes the table's changes from here on. Events
+ * are sent for a new table anyway. */
+static bool take_definition(struct sender *sender, struct topic_table *table)
+{
+    if (sender->format->is_events || !sender->state.has_had_snapshot || (table->is_listed && !table->is_late))
+        return false;
+    topic_state_list(&sender->state, table);
+    table->is_late = true;
+    return true;
+}
+
 /* The engine has marked a table that was listed when the batch began. */
 static void take_unproven(const struct sender *sender, struct topic_table *table, const char *text)
 {
@@ -88,8 +100,9 @@ static bool take_notice(struct sender *sender, struct topic_table *table, const 
     bool is_events = sender->format->is_events;
     switch (notice->notice) {
     case NOTICE_ALTERED:
-    case NOTICE_DEFINED:
         return false;
+    case NOTICE_DEFINED:
+        return take_definition(sender, table);
     case NOTICE_WRITTEN:
         if (table->is_trusted) {
             topic_table_set_digest(table, (struct digest){0});
@@ -202,6 +215,9 @@ static bool visit(void *context, const struct record *record, struct batch_shape
         if (shape->route == NULL)
             shape->route = find_shape(sender, shape->encoded);
         struct known_shape *known = shape->route;
+        if (record->kind == RECORD_FIRST_ROW)
+            return sender->format->is_events || !known->table->is_late ||
+                   send_change(walk, known->table, record, &known->sent, err);
         if (!takes_changes(sender, known->table))
             return true;
         take_change(sender, known, record);

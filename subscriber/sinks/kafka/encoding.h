@@ -48,6 +48,7 @@ struct sent_shape {
     struct bytes encoded;
     struct shape shape;
     const char *label;
+    const bool *is_late; /* of its table */
     json_t *const
         *definition; /* of its table at the last snapshot, for schema_add_table(); it may point to NULL */
     void *own;       /* the encoding's; NULL at first */
@@ -96,9 +97,9 @@ struct encoding_operations {
      * is false at the start. */
     bool (*gap)(struct encoding *encoding, const struct marker *start, const char *reason, struct error *err);
     /* The records of a source transaction from BEGIN to COMMIT, but for shapes, heartbeats and the changes of
-     * tables that are not sent yet. `shape` is NULL unless it is an insert, update or delete. Its tuples are
-     * not checked. A transaction comes once more for tables that catch up, and then the `lsn` of its BEGIN is
-     * where the one before it ends. Otherwise that is zero. */
+     * tables that are not sent yet. `shape` is NULL unless it is an insert, update, delete or first row. Its
+     * tuples are not checked. A transaction comes once more for tables that catch up, and then the `lsn` of
+     * its BEGIN is where the one before it ends. Otherwise that is zero. */
     bool (*record)(struct encoding *encoding, const struct record *record, struct sent_shape *shape,
                    struct error *err);
     /* The rest come between source transactions. This one may be NULL: a heartbeat or a notice of the

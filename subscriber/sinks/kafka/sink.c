@@ -29,6 +29,13 @@ static void choose_batches(struct sink *sink, struct sequence_options *options)
 
 /* Gaps */
 
+/* Consumers act on each event. A reader of Runnel's format takes no changes between a gap and its tables. */
+static bool keeps_past(const struct sink *sink)
+{
+    const struct sender *sender = (const struct sender *)sink;
+    return sender->format->is_events && sender->state.has_had_snapshot;
+}
+
 static void mark_missed(struct topic_table *table, const struct gap *gap)
 {
     bool keeps_rows = gap->kind == GAP_KEEPS_ROWS;
@@ -160,6 +167,7 @@ struct sink *sender_open(const struct sink_context *context)
         .abort = sender_abort,
         .rest = sender_rest,
         .bridge_gap = bridge_gap,
+        .keeps_past = keeps_past,
         .prepare = listing_prepare,
         .add_partners = listing_add_partners,
         .open_job = open_job,

@@ -28,7 +28,7 @@ enum need {
 struct topic_table {
     struct table_status base; /* it is among the state's tables while it is listed */
     bool is_listed;
-    bool is_late; /* it came after the first snapshot and is not sent yet, but its events are */
+    bool is_late; /* it came after the first snapshot and is not sent yet, but its changes are */
     unsigned needs;
     bool has_all_inserts; /* only its digest has made it stale, so a row that was not sent is an update */
     int64_t rows;

@@ -128,7 +128,8 @@ static bool add_change(struct relay *relay, const struct record *record, struct 
     struct relayed_shape *own = prepare(relay, shape);
     int place =
         relay->count == 1 || relay->is_exclusive ? 0 : spread_place(&own->spread, record, relay->count);
-    if (own->table->rule != 0 && own->table->rule != own->spread.rule)
+    /* Only the first partition's reader lists a table by its definition. */
+    if (*shape->is_late || (own->table->rule != 0 && own->table->rule != own->spread.rule))
         place = SPREAD_UNKNOWN;
     own->table->rule = own->spread.rule;
     if (place == SPREAD_UNKNOWN && !set_exclusive(relay, true, err))
@@ -151,7 +152,8 @@ static bool add_record(struct encoding *encoding, const struct record *record, s
     case RECORD_TRUNCATE:
         return set_exclusive(relay, true, err) && add_to_lanes(relay, 0, 1, record, err);
     case RECORD_NOTICE:
-        if (record->notice == NOTICE_RETIRED && departure_parse(record->text).is_exact) /* as a truncate */
+        if (record->notice == NOTICE_DEFINED ||
+            (record->notice == NOTICE_RETIRED && departure_parse(record->text).is_exact)) /* as a truncate */
             return set_exclusive(relay, true, err) && add_to_lanes(relay, 0, 1, record, err);
         /* A partition that lags must not find the table let go by the first. */
         return (record->notice != NOTICE_GONE || set_exclusive(relay, true, err)) &&

@@ -13,11 +13,12 @@
 #define TABLES_PER_COMMIT 100
 
 /* A snapshot has a table only once the watch has announced it. A heartbeat from after the table's definition
- * comes after that notice. */
-static bool may_be_unannounced(const struct target_state *state, const struct table_record *table)
+ * comes after that notice. A topic's sender does not ask again, so its word holds. */
+static bool may_be_unannounced(const struct enlisting *work, const struct table_record *table)
 {
     int64_t defined_us = number_field(table->source, FACT_DEFINED_US);
-    return defined_us != 0 && state->base.heard_us <= defined_us;
+    return defined_us != 0 && work->state->base.heard_us <= defined_us &&
+           !feed_is_one_way(work->context->feed);
 }
 
 static bool let_go(const struct enlisting *work, struct error *err)
@@ -25,7 +26,7 @@ static bool let_go(const struct enlisting *work, struct error *err)
     EACH_LABEL (work->listing->tables, label) {
         struct table_record *table = target_state_table(work->state, label);
         if (table != NULL && schema_table(work->listing->snapshot->schema, table->base.label) == NULL &&
-            !may_be_unannounced(work->state, table) &&
+            !may_be_unannounced(work, table) &&
             !target_state_let_go(work->target->pg, work->state, table, err))
             return false;
     }
