@@ -312,6 +312,8 @@ static bool rejoin(struct subscriber *engine, struct error *err)
         table->position = (struct marker){0};
         log_debug("%s has caught up", label);
     }
+    /* After an abort the marker may lie before a refused transaction, which is now the stream's to meet. */
+    engine->catch_up.refusal.lsn = 0;
     lanes_close(engine);
     bell_ring(&engine->wake); /* others may be next */
     crash_point("table_rejoining");
