@@ -80,13 +80,18 @@ void unproven_find(struct unproven *state, const struct unproven_moment *moment,
     state->snapshots_opened = moment->snapshots_opened;
 
     const char *label;
-    json_t *table;
-    json_object_foreach (json_object_get(now, "tables"), label, table) {
+    json_t *unused;
+    /* Between two close looks only the counts of writes move, and few tables have one. */
+    bool is_as_before = json_object_get(before, "tables") == json_object_get(now, "tables") &&
+                        json_object_get(before, "activity") == json_object_get(now, "activity");
+    json_object_foreach (json_object_get(now, is_as_before ? "writes" : "tables"), label, unused) {
+        json_t *table = json_object_get(json_object_get(now, "tables"), label);
         const json_t *old = entry(before, "tables", label);
         const json_t *writes = entry(now, "writes", label);
         if (old == NULL || flag_field(table, "is_hidden"))
             continue;
-        find_leaves(before, now, old, table, records);
+        if (!is_as_before)
+            find_leaves(before, now, old, table, records);
         if (writes == NULL)
             continue;
         if (!is_idle && json_object_get(state->announced, label) == NULL) {

@@ -12,6 +12,9 @@
 
 #define IDLE_WAIT_MS 200
 #define LEAN_IDLE_WAIT_MS 500
+/* Every step looks at all tables, so with thousands of them an idle engine takes fewer steps. */
+#define TABLES_PER_IDLE_MS 6
+#define MAX_IDLE_WAIT_MS 900
 /* No bell wakes a lean stream, so it waits no longer than this while a job may end. */
 #define POLL_MS 20
 #define CATCH_UP_BATCH_BYTES (4 * MIB)
@@ -181,6 +184,8 @@ static int64_t choose_wait_ms(const struct subscriber *engine, int64_t idle_ms)
         return idle_ms;
     if (engine->catch_up.stream != NULL)
         return 1;
+    int64_t table_count = HASH_COUNT(engine->state->tables);
+    idle_ms = GREATER(idle_ms, LESSER(table_count / TABLES_PER_IDLE_MS, MAX_IDLE_WAIT_MS));
     if (commit_by_ms != 0)
         idle_ms = LESSER(idle_ms, GREATER(commit_by_ms - engine_now_ms(engine), 1));
     return jobs_are_pressing(engine) ? LESSER(idle_ms, POLL_MS) : idle_ms;
