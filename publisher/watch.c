@@ -16,7 +16,6 @@
 #include "publisher/new_tables.h"
 #include "publisher/snapshot/writers.h"
 
-#include <malloc.h>
 #include <stdlib.h>
 
 #define HEALTH_INTERVAL_MS 1000
@@ -346,15 +345,6 @@ static void answer_request(struct publisher *publisher, uint64_t request, int64_
     pthread_mutex_unlock(&publisher->lock);
 }
 
-/* A catalog is many small pieces among others that live on, and glibc keeps their pages unless it is asked.
- */
-static void release_freed_memory(void)
-{
-#ifdef __GLIBC__
-    malloc_trim(0);
-#endif
-}
-
 /* Leaves the look's time at zero if it cannot vouch for the catalog. */
 static bool look_closely(struct watch *watch, struct look *look, struct error *err)
 {
@@ -421,7 +411,7 @@ bool watch_look(struct watch *watch, struct error *err)
     watch->snapshot_mark = look.time_us != 0 ? snapshot_mark : watch->snapshot_mark;
     answer_request(publisher, asked.requested, look.time_us);
     if (!is_same && watch->shortcut.is_open)
-        release_freed_memory();
+        memory_trim();
     return true;
 }
 

@@ -1,5 +1,6 @@
 #include "core/base/memory.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,4 +47,11 @@ void *memory_grow(void *items, size_t count, size_t item_size)
         items = memory_resize(items, GREATER(count * 2, 1) * item_size);
     memset((char *)items + count * item_size, 0, item_size);
     return items;
+}
+
+void memory_trim(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }

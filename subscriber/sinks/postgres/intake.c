@@ -82,7 +82,9 @@ bool intake_end(struct intake *intake, uint64_t *rows, struct error *err)
     bool ok = pg_copy_end(intake->pg, rows, err);
     if (!ok || !intake->is_binary)
         return ok;
-    PGresult *same = pg_query(intake->pg, table->is_unaltered, NO_PARAMS, err);
+    struct arena arena = {0};
+    PGresult *same = pg_query(intake->pg, tables_unaltered_query(&arena, table), NO_PARAMS, err);
+    arena_free(&arena);
     ok = same != NULL && PQntuples(same) == 1;
     if (same != NULL && !ok)
         error_set(err, ERROR_RETRY, "%s was altered on the target during its copy", table->label);

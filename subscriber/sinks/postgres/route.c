@@ -232,7 +232,7 @@ struct route *route_new(struct bytes encoded_shape, const struct target_state *s
     route->record = record;
     route->table = table;
     route->may_delete_freely = is_replica || !table->is_referenced;
-    route->is_unaltered.sql = table->is_unaltered;
+    route->is_unaltered.sql = tables_unaltered_query(&route->arena, table);
     route->columns = (const struct target_column **)arena_take(arena, shape->column_count * sizeof(void *));
     route->finds_row = arena_take(arena, shape->column_count);
     route->dedup_key = arena_take(arena, shape->column_count);

@@ -97,7 +97,8 @@ static const char stamp_query[] =
 
 static const char *text_of(struct arena *arena, const json_t *object, const char *key)
 {
-    return arena_string(arena, text_field(object, key));
+    const char *text = text_field(object, key);
+    return text[0] != '\0' ? arena_string(arena, text) : "";
 }
 
 static struct target_column read_column(struct arena *arena, const json_t *column)
@@ -179,11 +180,14 @@ static void add_table(struct target_tables *tables, const struct subscription_co
     }
     for (size_t i = 0; i < table->order_count; i++)
         table->orders[i] = read_index(arena, json_array_get(orders, i), &table->share);
-    table->is_unaltered =
-        arena_format(arena, "SELECT FROM pg_class c WHERE c.oid = %s::text::regclass AND " STAMP " = %lld",
-                     quote_literal(arena, table->quoted), (long long)number_field(row, "stamp"));
     table->stamp = number_field(row, "stamp");
     HASH_ADD_KEYPTR(hh, tables->by_label, table->source_label, strlen(table->source_label), table);
+}
+
+const char *tables_unaltered_query(struct arena *arena, const struct target_table *table)
+{
+    return arena_format(arena, "SELECT FROM pg_class c WHERE c.oid = %s::text::regclass AND " STAMP " = %lld",
+                        quote_literal(arena, table->quoted), (long long)table->stamp);
 }
 
 void tables_forget(struct target_tables *tables, const char *source_label)

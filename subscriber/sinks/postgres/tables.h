@@ -55,7 +55,6 @@ struct target_table {
     struct names *orders; /* the columns of each of its B-trees, unique or not */
     size_t order_count;
     const char *unlogged;      /* SQL: itself or a partition that is, or "" */
-    const char *is_unaltered;  /* SQL: a query that has one row as long as it is as it was loaded */
     bool has_triggers;         /* that replica mode silences */
     bool has_replica_triggers; /* that it does not */
     struct names references;   /* the oids of the tables that its foreign keys point at */
@@ -93,6 +92,9 @@ void tables_free(struct target_tables *tables);
 /* Adds to `labels` those that were altered or dropped since they were loaded. */
 MUST_USE bool tables_find_changed(struct pg *pg, struct target_tables *tables, json_t **labels,
                                   struct error *err);
+
+/* It has one row as long as the table is as it was loaded. */
+const char *tables_unaltered_query(struct arena *arena, const struct target_table *table);
 
 /* Whether its share has any. */
 MUST_USE bool tables_has_rows(struct pg *pg, const struct target_table *table, bool *answer,

@@ -9,6 +9,9 @@
 
 #include <stdlib.h>
 
+/* Their records are some megabytes. */
+#define TRIM_FROM_TABLES 1000
+
 bool sync_job_open(struct sink *sink, struct job *job, struct error *err)
 {
     struct session *session = session_of(sink);
@@ -91,8 +94,11 @@ bool sync_job_run(struct job *job, bool *has_more, struct error *err)
     ok = ok && load(sync, err) && (job->kind == JOB_SYNC ? sync_tables(sync, err) : verify_tables(sync, err));
     /* Not left to the engine's thread, which may be waiting for this very connection. */
     lease_close(&sync->lease);
+    bool was_large = HASH_COUNT(sync->state.base.tables) >= TRIM_FROM_TABLES;
     tables_free(&sync->tables);
     target_state_free(&sync->state);
+    if (was_large)
+        memory_trim();
     return ok;
 }
 
