@@ -272,7 +272,9 @@ bool journal_append(struct journal *journal, const struct block_header *header,
                   text_bytes(records.size).text, text_bytes(BLOCK_MAX_SIZE).text);
         return false;
     }
-    if (!open_tail(journal, err))
+    if ((last_segment(journal)->is_outdated &&
+         !start_segment(journal, journal->whole.marker, last_segment(journal)->reason, err)) ||
+        !open_tail(journal, err))
         return false;
     struct tail *written = &journal->written;
     struct block_header sealed = *header;

@@ -90,7 +90,8 @@ static bool parse_header(const struct segment_reader *reader, struct bytes heade
         reader_u64(&in) != XXH3_64bits(header.data + CHECKED_FROM, header.size - CHECKED_FROM))
         return damaged(reader, err);
     uint32_t version = reader_u32(&in);
-    if (version != SEGMENT_VERSION) {
+    segment->is_outdated = version < SEGMENT_VERSION;
+    if (version == 0 || version > SEGMENT_VERSION) {
         error_set(err, ERROR_BLOCKING, "\"%s\" has format version %u, and this Runnel knows only %d",
                   reader->path, version, SEGMENT_VERSION);
         error_hint(err, "Run the release of Runnel that wrote it, or a later one.");

@@ -5,7 +5,9 @@
 #include "checkpoint/block.h"
 #include "core/base/error.h"
 
-#define SEGMENT_VERSION 1
+/* The second may hold a new table's definition and first rows, which a reader of the first takes for damage.
+ */
+#define SEGMENT_VERSION 2
 #define SEGMENT_HEADER_SIZE 512
 #define EPOCH_REASON_SIZE 400
 
@@ -16,6 +18,7 @@ struct segment {
     char reason[EPOCH_REASON_SIZE]; /* why its epoch began; "" for a journal's first */
     uint64_t size;                  /* what readers may read */
     int64_t written_us;             /* when it last grew */
+    bool is_outdated;               /* of an earlier version, so nothing is added to it */
 };
 
 /* The caller frees it. */

@@ -326,22 +326,42 @@ START_TEST(test_segment_with_a_damaged_header_is_removed_and_leaves_a_gap)
 }
 END_TEST
 
-START_TEST(test_segment_of_a_later_version_is_refused_and_kept)
+static void set_first_version(struct journal *journal, uint32_t version)
 {
-    struct journal *journal = new_journal(ONE_SEGMENT);
     struct buffer header = {0};
     int fd = open_segment_file(journal_folder(journal), 1);
     ck_assert(file_read_at(fd, buffer_room(&header, SEGMENT_HEADER_SIZE), SEGMENT_HEADER_SIZE, 0));
     header.size = SEGMENT_HEADER_SIZE;
-    buffer_set_integer(&header, 12, SEGMENT_VERSION + 1, 4);
+    buffer_set_integer(&header, 12, version, 4);
     buffer_set_integer(&header, 4, XXH3_64bits(header.data + 12, header.size - 12), 8);
     ck_assert(file_write_at(fd, buffer_bytes(&header), 0));
-    for (int attempt = 0; attempt < 2; attempt++) {
-        ck_assert_ptr_null(journal_open(journal_folder(journal), ONE_SEGMENT, &err));
-        ck_assert(err.kind == ERROR_BLOCKING && strstr(err.message, "format version 2") != NULL);
-    }
     close(fd);
     buffer_free(&header);
+}
+
+START_TEST(test_segment_of_a_later_version_is_refused_and_kept)
+{
+    struct journal *journal = new_journal(ONE_SEGMENT);
+    set_first_version(journal, SEGMENT_VERSION + 1);
+    for (int attempt = 0; attempt < 2; attempt++) {
+        ck_assert_ptr_null(journal_open(journal_folder(journal), ONE_SEGMENT, &err));
+        ck_assert(err.kind == ERROR_BLOCKING && strstr(err.message, "format version 3") != NULL);
+    }
+    journal_close(journal);
+}
+END_TEST
+
+START_TEST(test_segment_of_an_earlier_version_is_read_and_does_not_grow)
+{
+    struct journal *journal = new_journal(ONE_SEGMENT);
+    add_transactions(journal, 3);
+    set_first_version(journal, 1);
+    journal = reopen(journal, ONE_SEGMENT);
+    uint64_t size = first_segment(journal).size;
+    add_transactions(journal, 2);
+    ck_assert_uint_eq(first_segment(journal).size, size);
+    ck_assert_uint_eq(last_segment(journal).number, 2);
+    assert_reads(journal, 0, 5);
     journal_close(journal);
 }
 END_TEST
@@ -432,6 +452,7 @@ int main(void)
         test_closed_segment_cut_short_anywhere_is_a_gap,
         test_segment_with_a_damaged_header_is_removed_and_leaves_a_gap,
         test_segment_of_a_later_version_is_refused_and_kept,
+        test_segment_of_an_earlier_version_is_read_and_does_not_grow,
         test_new_epoch_ends_the_old_one_and_keeps_its_reason,
         test_new_epoch_leaves_no_part_of_a_transaction_behind,
         test_segment_closes_by_age_only_if_it_has_blocks, test_retention_keeps_what_is_held_young_or_open);
