@@ -287,7 +287,8 @@ static bool choose_tables(struct subscriber *engine)
     EACH_TABLE (engine->state, table)
         if (lanes_may_catch_up(engine, table) && table->position.commit.end_lsn == nearest->commit.end_lsn)
             labels_add(&lane->tables, table->label);
-    if (!labels_have(lane->tables, lane->refusal.table.text))
+    /* The table may have passed the refused transaction in another way: by a gap, or under a snapshot. */
+    if (!labels_have(lane->tables, lane->refusal.table.text) || lane->refusal.lsn < nearest->commit.end_lsn)
         lane->refusal.lsn = 0;
     return true;
 }
@@ -317,8 +318,6 @@ static bool rejoin(struct subscriber *engine, struct error *err)
         table->position = (struct marker){0};
         log_debug("%s has caught up", label);
     }
-    /* After an abort the marker may lie before a refused transaction, which is now the stream's to meet. */
-    engine->catch_up.refusal.lsn = 0;
     lanes_close(engine);
     bell_ring(&engine->wake); /* others may be next */
     crash_point("table_rejoining");
