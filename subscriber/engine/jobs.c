@@ -190,7 +190,7 @@ struct job_slot *jobs_open(struct subscriber *engine, enum job_kind kind, json_t
 
 /* Taking tables, and giving them back */
 
-static json_t *with_partners(const struct subscriber *engine, json_t *tables)
+json_t *jobs_with_partners(const struct subscriber *engine, json_t *tables)
 {
     json_t *all = tables != NULL ? json_copy(tables) : json_object();
     if (engine->sink->ask->add_partners != NULL)
@@ -198,10 +198,9 @@ static json_t *with_partners(const struct subscriber *engine, json_t *tables)
     return all;
 }
 
-/* Removes from `tables` those that are among `others`, or are their partners. */
-static void leave_out(const struct subscriber *engine, json_t *tables, json_t *others)
+void jobs_leave_out(const struct subscriber *engine, json_t *tables, json_t *others)
 {
-    json_t *all = with_partners(engine, others);
+    json_t *all = jobs_with_partners(engine, others);
     EACH_LABEL (all, label)
         json_object_del(tables, label);
     json_decref(all);
@@ -213,7 +212,7 @@ void jobs_keep_detachable(struct job_slot *slot)
     EACH_TABLE (slot->engine->state, table)
         if (table_has_position(table))
             labels_add(&outside, table->label);
-    leave_out(slot->engine, slot->job.tables, outside);
+    jobs_leave_out(slot->engine, slot->job.tables, outside);
     json_decref(outside);
 }
 
@@ -224,7 +223,7 @@ static bool detach(struct job_slot *slot, struct error *err)
     assert(slot->stage == STAGE_ARRIVING && slot->detached == NULL && !engine->stream.in_transaction);
     slot->marker = engine->state->marker;
     slot->heard_us = engine->state->heard_us;
-    slot->detached = with_partners(engine, slot->job.tables);
+    slot->detached = jobs_with_partners(engine, slot->job.tables);
     EACH_LABEL (slot->detached, label) {
         struct table_status *table = state_table(engine->state, label);
         assert(table != NULL && !table_has_position(table));
@@ -281,7 +280,7 @@ static bool give_back_finished(struct job_slot *slot, struct error *err)
     EACH_LABEL (slot->detached, label)
         if (!labels_have(job->tables, label))
             json_object_set_new_nocheck(results, label, json_null());
-    leave_out(slot->engine, results, unfinished);
+    jobs_leave_out(slot->engine, results, unfinished);
     pthread_mutex_lock(&job->lock);
     EACH_LABEL (results, label)
         json_object_del(job->results, label);

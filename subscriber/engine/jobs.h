@@ -29,6 +29,10 @@ MUST_USE bool jobs_meet_snapshot(struct subscriber *engine, struct error *err);
 
 /* For the kinds. */
 
+/* A new set. */
+json_t *jobs_with_partners(const struct subscriber *engine, json_t *tables);
+/* Removes from `tables` those that are among `others`, or are their partners. */
+void jobs_leave_out(const struct subscriber *engine, json_t *tables, json_t *others);
 /* Leaves in `job.tables` only those whose partners can leave the stream too. */
 void jobs_keep_detachable(struct job_slot *slot);
 /* Starts the work, for which one that writes takes its tables from the stream. If the job fails to open, it

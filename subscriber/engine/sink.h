@@ -115,7 +115,8 @@ struct sink_operations {
     /* On the job's thread. It is called again for as long as it sets `has_more`. */
     bool (*run_job)(struct job *job, bool *has_more, struct error *err);
     /* The job has these tables no more: each has its result, or null if it was left unfinished. The state
-     * learns what was done, and for a proof marks those stale that differ. The engine commits it. */
+     * learns what was done, also by a commit that was under way when the job ended, and for a proof marks
+     * those stale that differ. The engine commits it. */
     bool (*take_results)(struct sink *sink, struct job *job, json_t *results, struct error *err);
     void (*close_job)(struct job *job);
 

@@ -39,6 +39,27 @@ static bool was_asked_for(const struct job_slot *slot, const struct situation *s
     return !situation->state->wants_all;
 }
 
+/* Rows may need their partners' rows. So the job leaves out a table whose partner it cannot bring to live
+ * too, and both are due again at the same time. */
+static void await_partners(struct job_slot *slot, int64_t later_ms)
+{
+    struct subscriber *engine = slot->engine;
+    json_t *partners = jobs_with_partners(engine, slot->job.tables);
+    json_t *lacking = NULL;
+    EACH_LABEL (partners, label) {
+        struct table_status *table = state_table(engine->state, label);
+        if (table->state == TABLE_LIVE || labels_have(slot->job.tables, label) ||
+            labels_have(engine->held, label))
+            continue;
+        table->paced_ms = 0;
+        table->not_before_ms = later_ms;
+        labels_add(&lacking, label);
+    }
+    jobs_leave_out(engine, slot->job.tables, lacking);
+    json_decref(lacking);
+    json_decref(partners);
+}
+
 static void choose_due(struct job_slot *slot, json_t *listed)
 {
     struct subscriber *engine = slot->engine;
@@ -52,6 +73,9 @@ static void choose_due(struct job_slot *slot, json_t *listed)
             json_object_set_new_nocheck(slot->job.tables, label, json_boolean(table_is_stale(table)));
     }
     jobs_keep_detachable(slot);
+    /* A one-way feed's sender decides which rows come when. */
+    if (!feed_is_one_way(engine->context.feed))
+        await_partners(slot, later_ms);
     EACH_LABEL (listed, label) {
         struct table_status *table = state_table(engine->state, label);
         if (table != NULL && table_needs_rows(table) && !labels_have(slot->job.tables, label))

@@ -61,7 +61,7 @@ BUGS = [
     bug(
         "partner-stays-behind",
         "engine/jobs.c",
-        "slot->detached = with_partners(engine, slot->job.tables);",
+        "slot->detached = jobs_with_partners(engine, slot->job.tables);",
         "slot->detached = json_copy(slot->job.tables);",
     ),
     bug("stream-feeds-detached-table", "engine/lanes.c", "options.left_out = lane->tables;", ""),
@@ -96,7 +96,12 @@ BUGS = [
         "            json_object_del(engine->claimed, label);\n    /*",
     ),
     # Rejoining.
-    bug("partner-rejoins-alone", "engine/jobs.c", "    leave_out(slot->engine, results, unfinished);\n", ""),
+    bug(
+        "partner-rejoins-alone",
+        "engine/jobs.c",
+        "    jobs_leave_out(slot->engine, results, unfinished);\n",
+        "",
+    ),
     bug(
         "rejoin-keeps-stream",
         "engine/lanes.c",

@@ -8,7 +8,7 @@ import pytest
 from tests.harness import CARRIERS, wait_until
 
 from .repairs import configure, items, reconciles
-from .steps import catch_up, noise, start_and_catch_up
+from .steps import catch_up, noise, resume, start_and_catch_up
 
 # With no key, a change that came twice would show.
 HOT = "create table hot (n int); alter table hot replica identity full"
@@ -184,3 +184,70 @@ def test_wait_returns_though_a_table_is_stale_again_after_every_repair(source, t
     waited.result()
     assert target.value("select n from busy") >= committed
     catch_up(agent, "busy")
+
+
+def test_commit_that_is_under_way_when_its_job_fails_counts(source, target, agent):
+    """The server finishes a commit whose client has gone, and the table then has its rows after all."""
+    agent.configure({"heartbeat": "1h"}, {"on_error": "hold_table"})
+    start_and_catch_up(agent)
+    target.sql(
+        """create function late() returns trigger language plpgsql set client_connection_check_interval = 0
+           as $$ begin perform pg_advisory_xact_lock_shared(2); return null; end $$""",
+        """create constraint trigger late after insert on runnel.tables initially deferred for each row
+           when (new.table_name = 'slow' and not new.is_copying) execute function public.late()""",
+        "alter table runnel.tables enable always trigger late",
+        """create function fail() returns bool language plpgsql
+           as $$ begin perform pg_advisory_xact_lock_shared(3); raise insufficient_privilege; end $$""",
+        "create table item (id int primary key, v text constraint fails check (public.fail()))",
+    )
+
+    def wait_for_lock(kind):
+        waiting = (
+            "pg_locks join pg_stat_activity using (pid) where datname = current_database() and not granted"
+        )
+        wait_until(lambda: target.count(f"{waiting} and {kind}"), f"one waits for {kind}")
+
+    with target.session() as gates:
+        gates.sql("select pg_advisory_lock(2), pg_advisory_lock(3)")
+        source.sql(f"{SLOW}; {ROWS}; {items(1)}")
+        agent.command("wait", "main", "--timeout", "200ms", expect=3)
+        wait_for_lock("objid = 2")
+        wait_for_lock("objid = 3")
+        gates.sql("select pg_advisory_unlock(3)")
+        wait_for_lock("locktype = 'transactionid'")
+        source.sql(*CHANGES)
+    wait_until(lambda: agent.table("public.item")["state"] == "blocked", "item is blocked")
+    target.sql("alter table item drop constraint fails")
+    resume(agent)
+    catch_up(agent)
+
+
+def test_table_waits_for_the_rows_that_its_foreign_key_needs(source, target, new_agent):
+    tables = (
+        "create table parent (id int primary key); create table child (id int primary key references parent)"
+    )
+    role = target.as_new_role()  # which may not switch foreign keys off
+    target.sql(
+        f"grant create on database {target.name} to {role.user}", "grant all on schema public to public"
+    )
+    role.sql(tables)
+    source.sql(
+        tables, "insert into parent values (1); insert into child values (1); insert into hot values (1)"
+    )
+    agent = new_agent(source, role)
+    configure(agent, {"tables": ["public.hot"]})
+    start_and_catch_up(agent, "hot")
+    agent.stop()
+    configure(agent)
+    with source.session() as early:
+        early.sql("begin; insert into parent values (2)")
+        agent.start()
+        wait_until(lambda: "public.parent" in (agent.subscription()["waiting_for"] or ""), "parent waits")
+        source.sql(items(3))
+        wait_until(
+            lambda: agent.blocking_error() or (target.has_table("item") and target.count("item")),
+            "item is copied",
+        )
+        assert agent.blocking_error() is None
+        early.sql("commit")
+    catch_up(agent)

@@ -339,6 +339,12 @@ bool target_state_commit(struct pg *pg, const struct target_state *state, struct
            pg_exec(pg, err, "COMMIT");
 }
 
+bool target_state_await_commits(struct pg *pg, const struct target_state *state, struct error *err)
+{
+    return pg_run(pg, "SELECT FROM runnel.subscriptions WHERE name = $1 FOR NO KEY UPDATE",
+                  PARAMS(state->config->name), err);
+}
+
 bool target_state_save_table(struct pg *pg, const struct target_state *state,
                              const struct table_record *table, struct error *err)
 {

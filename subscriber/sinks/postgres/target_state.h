@@ -109,6 +109,9 @@ MUST_USE bool target_state_load_own(struct pg *pg, struct target_state *state, u
 /* Reads what a job has stored of these tables, and leaves the rest as it is. */
 MUST_USE bool target_state_refresh(struct pg *pg, struct target_state *state, json_t *labels,
                                    struct error *err);
+/* Outside a transaction, before reading what an interrupted job has stored. The server may still be at a
+ * target_state_commit() whose caller has given up. */
+MUST_USE bool target_state_await_commits(struct pg *pg, const struct target_state *state, struct error *err);
 void target_state_free(struct target_state *state);
 /* Removes the subscription's records, and the schema with the last of them. */
 MUST_USE bool target_state_drop(struct pg *pg, const char *name, struct error *err);

@@ -83,15 +83,21 @@ static bool sync_tables(struct sync_job *sync, struct error *err)
     return ok;
 }
 
+/* An earlier try may have lost its connection in mid-commit. */
+static bool connect_to_write(struct sync_job *sync, struct error *err)
+{
+    struct lease *lease = &sync->lease;
+    return lease_take(lease, LEASE_SNAPSHOT, err) &&
+           (lease->pool != NULL || target_state_join(lease->target.pg, sync->state.config->name, err)) &&
+           target_state_await_commits(lease->target.pg, &sync->state, err);
+}
+
 bool sync_job_run(struct job *job, bool *has_more, struct error *err)
 {
     struct sync_job *sync = job->own;
     *has_more = false;
-    bool ok =
-        !job_writes(job->kind) || (lease_take(&sync->lease, LEASE_SNAPSHOT, err) &&
-                                   (sync->lease.pool != NULL ||
-                                    target_state_join(sync->lease.target.pg, sync->state.config->name, err)));
-    ok = ok && load(sync, err) && (job->kind == JOB_SYNC ? sync_tables(sync, err) : verify_tables(sync, err));
+    bool ok = (!job_writes(job->kind) || connect_to_write(sync, err)) && load(sync, err) &&
+              (job->kind == JOB_SYNC ? sync_tables(sync, err) : verify_tables(sync, err));
     /* Not left to the engine's thread, which may be waiting for this very connection. */
     lease_close(&sync->lease);
     bool was_large = HASH_COUNT(sync->state.base.tables) >= TRIM_FROM_TABLES;
@@ -109,6 +115,7 @@ bool sync_job_take_results(struct sink *sink, struct job *job, json_t *results, 
         verify_take_verdicts(&session->state, results);
     return !job_writes(job->kind) ||
            (lease_take(&session->lease, LEASE_BRIEF, err) &&
+            target_state_await_commits(session->lease.target.pg, &session->state, err) &&
             target_state_refresh(session->lease.target.pg, &session->state, results, err) &&
             session_load_tables(session, results, NULL, err));
 }
