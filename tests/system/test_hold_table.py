@@ -151,7 +151,7 @@ def test_metric_and_alert_tell_of_a_blocked_table(source, target, agent, cleanup
     assert receiver.statuses("blocked") == ["firing", "resolved"]
 
 
-def test_refusal_at_the_commit_names_no_table_and_blocks_all(source, target, holding):
+def test_deferred_refusal_blocks_its_table(source, target, holding):
     target.sql(
         "create function refuse() returns trigger language plpgsql as $$ begin raise 'never'; end $$",
         """create constraint trigger late after insert on a initially deferred
@@ -159,7 +159,8 @@ def test_refusal_at_the_commit_names_no_table_and_blocks_all(source, target, hol
         "alter table a enable always trigger late",
     )
     source.sql("insert into a values (1, 'new'); insert into b values (1, 'beside')")
-    assert "never" in holding.wait_until_blocked()["message"]
+    assert "never" in wait_until_held(holding, "a")["message"]
+    assert_goes_on(holding, "b")
     target.sql("drop trigger late on a")
     resume(holding)
     catch_up(holding)

@@ -256,7 +256,7 @@ static bool send_begin(struct writer *writer, struct error *err)
     if (writer->in_transaction)
         return pg_exec(pg, err, "SAVEPOINT batch");
     /* The source may have deferred a constraint that the target checks at once by default. */
-    if (!writer->target->is_replica)
+    if (!writer->target->is_replica || !writer->defers)
         return pg_exec(pg, err, "BEGIN; SET CONSTRAINTS ALL %s", writer->defers ? "DEFERRED" : "IMMEDIATE");
     return pipeline_send(&writer->pipeline, &writer->begin, NULL, (struct expectation){ANY_COUNT, NULL}, err);
 }
@@ -292,6 +292,17 @@ static bool send_marker(struct writer *writer, const struct batch *batch, struct
                       1, err);
 }
 
+/* A failure of the commit itself names no change, and so no table that could be held. */
+static bool checks_before_commit(const struct writer *writer, const struct batch *batch)
+{
+    bool has_triggers = false;
+    for (const struct batch_shape *shape = batch->shapes; shape != NULL; shape = shape->hh.next)
+        has_triggers |=
+            shape->route != NULL && ((const struct route *)shape->route)->table->has_replica_triggers;
+    return !writer->target->is_replica ||
+           (has_triggers && writer->state->config->on_error == ON_ERROR_HOLD_TABLE);
+}
+
 /* Sets has_miscounted if a set, or the marker, did not change the rows that it should have. */
 static bool attempt(struct writer *writer, struct batch *batch, struct error *err)
 {
@@ -303,10 +314,10 @@ static bool attempt(struct writer *writer, struct batch *batch, struct error *er
     if (!(batch->ends_in_transaction || send_marker(writer, batch, err)) ||
         !pipeline_drain(&writer->pipeline, err))
         return false;
-    if (!writer->target->is_replica && !batch->ends_in_transaction && !writer->has_miscounted &&
+    if (checks_before_commit(writer, batch) && !batch->ends_in_transaction && !writer->has_miscounted &&
         !pg_exec(writer->target->pg, err, "SET CONSTRAINTS ALL IMMEDIATE")) {
-        error_hint(err, "A deferred constraint of the target refuses a row. Relax it, or let the role set "
-                        "session_replication_role, then resume.");
+        error_hint(err, "A deferred constraint of the target refuses a row. Relax it%s, then resume.",
+                   writer->target->is_replica ? "" : ", or let the role set session_replication_role");
         return false;
     }
     notes_take_repeats(batch);

@@ -45,7 +45,7 @@ struct writer {
     struct route *routes;
     struct statement begin, move, save_times;
     bool is_in_order;
-    bool defers;             /* the constraints that can be, outside replica mode */
+    bool defers;             /* the constraints that can be; in replica mode, those that are */
     int64_t sent_through_us; /* the `complete_through` that went with the marker */
     bool has_miscounted;
     struct change *rejected; /* the first insert that met its key under `reject` */
