@@ -11,7 +11,7 @@ from tests.harness import Database, differences
 GUARD = re.compile(r'If the source is right, run "runnel \w+ .*?--accept ([^\s"]+)"')
 BLOCKED = re.compile(r"blocked by error (\S+);")
 RECONCILED = re.compile(r": reconciled public\.(\S+): \d+ inserted")
-IN_DOUBT = re.compile(r"(?:public\.)?(\S+) (?:is in doubt|will be sent again)")
+IN_DOUBT = re.compile(r"(?:public\.)?(\S+) is in doubt")
 
 
 class Harm(enum.Enum):

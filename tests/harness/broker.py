@@ -158,6 +158,8 @@ class Broker:
 
     def wait_for_brokers(self, count: int) -> None:
         def are_up() -> bool:
+            # A client that has heard of a broker that is now dead may go on asking only that one.
+            self.admin = AdminClient(self._client())
             return len(self.admin.list_topics(timeout=PATIENCE_SECONDS).brokers) == count
 
         wait_until(are_up, f"{count} brokers are up", 3 * PATIENCE_SECONDS)

@@ -256,6 +256,7 @@ bool changes_apply(struct sink *sink, struct batch *batch, struct refusal *refus
     if ((sender->in_transaction = batch->ends_in_transaction))
         return true;
     state_advance(sink->state, batch);
+    sender->has_met_source = true;
     /* The engine commits as soon as it finds nothing more to read. */
     if (sink->commit_by_ms == 0)
         sink->commit_by_ms = clock_steady_ms();

@@ -130,6 +130,7 @@ void sender_disconnect(struct sink *sink)
     changes_forget_shapes(sender);
     topic_state_free(&sender->state);
     sender->in_transaction = sender->is_shown = sender->has_uncommitted = sender->owes_heartbeat = false;
+    sender->has_met_source = false;
     sender->changes = sender->bytes = 0;
     sink->commit_by_ms = 0;
 }
@@ -221,7 +222,7 @@ bool sender_commit(struct sink *sink, struct error *err)
     sender->changes = sender->bytes = 0;
     sender->has_uncommitted = sender->owes_heartbeat = false;
     sink->commit_by_ms = 0;
-    if (sender->bound_id == state->marker.source_id)
+    if (!sender->has_met_source || sender->bound_id == state->marker.source_id)
         return true;
     sender->bound_id = state->marker.source_id;
     return save_binding(sender, err);

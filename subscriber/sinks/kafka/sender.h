@@ -24,7 +24,8 @@ struct sender {
     /* Of one connection. */
     const struct stop *stop;
     const struct outlet *state_topic;
-    uint64_t bound_id; /* as in the binding */
+    uint64_t bound_id;   /* as in the binding */
+    bool has_met_source; /* the marker is of this feed's, and not of another sender's with the same name */
     struct topic_state state;
     struct encoding_context encoding_context;
     struct encoding *encoding;

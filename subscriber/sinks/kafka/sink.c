@@ -66,6 +66,7 @@ static bool bridge_gap(struct sink *sink, const struct gap *gap, struct error *e
             return false;
     }
     sink->state->marker = gap->head;
+    sender->has_met_source |= gap->tables == NULL;
     return (gap->tables != NULL || encoding->ask->gap(encoding, &gap->head, gap->reason, err)) &&
            sender_commit(sink, err);
 }
