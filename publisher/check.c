@@ -253,8 +253,15 @@ static struct schema *describe_patiently(struct pg *pg, const struct publication
     return pg_exec(pg, err, "SET lock_timeout = 0") ? describe_tables(pg, config, catalog, err) : NULL;
 }
 
+static struct schema *describe_at_once(struct pg *pg, const struct publication_config *config,
+                                       json_t *catalog, struct error *err)
+{
+    return pg_exec(pg, err, "BEGIN") ? describe_tables_around_locks(pg, config, catalog, err) : NULL;
+}
+
 static bool survey_source(struct pg *pg, const struct publication_config *config, const char *folder,
-                          struct findings *findings, struct publisher_survey *survey, struct error *err)
+                          bool waits_for_locks, struct findings *findings, struct publisher_survey *survey,
+                          struct error *err)
 {
     struct source_names names;
     struct slot slot;
@@ -273,7 +280,8 @@ static bool survey_source(struct pg *pg, const struct publication_config *config
         find_setup_problems(server, catalog, slot.exists, findings);
         if (check_publications(pg, &names, findings, err) && check_tables(pg, catalog, findings, err) &&
             plan_check_all(pg, config, catalog, NULL, findings, err))
-            survey->schema = describe_patiently(pg, config, catalog, err);
+            survey->schema =
+                (waits_for_locks ? describe_patiently : describe_at_once)(pg, config, catalog, err);
     }
     if (survey->schema != NULL)
         survey->history = json_incref(json_object_get(catalog, "history"));
@@ -282,16 +290,28 @@ static bool survey_source(struct pg *pg, const struct publication_config *config
     return survey->schema != NULL;
 }
 
-void publisher_check(const struct publication_config *config, const char *folder, const struct stop *stop,
-                     struct findings *findings, struct publisher_survey *survey)
+static void check(const struct publication_config *config, const char *folder, bool waits_for_locks,
+                  const struct stop *stop, struct findings *findings, struct publisher_survey *survey)
 {
     struct error err;
     struct pg_address address = pg_source_address(config->source, config->stall_timeout_ms);
     *survey = (struct publisher_survey){0};
     struct pg *pg = pg_open(&address, PG_SQL, stop, &err);
-    if (pg == NULL || !survey_source(pg, config, folder, findings, survey, &err))
+    if (pg == NULL || !survey_source(pg, config, folder, waits_for_locks, findings, survey, &err))
         findings_add_problem(findings, SIDE, &err, NULL);
     pg_close(pg);
+}
+
+void publisher_check(const struct publication_config *config, const char *folder, const struct stop *stop,
+                     struct findings *findings, struct publisher_survey *survey)
+{
+    check(config, folder, true, stop, findings, survey);
+}
+
+void check_for_feed(const struct publication_config *config, const char *folder, const struct stop *stop,
+                    struct findings *findings, struct publisher_survey *survey)
+{
+    check(config, folder, false, stop, findings, survey);
 }
 
 void publisher_survey_free(struct publisher_survey *survey)

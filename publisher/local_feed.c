@@ -4,6 +4,7 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "publisher/capture/retention.h"
+#include "publisher/check.h"
 #include "publisher/publisher.h"
 #include "publisher/snapshot/ranges.h"
 #include "publisher/snapshot/snapshots.h"
@@ -54,7 +55,7 @@ static struct schema *describe(struct feed *feed, const struct stop *stop, struc
     const struct publisher *publisher = local(feed)->publisher;
     struct findings findings = {0};
     struct publisher_survey survey;
-    publisher_check(publisher->config, publisher->folder, stop, &findings, &survey);
+    check_for_feed(publisher->config, publisher->folder, stop, &findings, &survey);
     if (survey.schema == NULL && findings_pass(&findings, err))
         error_set(err, ERROR_RETRY, "the publisher cannot read its tables");
     findings_free(&findings);

@@ -103,6 +103,12 @@ static const char types_query[] =
     " WHERE t.oid >= 16384 AND NOT " SQL_IS_ARRAY("t");
 /* clang-format on */
 
+#define LOCK_PATIENCE_MS 50
+
+static const char locked_query[] =
+    "SELECT coalesce(array_agg(relation), '{}') FROM pg_locks WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock'"
+    " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+
 static void withhold_columns(json_t *columns, const struct table_rule *rule)
 {
     size_t count = json_array_size(columns);
@@ -255,13 +261,7 @@ static bool add_types(struct pg *pg, struct schema *schema, struct error *err)
     return ok;
 }
 
-struct schema *describe_tables(struct pg *pg, const struct publication_config *config, json_t *catalog,
-                               struct error *err)
-{
-    return describe_tables_around(pg, config, catalog, "{}", err);
-}
-
-struct schema *describe_tables_around(struct pg *pg, const struct publication_config *config, json_t *catalog,
+static struct schema *describe_around(struct pg *pg, const struct publication_config *config, json_t *catalog,
                                       const char *locked, struct error *err)
 {
     char *roots = catalog_root_oids(catalog);
@@ -281,4 +281,27 @@ struct schema *describe_tables_around(struct pg *pg, const struct publication_co
         return schema;
     schema_free(schema);
     return NULL;
+}
+
+struct schema *describe_tables(struct pg *pg, const struct publication_config *config, json_t *catalog,
+                               struct error *err)
+{
+    return describe_around(pg, config, catalog, "{}", err);
+}
+
+struct schema *describe_tables_around_locks(struct pg *pg, const struct publication_config *config,
+                                            json_t *catalog, struct error *err)
+{
+    if (!pg_exec(pg, err, "SAVEPOINT impatient; SET LOCAL lock_timeout = %d", LOCK_PATIENCE_MS))
+        return NULL;
+    struct schema *schema = describe_tables(pg, config, catalog, err);
+    if ((schema == NULL && !error_is_sqlstate(err, "55P03")) || !pg_exec(pg, err, "ROLLBACK TO impatient")) {
+        schema_free(schema);
+        return NULL;
+    }
+    char *locked = schema == NULL ? pg_query_text(pg, locked_query, NO_PARAMS, err) : NULL;
+    if (locked != NULL)
+        schema = describe_around(pg, config, catalog, locked, err);
+    free(locked);
+    return schema;
 }

@@ -8,8 +8,9 @@
  * has its name, is left out. */
 struct schema *describe_tables(struct pg *pg, const struct publication_config *config, json_t *catalog,
                                struct error *err);
-/* `locked` is the text of an array of oids. A table with such a leaf lacks its rows and that leaf's size. */
-struct schema *describe_tables_around(struct pg *pg, const struct publication_config *config, json_t *catalog,
-                                      const char *locked, struct error *err);
+/* In a transaction. A migration may keep a table locked for hours: it then lacks its rows, and the sizes of
+ * those leaves. */
+struct schema *describe_tables_around_locks(struct pg *pg, const struct publication_config *config,
+                                            json_t *catalog, struct error *err);
 
 #endif

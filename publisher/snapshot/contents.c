@@ -10,12 +10,6 @@
 
 #include <stdlib.h>
 
-#define LOCK_PATIENCE_MS 50
-
-static const char locked_query[] =
-    "SELECT coalesce(array_agg(relation), '{}') FROM pg_locks WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock'"
-    " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
-
 struct reading {
     struct publisher *publisher;
     struct pg *pg;
@@ -77,25 +71,6 @@ static bool select_tables(struct reading *reading, struct error *err)
     free(roots);
     json_object_set_new(catalog, "history", history);
     return history != NULL && (history_check_all(history, err) || leave_to_watch(err));
-}
-
-/* A migration may keep a table locked for hours. */
-static struct schema *describe_around_locks(const struct reading *reading, struct error *err)
-{
-    struct pg *pg = reading->pg;
-    const struct publication_config *config = reading->publisher->config;
-    if (!pg_exec(pg, err, "SAVEPOINT impatient; SET LOCAL lock_timeout = %d", LOCK_PATIENCE_MS))
-        return NULL;
-    struct schema *schema = describe_tables(pg, config, reading->catalog, err);
-    if ((schema == NULL && !error_is_sqlstate(err, "55P03")) || !pg_exec(pg, err, "ROLLBACK TO impatient")) {
-        schema_free(schema);
-        return NULL;
-    }
-    char *locked = schema == NULL ? pg_query_text(pg, locked_query, NO_PARAMS, err) : NULL;
-    if (locked != NULL)
-        schema = describe_tables_around(pg, config, reading->catalog, locked, err);
-    free(locked);
-    return schema;
 }
 
 /* The snapshot may have leaves that the catalog has yet to get. */
@@ -178,7 +153,8 @@ bool contents_read(struct publisher *publisher, struct pg *pg, const struct cont
         writers_add_unseen(request->unseen, json_object_get(reading.whole, EARLY_WRITERS),
                            request->visibility);
     ok = ok && select_tables(&reading, err) &&
-         (contents->schema = describe_around_locks(&reading, err)) != NULL &&
+         (contents->schema = describe_tables_around_locks(pg, publisher->config, reading.catalog, err)) !=
+             NULL &&
          mark_lacking(&reading, contents->schema, lack, err) && bind_filters(&reading, contents, err);
     json_decref(reading.catalog);
     json_decref(reading.whole);

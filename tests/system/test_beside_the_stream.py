@@ -122,6 +122,42 @@ def test_all_go_on_beside_a_comparison(source, target, new_ends, carrier):
     done.result()
 
 
+@pytest.mark.parametrize(
+    ("change", "table"),
+    [
+        ("rename v to w", "item"),
+        ("drop v", "item"),
+        ("alter id type text", "item"),
+        ("rename to piece", "piece"),
+    ],
+)
+def test_comparison_starts_again_after_a_schema_change_beside_it(source, target, agent, change, table):
+    source.sql(items(3))
+    configure(agent)
+    agent.start(hold_at="verify_at_snapshot")
+    catch_up(agent, "item")
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(agent.command, "verify", "main")
+        try:
+            agent.wait_until_held()
+            source.sql(f"alter table item {change}", f"insert into {table} values ('4')")
+            catch_up(agent, "hot")
+        finally:
+            agent.release()
+    done.result()
+
+
+def test_new_column_is_followed_while_a_migration_has_locked_another_table(source, target, agent):
+    source.sql(items(3))
+    configure(agent)
+    start_and_catch_up(agent, "item", "hot")
+    with source.session() as migration:
+        migration.sql("begin; lock table item")
+        source.sql("alter table hot add note text", "insert into hot values (1, 'a note')")
+        wait_until(lambda: target.count("hot") == 1, "the row has arrived")
+    catch_up(agent, "item", "hot")
+
+
 @pytest.mark.parametrize("point", ["table_detached", "table_synced", "catch_up_applied", "table_rejoining"])
 def test_kill_on_the_way_back_to_the_stream_loses_and_repeats_nothing(source, target, agent, point):
     configure(agent, on_gap="stop")

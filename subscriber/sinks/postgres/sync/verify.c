@@ -228,6 +228,13 @@ static bool verify_by_depth(struct verification *verification, struct error *err
     return true;
 }
 
+/* Beside a job that reads, the stream goes on, and may rename or drop what the job's snapshot still shows. */
+static bool is_of_lost_name(const struct error *err)
+{
+    return error_is_sqlstate(err, "42P01") || error_is_sqlstate(err, "42703") ||
+           error_is_sqlstate(err, "3F000");
+}
+
 bool verify_tables(struct sync_job *sync, struct error *err)
 {
     struct verification verification = {sync, .job = sync->job};
@@ -238,6 +245,8 @@ bool verify_tables(struct sync_job *sync, struct error *err)
     json_decref(verification.done);
     /* It gave way to DDL, or waited too long for it. */
     if (!ok && sync->job->kind != JOB_PROOF && error_is_sqlstate(err, "55P03"))
+        err->kind = ERROR_OUTDATED;
+    if (!ok && !job_writes(sync->job->kind) && is_of_lost_name(err))
         err->kind = ERROR_OUTDATED;
     return ok;
 }
