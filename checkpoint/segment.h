@@ -5,7 +5,8 @@
 #include "checkpoint/block.h"
 #include "core/base/error.h"
 
-/* The second may hold a new table's definition and first rows, which a reader of the first takes for damage.
+/* The second may hold oids, and a new table's definition and first rows, which a reader of the first takes
+ * for damage.
  */
 #define SEGMENT_VERSION 2
 #define SEGMENT_HEADER_SIZE 512

@@ -8,6 +8,7 @@
 #include "core/pg/quote.h"
 #include "publisher/catalog/catalog.h"
 #include "publisher/catalog/describe.h"
+#include "publisher/catalog/notices.h"
 #include "publisher/catalog/timescale.h"
 #include "publisher/filter/plan.h"
 #include "publisher/watch.h"
@@ -63,21 +64,6 @@ void new_tables_free(struct new_tables *tables)
 
 /* Choosing */
 
-/* A subscriber must hear of that rename before it hears of this table. */
-static bool has_name_of_renamed(const struct publishing *publishing, const char *label, const json_t *table)
-{
-    int64_t former =
-        number_field(json_object_get(json_object_get(publishing->known, "tables"), label), "oid");
-    const char *other_label;
-    json_t *other;
-    if (former == 0)
-        return false;
-    json_object_foreach (json_object_get(publishing->catalog, "tables"), other_label, other)
-        if (other != table && number_field(other, "oid") == former)
-            return true;
-    return false;
-}
-
 uint64_t new_tables_snapshot_mark(const struct publisher *publisher)
 {
     return publisher->snapshots_opening > 0 ? 0 : publisher->snapshots_opened + 1;
@@ -117,7 +103,7 @@ json_t *new_tables_choose(const struct publishing *publishing)
             continue;
         if (number_field(table_root(table), "inserts") != 0)
             choose_chunks(chosen, publishing, label, table);
-        else if (!has_name_of_renamed(publishing, label, table))
+        else
             choose(chosen, label, pg_number(number_field(table, "oid")).text, table_root(table));
     }
     if (json_object_size(chosen) > MAX_PER_LOOK)
@@ -201,9 +187,13 @@ static bool describe(struct reading *reading, struct error *err)
 /* Returns the list of its columns for a query. */
 static const char *make_shape(struct reading *reading, const struct table_definition *source)
 {
-    struct shape shape = {source->schema, source->name, IDENTITY_NONE, "",
-                          .columns =
-                              arena_take(&reading->arena, source->column_count * sizeof *shape.columns)};
+    struct shape shape = {
+        source->schema,
+        source->name,
+        IDENTITY_NONE,
+        "",
+        .oid = source->oid,
+        .columns = arena_take(&reading->arena, source->column_count * sizeof *shape.columns)};
     struct buffer list = {0};
     for (const struct column_definition *column = source->columns;
          column < source->columns + source->column_count; column++) {
@@ -265,6 +255,10 @@ static void make_notice(struct reading *reading, const struct table_definition *
 {
     json_t *definition = schema_to_json(reading->schema);
     json_object_set_new(definition, "has_all_rows", json_boolean(reading->is_small && reading->is_locked));
+    /* A subscriber must hear of those before it lists this table, and their notices come later. */
+    if (json_object_get(json_object_get(reading->publishing->known, "tables"), source->label) != NULL)
+        json_object_set_new(definition, "renamed",
+                            notices_list_renames(reading->publishing->known, reading->publishing->catalog));
     char *text = json_dumps(definition, JSON_COMPACT);
     record_encode(&reading->table->notice, &(struct record){.kind = RECORD_NOTICE,
                                                             .notice = NOTICE_DEFINED,

@@ -297,7 +297,9 @@ static bool announce(struct watch *watch, json_t *catalog, struct look *look, st
     struct buffer records = {0};
     if (catalog != NULL) {
         notices_find(watch->known, catalog, &records);
-        unproven_find(&watch->unproven, &look->moment, watch->known, catalog, &records);
+        json_t *followed = notices_follow_renames(watch->known, catalog);
+        unproven_find(&watch->unproven, &look->moment, followed, catalog, &records);
+        json_decref(followed);
         forget_emptiness(catalog);
         json_share_values(json_object_get(catalog, "tables"));
         look->has_news = should_remember(watch, catalog);

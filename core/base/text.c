@@ -107,3 +107,10 @@ const char *text_plural(int64_t count)
 {
     return count == 1 ? "" : "s";
 }
+
+struct short_text text_number(int64_t number)
+{
+    struct short_text digits;
+    text_format(digits.text, sizeof digits.text, "%lld", (long long)number);
+    return digits;
+}

@@ -38,5 +38,7 @@ struct short_text {
 
 /* "12.3 MB", in powers of 1024. */
 struct short_text text_bytes(uint64_t bytes);
+/* In decimal. */
+struct short_text text_number(int64_t number);
 
 #endif

@@ -1,5 +1,8 @@
 #include "core/change/record.h"
 
+/* A truncate or a notice may follow this letter and its table's oid. */
+#define OID_PREFIX 'O'
+
 static void encode_table(struct buffer *out, const struct record *record)
 {
     buffer_add_string(out, record->schema);
@@ -15,6 +18,10 @@ static void encode_step(struct buffer *out, int64_t step)
 
 void record_encode(struct buffer *out, const struct record *record)
 {
+    if (record->oid != 0) {
+        buffer_add_byte(out, OID_PREFIX);
+        buffer_add_integer(out, record->oid, 4);
+    }
     buffer_add_byte(out, (int)record->kind);
     switch (record->kind) {
     case RECORD_BEGIN:
@@ -95,6 +102,15 @@ static bool is_notice_kind(enum notice_kind kind)
     return false;
 }
 
+static bool decode_after_oid(struct reader *in, struct record *record)
+{
+    uint32_t oid = reader_u32(in);
+    bool ok = in->left > 0 && (in->at[0] == RECORD_NOTICE || in->at[0] == RECORD_TRUNCATE) &&
+              record_decode(in, record);
+    record->oid = oid;
+    return ok;
+}
+
 bool record_decode(struct reader *in, struct record *record)
 {
     *record = (struct record){.kind = (enum record_kind)reader_u8(in)};
@@ -138,7 +154,7 @@ bool record_decode(struct reader *in, struct record *record)
         record->commit.time_us = (int64_t)reader_u64(in);
         break;
     default:
-        return false;
+        return (int)record->kind == OID_PREFIX && decode_after_oid(in, record);
     }
     return !in->failed;
 }

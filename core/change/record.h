@@ -49,7 +49,8 @@ enum notice_kind {
      */
     NOTICE_UNPROVEN = 'u',
     /* The first record of the transaction that published a table, so ahead of its changes and its
-     * NOTICE_ADDED. The text is a schema with that one table, in JSON. */
+     * NOTICE_ADDED. The text is a schema with that one table, in JSON. If it has the name of a
+     * table that was just renamed, "renamed" has by oid the new labels of all that were. */
     NOTICE_DEFINED = 'n',
     NOTICE_WRITTEN = 'w', /* a hint to compare it soon: the statistics count writes that are not published */
 };
@@ -68,6 +69,8 @@ struct record {
     enum reason_code reason_code; /* NOTICE; not encoded: record_decode() finds it by the text */
     const char *schema;           /* TRUNCATE, NOTICE */
     const char *table;
+    /* Of that table, or zero. With REASON_NEW_TABLE it is of the one that had the name, if that is gone. */
+    uint32_t oid;
     const char *text; /* TRUNCATE: the leaf's bound, or "" for the whole table. NOTICE: the reason. */
 };
 

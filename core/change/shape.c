@@ -16,6 +16,8 @@ void shape_encode(struct buffer *out, const struct shape *shape)
         buffer_add_varint(out, shape->columns[i].type_oid);
         buffer_add_varint(out, (uint32_t)shape->columns[i].type_modifier + 1);
     }
+    if (shape->oid != 0)
+        buffer_add_integer(out, shape->oid, 4);
 }
 
 bool shape_decode(struct bytes bytes, struct arena *arena, struct shape *shape)
@@ -38,6 +40,7 @@ bool shape_decode(struct bytes bytes, struct arena *arena, struct shape *shape)
         shape->columns[i].type_modifier = (int32_t)(uint32_t)(reader_varint(&in) - 1);
         has_key |= shape->columns[i].is_key;
     }
+    shape->oid = in.left > 0 ? reader_u32(&in) : 0;
     bool keyed = shape->identity == IDENTITY_KEY || shape->identity == IDENTITY_LEAF_KEY;
     bool sound = keyed ? has_key : shape->identity == IDENTITY_NONE || shape->identity == IDENTITY_FULL;
     return sound && shape->presence <= PRESENCE_DOUBTFUL && !in.failed && in.left == 0;

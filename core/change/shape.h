@@ -35,6 +35,7 @@ struct shape {
     struct shape_column *columns;
     size_t column_count;
     enum presence presence;
+    uint32_t oid; /* of the root; zero where that is not known */
 };
 
 void shape_encode(struct buffer *out, const struct shape *shape);

@@ -203,9 +203,7 @@ uint64_t pg_rows_affected(const PGresult *result)
 
 struct short_text pg_number(int64_t number)
 {
-    struct short_text out;
-    text_format(out.text, sizeof out.text, "%lld", (long long)number);
-    return out;
+    return text_number(number);
 }
 
 bool pg_copy_out(struct pg *pg, const char *sql, struct receiver receiver, struct error *err)

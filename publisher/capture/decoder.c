@@ -109,6 +109,7 @@ static bool add_notice(struct decoder *decoder, enum notice_kind kind, const str
                             .notice = kind,
                             .schema = shape->schema,
                             .table = shape->table,
+                            .oid = shape->oid,
                             .text = reason};
     return add_record(decoder, NULL, &record, err);
 }
@@ -267,9 +268,11 @@ static bool follow_tags(struct decoder *decoder, const struct relation *relation
         struct series_notices stale_notices =
             table_filter_follow(follower->table_filter, &follower->layout, message, &decoder->transaction);
         for (size_t i = 0; i < stale_notices.count; i++) {
-            struct shape name = {.schema = text_field(table, "schema"), .table = text_field(table, "name")};
+            struct shape name = {.schema = text_field(table, "schema"),
+                                 .table = text_field(table, "name"),
+                                 .oid = (uint32_t)number_field(table, "oid")};
             ok = ok && add_notice(decoder, NOTICE_SERIES, &name, stale_notices.texts[i], err) &&
-                 passed_keys_upset(decoder->keys, UPSET_SERIES, (uint32_t)number_field(table, "oid"), 0, err);
+                 passed_keys_upset(decoder->keys, UPSET_SERIES, name.oid, 0, err);
             free(stale_notices.texts[i]);
         }
     }
@@ -287,12 +290,24 @@ static bool announce_departure(struct decoder *decoder, struct relation *relatio
     return ok;
 }
 
+/* The watch sees only the first and the last of several renames, and may find those alike. */
+static bool note_other_rules(struct decoder *decoder, struct relation *relation, struct error *err)
+{
+    if (relation->watched_as.oid == 0 || relation->unproven_lsn == decoder->transaction.lsn)
+        return true;
+    relation->unproven_lsn = decoder->transaction.lsn;
+    return passed_keys_upset(decoder->keys, UPSET_TABLE, relation->root_oid, 0, err) &&
+           add_notice(decoder, NOTICE_UNPROVEN, &relation->watched_as, "", err);
+}
+
 static bool take_change(struct decoder *decoder, size_t size, struct error *err)
 {
     struct message *message = &decoder->message;
     struct relation *relation = relations_find(decoder->relations, message->oid, &decoder->transaction, err);
-    if (relation == NULL || (!relation->is_selected && relation->follower_count == 0))
-        return relation != NULL;
+    if (relation == NULL || !note_other_rules(decoder, relation, err))
+        return false;
+    if (!relation->is_selected && relation->follower_count == 0)
+        return true;
     if ((message->old_row.is_present && message->old_row.count != relation->columns.sent_count) ||
         (message->new_row.is_present && message->new_row.count != relation->columns.sent_count))
         return malformed(decoder, err);
@@ -309,14 +324,17 @@ static bool take_change(struct decoder *decoder, size_t size, struct error *err)
 
 static bool same_table(const struct relation *a, const struct relation *b)
 {
-    return text_equal(a->shape.table, b->shape.table) && text_equal(a->shape.schema, b->shape.schema);
+    return a->root_oid == b->root_oid;
 }
 
 static bool add_truncate(struct decoder *decoder, const struct shape *shape, const char *bound,
                          struct error *err)
 {
-    struct record record = {
-        .kind = RECORD_TRUNCATE, .schema = shape->schema, .table = shape->table, .text = bound};
+    struct record record = {.kind = RECORD_TRUNCATE,
+                            .schema = shape->schema,
+                            .table = shape->table,
+                            .oid = shape->oid,
+                            .text = bound};
     return add_change(decoder, NULL, &record, err);
 }
 
@@ -357,7 +375,8 @@ static bool take_truncate(struct decoder *decoder, struct error *err)
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
         leaves[i] = relations_find(decoder->relations, reader_u32(&oids), &decoder->transaction, err);
-        ok = leaves[i] != NULL && follow_tags(decoder, leaves[i], NULL, err) &&
+        ok = leaves[i] != NULL && note_other_rules(decoder, leaves[i], err) &&
+             follow_tags(decoder, leaves[i], NULL, err) &&
              (leaves[i]->filter.table_filter == NULL ||
               passed_keys_truncate(decoder->keys, &leaves[i]->key, err));
     }

@@ -243,11 +243,25 @@ static bool choose_columns(struct relations *relations, struct entry *entry, str
     return true;
 }
 
+static void compare_names(struct entry *entry, const struct resolution *known)
+{
+    struct relation *relation = &entry->relation;
+    const json_t *table = known->table;
+    if (table == NULL || flag_field(table, "is_hidden") ||
+        text_equal(relation->shape.table, text_field(table, "name")) ||
+        (relation->is_selected && text_equal(rules_digest(&known->rule).text, text_field(table, "rules"))))
+        return;
+    relation->watched_as = (struct shape){.schema = relation->shape.schema,
+                                          .table = arena_string(&entry->arena, text_field(table, "name")),
+                                          .oid = relation->root_oid};
+}
+
 static void place_under_root(struct relations *relations, struct entry *entry, struct resolution *known)
 {
     struct relation *relation = &entry->relation;
     struct shape *shape = &relation->shape;
     relation->root_oid = known->table != NULL ? (uint32_t)number_field(known->table, "oid") : entry->oid;
+    shape->oid = relation->root_oid;
     /* A root's too: when a schema is renamed, the source does not describe its tables again. */
     if (known->table != NULL)
         shape->schema = arena_string(&entry->arena, text_field(known->table, "schema"));
@@ -312,6 +326,7 @@ static bool resolve(struct relations *relations, struct entry *entry, const stru
                                .history = found != NULL ? json_array_get(found, 2)
                                                         : json_object_get(relations->index.live, "history")};
     place_under_root(relations, entry, &known);
+    compare_names(entry, &known);
     bool ok = history_check(known.called, err) && find_followers(relations, entry, err) &&
               inspect_leaf(relations, entry, &known, transaction, err) &&
               choose_columns(relations, entry, &known, err);

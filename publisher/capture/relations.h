@@ -28,7 +28,11 @@ struct relation {
     const char *bound; /* of a leaf that is not its table's only one; "" if it has no usable one */
     size_t leaf_count; /* of its table when it was looked up, retired ones included */
     uint32_t root_oid;
-    bool has_left_unseen; /* its table, so the watch will not announce that. The caller clears it. */
+    /* The name under which the catalog publishes it, if the one that it has here calls for other rules. Else
+     * the oid is zero. */
+    struct shape watched_as;
+    uint64_t unproven_lsn; /* the last transaction in which a change was made under those */
+    bool has_left_unseen;  /* its table, so the watch will not announce that. The caller clears it. */
     bool is_filtered;
     struct table_filter_use filter;     /* has no table filter if the table has gone since */
     struct leaf_key key;                /* with a table filter */

@@ -24,7 +24,7 @@ static bool find_upset(const struct record *notice, enum key_upset *upset)
     case NOTICE_STALE:
         *upset = UPSET_TABLE;
         /* A filter that reads other columns raises a doubt of its own, and a set notices another key. */
-        return notice->reason_code != REASON_COLUMNS;
+        return notice->reason_code != REASON_COLUMNS && notice->reason_code != REASON_RENAMED;
     case NOTICE_RETIRED:
     case NOTICE_UNPROVEN:
         *upset = UPSET_LEAF;
@@ -44,7 +44,8 @@ bool row_filter_take_notice(struct row_filter filter, const struct record *notic
     bool ok = relations_list_filtered(filter.relations, transaction, &list, err);
     struct label label = name_label(notice->schema, notice->table);
     for (size_t i = 0; ok && i < list.count; i++)
-        if (text_equal(list.items[i]->plan->label.text, label.text))
+        if (text_equal(list.items[i]->plan->label.text, label.text) ||
+            number_field(list.items[i]->plan->table, "oid") == notice->oid)
             ok = passed_keys_upset(filter.keys, upset,
                                    (uint32_t)number_field(list.items[i]->plan->table, "oid"),
                                    upset == UPSET_LEAF ? departure_parse(notice->text).oid : 0, err);

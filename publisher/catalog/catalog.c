@@ -408,6 +408,7 @@ static json_t *read_once(struct pg *pg, const struct publication_config *config,
                           : NULL;
     json_object_set_new(catalog, "history", history);
     json_object_set_new(catalog, "version", json_integer(CATALOG_VERSION));
+    json_object_set_new(catalog, "sends_oids", json_true());
     json_object_set_new(catalog, "slot", json_string(names->slot));
     json_object_set_new(catalog, "tables", json_object());
     json_object_set_new(catalog, "activity", json_object());

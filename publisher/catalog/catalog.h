@@ -2,6 +2,7 @@
  *
  *   publications  the oids of the two PostgreSQL publications, or "" if either is missing
  *   slot          its name
+ *   sends_oids    changes since have named their tables by oid too, which the first release did not
  *   has_upstream  the source is a target too
  *   options       changes when either is altered
  *   types         enum labels and composites' fields, by id

@@ -66,6 +66,89 @@ static void carry_over_table(json_t *before, json_t *now, bool was_truncated, ui
     json_object_set_new(now, "retired", retired);
 }
 
+static json_t *table_of(const json_t *catalog, const char *label)
+{
+    return json_object_get(json_object_get(catalog, "tables"), label);
+}
+
+static bool is_shown(const json_t *table)
+{
+    return table != NULL && !flag_field(table, "is_hidden");
+}
+
+/* By oid, the shown tables of one catalog whose names are not theirs in the other. */
+static json_t *find_moved(const json_t *catalog, const json_t *other)
+{
+    json_t *moved = json_object();
+    const char *label;
+    json_t *table;
+    json_object_foreach (json_object_get(catalog, "tables"), label, table)
+        if (is_shown(table) && !same_field(table, table_of(other, label), "oid"))
+            json_object_set(moved, pg_number(number_field(table, "oid")).text, table);
+    return moved;
+}
+
+/* By their new labels, the former labels of the tables that were merely renamed. */
+static json_t *find_renames(const json_t *before, const json_t *now)
+{
+    json_t *renames = json_object();
+    json_t *left = find_moved(before, now);
+    json_t *arrived = find_moved(now, before);
+    const char *oid;
+    json_t *table;
+    json_object_foreach (arrived, oid, table) {
+        const json_t *old = json_object_get(left, oid);
+        const json_t *holder = table_of(before, member_label(table).text);
+        if (flag_field(before, "sends_oids") && old != NULL && same_field(old, table, "rules") &&
+            (!is_shown(holder) ||
+             json_object_get(arrived, pg_number(number_field(holder, "oid")).text) != NULL))
+            json_object_set_new_nocheck(renames, member_label(table).text,
+                                        text_to_json(member_label(old).text));
+    }
+    json_decref(arrived);
+    json_decref(left);
+    return renames;
+}
+
+json_t *notices_list_renames(const json_t *before, const json_t *now)
+{
+    json_t *renames = find_renames(before, now);
+    json_t *labels = json_object();
+    const char *label;
+    json_t *former;
+    json_object_foreach (renames, label, former)
+        json_object_set_new(labels, pg_number(number_field(table_of(now, label), "oid")).text,
+                            text_to_json(label));
+    json_decref(renames);
+    return labels;
+}
+
+static json_t *relabel(json_t *by_label, json_t *renames)
+{
+    json_t *copy = json_copy(by_label);
+    const char *label;
+    json_t *former;
+    json_object_foreach (renames, label, former) {
+        json_object_del(copy, json_string_value(former));
+        json_object_del(copy, label);
+    }
+    json_object_foreach (renames, label, former)
+        json_object_set(copy, label, json_object_get(by_label, json_string_value(former)));
+    return copy;
+}
+
+json_t *notices_follow_renames(json_t *before, json_t *now)
+{
+    json_t *renames = find_renames(before, now);
+    json_t *followed = json_object_size(renames) > 0 ? json_copy(before) : json_incref(before);
+    if (json_object_size(renames) > 0) {
+        json_object_set_new(followed, "tables", relabel(json_object_get(before, "tables"), renames));
+        json_object_set_new(followed, "writes", relabel(json_object_get(before, "writes"), renames));
+    }
+    json_decref(renames);
+    return followed;
+}
+
 static json_t *last_entry(const json_t *before, const char *label)
 {
     json_t *table = json_object_get(json_object_get(before, "tables"), label);
@@ -80,13 +163,15 @@ void notices_carry_over(json_t *before, json_t *now, uint64_t lsn)
     json_object_foreach (refused, label, table)
         if (last_entry(before, label) != NULL)
             json_object_set(refused, label, last_entry(before, label));
+    json_t *followed = notices_follow_renames(before, now);
     json_object_foreach (json_object_get(now, "tables"), label, table) {
-        json_t *old = last_entry(before, label);
+        json_t *old = last_entry(followed, label);
         old = same_field(old, table, "oid") ? old : NULL;
         bool was_truncated = lost_chunks_to_truncate(before, now, old, table);
         if (table_has_had_parts(old))
             carry_over_table(old, catalog_edit_table(now, label), was_truncated, lsn);
     }
+    json_decref(followed);
 }
 
 /* Whether an entry of `now` has another value in `before`, or, with `or_new`, none. */
@@ -119,6 +204,7 @@ struct comparison {
     json_t *now;
     bool types_changed;
     bool has_new_labels;
+    json_t *followed; /* see notices_follow_renames() */
 };
 
 static const char *leaf_staleness(const struct comparison *both, const json_t *old_table, const json_t *table,
@@ -160,13 +246,18 @@ static const char *hypertable_staleness(const struct comparison *both, const jso
     return NULL;
 }
 
+static bool has_same_name(const json_t *a, const json_t *b)
+{
+    return same_field(a, b, "schema") && same_field(a, b, "name");
+}
+
 static const char *whole_table_staleness(const struct comparison *both, const json_t *old, json_t *table)
 {
     if (!same_field(old, table, "oid"))
         return reason_text(REASON_NEW_TABLE);
     if (!same_field(both->before, both->now, "options"))
         return "its publication on the source was altered";
-    if (!same_field(old, table, "version"))
+    if (!same_field(old, table, "version") && has_same_name(old, table))
         return "it was renamed, moved or given another owner";
     if (!same_field(table_root(old), table_root(table), "key"))
         return "its key changed";
@@ -203,16 +294,6 @@ static bool find_columns_staleness(const json_t *old, const json_t *table, char 
     return has_changed_entry(json_object_get(old, "columns"), json_object_get(table, "columns"), true);
 }
 
-static json_t *table_of(const json_t *catalog, const char *label)
-{
-    return json_object_get(json_object_get(catalog, "tables"), label);
-}
-
-static bool is_shown(const json_t *table)
-{
-    return table != NULL && !flag_field(table, "is_hidden");
-}
-
 static bool find_rules_staleness(const json_t *old, const json_t *table, char *reason)
 {
     text_copy(reason, REASON_SIZE, "its filter or column list changed");
@@ -241,6 +322,7 @@ static void add_notice(struct buffer *records, enum notice_kind kind, const json
                                             .notice = kind,
                                             .schema = text_field(table, "schema"),
                                             .table = text_field(table, "name"),
+                                            .oid = (uint32_t)number_field(table, "oid"),
                                             .text = reason});
 }
 
@@ -251,7 +333,7 @@ static bool has_moved(const struct comparison *both, const char *oid)
     json_t *table;
     json_object_foreach (json_object_get(both->now, "tables"), label, table)
         if (number_field(json_object_get(json_object_get(table, "members"), oid), "parent") != 0)
-            return same_field(table_of(both->before, label), table, "oid");
+            return same_field(table_of(both->followed, label), table, "oid");
     return false;
 }
 
@@ -298,32 +380,73 @@ static const char *find_alteration(const struct comparison *both, const json_t *
                : NULL;
 }
 
+static bool was_renamed(const struct comparison *both, const json_t *old)
+{
+    const char *label;
+    json_t *table;
+    json_object_foreach (json_object_get(both->followed, "tables"), label, table)
+        if (same_field(table, old, "oid"))
+            return true;
+    return false;
+}
+
+/* For a reader that goes by names, a table has gone and come, or another has its name. */
+static void add_departure(struct buffer *records, const struct comparison *both, const char *label,
+                          const json_t *old)
+{
+    const json_t *followed = table_of(both->followed, label);
+    json_t *successor = table_of(both->now, label);
+    if (!is_shown(successor))
+        add_notice(records, NOTICE_GONE, old, followed == NULL ? reason_text(REASON_RENAMED) : "");
+    else if (followed != NULL && followed != old && !was_renamed(both, old))
+        add_notice(records, NOTICE_STALE, old, "it was renamed, and has other rules now");
+}
+
+static void add_arrival(struct buffer *records, const struct comparison *both, const char *label,
+                        const json_t *table)
+{
+    const json_t *old = table_of(both->followed, label);
+    bool was_held = is_shown(table_of(both->before, label));
+    if (is_shown(old) ? !has_same_name(old, table) : was_held)
+        add_notice(records, was_held ? NOTICE_STALE : NOTICE_ADDED, table, reason_text(REASON_RENAMED));
+    else if (!is_shown(old))
+        add_notice(records, NOTICE_ADDED, table, "it was published anew");
+}
+
+static void add_changes(struct buffer *records, const struct comparison *both, const json_t *old,
+                        json_t *table)
+{
+    char reason[REASON_SIZE];
+    if (!same_field(old, table, "oid"))
+        add_notice(records, NOTICE_STALE, old, reason_text(REASON_NEW_TABLE));
+    else if (find_rules_staleness(old, table, reason) || find_staleness(both, old, table, reason) ||
+             find_tags_staleness(both, table, reason) || find_columns_staleness(old, table, reason))
+        add_notice(records, NOTICE_STALE, table, reason);
+    else if (find_alteration(both, old, table) != NULL)
+        add_notice(records, NOTICE_ALTERED, table, find_alteration(both, old, table));
+    if (!same_field(old, table, "upstream"))
+        add_notice(records, NOTICE_LINEAGE, table, "");
+    add_retirements(records, both, old, table);
+}
+
 void notices_find(json_t *before, json_t *now, struct buffer *records)
 {
     struct comparison both = {
         before, now,
         has_changed_entry(json_object_get(before, "types"), json_object_get(now, "types"), false),
-        has_new_key(json_object_get(before, "types"), json_object_get(now, "types"), "e")};
+        has_new_key(json_object_get(before, "types"), json_object_get(now, "types"), "e"),
+        notices_follow_renames(before, now)};
     const char *label;
     json_t *table;
-    char reason[REASON_SIZE];
     json_object_foreach (json_object_get(before, "tables"), label, table)
-        if (is_shown(table) && !is_shown(table_of(now, label)))
-            add_notice(records, NOTICE_GONE, table, "");
+        if (is_shown(table))
+            add_departure(records, &both, label, table);
     json_object_foreach (json_object_get(now, "tables"), label, table) {
-        const json_t *old = table_of(before, label);
         if (!is_shown(table))
             continue;
-        if (!is_shown(old))
-            add_notice(records, NOTICE_ADDED, table, "it was published anew");
-        else if (find_rules_staleness(old, table, reason) || find_staleness(&both, old, table, reason) ||
-                 find_tags_staleness(&both, table, reason) || find_columns_staleness(old, table, reason))
-            add_notice(records, NOTICE_STALE, table, reason);
-        else if (find_alteration(&both, old, table) != NULL)
-            add_notice(records, NOTICE_ALTERED, table, find_alteration(&both, old, table));
-        if (is_shown(old) && !same_field(old, table, "upstream"))
-            add_notice(records, NOTICE_LINEAGE, table, "");
-        if (is_shown(old))
-            add_retirements(records, &both, old, table);
+        add_arrival(records, &both, label, table);
+        if (is_shown(table_of(both.followed, label)))
+            add_changes(records, &both, table_of(both.followed, label), table);
     }
+    json_decref(both.followed);
 }

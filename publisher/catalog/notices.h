@@ -6,6 +6,13 @@
 
 #include <jansson.h>
 
+/* `before` with each table that was merely renamed under its label of `now`. Such a table has the same rules,
+ * and has not taken the name of one that is gone. The caller releases it. */
+json_t *notices_follow_renames(json_t *before, json_t *now);
+
+/* By oid, the new labels of those tables. */
+json_t *notices_list_renames(const json_t *before, const json_t *now);
+
 /* Gives `now` the bounds and retired leaves of `before`, and retires, as of `lsn`, the leaves that it lacks.
  * A partition that is left without a "bound" is new, and needs catalog_inspect_member(). */
 void notices_carry_over(json_t *before, json_t *now, uint64_t lsn);

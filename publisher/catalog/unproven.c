@@ -12,6 +12,7 @@ static void add_notice(struct buffer *records, enum notice_kind kind, const json
                                             .notice = kind,
                                             .schema = text_field(table, "schema"),
                                             .table = text_field(table, "name"),
+                                            .oid = (uint32_t)number_field(table, "oid"),
                                             .text = text});
 }
 
@@ -94,9 +95,10 @@ void unproven_find(struct unproven *state, const struct unproven_moment *moment,
             find_leaves(before, now, old, table, records);
         if (writes == NULL)
             continue;
-        if (!is_idle && json_object_get(state->announced, label) == NULL) {
+        struct short_text oid = pg_number(number_field(table, "oid"));
+        if (!is_idle && json_object_get(state->announced, oid.text) == NULL) {
             add_notice(records, NOTICE_UNPROVEN, table, "");
-            json_object_set_new(state->announced, label, json_true());
+            json_object_set_new(state->announced, oid.text, json_true());
         }
         if (count_writes(before, label) != json_integer_value(writes))
             add_notice(records, NOTICE_WRITTEN, table, "");

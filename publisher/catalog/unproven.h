@@ -25,7 +25,7 @@ struct unproven_moment {
 struct unproven {
     int64_t ended_if_idle;
     uint64_t snapshots_opened;
-    /* The labels of the tables that were announced since the last snapshot. A subscriber can prove a table
+    /* The oids of the tables that were announced since the last snapshot. A subscriber can prove a table
      * only under a snapshot, so until there is another they need not be named again. */
     json_t *announced;
 };

@@ -9,13 +9,14 @@
 
 /* False for one that is refused. So is the table's next snapshot then, unless the source is put right, which
  * no journal can be. */
-static bool parse(const struct subscriber *engine, const struct batch_definition *met,
+static bool parse(struct subscriber *engine, const struct batch_definition *met,
                   struct definition *definition)
 {
     struct error err;
     json_t *object = json_loads(met->text, 0, NULL);
     struct schema *schema = definition->snapshot.schema = schema_from_json(object, &err);
     definition->has_all_rows = flag_field(object, "has_all_rows");
+    state_take_renames(engine->state, json_object_get(object, "renamed"));
     json_decref(object);
     if (schema != NULL && (schema->table_count != 1 || !text_equal(schema->tables[0].label, met->label)))
         error_set(&err, ERROR_BLOCKING, "it is of another table");

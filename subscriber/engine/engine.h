@@ -71,8 +71,10 @@ struct subscriber {
     /* These outlast a run, so that a copy goes on under its snapshot. */
     struct job_slot slots[MAX_JOBS];
     struct proof_pace proof_pace;
-    int lost_snapshots; /* in a row, with nothing done under them */
-    int failed_syncs;   /* in a row */
+    int lost_snapshots;     /* in a row, with nothing done under them */
+    int failed_syncs;       /* in a row */
+    int early_snapshots;    /* in a row, that lacked a listed table, */
+    int64_t early_since_us; /* and the time of the first */
     int halt_doublings;
     bool asks_for_all; /* tables, in the next snapshot */
     int64_t open_from_ms, sync_from_ms, list_from_ms;

@@ -138,6 +138,9 @@ static struct sequence_options options_for(struct subscriber *engine, const stru
 {
     struct sequence_options options = {.start = *start, .limit_lsn = limit_lsn};
     engine->sink->ask->choose_batches(engine->sink, &options);
+    EACH_TABLE (engine->state, table)
+        if (state_oid_of(engine->state, table) != 0 && !feed_is_one_way(engine->context.feed))
+            table_ids_add(&options.ids, table->schema, table->name, table->oid);
     return options;
 }
 

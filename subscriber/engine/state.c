@@ -50,6 +50,38 @@ bool state_wants_any(const struct subscription_state *state)
     return state->wants_all || json_object_size(state->wanted) > 0;
 }
 
+uint32_t state_oid_of(const struct subscription_state *state, const struct table_status *table)
+{
+    return table->source_id == state->marker.source_id ? table->oid : 0;
+}
+
+void state_take_renames(struct subscription_state *state, const json_t *labels)
+{
+    if (json_object_size(labels) == 0)
+        return;
+    EACH_TABLE (state, table) {
+        uint32_t oid = state_oid_of(state, table);
+        const char *label = json_string_value(json_object_get(labels, text_number(oid).text));
+        if (oid != 0 && label != NULL) {
+            table_mark_renamed(table, label);
+            state_want(state, table->label);
+        }
+    }
+}
+
+void state_find_renames(struct subscription_state *state, const struct schema *schema)
+{
+    json_t *labels = json_object();
+    for (const struct table_definition *source = schema->tables;
+         source < schema->tables + schema->table_count; source++) {
+        const struct table_status *table = state_table(state, source->label);
+        if (source->oid != 0 && (table == NULL || table->oid != source->oid || table->renamed_to != NULL))
+            json_object_set_new(labels, text_number(source->oid).text, text_to_json(source->label));
+    }
+    state_take_renames(state, labels);
+    json_decref(labels);
+}
+
 /* Batches */
 
 static void take_notice(struct subscription_state *state, const struct batch *batch,
@@ -70,12 +102,21 @@ static void take_notice(struct subscription_state *state, const struct batch *ba
         table_mark_unproven(table, notice->reason,
                             GREATER(batch->end.commit.end_lsn, start->commit.end_lsn + 1));
     table->is_written |= notice->kind == NOTICE_WRITTEN;
+    if (notice->reason_code == REASON_NEW_TABLE)
+        table->oid = 0;
 }
 
 void state_take_batch(struct subscription_state *state, const struct batch *batch)
 {
     for (size_t i = 0; i < batch->notice_count; i++)
         take_notice(state, batch, &batch->notices[i]);
+    for (size_t i = 0; i < batch->rename_count; i++) {
+        const struct rename *rename = &batch->renames[i];
+        struct table_status *table = state_table(state, rename->label);
+        state_want(state, rename->label);
+        if (table != NULL && rename->now != NULL)
+            table_mark_renamed(table, rename->now);
+    }
     if (batch->heartbeat_us != 0)
         state->heard_us = batch->heartbeat_us;
 }

@@ -35,6 +35,13 @@ void state_want_only(struct subscription_state *state, json_t *labels);
 bool state_wants(const struct subscription_state *state, const char *label);
 bool state_wants_any(const struct subscription_state *state);
 
+/* Zero unless it is of the marker's source. */
+uint32_t state_oid_of(const struct subscription_state *state, const struct table_status *table);
+/* Marks and wants the listed tables that were renamed. `labels` has the new ones, by oid. */
+void state_take_renames(struct subscription_state *state, const json_t *labels);
+/* The same for those that the schema has under other names. */
+void state_find_renames(struct subscription_state *state, const struct schema *schema);
+
 /* What a batch's notices and heartbeat mean for any sink. */
 void state_take_batch(struct subscription_state *state, const struct batch *batch);
 /* Once a batch that ends between transactions is written: moves the marker, or its tables' positions. */

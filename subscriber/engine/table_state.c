@@ -45,6 +45,7 @@ void table_status_free(struct table_status *table)
 {
     json_decref(table->unproven_leaves);
     free(table->stale_reason);
+    free(table->renamed_to);
     free(table->name);
     free(table->schema);
     free(table->label);
@@ -78,6 +79,14 @@ void table_mark_synced(struct table_status *table)
     table->stale_reason = NULL;
     table->traits = 0;
     move(table, EVENT_SYNCED);
+}
+
+void table_mark_renamed(struct table_status *table, const char *label)
+{
+    char *copy = label != NULL && !text_equal(label, table->label) ? memory_string(label) : NULL;
+    table->is_dirty |= copy != NULL || table->renamed_to != NULL;
+    free(table->renamed_to);
+    table->renamed_to = copy;
 }
 
 void table_mark_unproven(struct table_status *table, const char *text, uint64_t lsn)

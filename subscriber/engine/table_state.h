@@ -42,6 +42,10 @@ struct table_status {
     char *label; /* these three name it on the source */
     char *schema;
     char *name;
+    /* Which table that is. The oid is zero if the sink does not keep it, or another has taken the name. */
+    uint64_t source_id;
+    uint32_t oid;
+    char *renamed_to; /* its label on the source, until the sink has followed that; else NULL */
     enum table_state state;
     char *stale_reason; /* for people; NULL unless it is stale or suspended */
     unsigned traits;
@@ -68,6 +72,8 @@ void table_status_free(struct table_status *table);
 /* Logs a new reason, and merges a further one. A table that is still being copied stays as it is. */
 void table_mark_stale(struct table_status *table, const char *reason, unsigned traits);
 void table_mark_synced(struct table_status *table);
+/* `label` may be its own, or NULL for that. */
+void table_mark_renamed(struct table_status *table, const char *label);
 /* For a NOTICE_UNPROVEN with this text, at or before `lsn`. */
 void table_mark_unproven(struct table_status *table, const char *text, uint64_t lsn);
 /* It was equal under a snapshot that was asked for after `lsn`, and after the heartbeat of `heard_us`. */

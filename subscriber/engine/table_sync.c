@@ -11,6 +11,8 @@
 #define PUT_OFF_MS 500
 #define LOST_PAUSE_MS 100
 #define MAX_LOST_SNAPSHOTS 3
+#define NOTICE_PAUSE_MS 200
+#define MAX_EARLY_SNAPSHOTS 50
 
 bool table_sync_plan(struct subscriber *engine)
 {
@@ -36,6 +38,10 @@ static bool was_asked_for(const struct job_slot *slot, const struct situation *s
     EACH_LABEL (tables, label)
         if (!labels_have(slot->asked, label) && state_wants(situation->state, label))
             return false;
+    EACH_TABLE (situation->state, table)
+        if (table->renamed_to != NULL && labels_have(tables, table->label) &&
+            !labels_have(slot->asked, table->renamed_to))
+            return false;
     return !situation->state->wants_all;
 }
 
@@ -58,6 +64,41 @@ static void await_partners(struct job_slot *slot, int64_t later_ms)
     jobs_leave_out(engine, slot->job.tables, lacking);
     json_decref(lacking);
     json_decref(partners);
+}
+
+static bool lacks_a_table(const struct job_slot *slot, json_t *tables)
+{
+    const struct subscription_state *state = slot->engine->state;
+    EACH_LABEL (tables, label) {
+        const struct table_status *table = state_table(state, label);
+        if (table_takes_changes(table) && state_oid_of(state, table) != 0 &&
+            (slot->asked == NULL || labels_have(slot->asked, label)) &&
+            schema_table(slot->job.snapshot.schema, table->renamed_to != NULL ? table->renamed_to : label) ==
+                NULL)
+            return true;
+    }
+    return false;
+}
+
+/* A snapshot leaves out a table whose rename is yet to be announced, which would then be let go, and miss its
+ * changes. The next heartbeat comes with that notice. */
+static bool awaits_notice(struct job_slot *slot, json_t *tables)
+{
+    struct subscriber *engine = slot->engine;
+    struct feed *feed = engine->context.feed;
+    struct error ignored;
+    int64_t time_us;
+    if (engine->early_snapshots == 0)
+        engine->early_since_us = slot->job.snapshot.time_us;
+    if (feed_is_one_way(feed) || engine->state->heard_us > engine->early_since_us ||
+        engine->early_snapshots == MAX_EARLY_SNAPSHOTS || !lacks_a_table(slot, tables)) {
+        engine->early_snapshots = 0;
+        return false;
+    }
+    if (engine->early_snapshots++ == 0 && !feed->ask->heartbeat(feed, 0, engine->stop, &time_us, &ignored))
+        log_debug("cannot ask for a heartbeat: %s", ignored.message);
+    engine->sync_from_ms = engine_now_ms(engine) + NOTICE_PAUSE_MS;
+    return true;
 }
 
 static void choose_due(struct job_slot *slot, json_t *listed)
@@ -138,11 +179,12 @@ bool table_sync_arrive(struct job_slot *slot, struct error *err)
     struct situation situation = engine_situation(engine);
     situation.lists_all_at_once |= feed_is_one_way(engine->context.feed);
     situation.is_awaited |= engine->has_waiting_request;
+    state_find_renames(engine->state, slot->job.snapshot.schema);
     planner_choose_listing(&situation, slot->job.snapshot.schema, &listing.tables, &listing.still_wanted);
     engine->asks_for_all = !was_asked_for(slot, &situation, listing.tables);
     bool is_whole = !situation.lists_all_at_once || listing.still_wanted == NULL;
     bool ok;
-    if (is_whole && !engine->asks_for_all) {
+    if (is_whole && !engine->asks_for_all && !awaits_notice(slot, listing.tables)) {
         leave_others(engine->state, &listing);
         ok = list(slot, &listing, err);
     } else {

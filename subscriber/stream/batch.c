@@ -33,6 +33,7 @@ void batch_free(struct batch *batch)
     arena_free(&batch->arena);
     free((void *)batch->payloads);
     free(batch->kept);
+    free(batch->renames);
     free(batch->notices);
     free(batch->steps);
     free(batch->changes);
@@ -122,6 +123,12 @@ void batch_add_notice(struct batch *batch, const struct record *notice)
     const char *label = arena_string(&batch->arena, name_label(notice->schema, notice->table).text);
     *ARRAY_PUSH(batch->notices, batch->notice_count) =
         (struct notice){notice->notice, label, notice->text, notice->reason_code};
+}
+
+void batch_add_rename(struct batch *batch, const char *label, const char *now)
+{
+    *ARRAY_PUSH(batch->renames, batch->rename_count) = (struct rename){
+        arena_string(&batch->arena, label), now != NULL ? arena_string(&batch->arena, now) : NULL};
 }
 
 void batch_finish(struct batch *batch)

@@ -97,6 +97,12 @@ struct batch_definition {
     const char *text;
 };
 
+/* Only a snapshot can say what is to become of the listed table with this label. */
+struct rename {
+    const char *label;
+    const char *now; /* its label on the source; NULL if another table has come by its name */
+};
+
 struct batch {
     struct change *changes;
     size_t change_count;
@@ -105,6 +111,8 @@ struct batch {
     size_t step_count;
     struct notice *notices;
     size_t notice_count;
+    struct rename *renames;
+    size_t rename_count;
     struct batch_shape *shapes;
     struct kept_block *kept; /* in place of changes and steps: see `keeps_records` in sequence.h */
     size_t kept_count;
@@ -140,6 +148,7 @@ struct batch_shape *batch_shape(struct batch *batch, struct bytes encoded, const
 /* False if the tuples do not fit the shape. */
 MUST_USE bool batch_add_change(struct batch *batch, const struct change *change);
 void batch_add_notice(struct batch *batch, const struct record *notice);
+void batch_add_rename(struct batch *batch, const char *label, const char *now);
 /* Sorts the sets. Nothing may be added afterwards. */
 void batch_finish(struct batch *batch);
 

@@ -29,7 +29,13 @@ struct block_reading {
     struct batch *batch;
     struct batch_shape **shapes; /* by their number in the block */
     size_t shape_count;
+    struct bytes *encoded; /* as the block has them */
+    size_t encoded_count;
 };
+
+/* For the changes of a MATCH_STRANGER, which a snapshot will have. Nothing writes to either. */
+static struct batch_table no_table = {.label = "", .is_left_out = true};
+static struct batch_shape strange_shape = {.table = &no_table};
 
 bool sequence_malformed(struct error *err)
 {
@@ -117,16 +123,34 @@ static struct batch_shape *checked_shape(struct block_reading *reading, struct b
     return shape->shape.bound[0] == '\0' || bound_is_plain(shape->shape.bound) ? shape : NULL;
 }
 
+/* Under the name that its table is listed by. */
+static struct batch_shape *listed_shape(struct block_reading *reading, struct shape shape)
+{
+    if (table_ids_match(&reading->sequence->options.ids, shape.oid, &shape.schema, &shape.table) ==
+        MATCH_STRANGER)
+        return &strange_shape;
+    struct buffer encoded = {0};
+    shape_encode(&encoded, &shape);
+    struct batch_shape *listed = checked_shape(reading, buffer_bytes(&encoded));
+    buffer_free(&encoded);
+    return listed;
+}
+
+static struct batch_shape *read_shape(struct block_reading *reading, struct bytes encoded)
+{
+    struct arena arena = {0};
+    struct shape shape;
+    struct batch_shape *listed = shape_decode(encoded, &arena, &shape) ? listed_shape(reading, shape) : NULL;
+    arena_free(&arena);
+    return listed;
+}
+
 static struct batch_shape *shape_of(struct block_reading *reading, const struct record *record)
 {
     if (record->kind != RECORD_TRUNCATE)
         return record->shape < reading->shape_count ? reading->shapes[record->shape] : NULL;
-    struct buffer encoded = {0};
-    shape_encode(&encoded, &(struct shape){record->schema, record->table, IDENTITY_NONE, record->text, NULL,
-                                           0, PRESENCE_CERTAIN});
-    struct batch_shape *shape = checked_shape(reading, buffer_bytes(&encoded));
-    buffer_free(&encoded);
-    return shape;
+    return listed_shape(reading, (struct shape){record->schema, record->table, IDENTITY_NONE, record->text,
+                                                .oid = record->oid});
 }
 
 static bool drops_removal(struct block_reading *reading, const struct record *record)
@@ -188,14 +212,53 @@ static bool stop_at_definition(struct block_reading *reading, struct reader next
     return true;
 }
 
+/* From here on, the block's shapes may be of other listed tables. */
+static void forget_table(struct block_reading *reading, uint32_t oid, const char *label, bool frees_name)
+{
+    table_ids_forget(&reading->sequence->options.ids, oid, label, frees_name);
+    for (size_t i = 0; i < reading->shape_count; i++)
+        reading->shapes[i] = read_shape(reading, reading->encoded[i]);
+}
+
+static void add_notice(struct block_reading *reading, struct record notice)
+{
+    const struct sequence_options *options = &reading->sequence->options;
+    struct batch *batch = reading->batch;
+    struct label now = name_label(notice.schema, notice.table);
+    enum id_match match = table_ids_match(&options->ids, notice.oid, &notice.schema, &notice.table);
+    struct label label = name_label(notice.schema, notice.table);
+    bool is_listed = match == MATCH_SAME || match == MATCH_RENAMED;
+    bool is_of_name = is_listed && notice.reason_code == REASON_RENAMED;
+    bool is_replaced = is_listed && notice.reason_code == REASON_NEW_TABLE;
+    bool is_gone = is_listed && notice.notice == NOTICE_GONE && !is_of_name;
+    /* Its successor has the name that it had last, which is not the listed one. */
+    if (is_replaced && match == MATCH_RENAMED) {
+        notice.notice = NOTICE_GONE;
+        if (!is_left_out(options, now.text))
+            batch_add_rename(batch, now.text, NULL);
+    }
+    if (!is_left_out(options, label.text)) {
+        if (match == MATCH_STRANGER)
+            batch_add_rename(batch, label.text, NULL);
+        else if (!is_of_name)
+            batch_add_notice(batch, &notice);
+        else if (notice.notice != NOTICE_GONE)
+            batch_add_rename(batch, label.text, now.text);
+    }
+    if (is_replaced || is_gone)
+        forget_table(reading, notice.oid, label.text, is_replaced && match == MATCH_SAME);
+}
+
 /* Notices are dealt with ahead of a batch's changes, but an exact departure holds only at its own place. */
 static bool take_notice(struct block_reading *reading, const struct record *notice, struct error *err)
 {
-    if (!is_left_out(&reading->sequence->options, name_label(notice->schema, notice->table).text))
-        batch_add_notice(reading->batch, notice);
+    add_notice(reading, *notice);
     struct departure departure = departure_parse(notice->notice == NOTICE_RETIRED ? notice->text : "");
-    struct record removal = {
-        .kind = RECORD_TRUNCATE, .schema = notice->schema, .table = notice->table, .text = departure.bound};
+    struct record removal = {.kind = RECORD_TRUNCATE,
+                             .schema = notice->schema,
+                             .table = notice->table,
+                             .oid = notice->oid,
+                             .text = departure.bound};
     return !departure.is_exact || take_change(reading, &removal, true, err);
 }
 
@@ -210,7 +273,8 @@ static bool take_record(struct block_reading *reading, const struct record *reco
     if (record->kind == RECORD_BEGIN || record->kind == RECORD_COMMIT)
         return true;
     if (record->kind == RECORD_SHAPE) {
-        *ARRAY_PUSH(reading->shapes, reading->shape_count) = checked_shape(reading, record->new_tuple);
+        *ARRAY_PUSH(reading->shapes, reading->shape_count) = read_shape(reading, record->new_tuple);
+        *ARRAY_PUSH(reading->encoded, reading->encoded_count) = record->new_tuple;
         return true;
     }
     if (sequence->is_repeat)
@@ -229,7 +293,7 @@ static bool take_record(struct block_reading *reading, const struct record *reco
 bool sequence_read(struct sequence *sequence, const struct block_header *header, char *records,
                    struct batch *batch, struct error *err)
 {
-    struct block_reading reading = {sequence, batch, NULL, 0};
+    struct block_reading reading = {sequence, batch, .shapes = NULL};
     struct reader in = reader_of((struct bytes){records, header->records_size});
     batch->only_tables = sequence->options.only;
     batch_adopt(batch, records, header->records_size);
@@ -255,6 +319,7 @@ bool sequence_read(struct sequence *sequence, const struct block_header *header,
     batch->end = sequence->marker;
     batch->ends_in_transaction = sequence->in_transaction && !sequence->is_repeat;
     free((void *)reading.shapes);
+    free(reading.encoded);
     return ok;
 }
 

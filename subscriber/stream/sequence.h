@@ -13,6 +13,7 @@
 
 #include "checkpoint/block.h"
 #include "subscriber/stream/batch.h"
+#include "subscriber/stream/table_ids.h"
 
 #define NO_LIMIT UINT64_MAX
 
@@ -27,6 +28,7 @@ struct sequence_options {
     json_t *first_rows;
     bool stops_at_definitions; /* but for the one of this transaction: */
     uint64_t passed_definition_lsn;
+    struct table_ids ids; /* a batch has every table under the label that these give it */
     /* Sets of labels, which are borrowed; or NULL. Of other tables it takes no change and no notice. */
     json_t *only;
     json_t *left_out;

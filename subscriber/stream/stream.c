@@ -213,6 +213,7 @@ void stream_close(struct stream *stream)
     json_decref(stream->sequence.options.key_orders);
     json_decref(stream->sequence.options.exceptions);
     json_decref(stream->sequence.options.first_rows);
+    table_ids_free(&stream->sequence.options.ids);
     pthread_mutex_destroy(&stream->lock);
     stop_free(stream->stop);
     free(stream);

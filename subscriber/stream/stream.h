@@ -12,7 +12,7 @@
 
 struct stream;
 
-/* Takes over the options' `key_orders`, `exceptions` and `first_rows`. It rings `ready` when there is
+/* Takes over the options' `ids`, `key_orders`, `exceptions` and `first_rows`. It rings `ready` when there is
  * something to take. */
 struct stream *stream_open(struct feed *feed, const struct sequence_options *options,
                            const struct bell *ready, const struct stop *stop);

@@ -77,7 +77,7 @@ static uint32_t number_shape(size_t table)
     if (writing.shapes[table] == 0) {
         struct buffer encoded = {0};
         shape_encode(&encoded, &(struct shape){"s", world_name(table), IDENTITY_KEY, "", columns, COLUMNS,
-                                               PRESENCE_CERTAIN});
+                                               PRESENCE_CERTAIN, 0});
         record_encode(&writing.records,
                       &(struct record){.kind = RECORD_SHAPE, .new_tuple = buffer_bytes(&encoded)});
         buffer_free(&encoded);

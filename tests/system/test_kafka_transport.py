@@ -39,6 +39,17 @@ def test_copy_and_changes_reach_every_target_however_late(source, relay, partiti
     assert reconciles(relay.sender) == reconciles(relay.reader) == reconciles(late) == 0
 
 
+def test_readers_follow_tables_that_are_renamed_or_swapped(source, relay):
+    source.sql(items(3), "create table spare (like item including all); insert into spare values (7, 'x')")
+    relay.start()
+    relay.catch_up()
+    source.sql("alter table item rename to thing; delete from thing where id = 1")
+    relay.catch_up()
+    source.sql("""alter table thing rename to t; alter table spare rename to thing;
+        alter table t rename to spare; insert into thing values (8, 'y'); delete from spare where id = 2""")
+    relay.catch_up()
+
+
 def test_once_on_each_side_in_turn_moves_everything_and_the_marker_has_the_offset(source, target, relay):
     source.sql(EVENTS)
     for _ in range(2):

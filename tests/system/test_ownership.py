@@ -131,14 +131,15 @@ def test_answer_to_the_guard_covers_no_more_than_it_was_asked_about(source, targ
     assert target.count("item") >= 7500
 
 
-def test_tables_that_trade_names_just_before_a_cut_stay_subscribed(source, agent):
+def test_tables_that_trade_names_just_before_a_cut_stay_subscribed(source, target, agent):
     source.sql(items(3), "create table spare (like item including all); insert into spare values (7, 'new')")
     configure(agent, {"heartbeat": "30s"})  # so that the cut comes before the watch has looked
     start_and_catch_up(agent)
+    target.sql("delete from spare")
     source.sql("""
         alter table item rename to x; alter table spare rename to item; alter table x rename to spare;
         update item set v = 'finds no row'""")
-    wait_until(lambda: "no longer published" in agent.log or reconciles(agent), "a round has run")
+    wait_until(lambda: reconciles(agent), "a round has run")
     catch_up(agent)
 
 

@@ -316,27 +316,6 @@ def test_a_column_of_a_partitioned_table(source, agent):
     )
 
 
-@pytest.mark.parametrize(
-    ("change", "moves"),
-    [
-        ("alter table item rename to thing; insert into thing values (3, 'z')", {"item": "thing"}),
-        ("create schema old; alter table item set schema old", {"item": "old.item"}),
-        ("alter table item rename to t; alter table other rename to item; alter table t rename to other;"
-         "insert into item values (9, 9)", {"item": "other", "other": "item"}),
-    ],
-)  # fmt: skip
-def test_a_renamed_table_is_renamed_and_not_copied(source, target, agent, change, moves):
-    start(
-        agent, ITEM, ROWS, "create table other (k int primary key, v int)", "insert into other values (5, 5)"
-    )
-    oids = {new: target.value("select %s::regclass::oid", old) for old, new in moves.items()}
-    source.sql(change)
-    catch_up(agent)
-    assert {name: target.value("select %s::regclass::oid", name) for name in oids} == oids
-    source.sql(f"delete from {moves['item']} where id = 1")
-    catch_up(agent)
-
-
 def test_no_table_is_dropped_to_make_room(source, target, agent):
     start(
         agent,

@@ -10,10 +10,10 @@
 static struct shape_column columns[] = {{.name = "id", .is_key = true}, {.name = "note"}, {.name = "Größe"}};
 /* The first two are leaves of one table, and the last is equal to the first. */
 static const struct shape shapes[SHAPE_COUNT] = {
-    {"public", "readings", IDENTITY_KEY, "", columns, 3, PRESENCE_CERTAIN},
-    {"public", "readings", IDENTITY_LEAF_KEY, "(id < 5)", columns, 2, PRESENCE_CERTAIN},
-    {"sales", "readings", IDENTITY_FULL, "", columns, 1, PRESENCE_CERTAIN},
-    {"public", "readings", IDENTITY_KEY, "", columns, 3, PRESENCE_CERTAIN},
+    {"public", "readings", IDENTITY_KEY, "", columns, 3, PRESENCE_CERTAIN, 0},
+    {"public", "readings", IDENTITY_LEAF_KEY, "(id < 5)", columns, 2, PRESENCE_CERTAIN, 0},
+    {"sales", "readings", IDENTITY_FULL, "", columns, 1, PRESENCE_CERTAIN, 0},
+    {"public", "readings", IDENTITY_KEY, "", columns, 3, PRESENCE_CERTAIN, 0},
 };
 
 static struct {

@@ -104,15 +104,16 @@ static struct change random_change(struct batch *batch, const struct table *tabl
     if (unit_random_below(300) == 0)
         return (struct change){
             RECORD_TRUNCATE,
-            .shape = shape_in(batch, &(struct shape){"s", name, IDENTITY_NONE, "", NULL, 0, PRESENCE_CERTAIN},
-                              NULL)};
+            .shape = shape_in(
+                batch, &(struct shape){"s", name, IDENTITY_NONE, "", NULL, 0, PRESENCE_CERTAIN, 0}, NULL)};
     long key = (long)unit_random_below(KEYS);
     long other = (long)unit_random_below(KEYS);
     long row[COLUMNS] = {(long)unit_random_below(1000), key, (long)unit_random_below(1000)};
     struct change change = {
         RECORD_INSERT,
-        .shape = shape_in(
-            batch, &(struct shape){"s", name, IDENTITY_KEY, "", columns, COLUMNS, PRESENCE_CERTAIN}, NULL)};
+        .shape = shape_in(batch,
+                          &(struct shape){"s", name, IDENTITY_KEY, "", columns, COLUMNS, PRESENCE_CERTAIN, 0},
+                          NULL)};
     if (table->rows[key].exists) {
         change.kind = unit_random_below(3) == 0 ? RECORD_DELETE : RECORD_UPDATE;
         bool moves = !table->rows[other].exists && unit_random_below(20) == 0;
@@ -168,8 +169,8 @@ static void assert_sorted(enum identity identity, const json_t *orders, size_t c
 {
     static const long rows[][2] = {{2, 10}, {1, 10}, {100, 9}, {20, 9}};
     struct batch *batch = batch_new();
-    struct batch_shape *shape =
-        shape_in(batch, &(struct shape){"s", "t", identity, "", pair_columns, 2, PRESENCE_CERTAIN}, orders);
+    struct batch_shape *shape = shape_in(
+        batch, &(struct shape){"s", "t", identity, "", pair_columns, 2, PRESENCE_CERTAIN, 0}, orders);
     for (size_t i = 0; i < COUNT_OF(rows) * copies; i++)
         ck_assert(
             batch_add_change(batch, &(struct change){RECORD_INSERT, .shape = shape,
@@ -209,7 +210,7 @@ START_TEST(test_a_large_set_is_sorted_whatever_its_keys_have_in_common)
     for (size_t turn = 0; turn < 36; turn++) {
         struct batch *batch = batch_new();
         struct batch_shape *shape = shape_in(
-            batch, &(struct shape){"s", "t", IDENTITY_KEY, "", pair_columns, 2, PRESENCE_CERTAIN}, NULL);
+            batch, &(struct shape){"s", "t", IDENTITY_KEY, "", pair_columns, 2, PRESENCE_CERTAIN, 0}, NULL);
         for (size_t i = 0; i < 1000; i++) {
             long row[2] = {bases[turn % 2] + (long)unit_random_below((size_t)ranges[turn / 2 % 3]),
                            bases[turn / 6 % 2] + (long)unit_random_below((size_t)ranges[turn / 12])};
@@ -231,9 +232,9 @@ START_TEST(test_change_that_does_not_fit_its_shape_is_refused)
 {
     struct batch *batch = batch_new();
     struct batch_shape *keyed = shape_in(
-        batch, &(struct shape){"s", "t", IDENTITY_KEY, "", columns, COLUMNS, PRESENCE_CERTAIN}, NULL);
+        batch, &(struct shape){"s", "t", IDENTITY_KEY, "", columns, COLUMNS, PRESENCE_CERTAIN, 0}, NULL);
     struct batch_shape *bare = shape_in(
-        batch, &(struct shape){"s", "u", IDENTITY_NONE, "", columns, COLUMNS, PRESENCE_CERTAIN}, NULL);
+        batch, &(struct shape){"s", "u", IDENTITY_NONE, "", columns, COLUMNS, PRESENCE_CERTAIN, 0}, NULL);
     struct bytes whole = tuple_of(batch, (long[]){1, 2, 3}, 3);
     struct bytes short_one = tuple_of(batch, (long[]){1, 2}, 2);
     const struct change changes[] = {

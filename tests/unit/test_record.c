@@ -87,7 +87,8 @@ START_TEST(test_shape_comes_back_and_no_part_of_one_does)
     struct shape read;
     struct buffer out = {0};
     struct arena arena = {0};
-    shape_encode(&out, &(struct shape){"s", "t", IDENTITY_LEAF_KEY, "(a = 1)", columns, 2, PRESENCE_CERTAIN});
+    shape_encode(&out,
+                 &(struct shape){"s", "t", IDENTITY_LEAF_KEY, "(a = 1)", columns, 2, PRESENCE_CERTAIN, 0});
     for (size_t size = 0; size < out.size; size++)
         ck_assert(!shape_decode((struct bytes){out.data, size}, &arena, &read));
     ck_assert(shape_decode(buffer_bytes(&out), &arena, &read));
@@ -111,7 +112,7 @@ static bool shape_is_taken(int identity, size_t column_count)
     for (size_t i = 0; i < column_count; i++)
         columns[i].name = "c";
     shape_encode(&out, &(struct shape){"s", "t", (enum identity)identity, "", columns, column_count,
-                                       PRESENCE_CERTAIN});
+                                       PRESENCE_CERTAIN, 0});
     bool taken = shape_decode(buffer_bytes(&out), &arena, &read);
     arena_free(&arena);
     buffer_free(&out);

@@ -39,11 +39,18 @@ static struct known_shape *find_shape(struct sender *sender, struct bytes encode
     bool is_shape = shape_decode(known->sent.encoded, &sender->arena, &known->sent.shape);
     assert(is_shape); /* the batch has decoded it */
     (void)is_shape;
+    /* A topic goes by names alone, which every release reads. */
+    struct buffer plain = {0};
+    known->sent.shape.oid = 0;
+    shape_encode(&plain, &known->sent.shape);
+    struct bytes key = known->sent.encoded;
+    known->sent.encoded = arena_copy(&sender->arena, buffer_bytes(&plain));
+    buffer_free(&plain);
     known->table = topic_state_table(&sender->state, known->sent.shape.schema, known->sent.shape.table);
     known->sent.label = known->table->base.label;
     known->sent.is_late = &known->table->is_late;
     known->sent.definition = &known->table->definition;
-    HASH_ADD_KEYPTR(hh, sender->shapes, known->sent.encoded.data, encoded.size, known);
+    HASH_ADD_KEYPTR(hh, sender->shapes, key.data, key.size, known);
     return known;
 }
 

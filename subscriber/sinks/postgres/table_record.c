@@ -151,7 +151,11 @@ void table_record_note_source(struct table_record *table, const struct table_def
     if (table->base.stale_reason != NULL && key.may_repeat &&
         !json_equal(json_object_get(facts, "key"), json_object_get(table->source, "key")))
         table->base.traits |= STALE_REDOES;
-    table->base.is_dirty |= !json_equal(facts, table->source);
+    table->base.is_dirty |= !json_equal(facts, table->source) || table->base.oid != source->oid ||
+                            table->base.source_id != source->source_id;
+    table->base.source_id = source->source_id;
+    table->base.oid = source->oid;
+    table_mark_renamed(&table->base, NULL);
     json_decref(table->source);
     table->source = facts;
     json_share_values(facts);

@@ -104,6 +104,26 @@ static void write_unproven(const struct table_record *table, json_t *row)
     json_object_set_new(row, "source", source);
 }
 
+/* The first release kept the oid only with the columns. */
+static void read_identity(struct table_record *table)
+{
+    const json_t *identity = json_object_get(table->source, "identity");
+    identity = identity != NULL ? identity : json_object_get(table->source, "columns");
+    table->base.source_id = (uint64_t)number_field(identity, "source_id");
+    table->base.oid = (uint32_t)number_field(identity, "oid");
+    table_mark_renamed(&table->base, json_string_value(json_object_get(identity, "renamed_to")));
+    json_object_del(table->source, "identity");
+}
+
+static void write_identity(const struct table_record *table, json_t *row)
+{
+    json_t *source = json_copy(json_object_get(row, "source"));
+    json_object_set_new(source, "identity",
+                        json_pack("{sI sI ss*}", "source_id", (json_int_t)table->base.source_id, "oid",
+                                  (json_int_t)table->base.oid, "renamed_to", table->base.renamed_to));
+    json_object_set_new(row, "source", source);
+}
+
 static struct table_record *read_table(struct target_state *state, const json_t *row)
 {
     struct table_record *table = target_state_table(state, text_field(row, "name"));
@@ -135,6 +155,7 @@ static struct table_record *read_table(struct target_state *state, const json_t 
     for (size_t i = 0; i < COUNT_OF(trait_columns); i++)
         table->base.traits |= flag_field(row, trait_columns[i].column) ? trait_columns[i].trait : 0;
     read_unproven(table);
+    read_identity(table);
     json_share_values(table->source);
     table->base.is_dirty = flag_field(row, "is_owned") != is_owner(state, table);
     table_record_place(state, table);
@@ -166,6 +187,7 @@ static json_t *write_table(const struct target_state *state, const struct table_
         json_object_set_new(row, trait_columns[i].column,
                             json_boolean(table->base.traits & trait_columns[i].trait));
     write_unproven(table, row);
+    write_identity(table, row);
     return row;
 }
 

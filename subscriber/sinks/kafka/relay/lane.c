@@ -103,6 +103,7 @@ bool lane_add(struct lane *lane, const struct commit *transaction, struct block_
     lane->has_definition |= record->kind == RECORD_NOTICE && record->notice == NOTICE_DEFINED;
     struct record own = *record;
     own.lsn_step = 0; /* a lane has only some of the steps, and its readers need none */
+    own.oid = 0;      /* as in its shapes */
     /* Plus one, because a fresh note is zero. */
     if (shape != NULL && shape->block != lane->number + 1) {
         *shape = (struct block_shape){shape->encoded, lane->number + 1, lane->shape_count++};

@@ -123,13 +123,14 @@ bool partitions_add_new(const struct target *target, const struct target_state *
     struct growth growth = {target->pg, .state = state};
     struct pg *source = NULL;
     const char *into = quote_qualified(&growth.arena, table->placement.schema, table->placement.name);
+    uint32_t oid = state_oid_of(&state->base, &table->base); /* it may have been renamed since */
+    const char *from = oid != 0 ? arena_format(&growth.arena, "%u", oid)
+                                : quote_qualified(&growth.arena, table->base.schema, table->base.name);
     bool ok = true;
     if (table_record_follows_partitions(state, table))
         ok = (growth.there = survey_relations(target->pg, into, err)) != NULL &&
              (source = survey_open_source(state->config, target->pg->stop, err)) != NULL &&
-             (growth.source = survey_relations(
-                  source, quote_qualified(&growth.arena, table->base.schema, table->base.name), err)) !=
-                 NULL &&
+             (growth.source = survey_relations(source, from, err)) != NULL &&
              grow(&growth, root_of(growth.source), root_of(growth.there), err);
     *has_added = growth.has_added;
     pg_close(source);

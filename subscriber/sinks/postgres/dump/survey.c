@@ -21,7 +21,7 @@ static const char relations_query[] =
     " 'parent', (SELECT inhparent::regclass::text FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition),"
     " 'bound', pg_get_expr(c.relpartbound, 0), 'condition', CASE WHEN c.relispartition THEN pg_get_partition_constraintdef(c.oid) END)"
     " ORDER BY c.depth, c.oid), '{}') FROM rel c JOIN rel r ON r.oid = c.root"
-    " WHERE c.relkind NOT IN ('v', 'S') AND ($1::text IS NULL OR r.oid = to_regclass($1))";
+    " WHERE c.relkind NOT IN ('v', 'S') AND ($1::text IS NULL OR r.oid = to_regclass($1) OR r.oid::text = $1)";
 
 static const char indexes_query[] =
     "SELECT json_object_agg(id, json_build_object('relation', indrelid::regclass::text, 'is_key', indisprimary OR indisreplident))"

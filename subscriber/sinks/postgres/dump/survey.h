@@ -27,7 +27,8 @@ struct pg *survey_open_source(const struct subscription_config *config, const st
 
 /* Tables and materialised views by name, as SQL; parents first. Each has "name", "oid", "kind", "bytes",
  * "is_logged", "is_populated", "key" if it is partitioned, and the "root" and "root_label" of its tree. A
- * partition has "parent", "bound" and "condition". `root` narrows them to one tree, unless it is NULL. */
+ * partition has "parent", "bound" and "condition". `root`, a name or an oid, narrows them to one tree, unless
+ * it is NULL. */
 json_t *survey_relations(struct pg *pg, const char *root, struct error *err);
 
 /* Each replaces the contents. The keys of `published` are labels, and other tables are left out. */

@@ -60,12 +60,21 @@ static bool has_moved_names(const json_t *known, const struct table_definition *
     return false;
 }
 
+/* It may have been renamed since. */
+static const struct table_definition *find_source(const struct schema *schema, const struct shape *shape)
+{
+    for (size_t i = 0; shape->oid != 0 && i < schema->table_count; i++)
+        if (schema->tables[i].oid == shape->oid)
+            return &schema->tables[i];
+    return schema_table(schema, name_label(shape->schema, shape->table).text);
+}
+
 static bool alter_for_shape(struct feed *feed, struct alteration *alteration, const struct shape *shape,
                             struct arena *arena, struct error *err)
 {
     struct table_record *record = alteration->record;
     json_t *known = json_unshare(record->source, "columns");
-    const struct table_definition *source = schema_table(alteration->schema, record->base.label);
+    const struct table_definition *source = find_source(alteration->schema, shape);
     struct column_definition *columns = arena_take(arena, shape->column_count * sizeof *columns);
     enum evidence evidence = evidence_weigh(known, shape, source, columns);
     alteration->columns = columns;
@@ -196,12 +205,16 @@ static bool follow_unlisted(struct pg *pg, const struct target_state *state, con
 static bool follow_names(struct pg *pg, struct target_state *state, const struct schema *schema,
                          const json_t *labels, struct error *err)
 {
-    if (!former_names_learn(pg, state, schema, err) ||
-        (state->config->schema != SCHEMA_NONE && !renames_follow(pg, state, schema, err)))
+    if (!former_names_learn(pg, state, schema, err) || !renames_follow(pg, state, schema, err))
         return false;
     EACH_RECORD (state, record) {
         if (!labels_have(labels, record->base.label))
             continue;
+        const struct table_definition *source = schema_table(schema, record->base.label);
+        uint32_t oid = state_oid_of(&state->base, &record->base);
+        /* It could not go along with its table, and has not had the changes of this one. */
+        if (source != NULL && oid != 0 && oid != source->oid)
+            table_record_mark_stale(record, reason_text(REASON_NEW_TABLE), 0);
         table_record_place(state, record);
         reuse_note_snapshot(state, record, schema);
     }

@@ -4,6 +4,7 @@
 #include "core/base/memory.h"
 #include "core/change/name.h"
 #include "core/pg/quote.h"
+#include "subscriber/distrust.h"
 #include "subscriber/sinks/postgres/create.h"
 #include "subscriber/sinks/postgres/former_names.h"
 
@@ -16,6 +17,7 @@ struct move {
     struct placement is;
     int64_t target_oid;
     int64_t occupant_oid; /* of what has the new name on the target, or zero */
+    bool has_missed;      /* changes, or was yet to get its rows */
 };
 
 struct moves {
@@ -36,7 +38,8 @@ static const char moved_query[] =
 static const char take_statement[] =
     "WITH gone AS (DELETE FROM runnel.tables WHERE subscription = $1 AND ($2::jsonb ? name"
     "  OR name IN (SELECT value ->> 'name' FROM jsonb_each($2::jsonb))) RETURNING *),"
-    " r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name IN (SELECT name FROM gone))"
+    " r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name IN (SELECT name FROM gone)),"
+    " b AS (DELETE FROM runnel.backfills WHERE subscription = $1 AND table_name IN (SELECT name FROM gone))"
     " SELECT jsonb_agg(to_jsonb(gone) || ($2::jsonb -> name)"
     "  || jsonb_build_object('source', source || ($2::jsonb -> name -> 'source'))) FROM gone WHERE $2::jsonb ? name";
 
@@ -75,17 +78,17 @@ static bool list_moves(struct pg *pg, const struct target_state *state, const st
 {
     for (int row = 0; row < PQntuples(moved); row++) {
         const struct table_status *former = state_table(&state->base, PQgetvalue(moved, row, 0));
-        if (former != NULL && table_has_position(former)) {
-            error_set(err, ERROR_OUTDATED, "%s was renamed, and has yet to catch up", former->label);
-            return false;
-        }
+        if (former != NULL && table_has_position(former))
+            continue;
         json_t *former_names = pg_json(moved, row, 7, err);
         if (former_names == NULL)
             return false;
         struct move move = {
             PQgetvalue(moved, row, 0),
             policy_follow(state->config, former_names, PQgetvalue(moved, row, 1), PQgetvalue(moved, row, 2)),
-            .source = schema_table(schema, PQgetvalue(moved, row, 5))};
+            .source = schema_table(schema, PQgetvalue(moved, row, 5)),
+            .has_missed = former == NULL || former->state == TABLE_COPYING || former->renamed_to == NULL ||
+                          policy_topic(state->config)[0] != '\0'};
         json_decref(former_names);
         move.is = target_state_placement(state, move.source);
         if (!find_oid(pg, &move.was, &move.target_oid, err) ||
@@ -95,7 +98,8 @@ static bool list_moves(struct pg *pg, const struct target_state *state, const st
         bool is_there = move.occupant_oid == pg_integer(moved, row, 4);
         if (is_there)
             move.target_oid = move.occupant_oid;
-        if (is_there || (pg_bool(moved, row, 6) && move.target_oid == pg_integer(moved, row, 4) &&
+        if (is_there || (state->config->schema != SCHEMA_NONE && pg_bool(moved, row, 6) &&
+                         move.target_oid == pg_integer(moved, row, 4) &&
                          text_equal(move.was.name, PQgetvalue(moved, row, 2))))
             *ARRAY_PUSH(moves->items, moves->count) = move;
     }
@@ -148,15 +152,20 @@ static bool move_records(struct pg *pg, const struct target_state *state, const 
                          struct error *err)
 {
     json_t *changes = json_object();
-    for (const struct move *move = moves->items; move < moves->items + moves->count; move++)
-        json_object_set_new(
-            changes, move->from,
-            json_pack("{ss ss ss ss sb sb ss sb sb sb s[] s{sO?}}", "name", move->source->label,
-                      "schema_name", move->source->schema, "table_name", move->source->name, "written_into",
-                      name_label(move->is.schema, move->is.name).text, "is_gone", false, "is_copying", false,
-                      "doubt", "it was renamed", "is_suspended", true, "is_agreed", true, "is_routine", false,
-                      "series", "source", FACT_FORMER_NAMES,
-                      json_object_get(state->former_names, move->source->label)));
+    for (const struct move *move = moves->items; move < moves->items + moves->count; move++) {
+        const struct table_definition *source = move->source;
+        json_t *change = json_pack(
+            "{ss ss ss ss s{sO? s{sI sI}}}", "name", source->label, "schema_name", source->schema,
+            "table_name", source->name, "written_into", name_label(move->is.schema, move->is.name).text,
+            "source", FACT_FORMER_NAMES, json_object_get(state->former_names, source->label), "identity",
+            "source_id", (json_int_t)source->source_id, "oid", (json_int_t)source->oid);
+        if (move->has_missed)
+            json_object_update_new(change,
+                                   json_pack("{sb sb ss sb sb sb s[]}", "is_gone", false, "is_copying", false,
+                                             "doubt", "it was renamed", "is_suspended", true, "is_agreed",
+                                             true, "is_routine", false, "series"));
+        json_object_set_new(changes, move->from, change);
+    }
     char *text = json_dumps(changes, JSON_COMPACT);
     char *rows = pg_query_text(pg, take_statement, PARAMS(state->config->name, text), err);
     bool ok =
@@ -170,6 +179,30 @@ static bool move_records(struct pg *pg, const struct target_state *state, const 
     return ok;
 }
 
+static void forget_record(struct target_state *state, const char *label)
+{
+    struct table_record *record = target_state_table(state, label);
+    target_state_know_former_names(state, label, NULL);
+    if (record == NULL)
+        return;
+    state_remove_table(&state->base, &record->base);
+    table_record_free(record);
+}
+
+static bool reload_records(struct pg *pg, struct target_state *state, const struct moves *moves,
+                           struct error *err)
+{
+    json_t *labels = NULL;
+    for (const struct move *move = moves->items; move < moves->items + moves->count; move++) {
+        forget_record(state, move->from);
+        forget_record(state, move->source->label);
+        labels_add(&labels, move->source->label);
+    }
+    bool ok = target_state_refresh(pg, state, labels, err);
+    json_decref(labels);
+    return ok;
+}
+
 static bool carry_out(struct pg *pg, struct target_state *state, const struct moves *moves, struct error *err)
 {
     bool ok = pg_exec(pg, err, "BEGIN; " SET_BRIEF_LOCK_TIMEOUT) &&
@@ -180,7 +213,7 @@ static bool carry_out(struct pg *pg, struct target_state *state, const struct mo
     ok = ok && move_records(pg, state, moves, err) && target_state_commit(pg, state, err);
     for (const struct move *move = moves->items; ok && move < moves->items + moves->count; move++)
         log_info("%s is %s now, as on the source", move->from, move->source->label);
-    return ok && target_state_load_own(pg, state, state->owner, NULL, err);
+    return ok && reload_records(pg, state, moves, err);
 }
 
 bool renames_follow(struct pg *pg, struct target_state *state, const struct schema *schema, struct error *err)
@@ -193,5 +226,51 @@ bool renames_follow(struct pg *pg, struct target_state *state, const struct sche
                 (carry_out(pg, state, &moves, err) && former_names_learn(pg, state, schema, err)));
     free(moves.items);
     PQclear(moved);
+    return ok;
+}
+
+static void add_name(struct schema *schema, const char *schema_name, const char *name, uint32_t oid)
+{
+    json_t *table = json_pack("{so so sI}", "schema", text_to_json(schema_name), "name", text_to_json(name),
+                              "oid", (json_int_t)oid);
+    schema_add_table(schema, table);
+    json_decref(table);
+}
+
+/* Returns whether all are in the stream, and have new names that can be read. */
+static bool add_renamed(const struct target_state *state, struct schema *names, json_t **labels)
+{
+    bool ok = true;
+    EACH_TABLE (&state->base, table) {
+        if (table->renamed_to == NULL)
+            continue;
+        const struct table_status *holder = state_table(&state->base, table->renamed_to);
+        struct patterns parsed = {0};
+        struct error ignored;
+        ok = ok && !table_has_position(table) && (holder == NULL || !table_has_position(holder)) &&
+             patterns_add(&parsed, table->renamed_to, &ignored);
+        if (ok)
+            add_name(names, parsed.items->schema, parsed.items->table, table->oid);
+        patterns_free(&parsed);
+        labels_add(labels, table->label);
+        labels_add(labels, table->renamed_to);
+    }
+    return ok;
+}
+
+bool renames_make_room(struct pg *pg, struct target_state *state, const struct schema *table, json_t **labels,
+                       struct error *err)
+{
+    struct schema *names = schema_new();
+    names->source = table->source;
+    add_name(names, table->tables->schema, table->tables->name, table->tables->oid);
+    bool is_due = add_renamed(state, names, labels) && names->table_count > 1;
+    schema_sort(names);
+    /* The snapshot that is wanted has the rest of their definitions. */
+    for (size_t i = 0; is_due && i < names->table_count; i++)
+        state_want(&state->base, names->tables[i].label);
+    bool ok = !is_due || (distrust_check(state->config, names, err) &&
+                          former_names_learn(pg, state, names, err) && renames_follow(pg, state, names, err));
+    schema_free(names);
     return ok;
 }

@@ -6,9 +6,14 @@
 
 #include "subscriber/sinks/postgres/target_state.h"
 
-/* In a transaction of its own. If any was renamed, the target state is loaded again, and has it in doubt: its
- * changes since went under a name that nothing took, or that another table had. */
+/* In a transaction of its own. Pointers to the records that move become void. Their tables have had their
+ * changes all along, by oid (subscriber/stream/table_ids.h), and one that has not is left in doubt. */
 MUST_USE bool renames_follow(struct pg *pg, struct target_state *state, const struct schema *schema,
                              struct error *err);
+
+/* The same with no snapshot, for the tables that are marked as renamed, where `table` is about to be listed.
+ * Adds the labels that are concerned to `labels`. It does nothing while one of them is outside the stream. */
+MUST_USE bool renames_make_room(struct pg *pg, struct target_state *state, const struct schema *table,
+                                json_t **labels, struct error *err);
 
 #endif

@@ -10,6 +10,7 @@
 #include "subscriber/sinks/postgres/partition_states.h"
 #include "subscriber/sinks/postgres/schema/follow.h"
 #include "subscriber/sinks/postgres/schema/known.h"
+#include "subscriber/sinks/postgres/schema/renames.h"
 #include "subscriber/sinks/postgres/session.h"
 #include "subscriber/sinks/postgres/sync/enlist.h"
 
@@ -175,13 +176,25 @@ static bool has_rows_from_elsewhere(struct preparation *work, const struct table
             (was_listed || tables_has_rows(pg, there, has, err)));
 }
 
+/* The table that is listed by its name may have been renamed. */
+static bool make_room(struct preparation *work, struct error *err)
+{
+    const struct table_status *listed = state_table(&work->state->base, work->schema->tables[0].label);
+    json_t *labels = NULL;
+    bool ok = listed == NULL || listed->renamed_to == NULL ||
+              (renames_make_room(work->target->pg, work->state, work->schema, &labels, err) &&
+               session_load_tables(work->session, labels, NULL, err));
+    json_decref(labels);
+    return ok;
+}
+
 static bool should_introduce(struct preparation *work, bool *should, struct error *err)
 {
     const struct table_definition *source = &work->schema->tables[0];
     const struct table_record *listed = target_state_table(work->state, source->label);
     bool has_rows = false;
     *should = false;
-    if (listed != NULL && (!table_takes_changes(&listed->base) ||
+    if (listed != NULL && (!table_takes_changes(&listed->base) || listed->base.renamed_to != NULL ||
                            known_is_of(json_object_get(listed->source, "columns"), source)))
         return true;
     if (!former_names_learn(work->target->pg, work->state, work->schema, err))
@@ -208,7 +221,8 @@ bool prepare_introduce(struct sink *sink, const struct definition *definition, s
     if (sink->lists_all_at_once || sink->leaves_rows)
         return true;
     labels_add(&listing.tables, work.schema->tables[0].label);
-    bool ok = lease_take(&session->lease, LEASE_BRIEF, err) && should_introduce(&work, &should, err) &&
+    bool ok = lease_take(&session->lease, LEASE_BRIEF, err) && make_room(&work, err) &&
+              should_introduce(&work, &should, err) &&
               (!should || (loop_check(work.target->pg, work.state->config, work.schema, err) &&
                            list(&work, err) && session_load_tables(session, listing.tables, NULL, err)));
     tables_free(&work.tables);
