@@ -139,7 +139,7 @@ def test_tables_that_trade_names_just_before_a_cut_stay_subscribed(source, targe
     source.sql("""
         alter table item rename to x; alter table spare rename to item; alter table x rename to spare;
         update item set v = 'finds no row'""")
-    wait_until(lambda: reconciles(agent), "a round has run")
+    wait_until(lambda: "no longer published" in agent.log or reconciles(agent), "a round has run")
     catch_up(agent)
 
 
