@@ -49,6 +49,25 @@ def test_whole_schema_comes_and_its_triggers_stay_silent(source, target, full):
     assert "no index" not in full.whole_log
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_foreign_key_comes_though_rows_leave_without_an_event_during_the_copy(source, full, restarts):
+    source.sql(
+        "create table parent (id int primary key); insert into parent values (1), (2), (3)",
+        "create table keyless (id int references parent on delete cascade)",
+        "insert into keyless table parent",
+    )
+    full.start(hold_at="rows_copied")
+    full.wait_until_held()
+    source.sql("delete from parent where id = 1")
+    if restarts:
+        full.kill()
+        full.start()
+    else:
+        full.release()
+    assert_twins(full)
+    assert restarts or "does not hold" not in full.log
+
+
 def test_later_changes_come_with_the_next_round(source, target, full):
     source.sql(WHOLE_SCHEMA)
     full.start()

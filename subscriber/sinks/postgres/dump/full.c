@@ -225,16 +225,21 @@ static bool look_after_rows(struct mirror *mirror, struct meter *meter, struct e
     return true;
 }
 
-bool full_build_indexes(struct mirror *mirror, struct meter *meter, struct error *err)
+static bool bring_all(struct mirror *mirror, struct meter *meter, struct error *err)
+{
+    return settle(mirror, meter, NULL, err) && refresh_views(mirror, NULL, err);
+}
+
+bool full_after_rows(struct mirror *mirror, bool has_all_tables, struct meter *meter, struct error *err)
 {
     crash_point("rows_copied");
-    return look_after_rows(mirror, meter, err) && indexes_build(mirror, meter, err);
+    return look_after_rows(mirror, meter, err) &&
+           (has_all_tables ? bring_all(mirror, meter, err) : indexes_build(mirror, meter, err));
 }
 
 bool full_finish(struct mirror *mirror, struct meter *meter, struct error *err)
 {
-    if (!look_after_rows(mirror, meter, err) || !settle(mirror, meter, NULL, err) ||
-        !refresh_views(mirror, NULL, err))
+    if (!look_after_rows(mirror, meter, err) || !bring_all(mirror, meter, err))
         return false;
     SCRIPT_EACH(&mirror->source.script, entry)
     if (is_due(mirror, entry))

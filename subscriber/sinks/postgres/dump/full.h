@@ -31,8 +31,10 @@ MUST_USE bool full_resume(struct mirror *mirror, const struct target *target, st
 /* Statements for a table that has all its rows. They make the keys that it lacks, without which every update
  * after a restart would scan it. */
 const char *full_keys(struct mirror *mirror, const char *label);
-/* The job's last step. */
-MUST_USE bool full_build_indexes(struct mirror *mirror, struct meter *meter, struct error *err);
+/* The job's last step: the indexes. If it has all tables, it also brings the rest, for only now are they sure
+ * to fit their foreign keys, and no stream waits for it. */
+MUST_USE bool full_after_rows(struct mirror *mirror, bool has_all_tables, struct meter *meter,
+                              struct error *err);
 /* All the rest, at a snapshot where every table has its rows. */
 MUST_USE bool full_finish(struct mirror *mirror, struct meter *meter, struct error *err);
 /* After a step has failed. pg_dump reads some definitions as they are now rather than at the snapshot, so the

@@ -14,6 +14,8 @@
 #include "subscriber/sinks/postgres/session.h"
 #include "subscriber/sinks/postgres/sync/enlist.h"
 
+#define FOREIGN_KEY_VIOLATION "23503"
+
 struct preparation {
     struct session *session;
     const struct listing *listing;
@@ -106,17 +108,42 @@ static bool awaits_rows(const struct target_state *state)
     return false;
 }
 
+static bool may_have_drifted(const struct preparation *work)
+{
+    EACH_RECORD (work->state, table) {
+        const struct table_definition *source = schema_table(work->schema, table->base.label);
+        if (table_is_stale(&table->base) || table->base.unproven_lsn != 0 ||
+            (source != NULL && source->identity.count == 0 && !source->has_full_identity))
+            return true;
+    }
+    return false;
+}
+
+/* A change that had no event may break a foreign key. Then one job makes all tables as of one snapshot, and
+ * brings the keys before they go on. */
+static bool finish_schema(struct preparation *work, struct error *err)
+{
+    struct target_state *state = work->state;
+    struct meter unseen = {.activity = NULL};
+    if (full_finish(&work->mirror, &unseen, err))
+        return true;
+    if (!error_is_sqlstate(err, FOREIGN_KEY_VIOLATION) || !may_have_drifted(work))
+        return false;
+    EACH_RECORD (state, table)
+        table_record_mark_stale(table, "a foreign key of the source does not hold on the target", 0);
+    return target_state_save_alone(work->target->pg, state, &state->base.marker, err);
+}
+
 static bool list(struct preparation *work, struct error *err)
 {
     const struct sink_context *context = work->session->context;
     struct enlisting enlisting = {context,     work->listing, work->target,
                                   work->state, &work->tables, work->definition};
     bool lists_anew = work->definition == NULL && state_wants_any(&work->state->base);
-    struct meter unseen = {.activity = NULL};
     mark_what_came_again(work->state, work->schema);
     bool ok = follow_schema(work, err) && check_fit(work, err) && enlist_tables(&enlisting, err) &&
               (!lists_anew || check_loop_again(work, err)) &&
-              (!work->is_full || awaits_rows(work->state) || full_finish(&work->mirror, &unseen, err));
+              (!work->is_full || awaits_rows(work->state) || finish_schema(work, err));
     if (!ok)
         full_excuse(&work->mirror, work->listing->snapshot, err);
     return ok;

@@ -71,9 +71,10 @@ static bool sync_tables(struct sync_job *sync, struct error *err)
 {
     struct target_state *state = &sync->state;
     bool is_full = state->config->schema == SCHEMA_FULL && state_wants_any(&state->base);
+    bool has_all_tables = json_object_size(sync->job->tables) == sync->snapshot->schema->table_count;
     bool ok = (!is_full || full_resume(&sync->mirror, &sync->lease.target, state, sync->snapshot, err)) &&
               fill_tables(sync, err) && backfill_run(sync, err) &&
-              (!is_full || full_build_indexes(&sync->mirror, sync->job->meter, err));
+              (!is_full || full_after_rows(&sync->mirror, has_all_tables, sync->job->meter, err));
     if (!ok)
         full_excuse(&sync->mirror, sync->snapshot, err);
     mirror_close(&sync->mirror);
