@@ -1,5 +1,7 @@
 #include "publisher/new_tables.h"
 
+#include "core/base/clock.h"
+#include "core/base/crash.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/change/schema_json.h"
@@ -8,9 +10,13 @@
 #include "core/pg/quote.h"
 #include "publisher/catalog/catalog.h"
 #include "publisher/catalog/describe.h"
+#include "publisher/catalog/misspellings.h"
 #include "publisher/catalog/notices.h"
+#include "publisher/catalog/publications.h"
 #include "publisher/catalog/timescale.h"
 #include "publisher/filter/plan.h"
+#include "publisher/history/tables.h"
+#include "publisher/new_table_files.h"
 #include "publisher/watch.h"
 
 #include <stdlib.h>
@@ -19,44 +25,35 @@
 #define MAX_PER_LOOK 200
 #define MAX_ROW_BYTES (8 * MIB) /* of one table, on the source's disk and as text */
 #define MAX_WAITING_BYTES (32 * MIB)
+#define NO_LOCKS_MS 3600000
 #define LOCK_NOT_AVAILABLE "55P03"
-
-struct new_table {
-    uint32_t xid;
-    uint64_t before_lsn;    /* it committed before this; zero until the next look */
-    uint64_t snapshot_mark; /* of a chunk */
-    struct buffer notice;   /* empty for a chunk */
-    struct buffer shape;
-    struct buffer rows; /* counted tuples */
-    struct new_table *next;
-};
 
 struct new_tables {
     pthread_mutex_t lock;
     struct new_table *first;
-    size_t row_bytes; /* the watch's own */
+
+    /* The watch's own. */
+    size_t row_bytes;
+    /* Writers that wait too long, as for a far source, have the watch's session ended. So would every retry.
+     */
+    int64_t no_locks_until_ms;
 };
 
-struct new_tables *new_tables_new(void)
+struct new_tables *new_tables_new(const struct publisher *publisher)
 {
     struct new_tables *tables = memory_new(sizeof *tables);
     pthread_mutex_init(&tables->lock, NULL);
+    tables->first = new_table_load_all(publisher);
+    for (const struct new_table *table = tables->first; table != NULL; table = table->next)
+        tables->row_bytes += table->rows.size;
     return tables;
-}
-
-static void free_table(struct new_table *table)
-{
-    buffer_free(&table->rows);
-    buffer_free(&table->shape);
-    buffer_free(&table->notice);
-    free(table);
 }
 
 void new_tables_free(struct new_tables *tables)
 {
     for (struct new_table *table = tables->first, *next; table != NULL; table = next) {
         next = table->next;
-        free_table(table);
+        new_table_free(table);
     }
     pthread_mutex_destroy(&tables->lock);
     free(tables);
@@ -92,8 +89,10 @@ static void choose_chunks(json_t *chosen, const struct publishing *publishing, c
 
 json_t *new_tables_choose(const struct publishing *publishing)
 {
-    /* The slot is yet to be made. */
-    if (json_is_null(publishing->known))
+    /* The slot is yet to be made, or the watch is about to refuse the rules. */
+    struct error refusal;
+    if (json_is_null(publishing->known) || !misspellings_check(publishing->catalog, &refusal) ||
+        !history_check_all(json_object_get(publishing->catalog, "history"), &refusal))
         return NULL;
     json_t *chosen = json_object();
     const char *label;
@@ -123,6 +122,7 @@ struct reading {
     struct new_table *table;
     struct arena arena;
     bool is_small;
+    bool may_lock;
     bool is_locked;
 };
 
@@ -227,7 +227,8 @@ static bool take_row(void *context, const PGresult *row, struct error *err)
     return true;
 }
 
-/* The same rows and columns as a copy gets. */
+/* The same rows and columns as a copy gets. Even without rows a wrong rule fails, for the definition rests on
+ * it. */
 static bool read_rows(struct reading *reading, const struct table_definition *source, struct error *err)
 {
     const char *columns = make_shape(reading, source);
@@ -275,11 +276,12 @@ static bool emit(struct reading *reading, struct error *err)
 {
     PGresult *result = pg_command(reading->pg, err,
                                   "SELECT pg_current_xact_id(), pg_logical_emit_message(true, '" WATCH_PREFIX
-                                  "%s', '\\x%02x00'::bytea)",
+                                  "%s', '\\x%02x00'::bytea) - '0/0'",
                                   reading->publishing->names->slot, WATCH_VERSION);
     if (result == NULL)
         return false;
     reading->table->xid = (uint32_t)pg_integer(result, 0, 0);
+    reading->table->message_lsn = (uint64_t)pg_integer(result, 0, 1);
     PQclear(result);
     return true;
 }
@@ -303,7 +305,8 @@ static bool lock_and_publish(struct reading *reading, const char *statement, str
     return (reading->chunk == NULL || (pg_exec(pg, err, "LOCK TABLE ONLY %s IN ACCESS SHARE MODE",
                                                quote_member(reading, reading->entry)) &&
                                        describe(reading, err))) &&
-           measure(reading, err) && (!reading->is_small || keep_writers_out(reading, err)) &&
+           measure(reading, err) &&
+           (!reading->is_small || !reading->may_lock || keep_writers_out(reading, err)) &&
            emit(reading, err) && pg_exec(pg, err, "%s", statement) &&
            (reading->chunk != NULL || describe(reading, err));
 }
@@ -315,22 +318,37 @@ static bool publish(struct reading *reading, const char *statement, struct error
         return false;
     /* It is not there if another table has got its name meanwhile. */
     const struct table_definition *source = schema_table(reading->schema, reading->label);
+    const struct publisher *publisher = reading->publishing->publisher;
+    const struct new_table *saved = NULL;
     if (source != NULL) {
         reading->is_small &= (source->operations & OPERATION_INSERT) != 0;
-        if (reading->is_small && !read_rows(reading, source, err))
+        if (!read_rows(reading, source, err))
             return false;
-        if (reading->chunk == NULL)
+        if (reading->chunk == NULL) {
             make_notice(reading, source);
-        else
+            saved = reading->table;
+            new_table_write(publisher, saved);
+        } else {
             reading->table->snapshot_mark = reading->publishing->snapshot_mark;
+        }
         hand_over(reading);
     }
-    return pg_exec(reading->pg, err, "COMMIT");
+    crash_point("new_table_read");
+    bool ok = pg_exec(reading->pg, err, "COMMIT");
+    if (saved != NULL)
+        new_table_sync(publisher, saved);
+    crash_point("new_table_published");
+    return ok;
 }
 
 bool new_tables_publish(struct pg *pg, const struct publishing *publishing, const json_t *chosen,
                         const char *statement, struct error *err)
 {
+    struct new_tables *tables = publishing->publisher->new_tables;
+    bool may_lock = clock_steady_ms() >= tables->no_locks_until_ms;
+    /* There the statement itself keeps writers out until the commit. */
+    if (!may_lock && !publications_server_is_fixed(pg->version))
+        return pg_exec(pg, err, "%s", statement);
     const char *label = text_field(chosen, "label");
     json_t *entry = json_object_get(json_object_get(publishing->catalog, "tables"), label);
     bool is_root = text_equal(text_field(chosen, "oid"), pg_number(number_field(entry, "oid")).text);
@@ -339,10 +357,13 @@ bool new_tables_publish(struct pg *pg, const struct publishing *publishing, cons
                               label,
                               entry,
                               is_root ? NULL : text_field(chosen, "oid"),
-                              .table = memory_new(sizeof *reading.table)};
+                              .table = memory_new(sizeof *reading.table),
+                              .may_lock = may_lock};
     bool ok = publish(&reading, statement, err);
+    if (!ok && PQstatus(pg->conn) != CONNECTION_OK && error_is_sqlstate(err, LOCK_NOT_AVAILABLE))
+        tables->no_locks_until_ms = clock_steady_ms() + NO_LOCKS_MS;
     if (reading.table != NULL)
-        free_table(reading.table);
+        new_table_free(reading.table);
     schema_free(reading.schema);
     arena_free(&reading.arena);
     PGTransactionStatusType status = PQtransactionStatus(pg->conn);
@@ -370,7 +391,8 @@ void new_tables_tidy(struct publisher *publisher, uint64_t wal_lsn)
         }
         *place = table->next;
         tables->row_bytes -= table->rows.size;
-        free_table(table);
+        new_table_remove(publisher, table);
+        new_table_free(table);
     }
     pthread_mutex_unlock(&tables->lock);
 }
@@ -389,12 +411,13 @@ static bool add_records(const struct new_table *table, struct builder *builder, 
     return ok;
 }
 
-bool new_tables_journal(struct publisher *publisher, uint32_t xid, struct builder *builder, struct error *err)
+bool new_tables_journal(struct publisher *publisher, uint32_t xid, uint64_t message_lsn,
+                        struct builder *builder, struct error *err)
 {
     struct new_tables *tables = publisher->new_tables;
     pthread_mutex_lock(&tables->lock);
     const struct new_table *table = tables->first;
-    while (table != NULL && table->xid != xid)
+    while (table != NULL && (table->xid != xid || table->message_lsn != message_lsn))
         table = table->next;
     /* The transaction has committed, so a snapshot that opens from now on is past it. */
     bool ok = table == NULL ||

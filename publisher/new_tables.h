@@ -9,8 +9,8 @@
  * the chunk.
  *
  * They wait in memory, under the transaction's id, and not in the logical message: any role may emit one of
- * those, and a target runs a definition's expressions. If the agent ends in between, the table is merely
- * copied.
+ * those, and a target runs a definition's expressions. A table's also wait in a file, should the agent end in
+ * between. A chunk's do not, for the next agent cannot tell whether a snapshot has seen it.
  */
 #ifndef RUNNEL_NEW_TABLES_H
 #define RUNNEL_NEW_TABLES_H
@@ -18,7 +18,7 @@
 #include "checkpoint/builder.h"
 #include "publisher/shared.h"
 
-struct new_tables *new_tables_new(void);
+struct new_tables *new_tables_new(const struct publisher *publisher);
 void new_tables_free(struct new_tables *tables);
 
 /* The watch only. */
@@ -43,7 +43,7 @@ MUST_USE bool new_tables_publish(struct pg *pg, const struct publishing *publish
 void new_tables_tidy(struct publisher *publisher, uint64_t wal_lsn);
 
 /* Capture only. It adds nothing unless that transaction has published a table. */
-MUST_USE bool new_tables_journal(struct publisher *publisher, uint32_t xid, struct builder *builder,
-                                 struct error *err);
+MUST_USE bool new_tables_journal(struct publisher *publisher, uint32_t xid, uint64_t message_lsn,
+                                 struct builder *builder, struct error *err);
 
 #endif

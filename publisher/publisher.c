@@ -18,7 +18,7 @@ struct publisher *publisher_open(const struct publication_config *config, const 
     publisher->folder = memory_string(folder);
     publisher->address = pg_source_address(config->source, config->stall_timeout_ms);
     publisher->snapshots = snapshots_new();
-    publisher->new_tables = new_tables_new();
+    publisher->new_tables = new_tables_new(publisher);
     publisher->recent_commits = recent_commits_new();
     publisher->tables = json_array();
     bell_open(&publisher->heartbeat_wanted);

@@ -405,7 +405,8 @@ static bool take_watch_message(struct decoder *decoder, struct error *err)
         passed_keys_review(decoder->keys);
     }
     if (!decoder->is_repeat && !decoder->has_watch_message &&
-        !new_tables_journal(decoder->publisher, decoder->transaction.xid, decoder->builder, err))
+        !new_tables_journal(decoder->publisher, decoder->transaction.xid, decoder->message_lsn,
+                            decoder->builder, err))
         return false;
     decoder->has_watch_message = true;
     struct record record;

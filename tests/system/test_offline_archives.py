@@ -6,7 +6,7 @@ from tests.harness import wait_until
 
 from .peers import QUICK
 from .repairs import configure, verify
-from .steps import idle_slot, resume, wait_until_journaled, words_of
+from .steps import catch_up, idle_slot, resume, wait_until_journaled, words_of
 
 KEYED = "(id int primary key, v text)"
 TABLES = {
@@ -131,6 +131,65 @@ def test_first_rows_have_nothing_that_is_withheld(new_ends, source, target):
     cloud.start()
     cloud.wait()
     assert target.rows("select * from note") == [(2, "passes")]
+
+
+@pytest.mark.parametrize("fault", ["none", "damage", "new rule"])
+def test_a_definition_outlasts_a_kill(new_ends, source, target, fault):
+    ends = new_ends("pull")
+    box, cloud = ends.publisher, ends.subscriber
+    connect(ends)
+    cloud.stop()
+    box.stop()
+    source.sql(f"create table item {KEYED}; insert into item values (1, 'first')")
+    box.start(crash_at="new_table_published")
+    box.wait_for_crash()
+    source.sql("delete from item; insert into item values (2, 'stays')")
+    (file,) = box.state.glob("publications/*/new-table-*")
+    if fault == "damage":
+        file.write_bytes(file.read_bytes().replace(b"first", b"wrong"))
+    if fault == "new rule":
+        ends.configure(
+            QUICK | {"tables": ["old", {"name": "item", "where": "id > 1"}]}, {"deletes": "ignore"}
+        )
+    ends.start()
+    cloud.wait()
+    assert rows(target, "item") == [(1, "first")] * (fault == "none") + [(2, "stays")]
+    wait_until(lambda: not file.exists(), "the file is removed")
+
+
+def test_a_misspelt_exclusion_keeps_no_first_rows(source, agent):
+    source.sql("create table old (id int primary key)")
+    agent.once()
+    source.sql(f"create table staff {KEYED}; insert into staff values (1, 'hush')")
+    agent.configure({"exclude_tables": ["stafff"]})
+    agent.start()
+    assert "public.staff would be published" in words_of(agent.wait_until_blocked())
+    assert not list(agent.state.glob("publications/*/new-table-*"))
+
+
+def test_a_new_table_is_not_locked_again_once_its_writers_had_to_wait(source, agent):
+    source.sql("create table old (id int primary key)")
+    agent.configure(QUICK, {"deletes": "ignore"})
+    agent.start(hold_at="new_table_read")
+    agent.wait()
+    source.sql(f"create table item {KEYED}; insert into item values (1, 'first')")
+    agent.wait_until_held()
+    source.sql("insert into item values (2, 'waited')")
+    agent.release()
+    agent.wait()
+    agent.hold()
+    source.sql(f"create table later {KEYED}")
+    locks = "pg_locks where relation = 'later'::regclass and mode = '{}'"
+    wait_until(
+        lambda: (
+            source.count(locks.format("ShareUpdateExclusiveLock"))
+            or source.count("pg_publication_tables where pubname ~ 'inserts' and tablename = 'later'")
+        ),
+        "it is being published",
+    )
+    assert source.count(locks.format("ShareLock")) == 0
+    agent.release()
+    catch_up(agent, "item", "later")
 
 
 def test_rows_too_many_for_the_journal_come_by_a_repair(new_ends, source, target):
