@@ -217,3 +217,24 @@ def test_an_archive_gets_every_version_of_a_table_that_came_while_no_sender_ran(
     relay.sender.wait()
     archive.wait()
     assert target.count("kept where _valid_to is null") == 91
+
+
+def test_an_archive_keeps_no_row_of_the_table_that_took_its_name(source, target, relay):
+    source.sql("create table log (id int primary key, v text); insert into log values (1, 'former')")
+    relay.configure()
+    archive = relay.new_reader(target, deletes="ignore")
+    relay.sender.once()
+    relay.sender.configure_publisher(QUICK)
+    source.sql("alter table log rename to log_old; create table log (id int primary key, v text)")
+    relay.sender.start()
+    wait_until(lambda: len(relay.sender.publication()["tables"]) == 2, "the new table is published")
+    source.sql("insert into log values (2, 'new')")
+    wait_until_journaled(source)
+    relay.sender.stop()
+    relay.configure()
+    relay.sender.start()
+    relay.sender.wait()
+    archive.start()
+    archive.wait()
+    assert target.rows("select * from log_old") == [(1, "former")]
+    assert target.rows("select * from log") == [(2, "new")]

@@ -79,6 +79,14 @@ static void take_gone(struct sender *sender, struct topic_table *table)
     table->is_late = sender->format->is_events;
 }
 
+/* Readers go by names, and follow the rename only when the tables are sent. Until then they would put the
+ * changes of the name's new holder into the former one, and an archive would keep them there. */
+static void lose_name(struct sender *sender, struct topic_table *table)
+{
+    take_gone(sender, table);
+    state_want(&sender->state.base, table->base.label);
+}
+
 /* Some reader of Runnel's format may be an archive, which then takes the table's changes from here on. Events
  * are sent for a new table anyway. */
 static bool take_definition(struct sender *sender, struct topic_table *table)
@@ -130,6 +138,8 @@ static bool take_notice(struct sender *sender, struct topic_table *table, const 
     case NOTICE_STALE:
         if (is_events && notice->reason_code == REASON_COLUMNS)
             state_want(&sender->state.base, table->base.label);
+        else if (!is_events && notice->reason_code == REASON_RENAMED)
+            lose_name(sender, table);
         else
             topic_table_mark_stale(table, notice->text, NEEDS_MENDING, false);
         break;
