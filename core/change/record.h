@@ -52,6 +52,9 @@ enum notice_kind {
      * NOTICE_ADDED. The text is a schema with that one table, in JSON. If it has the name of a
      * table that was just renamed, "renamed" has by oid the new labels of all that were. */
     NOTICE_DEFINED = 'n',
+    /* Only in a topic, and of no one table. The text is a JSON array with the labels of all tables whose
+     * changes its sender passes on later than the others', from here on. */
+    NOTICE_BEHIND = 'b',
     NOTICE_WRITTEN = 'w', /* a hint to compare it soon: the statistics count writes that are not published */
 };
 

@@ -20,7 +20,7 @@ void unit_encode(struct buffer *out, const struct unit *unit, size_t start, size
 {
     out->size = 0;
     buffer_add_text(out, MAGIC);
-    buffer_add_byte(out, (unit->flags & (UNIT_IS_PARTIAL | UNIT_HAS_DEFINITION)) != 0 ? UNIT_VERSION : 1);
+    buffer_add_byte(out, (unit->flags & (UNIT_IS_PARTIAL | UNIT_HAS_LATER_NOTICE)) != 0 ? UNIT_VERSION : 1);
     buffer_add_integer(out, 0, 8);
     buffer_add_byte(out, (int)unit->kind);
     buffer_add_byte(out, (int)unit->flags);

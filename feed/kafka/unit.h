@@ -29,8 +29,8 @@ enum unit_kind {
 enum unit_flag {
     UNIT_IN_TRANSACTION = 1, /* it goes on with one that an earlier unit began */
     UNIT_ENDS_SPAN = 2,
-    UNIT_IS_PARTIAL = 4,     /* a snapshot whose schema lacks some of the published tables */
-    UNIT_HAS_DEFINITION = 8, /* a block with a NOTICE_DEFINED */
+    UNIT_IS_PARTIAL = 4,       /* a snapshot whose schema lacks some of the published tables */
+    UNIT_HAS_LATER_NOTICE = 8, /* a block with a NOTICE_DEFINED or NOTICE_BEHIND */
 };
 
 struct unit {

@@ -106,8 +106,21 @@ static void take_notice(struct subscription_state *state, const struct batch *ba
         table->oid = 0;
 }
 
+static void add_behind(struct subscription_state *state, const json_t *labels)
+{
+    for (size_t i = 0; i < json_array_size(labels); i++)
+        if (json_is_string(json_array_get(labels, i)))
+            labels_add(&state->behind, json_string_value(json_array_get(labels, i)));
+}
+
 void state_take_batch(struct subscription_state *state, const struct batch *batch)
 {
+    if (batch->behind != NULL) {
+        json_t *labels = json_loads(batch->behind, 0, NULL);
+        labels_clear(&state->behind);
+        add_behind(state, labels);
+        json_decref(labels);
+    }
     for (size_t i = 0; i < batch->notice_count; i++)
         take_notice(state, batch, &batch->notices[i]);
     for (size_t i = 0; i < batch->rename_count; i++) {
@@ -165,14 +178,26 @@ json_t *state_positions_to_json(const struct subscription_state *state, const st
         json_array_append_new(tables_at(positions, moves ? &batch->end : &table->position),
                               text_to_json(table->label));
     }
+    if (state->behind == NULL)
+        return positions;
+    json_t *labels = json_array();
+    EACH_LABEL (state->behind, label)
+        json_array_append_new(labels, text_to_json(label));
+    positions = positions != NULL ? positions : json_array();
+    json_array_append_new(positions, json_pack("{so sb}", "tables", labels, "is_upstream", true));
     return positions;
 }
 
 void state_positions_from_json(struct subscription_state *state, const json_t *positions)
 {
+    labels_clear(&state->behind);
     for (size_t i = 0; i < json_array_size(positions); i++) {
         const json_t *at = json_array_get(positions, i);
         const json_t *labels = json_object_get(at, "tables");
+        if (flag_field(at, "is_upstream")) {
+            add_behind(state, labels);
+            continue;
+        }
         struct marker marker = {
             .source_id = (uint64_t)number_field(at, "source_id"),
             .epoch = (uint64_t)number_field(at, "epoch"),

@@ -15,6 +15,7 @@ struct subscription_state {
      * whether anything is wanted, and reads that back as all. */
     bool wants_all;
     json_t *wanted;
+    json_t *behind; /* the tables that the feed itself brings late, as its last NOTICE_BEHIND said */
     /* These two are the engine's, and outlast a rollback. */
     int64_t heard_us;      /* the time of the stream's last heartbeat, or zero */
     const json_t *claimed; /* the tables that a job has. Nobody else may change or store their records. */
@@ -48,7 +49,7 @@ void state_take_batch(struct subscription_state *state, const struct batch *batc
 void state_advance(struct subscription_state *state, const struct batch *batch);
 
 /* As they are stored: [{"tables": [label], the fields of a marker}], or NULL if no table has one. Given a
- * batch, as they will be after it. */
+ * batch, as they will be after it. Those that are `behind` have an entry with "is_upstream" for a marker. */
 json_t *state_positions_to_json(const struct subscription_state *state, const struct batch *batch);
 void state_positions_from_json(struct subscription_state *state, const json_t *positions);
 /* The marker before which no table needs the journal. */

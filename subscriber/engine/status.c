@@ -79,7 +79,7 @@ static void show_table(struct status *status, const struct subscription_state *s
     free(shown->stale_reason);
     shown->state = table->state;
     shown->stale_reason = table->stale_reason != NULL ? memory_string(table->stale_reason) : NULL;
-    shown->has_position = table_has_position(table);
+    shown->has_position = table_has_position(table) || labels_have(state->behind, table->label);
     shown->awaits_proof = table->unproven_lsn != 0;
     shown->is_current = state_is_current(state, table);
     shown->complete_us = GREATER(table->complete_us, shown->is_current ? 0 : shown->complete_us);

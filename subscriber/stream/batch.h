@@ -118,6 +118,7 @@ struct batch {
     size_t kept_count;
 
     int64_t first_time_us; /* of its first transaction; zero while it has no part of any */
+    const char *behind;    /* the text of its last NOTICE_BEHIND, or NULL */
     int64_t heartbeat_us;  /* of its last heartbeat, or zero */
     json_t *only_tables;   /* those that are catching up, which are borrowed; NULL in the stream */
     uint64_t start_lsn;    /* where the last transaction before it ends */

@@ -279,6 +279,10 @@ static bool take_record(struct block_reading *reading, const struct record *reco
     }
     if (sequence->is_repeat)
         return true;
+    if (record->kind == RECORD_NOTICE && record->notice == NOTICE_BEHIND) {
+        batch->behind = batch->only_tables == NULL ? record->text : NULL;
+        return true;
+    }
     if (record->kind == RECORD_NOTICE)
         return record->notice == NOTICE_DEFINED || take_notice(reading, record, err);
     if (record->kind == RECORD_FIRST_ROW)

@@ -132,6 +132,24 @@ def test_catch_up_that_is_killed_goes_on_from_its_position(source, sink):
     assert (sink.arrivals("later"), sink.arrivals("log")) == ([0, 1, 2, 3], [1, 2, 3])
 
 
+def test_table_is_not_shown_as_streaming_anywhere_before_it_has_caught_up(source, sink):
+    def states():
+        return {agent.table("public.later")["state"] for agent in sink.agents}
+
+    assert_complete(sink, source, "item")
+    sink.writer.stop()
+    sink.writer.start(hold_at="table_rejoining")
+    source.sql(LATER)
+    sink.writer.wait_until_held()
+    wait_until(lambda: len(sink.rows("later")) == 500, "the consumer has its rows")
+    for reader in sink.agents[1:]:
+        reader.kill()
+        reader.start()
+    wait_until(lambda: states() == {"catching_up"}, "all show that it is behind")
+    sink.writer.release()
+    wait_until(lambda: states() == {"streaming"}, "all show that it has caught up")
+
+
 def test_gap_is_mended_and_a_backfill_brings_back_what_the_consumer_has_lost(source, sink):
     assert_complete(sink, source, "item")
     miss(sink.writer, "delete from item where id < 5; update item set v = 'new' where id = 7", LATER)

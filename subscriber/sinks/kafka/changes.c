@@ -115,6 +115,7 @@ static bool take_notice(struct sender *sender, struct topic_table *table, const 
     bool is_events = sender->format->is_events;
     switch (notice->notice) {
     case NOTICE_ALTERED:
+    case NOTICE_BEHIND:
         return false;
     case NOTICE_DEFINED:
         return take_definition(sender, table);

@@ -86,6 +86,15 @@ static bool fence_jobs(struct sender *sender, struct error *err)
     return topic_state_load(&sender->state, sender->stop, err);
 }
 
+static json_t *list_behind(const struct sender *sender)
+{
+    json_t *labels = json_array();
+    EACH_TABLE (&sender->state.base, table)
+        if (table_has_position(table))
+            json_array_append_new(labels, text_to_json(table->label));
+    return labels;
+}
+
 static bool open_encoding(struct sender *sender, struct error *err)
 {
     const struct sink_context *context = sender->context;
@@ -101,6 +110,7 @@ static bool open_encoding(struct sender *sender, struct error *err)
                                                          .notes = sender->state.notes,
                                                          .skipped = &sender->state.skipped};
     sender->vouched_us = sender->state.base.complete_through_us;
+    sender->behind = list_behind(sender);
     show(sender);
     return (sender->encoding = sender->format->open(&sender->encoding_context, err)) != NULL;
 }
@@ -127,6 +137,7 @@ void sender_disconnect(struct sink *sink)
     if (sender->encoding != NULL)
         sender->encoding->ask->close(sender->encoding);
     sender->encoding = NULL;
+    labels_clear(&sender->behind);
     changes_forget_shapes(sender);
     topic_state_free(&sender->state);
     sender->in_transaction = sender->is_shown = sender->has_uncommitted = sender->owes_heartbeat = false;
@@ -173,7 +184,23 @@ bool sender_deliver(struct sender *sender, const struct snapshot *snapshot, json
     return ok;
 }
 
-/* A reader can prove nothing itself, and knows nothing of tables that are behind the stream. So it hears no
+/* In the commit that stores the positions, so that a reader shows no table as streaming which is not. */
+static bool tell_who_is_behind(struct sender *sender, struct error *err)
+{
+    struct encoding *encoding = sender->encoding;
+    if (encoding->ask->announce == NULL)
+        return true;
+    json_t *labels = list_behind(sender);
+    char *text = json_equal(labels, sender->behind) ? NULL : json_dumps(labels, JSON_COMPACT);
+    struct record notice = {RECORD_NOTICE, .notice = NOTICE_BEHIND, .schema = "", .table = "", .text = text};
+    json_decref(sender->behind);
+    sender->behind = labels;
+    bool ok = text == NULL || encoding->ask->announce(encoding, &notice, err);
+    free(text);
+    return ok;
+}
+
+/* A reader can prove nothing itself, and does not know how far tables are behind the stream. So it hears no
  * time but the sender's own `complete_through`. That comes with each of the source's heartbeats, moved or
  * not, as a sign of life. */
 static bool vouch(struct sender *sender, struct error *err)
@@ -205,7 +232,8 @@ bool sender_commit(struct sink *sink, struct error *err)
     struct subscription_state *state = sink->state;
     struct status *status = sender->context->status;
     sender->has_uncommitted = true;
-    if (!sender_is_sure(sender, err) || !table_job_collect_due(sender, err) || !vouch(sender, err) ||
+    if (!sender_is_sure(sender, err) || !table_job_collect_due(sender, err) ||
+        !tell_who_is_behind(sender, err) || !vouch(sender, err) ||
         !sender->encoding->ask->flush(sender->encoding, err))
         return false;
     sender->is_shown &= !state_wants_any(state);

@@ -36,6 +36,7 @@ struct sender {
     bool is_shown;            /* the status has the tables as they are, and all are in the stream */
     int64_t collected_ms;
     int64_t vouched_us; /* in the last heartbeat that readers got */
+    json_t *behind;     /* in the last NOTICE_BEHIND */
 
     /* Since the last commit. */
     bool has_uncommitted;

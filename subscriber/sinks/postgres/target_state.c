@@ -50,6 +50,7 @@ void target_state_free(struct target_state *state)
         table = next;
     }
     json_decref(state->base.wanted);
+    json_decref(state->base.behind);
     json_decref(state->former_names);
     free(state->saved_positions);
     *state = (struct target_state){{.heard_us = state->base.heard_us, .claimed = state->base.claimed},

@@ -481,8 +481,8 @@ static bool moves_only_the_marker(const struct writer *writer, const struct batc
     EACH_RECORD (writer->state, table)
         if (table->base.is_dirty)
             return false;
-    return batch->change_count + batch->notice_count == 0 && !writer->in_transaction &&
-           !batch->ends_in_transaction && batch->only_tables == NULL;
+    return batch->change_count + batch->notice_count == 0 && batch->behind == NULL &&
+           !writer->in_transaction && !batch->ends_in_transaction && batch->only_tables == NULL;
 }
 
 /* One statement with nothing prepared, because an idle fleet's heartbeats each come to another connection. */
@@ -516,7 +516,7 @@ bool writer_apply(struct writer *writer, struct batch *batch, struct error *err)
         writer_forget_routes(writer);
     writer->changes += batch->change_count;
     writer->bytes += batch->tuple_bytes;
-    writer->has_changed_tables |= batch->notice_count > 0 || skips.count > 0;
+    writer->has_changed_tables |= batch->notice_count > 0 || batch->behind != NULL || skips.count > 0;
     if (!batch->ends_in_transaction)
         return commit(writer, batch, err);
     bool has_savepoint = writer->in_transaction;

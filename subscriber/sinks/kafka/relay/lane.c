@@ -76,12 +76,12 @@ bool lane_seal(struct lane *lane, struct error *err)
         .first_time_us = lane->first_time_us,
         .end = {.source_id = lane->source_id, .epoch = UNIT_EPOCH, .commit = lane->last}};
     block_seal(&road->codec, &header, NULL, 0, buffer_bytes(&lane->records), &road->block);
-    bool ok = send_unit(lane, UNIT_BLOCK, lane->has_definition ? UNIT_HAS_DEFINITION : 0, lane->last.end_lsn,
-                        buffer_bytes(&road->block), err);
+    bool ok = send_unit(lane, UNIT_BLOCK, lane->has_later_notice ? UNIT_HAS_LATER_NOTICE : 0,
+                        lane->last.end_lsn, buffer_bytes(&road->block), err);
     buffer_reset(&lane->records);
     buffer_reset(&road->block);
     lane->shape_count = 0;
-    lane->has_definition = false;
+    lane->has_later_notice = false;
     lane->last = (struct commit){0};
     lane->first_time_us = lane->open.time_us;
     lane->starts_in_transaction = header.is_continued;
@@ -100,7 +100,8 @@ bool lane_add(struct lane *lane, const struct commit *transaction, struct block_
     }
     if (record == NULL)
         return true;
-    lane->has_definition |= record->kind == RECORD_NOTICE && record->notice == NOTICE_DEFINED;
+    lane->has_later_notice |= record->kind == RECORD_NOTICE &&
+                              (record->notice == NOTICE_DEFINED || record->notice == NOTICE_BEHIND);
     struct record own = *record;
     own.lsn_step = 0; /* a lane has only some of the steps, and its readers need none */
     own.oid = 0;      /* as in its shapes */

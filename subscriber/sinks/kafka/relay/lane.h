@@ -24,7 +24,7 @@ struct lane {
 
     struct buffer records;
     uint32_t shape_count;
-    bool has_definition;
+    bool has_later_notice;
     struct commit open; /* its lsn is zero between transactions */
     struct commit last; /* in the records, if its lsn is not zero */
     int64_t first_time_us;
