@@ -4,8 +4,8 @@
 
 #include "publisher/shared.h"
 
-/* Measures the WAL that the slot holds, ends the walsenders of abandoned cuts, and names the writers that a
- * new slot is waiting for. */
+/* Measures the WAL that the slot holds, ends the walsenders of abandoned snapshots, and names the writers
+ * that a new slot is waiting for. */
 MUST_USE bool health_check(struct publisher *publisher, struct pg *pg, const char *slot, struct error *err);
 
 /* Fails if this value of synchronous_standby_names would make the source's commits wait for the agent. A

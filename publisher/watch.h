@@ -1,6 +1,6 @@
 /* The watch: on every heartbeat it reads the source's clock, then its catalog, brings the publications in
  * line, and commits one logical message with the notices and that time. The message returns through the slot,
- * so whatever committed before that time, and every doubt about it, is ahead of it in the journal. A catalog
+ * so whatever committed before that time, and every notice about it, is ahead of it in the journal. A catalog
  * that cannot have changed is not read again (catalog/shortcut.h). */
 #ifndef RUNNEL_WATCH_H
 #define RUNNEL_WATCH_H

@@ -40,7 +40,7 @@ struct visitor {
 
 bool shelf_is_notice(const struct shape *shape);
 enum notice_kind shelf_notice_kind(const struct shape *shape);
-/* Only a doubt keeps its text. */
+/* Only NOTICE_STALE keeps its text. */
 const char *shelf_notice_text(const struct shape *shape);
 
 /* Zeroed is ready. */

@@ -1,12 +1,12 @@
-/* The reasons of doubts, alterations and gaps that code acts on. Journals, topics, targets and peers have a
- * reason as text. Whoever takes one in turns it into a code, and decides by that. */
+/* The reasons of stale tables, alterations and gaps that code acts on. Journals, topics, targets and peers
+ * have a reason as text. Whoever takes one in turns it into a code, and decides by that. */
 #ifndef RUNNEL_REASON_H
 #define RUNNEL_REASON_H
 
 enum reason_code {
     REASON_OTHER, /* its text is only for people */
 
-    /* Of a doubt. */
+    /* Of NOTICE_STALE. */
     REASON_COLUMNS,    /* they changed, and that is the only cause: no stored row was rewritten */
     REASON_NEW_TABLE,  /* the name has another oid */
     REASON_DIFFERENCE, /* a proof found one. It is routine, so it stands only while no other change can have

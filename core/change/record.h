@@ -36,15 +36,15 @@ enum notice_kind {
     NOTICE_ADDED = 'a', /* the table is published from here on */
     NOTICE_GONE = 'g',  /* and no longer */
     NOTICE_STALE = 'd', /* it may have changed in a way that sent no event */
-    /* A doubt about one series, which may have crossed the filter. The text is a JSON array with the text of
+    /* One series is stale, for it may have crossed the filter. The text is a JSON array with the text of
      * each primary tag, or "" for any number of series. */
     NOTICE_SERIES = 's',
-    NOTICE_LINEAGE = 'l',   /* the source gets the table's rows from elsewhere now, which is no doubt */
+    NOTICE_LINEAGE = 'l',   /* the source gets the table's rows from elsewhere now, which leaves it live */
     NOTICE_ALTERED = 'x',   /* its definition changed in a way that leaves its rows as they are */
     NOTICE_RETIRED = 'r',   /* a leaf was dropped or detached. The text is as in departure.h. */
-    NOTICE_TRUNCATED = 't', /* a doubt: a leaf was truncated, and its bound cannot say which rows went */
+    NOTICE_TRUNCATED = 't', /* it is stale: a leaf was truncated, and its bound cannot say which rows went */
     /* It may have changed without an event. No later heartbeat counts for it until it has been compared under
-     * a later snapshot, and only a difference is a doubt. The text is "", or for one leaf as for
+     * a later snapshot, and only a difference makes it stale. The text is "", or for one leaf as for
      * NOTICE_RETIRED.
      */
     NOTICE_UNPROVEN = 'u',

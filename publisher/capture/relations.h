@@ -36,7 +36,7 @@ struct relation {
     bool is_filtered;
     struct table_filter_use filter;     /* has no table filter if the table has gone since */
     struct leaf_key key;                /* with a table filter */
-    uint64_t stale_lsn;                 /* the last transaction in which a change of it raised a doubt */
+    uint64_t stale_lsn;                 /* the last transaction in which a change of it made it stale */
     struct table_filter_use *followers; /* of the tables whose tag table it is */
     size_t follower_count;
 };

@@ -23,7 +23,7 @@ static bool find_upset(const struct record *notice, enum key_upset *upset)
     case NOTICE_ADDED:
     case NOTICE_STALE:
         *upset = UPSET_TABLE;
-        /* A filter that reads other columns raises a doubt of its own, and a set notices another key. */
+        /* A filter that reads other columns makes the table stale itself, and a set notices another key. */
         return notice->reason_code != REASON_COLUMNS && notice->reason_code != REASON_RENAMED;
     case NOTICE_RETIRED:
     case NOTICE_UNPROVEN:

@@ -17,8 +17,8 @@ json_t *notices_list_renames(const json_t *before, const json_t *now);
  * A partition that is left without a "bound" is new, and needs catalog_inspect_member(). */
 void notices_carry_over(json_t *before, json_t *now, uint64_t lsn);
 
-/* Appends a notice record for each table that was added, is gone, is in doubt or was altered. A hidden table
- * gets none, but what befalls a tag table is a doubt for each table that depends on it. */
+/* Appends a notice record for each table that was added, is gone, is stale or was altered. A hidden table
+ * gets none, but what befalls a tag table makes each table stale that depends on it. */
 void notices_find(json_t *before, json_t *now, struct buffer *records);
 
 #endif

@@ -30,8 +30,8 @@ MUST_USE bool publications_align(struct pg *pg, const struct publishing *publish
                                  struct error *err);
 
 /* For when no watch runs: takes out of the publication for updates each table that has no replica identity
- * any more, or such a partition. The next watch sees that as it would anybody's doing, and puts the table in
- * doubt. */
+ * any more, or such a partition. The next watch sees that as it would anybody's doing, and makes the table
+ * stale. */
 MUST_USE bool publications_drop_keyless(struct pg *pg, const struct source_names *names, struct error *err);
 
 /* Warns of each leaf whose updates are needed and cannot be published. Returns whether the table has one. */

@@ -34,7 +34,7 @@ struct unproven {
 void unproven_find(struct unproven *state, const struct unproven_moment *moment, json_t *before, json_t *now,
                    struct buffer *records);
 /* Whether a partition or chunk was published for updates between two looks, and so later than for inserts.
- * That makes it unproven, and is no doubt. `old` is NULL for a new one. */
+ * That makes it unproven, and not stale. `old` is NULL for a new one. */
 bool unproven_joined_late(const json_t *old, const json_t *leaf);
 /* The watch has committed a transaction that changed no table. */
 void unproven_excuse_heartbeat(struct unproven *state);

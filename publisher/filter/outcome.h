@@ -1,5 +1,5 @@
 /* What the journal gets for one change of a row, given the table's operations and what its filter says about
- * the row before and after. Nothing of a row that may be rejected is sent: a doubt is, in its place. No I/O.
+ * the row before and after. Nothing of a row that may be rejected is sent: a notice is, in its place. No I/O.
  */
 #ifndef RUNNEL_OUTCOME_H
 #define RUNNEL_OUTCOME_H

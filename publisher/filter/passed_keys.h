@@ -8,7 +8,7 @@
  * that is decoded goes into it too:
  *
  *   stream    change a      change b      | the last page is read |      change c
- *             a key that is absent proves nothing: a doubt              it was not published
+ *             a key that is absent proves nothing: stale                it was not published
  *
  * The sets are committed after the journal, and the slot is confirmed only as far as both. So after a crash
  * the source repeats the changes that they lack. */
@@ -68,7 +68,7 @@ MUST_USE bool passed_keys_upset(struct passed_keys *keys, enum key_upset upset, 
 
 /* Says that the filtered tables may be others now. */
 void passed_keys_review(struct passed_keys *keys);
-/* Whether a set is not loaded, so that a change may be in doubt. */
+/* Whether a set is not loaded, so that a change may make its table stale. */
 bool passed_keys_are_loading(const struct passed_keys *keys);
 /* Whether passed_keys_work() has anything to do now. */
 bool passed_keys_have_work(const struct passed_keys *keys);

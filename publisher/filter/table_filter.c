@@ -189,7 +189,7 @@ static bool was_loaded(const struct load_point *loaded, const struct commit *tra
     return true;
 }
 
-/* With no key, or after too many, it doubts all series, and that once. */
+/* With no key, or after too many, it marks all series stale, and that once. */
 static void stale_reason(struct table_filter *table_filter, const struct buffer *key,
                          struct series_notices *stale_notices)
 {

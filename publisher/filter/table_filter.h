@@ -7,8 +7,9 @@
  *   stream   row r      device retagged      row s      | the load's snapshot |      retagged again
  *            r is judged by its later tags   s is right                              the map follows
  *
- * So a change of tags that the load has already seen always puts its series in doubt, which mends r, and
- * leaves the map alone. A later change goes into the map, and raises a doubt only if it changes that. */
+ * So a change of tags that the load has already seen always makes its series stale, which mends r, and
+ * leaves the map alone. A later change goes into the map, and makes the series stale only if it changes that.
+ */
 #ifndef RUNNEL_TABLE_FILTER_H
 #define RUNNEL_TABLE_FILTER_H
 
@@ -29,7 +30,7 @@ struct table_filter {
     struct tag_map *map; /* NULL until it is loaded, and once it has lost track */
     struct load_point loaded;
     size_t loaded_bytes;
-    uint64_t stale_lsn; /* the transaction whose doubts about series `stale_count` counts */
+    uint64_t stale_lsn; /* the transaction whose notices about series `stale_count` counts */
     size_t stale_count;
 
     struct value *values; /* one for each column of the filter */

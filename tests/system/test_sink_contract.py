@@ -134,7 +134,8 @@ def test_catch_up_that_is_killed_goes_on_from_its_position(source, sink):
 
 def test_table_is_not_shown_as_streaming_anywhere_before_it_has_caught_up(source, sink):
     def states():
-        return {agent.table("public.later")["state"] for agent in sink.agents}
+        shown = [table for agent in sink.agents for table in agent.subscription()["tables"]]
+        return [table["state"] for table in shown if table["name"] == "public.later"]
 
     assert_complete(sink, source, "item")
     sink.writer.stop()
@@ -145,9 +146,9 @@ def test_table_is_not_shown_as_streaming_anywhere_before_it_has_caught_up(source
     for reader in sink.agents[1:]:
         reader.kill()
         reader.start()
-    wait_until(lambda: states() == {"catching_up"}, "all show that it is behind")
+    wait_until(lambda: states() == ["catching_up"] * len(sink.agents), "all show that it is behind")
     sink.writer.release()
-    wait_until(lambda: states() == {"streaming"}, "all show that it has caught up")
+    wait_until(lambda: states() == ["streaming"] * len(sink.agents), "all show that it has caught up")
 
 
 def test_gap_is_mended_and_a_backfill_brings_back_what_the_consumer_has_lost(source, sink):

@@ -49,7 +49,7 @@ static bool is_in(struct table_filter *table_filter, const char *series)
     return judgement.after == VERDICT_IN;
 }
 
-/* Each doubt, and a semicolon. */
+/* Each notice, and a semicolon. */
 static const char *follow(struct table_filter *table_filter, uint32_t xid, uint64_t lsn,
                           const struct message *changed)
 {

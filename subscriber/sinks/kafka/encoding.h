@@ -64,7 +64,7 @@ struct sent_table {
     bool has_all_inserts; /* as in the topic state */
 };
 
-/* A table that is new or in doubt, for an encoding whose readers cannot compare it themselves. */
+/* A table that is new or stale, for an encoding whose readers cannot compare it themselves. */
 struct mending {
     struct sent_table table;
     const char *reason;
@@ -75,7 +75,7 @@ struct mending {
 
     /* All its rows, as for `rows` below. */
     bool (*read_rows)(struct mending *mending, struct receiver receiver, struct error *err);
-    /* The table stays in doubt. The second does nothing unless the Kafka transaction is about to run out. */
+    /* The table stays stale. The second does nothing unless the Kafka transaction is about to run out. */
     bool (*commit)(struct mending *mending, struct error *err);
     bool (*commit_if_long)(struct mending *mending, struct error *err);
     /* With what it still needs. */

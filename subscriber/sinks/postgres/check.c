@@ -86,7 +86,7 @@ void postgres_check(const struct subscription_config *config, const char *folder
     struct target target;
     struct target_state state = {.config = config};
     struct target_tables tables = {0};
-    struct fit fit = {&target, &state, schema, &tables, findings, .is_before_round = true};
+    struct fit fit = {&target, &state, schema, &tables, findings, .is_before_listing = true};
     struct error err;
     if (!target_open(&target, config, stop, &err) || !inspect(&fit, folder, &state, &tables, &err))
         findings_add_problem(findings, "target", &err, NULL);

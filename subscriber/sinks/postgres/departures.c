@@ -177,7 +177,7 @@ bool departures_choose_removal(const struct target_state *state, const struct ro
     return false;
 }
 
-/* The round that follows drops such a partition, which is far cheaper than emptying it. */
+/* The listing that follows drops such a partition, which is far cheaper than emptying it. */
 static bool will_be_dropped(struct pg *pg, const struct target_state *state, const struct route *route,
                             bool *answer, struct error *err)
 {

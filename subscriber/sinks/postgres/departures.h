@@ -1,6 +1,6 @@
 /* What becomes of the rows of a partition that leaves the source. They go as by a DELETE, with no question.
  *
- * An exact departure is one statement, at its place among the changes. Any other puts the table in doubt, and
+ * An exact departure is one statement, at its place among the changes. Any other makes the table stale, and
  * the guard of that reconcile does not count the rows within the partition's bound.
  *
  * A table's record has these facts under `source`:
@@ -46,9 +46,9 @@ MUST_USE bool departures_permit(const struct target_state *state, const struct t
                                 struct answers *answers, struct error *err);
 
 /* Whether the rows of an exact departure are to be removed by its bound now. If that would not be exact here,
- * it puts the table in doubt instead. */
+ * it makes the table stale instead. */
 bool departures_choose_removal(const struct target_state *state, const struct route *route);
-/* In the caller's transaction. Where the target refuses that, it puts the table in doubt. */
+/* In the caller's transaction. Where the target refuses that, it makes the table stale. */
 MUST_USE bool departures_remove(struct pg *pg, const struct target_state *state, const struct route *route,
                                 int64_t time_us, struct error *err);
 

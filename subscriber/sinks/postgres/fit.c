@@ -107,7 +107,7 @@ bool fit_database(const struct fit *fit, struct error *err)
     bool ok = begin(&inspection, fit, NULL, err) && check_not_source(&inspection, err) &&
               target_state_find_schema(inspection.pg, &has_schema, err) &&
               check_may_create(&inspection, "runnel", "its records, in the schema runnel,", err) &&
-              (!fit->is_before_round || replica_mode_check_default(inspection.pg, fit->findings, err));
+              (!fit->is_before_listing || replica_mode_check_default(inspection.pg, fit->findings, err));
     arena_free(&inspection.arena);
     return ok;
 }
@@ -194,11 +194,11 @@ static bool has_old_expression(const struct inspection *inspection, const struct
            text_equal(there->expression, text_field(before, column->name));
 }
 
-/* Whether a round would alter the table. */
+/* Whether a listing would alter the table. */
 static bool will_follow(const struct inspection *inspection)
 {
     const struct target_state *state = inspection->fit->state;
-    return inspection->fit->is_before_round && state->config->schema != SCHEMA_NONE &&
+    return inspection->fit->is_before_listing && state->config->schema != SCHEMA_NONE &&
            (state->config->origin_column != NULL ||
             target_state_table(state, inspection->source->label) != NULL);
 }

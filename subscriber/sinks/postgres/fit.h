@@ -13,7 +13,7 @@ struct fit {
     const struct schema *schema;
     const struct target_tables *tables; /* loaded for that schema */
     struct findings *findings;
-    bool is_before_round; /* which follows the source's schema changes */
+    bool is_before_listing; /* which follows the source's schema changes */
 };
 
 /* These add what they find. False means that they could not look. */

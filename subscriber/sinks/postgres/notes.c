@@ -14,7 +14,7 @@ static void take_notice(struct target_state *state, struct table_record *record,
     if (notice->kind == NOTICE_ADDED && table_is_stale(&record->base) &&
         json_object_get(record->source, FACT_FIRST_ROWS) != NULL)
         return;
-    /* A snapshot has the definition, in step with the rows. Whoever follows that decides what is in doubt. */
+    /* A snapshot has the definition, in step with the rows. Whoever follows that decides what is stale. */
     bool is_followed = state->config->schema != SCHEMA_NONE;
     if (notice->kind == NOTICE_ALTERED || (is_followed && notice->reason_code == REASON_COLUMNS)) {
         if (is_followed && (notice->reason_code != REASON_ALTERED_PARTITIONS ||

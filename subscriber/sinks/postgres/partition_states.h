@@ -32,7 +32,7 @@ MUST_USE bool partition_states_check_table(const struct target *target,
                                            const struct subscription_config *config,
                                            const struct target_table *table, struct error *err);
 
-/* The round of a partition other than the first, which has done the work: it takes over what that one has
+/* The listing of a partition other than the first, which has done the work: it takes over what that one has
  * recorded of the tables whose rows came with the snapshot. Load the target state again afterwards. */
 MUST_USE bool partition_states_follow_snapshot(struct pg *pg, struct target_state *state,
                                                const struct snapshot *snapshot, struct error *err);

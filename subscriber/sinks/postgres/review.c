@@ -15,7 +15,7 @@ static bool forget_table(struct pg *pg, struct target_state *state, struct table
            target_state_save_and_commit(pg, state, err);
 }
 
-/* The table may have gained a trigger since the last round, or the role may have lost replica mode. */
+/* The table may have gained a trigger since it was listed, or the role may have lost replica mode. */
 static bool check_triggers(const struct target *target, const struct target_table *table, struct error *err)
 {
     if (target->is_replica || !table->has_triggers)

@@ -2,8 +2,8 @@
  * batches keeps that transaction open.
  *
  * A batch goes as its steps. If a statement fails or finds too few rows, it is rolled back and goes again
- * change by change, in source order. Only what fails then is an error, and only what finds no row then is a
- * doubt. */
+ * change by change, in source order. Only what fails then is an error, and only what finds no row then makes
+ * its table stale. */
 #ifndef RUNNEL_WRITER_H
 #define RUNNEL_WRITER_H
 

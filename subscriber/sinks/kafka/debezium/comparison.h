@@ -1,4 +1,4 @@
-/* Mends what consumers hold of a table that is in doubt. The topic is the record of what they were told, so
+/* Mends what consumers hold of a table that is stale. The topic is the record of what they were told, so
  * it is read back and compared with the source under the snapshot. Nothing is kept for this while changes
  * stream.
  *

@@ -53,7 +53,7 @@ bool full_check(const struct target *target, struct target_state *state, const s
     return ok;
 }
 
-/* Passes. Each has `findings` when it serves full_match(), and NULL in a round. */
+/* Passes. Each has `findings` when it serves full_match(), and NULL in a listing. */
 
 /* With `findings`, an entry that the target refuses is one of them, and no failure. */
 static bool bring(struct mirror *mirror, const struct dump_entry *entry, struct findings *findings,
@@ -89,7 +89,7 @@ static bool try_each(struct mirror *mirror, const char *types, struct error *err
     return true;
 }
 
-/* Its rows must come with it, which takes a round. */
+/* Its rows must come with it, which takes a listing. */
 static bool is_new_table(const struct mirror *mirror, const struct dump_entry *entry)
 {
     return entry_is(entry, RELATION_TYPES) && mirror_standing(mirror, entry) == STANDING_MISSING &&

@@ -42,7 +42,7 @@ MUST_USE bool full_finish(struct mirror *mirror, struct meter *meter, struct err
 void full_excuse(const struct mirror *mirror, const struct snapshot *snapshot, struct error *err);
 
 /* Between transactions, for a row that a constraint refuses or that has no partition. It adds the source's
- * new partitions, or else suspends the table until a round has brought the schema and reconciled it. */
+ * new partitions, or else suspends the table until the schema is brought and it is reconciled. */
 MUST_USE bool full_meet_refusal(const struct target *target, struct target_state *state,
                                 struct table_record *table, struct error *err);
 

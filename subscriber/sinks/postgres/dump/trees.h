@@ -6,8 +6,8 @@
 
 /* At a snapshot. Drops the tables that the source has dropped, and those that it has attached or detached,
  * which then come anew. Only a table that the subscription owns, or an empty one, goes. Rows reach a
- * partition through its root, so a dropped one may hold those of its successor: then the root is put in
- * doubt. */
+ * partition through its root, so a dropped one may hold those of its successor: then the root is put stale.
+ */
 MUST_USE bool trees_prune(struct mirror *mirror, struct error *err);
 /* Attaches the partitions that the target has as plain tables, of that table or, given NULL, of all. Those of
  * a table that is filled get their indexes first, which would else be made under other names. */

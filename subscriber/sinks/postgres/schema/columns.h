@@ -1,6 +1,6 @@
 /* Alters a target table's columns as the source's were altered. It runs in the caller's transaction, and
  * updates the record, which the caller saves. Where it cannot prove that the old rows are right afterwards,
- * it puts the table in doubt. docs/schema-changes.md has the rules. */
+ * it makes the table stale. docs/schema-changes.md has the rules. */
 #ifndef RUNNEL_COLUMNS_H
 #define RUNNEL_COLUMNS_H
 

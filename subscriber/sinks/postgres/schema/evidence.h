@@ -6,8 +6,8 @@
  *   known    shape      now                   then
  *   1:a      a b        1:a 2:b               b was added
  *   1:a      b          1:b                   a was renamed
- *   1:a      b          2:b                   a was dropped, or became a b that was made again: a doubt
- *   1:a      a b        1:a                   b was added, and is gone again: a doubt
+ *   1:a      b          2:b                   a was dropped, or became a b that was made again: stale
+ *   1:a      a b        1:a                   b was added, and is gone again: stale
  *   1:a      b          1:c                   nothing tells */
 #ifndef RUNNEL_EVIDENCE_H
 #define RUNNEL_EVIDENCE_H

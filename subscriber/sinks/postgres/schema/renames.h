@@ -7,7 +7,7 @@
 #include "subscriber/sinks/postgres/target_state.h"
 
 /* In a transaction of its own. Pointers to the records that move become void. Their tables have had their
- * changes all along, by oid (subscriber/stream/table_ids.h), and one that has not is left in doubt. */
+ * changes all along, by oid (subscriber/stream/table_ids.h), and one that has not is left stale. */
 MUST_USE bool renames_follow(struct pg *pg, struct target_state *state, const struct schema *schema,
                              struct error *err);
 

@@ -9,7 +9,7 @@
 
 #define NO_ASSIGNMENT_CAST "42804"
 
-/* The source had to drop these too. Those that it has made again come with the next round. */
+/* The source had to drop these too. Those that it has made again come with the next listing. */
 static const char dependents_query[] =
     "SELECT string_agg(DISTINCT format('DROP %s IF EXISTS %s CASCADE;', CASE c.relkind WHEN 'm' THEN 'MATERIALIZED VIEW' ELSE 'VIEW' END,"
     " c.oid::regclass), ' ') FROM pg_depend d JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid"

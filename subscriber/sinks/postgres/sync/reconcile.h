@@ -1,5 +1,5 @@
 /* Reconcile: finds where one target table differs from the source at a snapshot, and makes it equal. It is
- * the one answer to every doubt. Without the writes, it is `verify`. */
+ * the one answer to every stale table. Without the writes, it is `verify`. */
 #ifndef RUNNEL_RECONCILE_H
 #define RUNNEL_RECONCILE_H
 
@@ -12,7 +12,7 @@ struct reconcile {
     const struct target_state *state;
     struct table_record *table;
     bool repairs;
-    bool is_proof;           /* it repairs nothing, and counts what a round would repair */
+    bool is_proof;           /* it repairs nothing, and counts what a sync would repair */
     bool is_backfill;        /* it deletes nothing */
     struct answers *answers; /* NULL for a repair by hand, */
     const char *accepted_id; /* which brings its answer along, or NULL */
