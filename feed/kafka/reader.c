@@ -56,7 +56,8 @@ void partition_rest(struct partition_reader *reader)
     drop_message(reader);
     if (reader->is_started)
         rd_kafka_consume_stop(reader->topic, reader->partition);
-    reader->is_started = reader->is_at_end = false;
+    reader->is_started = reader->is_at_end = reader->is_past_first_end = false;
+    reader->first_end_offset = 0;
 }
 
 void partition_close(struct partition_reader *reader)
@@ -104,6 +105,15 @@ static void nudge(struct partition_reader *reader, size_t taken_bytes)
                                      reader->partition, &low, &high, NUDGE_PATIENCE_MS);
 }
 
+/* As of the last fetch. */
+static int64_t high_offset(const struct partition_reader *reader)
+{
+    int64_t low = 0, high = 0;
+    rd_kafka_get_watermark_offsets(reader->kafka->handle, rd_kafka_topic_name(reader->topic),
+                                   reader->partition, &low, &high);
+    return high;
+}
+
 enum partition_result partition_next(struct partition_reader *reader, bool waits, const struct stop *stop,
                                      struct partition_message *message, struct error *err)
 {
@@ -126,6 +136,9 @@ enum partition_result partition_next(struct partition_reader *reader, bool waits
         kafka_error(reader->kafka, got->err, "read", rd_kafka_topic_name(reader->topic), err);
         return PARTITION_FAILED;
     }
+    if (reader->first_end_offset <= 0)
+        reader->first_end_offset = high_offset(reader);
+    reader->is_past_first_end = reader->first_end_offset > 0 && got->offset >= reader->first_end_offset;
     nudge(reader, got->len);
     *message = (struct partition_message){got->offset,
                                           {got->key != NULL ? got->key : "", got->key_len},
@@ -135,10 +148,7 @@ enum partition_result partition_next(struct partition_reader *reader, bool waits
 
 bool partition_is_held_back(const struct partition_reader *reader)
 {
-    int64_t low = 0, high = 0;
-    rd_kafka_get_watermark_offsets(reader->kafka->handle, rd_kafka_topic_name(reader->topic),
-                                   reader->partition, &low, &high);
-    return reader->end_offset < high;
+    return reader->end_offset < high_offset(reader);
 }
 
 bool partition_first_offset(struct partition_reader *reader, int partition, int64_t *offset,

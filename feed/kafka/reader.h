@@ -16,6 +16,10 @@ struct partition_reader {
     int64_t heard_ms;
     bool is_at_end; /* it has had all that is committed */
     int64_t end_offset;
+    /* A partition that is written without a pause has no end. But a message past the end that it had at the
+     * last seek says that it has had all that was committed by then. */
+    bool is_past_first_end;
+    int64_t first_end_offset;
     size_t taken_bytes; /* since the library was last nudged */
 };
 

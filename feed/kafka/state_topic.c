@@ -52,6 +52,8 @@ static bool read_all(struct partition_reader *reader, const char *topic, const s
         if (result == PARTITION_FAILED ||
             (result == PARTITION_MESSAGE && !take(records, &message, topic, err)))
             return false;
+        if (reader->is_past_first_end)
+            return true;
         if (reader->is_at_end && deadline_ms == 0)
             deadline_ms = clock_steady_ms() + COMMIT_PATIENCE_MS;
         if (reader->is_at_end && (!partition_is_held_back(reader) || clock_steady_ms() >= deadline_ms))

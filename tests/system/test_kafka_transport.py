@@ -3,6 +3,7 @@
 import base64
 import json
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -37,6 +38,27 @@ def test_copy_and_changes_reach_every_target_however_late(source, relay, partiti
     late.start()
     relay.catch_up(late)
     assert reconciles(relay.sender) == reconciles(relay.reader) == reconciles(late) == 0
+
+
+def test_reader_starts_and_is_waited_for_while_the_sender_commits_without_a_pause(source, relay):
+    source.sql(items(3))
+    relay.sender.start()
+    relay.sender.wait()
+    with ThreadPoolExecutor(1) as pool, source.session() as session:
+        is_done = threading.Event()
+
+        def keep_writing():
+            while not is_done.wait(0.002):
+                session.sql("update item set v = clock_timestamp() where id = 1")
+
+        writing = pool.submit(keep_writing)
+        try:
+            relay.reader.start()
+            relay.reader.wait()
+        finally:
+            is_done.set()
+        writing.result()
+    relay.catch_up()
 
 
 def test_readers_follow_tables_that_are_renamed_or_swapped(source, relay):
