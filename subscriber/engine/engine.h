@@ -78,7 +78,8 @@ struct subscriber {
     int halt_doublings;
     bool asks_for_all; /* tables, in the next snapshot */
     int64_t open_from_ms, sync_from_ms, list_from_ms;
-    uint64_t syncs; /* that have ended */
+    int64_t rest_until_ms; /* of the stream, while jobs have all tables; else zero */
+    uint64_t syncs;        /* that have ended */
 
     /* Of one run. */
     const struct stop *stop;

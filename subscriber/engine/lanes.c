@@ -17,6 +17,7 @@
 #define MAX_IDLE_WAIT_MS 900
 /* No bell wakes a lean stream, so it waits no longer than this while a job may end. */
 #define POLL_MS 20
+#define LONGEST_REST_MS 3000
 #define CATCH_UP_BATCH_BYTES (4 * MIB)
 /* A catch-up's turn is at least twice as long as the stream's last, so that it gains on that. */
 #define TURN_MS 150
@@ -209,17 +210,30 @@ static bool take_from_stream(struct subscriber *engine, struct batch **batch, st
     return stream_take(engine->stream.stream, batch, err) && (*batch != NULL || rest(engine, err));
 }
 
+/* While jobs have all tables, whatever the stream read would only have to be read again. But only the stream
+ * can tell of a new table, which must not wait for a long copy. */
+static bool is_needless(struct subscriber *engine)
+{
+    bool is_one_way = feed_is_one_way(engine->context.feed);
+    if (json_object_size(engine->claimed) == 0 || engine->stream.refusal.lsn != 0 ||
+        (!is_one_way && engine_count_moving(engine) > 0)) {
+        engine->rest_until_ms = 0;
+        return false;
+    }
+    if (engine->rest_until_ms == 0)
+        engine->rest_until_ms = engine_now_ms(engine) + LONGEST_REST_MS;
+    return is_one_way || engine_now_ms(engine) < engine->rest_until_ms;
+}
+
 static bool must_halt(struct subscriber *engine)
 {
     const struct job_slot *slot = jobs_seeking(engine);
     if (slot != NULL)
         return slot->stage == STAGE_OPENING && engine_now_ms(engine) < slot->until_ms;
-    /* While jobs have all tables, whatever the stream read would only have to be read again. */
-    bool is_needless = json_object_size(engine->claimed) > 0 && engine->stream.refusal.lsn == 0 &&
-                       (feed_is_one_way(engine->context.feed) || engine_count_moving(engine) == 0);
-    if (is_needless)
+    bool rests = is_needless(engine);
+    if (rests)
         close_lane(&engine->stream);
-    return is_needless || engine->gap.kind == ERROR_GAP;
+    return rests || engine->gap.kind == ERROR_GAP;
 }
 
 /* All before the limit is applied, and the transaction after it is of `epoch`. */

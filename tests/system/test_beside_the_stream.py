@@ -65,6 +65,16 @@ def tables(source, target):
     target.sql(SLOW, *GATE)
 
 
+def test_new_table_does_not_wait_for_the_copy_of_the_only_other(source, target, agent):
+    source.sql("drop table hot", SLOW, ROWS)
+    with closed_gate(target):
+        agent.start()
+        wait_at_gate(target)
+        source.sql(*CHANGES[1:2], items(3))
+        wait_until(lambda: target.has_table("item") and target.count("item") == 3, "a new table is copied")
+    catch_up(agent)
+
+
 @pytest.mark.parametrize("carrier", CARRIERS)
 def test_others_go_on_beside_a_copy(source, target, new_ends, carrier):
     ends = new_ends(carrier)
