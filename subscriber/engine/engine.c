@@ -140,7 +140,8 @@ bool engine_begin(struct subscriber *engine, const struct stop *stop, struct err
 {
     engine->stop = stop;
     engine->state = engine->sink->state;
-    engine->state->heard_us = engine->status.heard_us = 0; /* the target may have been restored */
+    engine->state->heard_us = 0; /* the target may have been restored */
+    engine->status.heard_us = 0;
     engine->state->claimed = engine->claimed = json_object();
     engine->held = json_object();
     engine->gap = (struct error){0};

@@ -1,17 +1,20 @@
 """The lag of the other tables, while a large one is added and copied, verified, and repaired.
 
 The large table is built once, and joins each publication by a reload. Each carrier is measured once: a
-percentile already rests on thousands of rows. Through Kafka, the lag is that at the target of a reader.
+percentile already rests on thousands of rows. Kafka has two lags: into the topic, and to a reader's target.
 """
 
 import contextlib
 import dataclasses
 import signal
 import statistics
+import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 from tests.harness import CARRIERS, Agent, Authority, Database, Ends, wait_until
 from tests.harness.agent import Json
@@ -24,6 +27,8 @@ from .rig import PATIENCE_SECONDS, Rig, progress, scratch_database, settle, show
 
 LAG_TARGET = Target("worst", "under", 1)
 KAFKA = "Kafka"
+# Of a message's unit, its kind and where in the content it starts; of a block there, its first commit time.
+BLOCK_START = struct.Struct("<13xc37xI44xq")
 
 LARGE = "public.readings"
 OTHERS = ["public.pings", "public.events"]
@@ -37,6 +42,10 @@ POLL_SECONDS = 0.01
 SHORTEST_STEP_SECONDS = 1  # so that a step has enough rows for a percentile at any scale
 
 
+Arrival = tuple[int, float, float]  # a number, when it was written, and its age when it was first seen
+Watch = Callable[[list[Arrival], threading.Event], None]  # adds to the list until that is set
+
+
 @dataclasses.dataclass(frozen=True)
 class Route:
     """From the source to the target. The last of `subscribers` writes to the target."""
@@ -44,6 +53,7 @@ class Route:
     publisher: Agent
     subscribers: list[Agent]
     configure: Callable[[Json], None]  # with these keys of the publication
+    watches: dict[str, Watch]  # by the name of the place
 
     def wait(self) -> None:
         for agent in self.subscribers:
@@ -64,10 +74,10 @@ def measure(rig: Rig) -> list[Figure]:
             source.sql("truncate pings, events")
             with scratch_database(rig.target) as target, _open_route(carrier, source, target) as route:
                 rig.checkpoint()
-                lags = _lags_by_step(route, source, target, _steps(carrier, route, target, seconds))
+                lags = _lags_by_step(route, source, _steps(carrier, route, target, seconds))
                 assert_matches(target, wanted | {table: checksum(source, table) for table in OTHERS})
-            for step, of_step in lags.items():
-                name = f"Others' lag while {seconds * sensors.DEVICES:,} rows are {step}, {carrier}"
+            for (place, step), of_step in lags.items():
+                name = f"Others' lag while {seconds * sensors.DEVICES:,} rows are {step}, {place}"
                 figures.append(Figure(f"{name}, 99th percentile", "s", LAG_TARGET))
                 figures[-1].add(RUNNEL, statistics.quantiles(of_step, n=100, method="inclusive")[98])
     return figures
@@ -80,16 +90,22 @@ def _open_route(carrier: str, source: Database, target: Database) -> Iterator[Ro
         if carrier == KAFKA:
             from tests.harness.broker import Broker  # few scenarios need its library
 
-            url = cleanup.enter_context(Broker(BROKER_JAVA)).url(target.name)
+            broker = cleanup.enter_context(Broker(BROKER_JAVA))
+            url = broker.url(target.name)
             agents = [cleanup.enter_context(Agent(source, end, name=target.name)) for end in (url, target)]
             agents[1].configure_subscriber({"from": url})
-            route = Route(agents[0], agents, agents[0].configure)
+            watches = {
+                "into a topic": partial(_watch_topic, partial(broker.follower, target.name)),
+                "through a topic": partial(_watch_target, source, target),
+            }
+            route = Route(agents[0], agents, agents[0].configure, watches)
         else:
             authority = cleanup.enter_context(Authority())
             ends = cleanup.enter_context(Ends(carrier, source, target, authority, name=target.name))
             ends.address = f"https://{ends.listener.address}"  # the link would share a lock with the watcher
             agents = list(dict.fromkeys([ends.listener, ends.caller]))
-            route = Route(ends.publisher, [ends.subscriber], ends.configure)
+            watches = {carrier: partial(_watch_target, source, target)}
+            route = Route(ends.publisher, [ends.subscriber], ends.configure, watches)
         cleanup.enter_context(showing_logs(*agents))
         route.configure({"tables": OTHERS})
         for agent in agents:
@@ -127,13 +143,16 @@ def _steps(carrier: str, route: Route, target: Database, seconds: int) -> dict[s
 
 
 def _lags_by_step(
-    route: Route, source: Database, target: Database, steps: dict[str, Callable[[], None]]
-) -> dict[str, list[float]]:
-    """A row counts for the step in which it was written. A step lasts until `runnel wait` returns."""
+    route: Route, source: Database, steps: dict[str, Callable[[], None]]
+) -> dict[tuple[str, str], list[float]]:
+    """By place and step. A row counts for the step in which it was written, which lasts until `wait` ends."""
     spans = {}
-    with _watching(target) as arrivals:
+    with contextlib.ExitStack() as watching:
+        arrivals = {place: watching.enter_context(_watching(watch)) for place, watch in route.watches.items()}
         with pgbench.paced_in_block(source, WRITE, latency.PER_SECOND):
-            wait_until(lambda: len(arrivals) >= latency.WARM_UP_ROWS, "the load is under way")
+            wait_until(
+                lambda: min(map(len, arrivals.values())) >= latency.WARM_UP_ROWS, "the load is under way"
+            )
             for name, step in steps.items():
                 start = time.time()
                 step()
@@ -142,29 +161,53 @@ def _lags_by_step(
                 time.sleep(max(start + SHORTEST_STEP_SECONDS - time.time(), 0))
                 spans[name] = start, time.time()
         route.wait()
-    assert len(arrivals) == source.count("pings"), "the watcher missed rows"
     return {
-        name: [lag for _, written, lag in arrivals if start <= written < end]
+        (place, name): [lag for _, written, lag in seen if start <= written < end]
+        for place, seen in arrivals.items()
         for name, (start, end) in spans.items()
     }
 
 
+def _watch_target(
+    source: Database, target: Database, arrivals: list[Arrival], has_ended: threading.Event
+) -> None:
+    with target.session() as reader:
+        reader.sql("set enable_seqscan = off")
+        is_last = False
+        while not is_last:
+            is_last = has_ended.wait(POLL_SECONDS)
+            arrivals.extend(reader.sql(ARRIVALS, arrivals[-1][0] if arrivals else 0))
+    assert len(arrivals) == source.count("pings"), "the watcher missed rows"
+
+
+def _watch_topic(
+    follow: Callable[[], contextlib.AbstractContextManager[Any]],
+    arrivals: list[Arrival],
+    has_ended: threading.Event,
+) -> None:
+    """Rows are not decoded. All writes up to the next block count with the age of a block's first."""
+    last = None
+    with follow() as consumer:
+        while not has_ended.is_set():
+            message = consumer.poll(POLL_SECONDS)
+            if message is None or len(message.value()) < BLOCK_START.size:
+                continue
+            kind, start, first_us = BLOCK_START.unpack_from(message.value())
+            if kind != b"B" or start != 0:
+                continue
+            written = first_us / 1e6
+            if last is not None:
+                arrivals.extend([last] * max(round((written - last[1]) * latency.PER_SECOND), 1))
+            last = message.offset(), written, time.time() - written
+
+
 @contextlib.contextmanager
-def _watching(target: Database) -> Iterator[list[tuple[int, float, float]]]:
-    """Each ping's id, when it was written, and its age when it was first seen. The list grows meanwhile."""
-    arrivals: list[tuple[int, float, float]] = []
+def _watching(watch: Watch) -> Iterator[list[Arrival]]:
+    """The list grows meanwhile."""
+    arrivals: list[Arrival] = []
     has_ended = threading.Event()
-
-    def watch() -> None:
-        with target.session() as reader:
-            reader.sql("set enable_seqscan = off")
-            is_last = False
-            while not is_last:
-                is_last = has_ended.wait(POLL_SECONDS)
-                arrivals.extend(reader.sql(ARRIVALS, arrivals[-1][0] if arrivals else 0))
-
     with ThreadPoolExecutor(1) as pool:
-        watcher = pool.submit(watch)
+        watcher = pool.submit(watch, arrivals, has_ended)
         try:
             yield arrivals
         finally:

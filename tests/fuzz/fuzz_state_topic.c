@@ -109,8 +109,7 @@ bool fuzz_take(struct bytes input)
     log_set_level(LOG_LEVEL_ERROR);
     pieces = pieces_split(input);
     bool ok = topic_state_load(&state, NULL, &err);
-    EACH_TOPIC_TABLE(&state, table)
-    {
+    EACH_TOPIC_TABLE (&state, table) {
         if (ok && table->definition != NULL)
             ok = draw(table->definition);
     }

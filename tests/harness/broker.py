@@ -263,6 +263,15 @@ class Broker:
         with contextlib.closing(kafka.Consumer(self._client() | {"group.id": "tests"})) as consumer:
             yield lambda: consumer.get_watermark_offsets(kafka.TopicPartition(topic, 0), PATIENCE_SECONDS)[1]
 
+    @contextlib.contextmanager
+    def follower(self, topic: str) -> Iterator[kafka.Consumer]:
+        """A consumer of what is committed to its first partition from now on."""
+        own = {"group.id": "tests", "enable.auto.commit": False, "isolation.level": "read_committed"}
+        own |= {"fetch.wait.max.ms": 10, "queued.max.messages.kbytes": 1_000_000}  # a full queue naps 1 s
+        with contextlib.closing(kafka.Consumer(self._client() | own)) as consumer:
+            consumer.assign([kafka.TopicPartition(topic, 0, kafka.OFFSET_END)])
+            yield consumer
+
     def messages(self, *topics: str) -> list[kafka.Message]:
         """All that are committed, by topic, partition and offset."""
         return sorted(self.read(*topics), key=lambda m: (m.topic(), m.partition(), m.offset()))

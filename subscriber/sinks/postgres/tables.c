@@ -7,6 +7,7 @@
 #include "core/pg/sql.h"
 #include "subscriber/sinks/postgres/target_state.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* For fewer, it is cheaper to look each one up than to scan catalogs that may be large with others' tables.
@@ -195,6 +196,7 @@ void tables_forget(struct target_tables *tables, const char *source_label)
     struct target_table *table = (struct target_table *)tables_find(tables, source_label);
     if (table == NULL)
         return;
+    assert(tables->by_label != NULL);
     HASH_DEL(tables->by_label, table);
     tables->forgotten++;
 }
