@@ -28,7 +28,7 @@ from .rig import PATIENCE_SECONDS, Rig, progress, scratch_database, settle, show
 LAG_TARGET = Target("worst", "under", 1)
 KAFKA = "Kafka"
 # Of a message's unit, its kind and where in the content it starts; of a block there, its first commit time.
-BLOCK_START = struct.Struct("<13xc37xI44xq")
+BLOCK_START = struct.Struct(">13xc37xI44xq")
 
 LARGE = "public.readings"
 OTHERS = ["public.pings", "public.events"]
