@@ -241,7 +241,7 @@ class Broker:
         producer.produce(topic, value, partition=partition)
         assert producer.flush(PATIENCE_SECONDS) == 0
 
-    def restore(self, topic: str, messages: list[tuple[int, int, str | None, bytes]]) -> None:
+    def restore(self, topic: str, messages: list[tuple[int, int, str | None, bytes | None]]) -> None:
         """Fills a new topic with (partition, offset, key, value). A commit takes each offset between."""
         producer = kafka.Producer(
             self._client() | {"transactional.id": f"tests-{topic}", "retry.backoff.ms": 5}

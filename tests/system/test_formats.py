@@ -7,7 +7,7 @@ import shutil
 import psycopg2
 import pytest
 
-from tests.fixtures import FIXTURES, FORMATS, PUBLICATION, TABLES, catalog, cutovers
+from tests.fixtures import FORMATS, PUBLICATION, TABLES, catalog, cutovers, folder_of
 
 from .console import rows
 from .cutovers import access, move
@@ -66,7 +66,7 @@ def test_run_goes_on_from_the_targets_records(source, target, agent, stored, new
         "insert into item values (2, 'changed', repeat('x', 3000))",
         "insert into event values ('twin'), ('twin')",
     )
-    before = row_versions(target, "item where id = 2")
+    before, days = row_versions(target, "item where id = 2"), target.rows("table days order by 1")
     agent.configure(PUBLICATION)
     agent.start()
     resume(agent)
@@ -75,17 +75,17 @@ def test_run_goes_on_from_the_targets_records(source, target, agent, stored, new
     resume(agent, "--accept", question["id"])
     catch_up(agent, "item", "event")
     assert row_versions(target, "item where id = 2") == before, "nothing is copied again"
-    assert target.column("select day::text from days order by 1") == ["2025-01-10", "2025-02-10"]
+    assert target.rows("table days order by 1") == days, "rows that a dropped partition has left stay"
     assert (agent.subscription()["skipped"], agent.table("public.days")["late_rows"]) == (1, 1)
     assert rows(agent, "select count(*) from skipped.item") == [(1,)]
     target.sql("delete from days where day < '2025-02-01'")
     replicate(agent, "update item set v = 'today'")
 
     fresh = new_database(target.server)
-    new_agent(source, fresh, name="fresh").once()
+    newcomer = new_agent(source, fresh, name="fresh")
+    newcomer.once()
     assert target.rows(RECORD_COLUMNS) == fresh.rows(RECORD_COLUMNS), "a new layout needs a migration"
-    version = fresh.value("select max(version) from runnel.format")
-    assert FIXTURES / f"format-{version}" in FORMATS, "run: python3 -m tests.fixtures"
+    assert folder_of(newcomer) in FORMATS, "run: python3 -m tests.fixtures"
 
 
 def test_remembered_catalog_tells_which_table_was_rewritten_since(source, agent, folder):

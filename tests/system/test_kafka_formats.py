@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.fixtures import FORMATS, PUBLICATION, TABLES, kafka
+from tests.harness import wait_until
 
 from .steps import resume
 
@@ -50,6 +51,9 @@ def test_sender_of_debezium_events_goes_on_from_its_records(folder, source, brok
     sender = new_agent(source, broker.url(prefix))
     sender.configure(PUBLICATION, kafka.EVENTS)
     accept_new_source(sender)
+    if folder.name != "format-1":  # later records tell that the events, which are not kept, are missing
+        wait_until(lambda: "may hold rows" in str(sender.blocking_error()), "it asks about deletes")
+        resume(sender, "--accept", sender.blocking_error()["id"])
     sender.wait()
     source.sql("update item set v = 'later'")
     sender.wait()
