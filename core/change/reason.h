@@ -12,7 +12,7 @@ enum reason_code {
     REASON_DIFFERENCE, /* a proof found one. It is routine, so it stands only while no other change can have
                           been missed. */
 
-    /* Of NOTICE_GONE for its former name, and of NOTICE_ADDED or a doubt for its new one. Whoever tells
+    /* Of NOTICE_GONE for its former name, and of NOTICE_ADDED or NOTICE_STALE for its new one. Whoever tells
      * tables by their oids has missed nothing. */
     REASON_RENAMED,
 

@@ -15,6 +15,7 @@ struct situation engine_situation(const struct subscriber *engine)
 {
     return (struct situation){.state = engine->state,
                               .held = engine->held,
+                              .put_off = engine->put_off,
                               .lists_all_at_once = engine->sink->lists_all_at_once,
                               .is_awaited = engine->awaited_us > GREATER(engine->state->complete_through_us,
                                                                          engine->status.others_through_us),
@@ -167,4 +168,6 @@ void engine_end(struct subscriber *engine, bool goes_on)
     engine->sink->state->claimed = NULL;
     labels_clear(&engine->claimed);
     labels_clear(&engine->held);
+    labels_clear(&engine->put_off);
+    labels_clear(&engine->put_off_for);
 }

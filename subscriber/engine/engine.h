@@ -82,6 +82,8 @@ struct subscriber {
     uint64_t syncs;        /* that have ended */
 
     /* Of one run. */
+    json_t *put_off;     /* tables that the sink cannot list, until */
+    json_t *put_off_for; /* one of these is back in the stream */
     const struct stop *stop;
     struct subscription_state *state;
     int64_t durable_heard_us;

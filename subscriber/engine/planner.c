@@ -1,14 +1,19 @@
 #include "subscriber/engine/planner.h"
 
+static bool waits(const struct situation *situation, const char *label)
+{
+    return labels_have(situation->held, label) || labels_have(situation->put_off, label);
+}
+
 static bool is_free(const struct situation *situation, const struct table_status *table)
 {
-    return !table_has_position(table) && !labels_have(situation->held, table->label);
+    return !table_has_position(table) && !waits(situation, table->label);
 }
 
 bool planner_is_free(const struct situation *situation, const char *label)
 {
     const struct table_status *table = state_table(situation->state, label);
-    return table != NULL ? is_free(situation, table) : !labels_have(situation->held, label);
+    return table != NULL ? is_free(situation, table) : !waits(situation, label);
 }
 
 static bool are_all_free(const struct situation *situation)

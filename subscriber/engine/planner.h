@@ -9,6 +9,7 @@
 struct situation {
     const struct subscription_state *state;
     const json_t *held;     /* the tables that wait for a person */
+    const json_t *put_off;  /* and those that wait for another table */
     bool lists_all_at_once; /* as in the sink */
     bool is_awaited;        /* somebody waits for the tables, so repairs are not paced */
     int64_t list_from_ms;   /* what is wanted waits until then */

@@ -14,8 +14,31 @@
 #define NOTICE_PAUSE_MS 200
 #define MAX_EARLY_SNAPSHOTS 50
 
+static void put_off(struct subscriber *engine, const char *label)
+{
+    state_want(engine->state, label);
+    labels_add(&engine->put_off, label);
+    EACH_TABLE (engine->state, table)
+        if (table_has_position(table))
+            labels_add(&engine->put_off_for, table->label);
+}
+
+static void review_put_off(struct subscriber *engine)
+{
+    bool is_over = engine->put_off_for == NULL;
+    EACH_LABEL (engine->put_off_for, label) {
+        const struct table_status *table = state_table(engine->state, label);
+        is_over |= table == NULL || !table_has_position(table);
+    }
+    if (!is_over)
+        return;
+    labels_clear(&engine->put_off);
+    labels_clear(&engine->put_off_for);
+}
+
 bool table_sync_plan(struct subscriber *engine)
 {
+    review_put_off(engine);
     struct situation situation = engine_situation(engine);
     json_t *tables = NULL;
     situation.is_awaited |= engine->has_waiting_request;
@@ -133,6 +156,11 @@ static bool meet_failed_listing(struct job_slot *slot, const json_t *listed, str
                  !engine->sink->lists_all_at_once;
     if ((!holds && cause.kind != ERROR_OUTDATED) || !engine_abort(engine, &has_changed, err))
         return false;
+    if (!holds && labels_have(listed, cause.table) && !engine->sink->lists_all_at_once) {
+        log_info("%s waits: %s", cause.table, cause.message);
+        put_off(engine, cause.table);
+        return jobs_end(slot, &cause, err);
+    }
     if (!holds)
         return table_sync_fail(slot, &cause, err);
     state_want(engine->state, cause.table);

@@ -297,3 +297,24 @@ def test_flag_sets_it_and_the_reader_of_a_topic_refuses_it(source, target, agent
         in new_agent(source, target, "--on-error", "hold_table").once(expect=1).output
     )
     assert_equal(source, target, "b")
+
+
+def test_partition_that_leaves_a_held_table_keeps_no_new_table_waiting(source, target, agent):
+    days = """create table days (id int primary key, v text) partition by range (id);
+              create table early partition of days for values from (0) to (10);
+              create table late partition of days for values from (10) to (20)"""
+    source.sql(*TABLES, days, "insert into days values (1, 'one'), (11, 'two')")
+    target.sql(days)
+    configure(agent, on_error="hold_table")
+    start_and_catch_up(agent)
+    target.sql(refuse_bad("days"))
+    source.sql("insert into days values (12, 'bad')")
+    wait_until_held(agent, "days")
+    source.sql("alter table days detach partition early")
+    wait_until(lambda: "public.early waits" in agent.log, "the former partition is put off")
+    source.sql(items(3))
+    wait_until(lambda: target.has_table("item") and target.count("item") == 3, "a new table is copied")
+    target.sql("alter table days drop constraint picky")
+    resume(agent)
+    catch_up(agent, "days", "early", "item")
+    assert agent.log.count("public.early waits") <= 3, "it is not tried over and over"

@@ -60,6 +60,7 @@ static bool resolve(struct pg *pg, struct target_state *state, const struct nest
     if (root != NULL && table_has_position(&root->base)) {
         error_set(err, ERROR_OUTDATED, "%s has lost a partition, and has yet to catch up",
                   nested->root_label);
+        error_table(err, nested->label);
         return false;
     }
     if (root != NULL) {
