@@ -13,7 +13,7 @@ void table_filters_free(struct table_filters *table_filters);
 /* Notes the remembered catalog, and frees the table filters that it has outdated. */
 void table_filters_renew(struct table_filters *table_filters, json_t *catalog);
 
-/* Sets `*filter` to NULL where plan_bind() gives no plan. */
+/* Sets `*table_filter` to NULL where plan_bind() gives no plan. */
 MUST_USE bool table_filters_find(struct table_filters *table_filters, uint32_t oid, json_t *history,
                                  struct table_filter **table_filter, struct error *err);
 

@@ -157,6 +157,32 @@ def test_comparison_starts_again_after_a_schema_change_beside_it(source, target,
     done.result()
 
 
+@pytest.mark.parametrize("successor", ["", f"{SLOW}; insert into slow values (0)"], ids=["free", "taken"])
+def test_table_that_is_renamed_during_its_copy_gets_all_its_rows(source, target, agent, successor):
+    start_and_catch_up(agent)
+    with closed_gate(target):
+        add_slow_table(source, target)
+        source.sql(CHANGES[0], f"alter table slow rename to later; {successor}")
+        source.sql("delete from later where n = 7; insert into hot values (2)")
+        wait_until(lambda: target.count("hot") == 2, "the other table has its changes")
+    catch_up(agent, "hot", "later", *(["slow"] if successor else []))
+
+
+def test_backfill_that_is_cut_short_goes_on_under_the_tables_new_name(source, target, agent):
+    source.sql(items(2000))
+    configure(agent, overrides=[{"name": "item", "copy": False}])
+    agent.shrink(range_pages=1)
+    agent.start(crash_at="backfill_committed")
+    agent.wait()
+    agent.command("backfill", "main", "item", expect=None)
+    agent.wait_for_crash()
+    source.sql("alter table item rename to thing")
+    agent.start()
+    wait_until(lambda: "backfilled public.thing" in agent.log, "the backfill ends")
+    catch_up(agent, "thing")
+    assert reconciles(agent) == 0
+
+
 def test_new_column_is_followed_while_a_migration_has_locked_another_table(source, target, agent):
     source.sql(items(3))
     configure(agent)

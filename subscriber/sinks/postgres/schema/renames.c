@@ -43,6 +43,11 @@ static const char take_statement[] =
     " SELECT jsonb_agg(to_jsonb(gone) || ($2::jsonb -> name)"
     "  || jsonb_build_object('source', source || ($2::jsonb -> name -> 'source'))) FROM gone WHERE $2::jsonb ? name";
 
+/* With the same parameters: the backfills that go with those records, under their new labels. */
+static const char backfills_query[] =
+    "SELECT coalesce(jsonb_agg(to_jsonb(b) || jsonb_build_object('table_name', $2::jsonb -> table_name -> 'name')), '[]')"
+    " FROM runnel.backfills b WHERE subscription = $1 AND $2::jsonb ? table_name";
+
 static bool find_oid(struct pg *pg, const struct placement *placement, int64_t *oid, struct error *err)
 {
     PGresult *result =
@@ -167,12 +172,18 @@ static bool move_records(struct pg *pg, const struct target_state *state, const 
         json_object_set_new(changes, move->from, change);
     }
     char *text = json_dumps(changes, JSON_COMPACT);
-    char *rows = pg_query_text(pg, take_statement, PARAMS(state->config->name, text), err);
+    char *backfills = pg_query_text(pg, backfills_query, PARAMS(state->config->name, text), err);
+    char *rows =
+        backfills != NULL ? pg_query_text(pg, take_statement, PARAMS(state->config->name, text), err) : NULL;
     bool ok =
         rows != NULL &&
-        pg_run(pg,
-               "INSERT INTO runnel.tables SELECT * FROM jsonb_populate_recordset(NULL::runnel.tables, $1)",
-               PARAMS(rows), err);
+        pg_run(
+            pg,
+            "WITH b AS (INSERT INTO runnel.backfills SELECT * FROM jsonb_populate_recordset(NULL::runnel.backfills, $2)"
+            " ON CONFLICT DO NOTHING)"
+            " INSERT INTO runnel.tables SELECT * FROM jsonb_populate_recordset(NULL::runnel.tables, $1)",
+            PARAMS(rows, backfills), err);
+    free(backfills);
     free(rows);
     free(text);
     json_decref(changes);

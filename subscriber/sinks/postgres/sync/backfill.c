@@ -246,8 +246,10 @@ bool backfill_tend(struct sink *sink, const struct backfill_request *request, bo
         pg_query_json(pg, "SELECT to_json(b) FROM runnel.backfills b WHERE is_done AND" THE_BACKFILL,
                       PARAMS(NAMING(session->state.config->name, label.text, scope)), err);
     if (json_is_null(row))
-        error_set(err, ERROR_BLOCKING, "the backfill of %s was called off; the agent's log says why",
-                  label.text);
+        error_set(
+            err, ERROR_BLOCKING,
+            "the backfill of %s was called off, or goes on under the table's new name; the agent's log says which",
+            label.text);
     else if (row != NULL)
         *report = json_pack("{so sO sO}", "table", text_to_json(label.text), "inserted",
                             json_object_get(row, "inserted"), "updated", json_object_get(row, "updated"));
