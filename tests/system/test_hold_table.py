@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness import CARRIERS, assert_equal, wait_until
 
+from .dumps import newer_bin, put_on_path
 from .peers import connect
 from .repairs import configure, ids, items, miss, verify
 from .steps import catch_up, noise, resume, start_and_catch_up
@@ -244,6 +245,7 @@ def test_tables_tied_by_a_foreign_key_in_force_are_held_together(source, target,
 def test_whole_schema_waits_for_a_blocked_table_and_rows_do_not(source, target, agent):
     source.sql(*TABLES)
     configure(agent, on_error="hold_table", schema="full")
+    put_on_path(agent, newer_bin(source, target))
     start_and_catch_up(agent)
     target.sql(refuse_bad("a"))
     source.sql("insert into a values (1, 'bad')")

@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness import PULL, assert_equal, wait_until
 
+from .dumps import newer_bin, put_on_path
 from .filtering import assert_selected
 from .peers import QUICK, connect
 from .repairs import reconciles
@@ -116,6 +117,7 @@ def test_mirror_is_renamed_and_not_compared(source, target, agent, case, schema)
     tables, transactions, name = CASES[case]
     source.sql(tables)
     agent.configure(QUICK, {"schema": schema, "on_gap": "stop"})
+    put_on_path(agent, newer_bin(source, target))
     start_and_catch_up(agent)
     oid = oid_of(target, "a")
     source.sql(*transactions)
