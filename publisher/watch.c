@@ -355,6 +355,8 @@ static bool look_closely(struct watch *watch, struct look *look, struct error *e
     json_t *catalog = read_aligned_catalog(watch, &findings, err);
     bool has_left_out = leave_out_unpublished(catalog);
     notices_carry_over(watch->known, catalog, look->lsn);
+    notices_keep_dropped(watch->known, catalog, look->lsn,
+                         journal_head(watch->publisher->journal).commit.end_lsn);
     bool ok = catalog != NULL && inspect_new_partitions(watch->pg, catalog, err) &&
               check_rules(watch, catalog, err) && writers_note_early(watch->pg, watch->known, catalog, err);
     if (!ok && error_is_sqlstate(err, "55P03")) {

@@ -12,8 +12,19 @@ void leaf_index_forget(struct leaf_index *index)
     index->generation++;
 }
 
+static void index_leaves(json_t *index, const char *prefix, json_t *table, const char *field, json_t *history)
+{
+    const char *oid;
+    json_t *member;
+    char key[32];
+    json_object_foreach (json_object_get(table, field), oid, member) {
+        text_format(key, sizeof key, "%s%s", prefix, oid);
+        json_object_set_new(index, key, json_pack("[OOO?]", table, member, history));
+    }
+}
+
 /* Takes over the catalog. A leaf that was detached from one table and is now part of another is under both
- * its oid and "retired" plus its oid. */
+ * its oid and "retired" plus its oid. One of a table that has gone is under "dropped" plus its oid. */
 static json_t *index_by_oid(json_t *catalog)
 {
     if (catalog == NULL)
@@ -21,20 +32,17 @@ static json_t *index_by_oid(json_t *catalog)
     json_t *history = json_object_get(catalog, "history");
     json_t *index = json_pack("{sO? s[]}", "history", history, "hypertables");
     const char *label;
-    const char *oid;
     json_t *table;
-    json_t *member;
-    char key[32];
     json_object_foreach (json_object_get(catalog, "tables"), label, table) {
         if (table_is_hypertable(table))
             json_array_append_new(json_object_get(index, "hypertables"),
                                   json_pack("[O{}O?]", table, history));
-        json_object_foreach (json_object_get(table, "members"), oid, member)
-            json_object_set_new(index, oid, json_pack("[OOO?]", table, member, history));
-        json_object_foreach (json_object_get(table, "retired"), oid, member) {
-            text_format(key, sizeof key, "retired %s", oid);
-            json_object_set_new(index, key, json_pack("[OOO?]", table, member, history));
-        }
+        index_leaves(index, "", table, "members", history);
+        index_leaves(index, "retired ", table, "retired", history);
+    }
+    json_object_foreach (json_object_get(catalog, "dropped"), label, table) {
+        index_leaves(index, "dropped ", table, "members", history);
+        index_leaves(index, "dropped ", table, "retired", history);
     }
     json_decref(catalog);
     return index;
@@ -113,6 +121,21 @@ static bool await_look(struct leaf_index *index, struct error *err)
     return stop_check(index->pg->stop, err);
 }
 
+static json_t *find_dropped(const struct leaf_index *index, uint32_t leaf, struct leaf_search *search,
+                            const struct commit *transaction)
+{
+    char key[32];
+    text_format(key, sizeof key, "dropped %u", leaf);
+    json_t *found = json_object_get(index->remembered, key);
+    const json_t *member = json_array_get(found, 1);
+    uint64_t until_lsn = (uint64_t)number_field(
+        json_object_get(member, "until") != NULL ? member : json_array_get(found, 0), "until");
+    if (transaction->lsn >= until_lsn)
+        return NULL;
+    search->valid_until_lsn = until_lsn;
+    return found;
+}
+
 bool leaf_index_find(struct leaf_index *index, uint32_t leaf, struct leaf_search *search,
                      const struct commit *transaction, json_t **found, struct error *err)
 {
@@ -134,7 +157,10 @@ bool leaf_index_find(struct leaf_index *index, uint32_t leaf, struct leaf_search
         search->has_awaited_look = true;
         return await_look(index, err) && leaf_index_find(index, leaf, search, transaction, found, err);
     }
-    return *found == NULL || catalog_inspect_member(index->pg, oid.text, json_array_get(*found, 1), err);
+    if (*found != NULL)
+        return catalog_inspect_member(index->pg, oid.text, json_array_get(*found, 1), err);
+    *found = find_dropped(index, leaf, search, transaction);
+    return true;
 }
 
 bool leaf_index_find_lost_chunk(struct leaf_index *index, uint32_t leaf, const struct shape *shape,

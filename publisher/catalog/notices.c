@@ -174,6 +174,32 @@ void notices_carry_over(json_t *before, json_t *now, uint64_t lsn)
     json_decref(followed);
 }
 
+void notices_keep_dropped(json_t *before, json_t *now, uint64_t lsn, uint64_t journaled_lsn)
+{
+    json_t *dropped = json_object();
+    json_t *left = find_moved(before, now);
+    json_t *arrived = find_moved(now, before);
+    const char *oid;
+    json_t *table;
+    json_object_foreach (json_object_get(before, "dropped"), oid, table)
+        if ((uint64_t)number_field(table, "until") > journaled_lsn)
+            json_object_set(dropped, oid, table);
+    json_object_foreach (left, oid, table) {
+        if (!table_has_had_parts(table) || json_object_get(arrived, oid) != NULL ||
+            json_object_get(json_object_get(now, "refused"), member_label(table).text) != NULL)
+            continue;
+        json_t *kept = json_copy(table);
+        json_object_set_new(kept, "until", json_integer((json_int_t)lsn));
+        json_object_set_new(dropped, oid, kept);
+    }
+    json_object_del(now, "dropped");
+    if (json_object_size(dropped) > 0)
+        json_object_set(now, "dropped", dropped);
+    json_decref(arrived);
+    json_decref(left);
+    json_decref(dropped);
+}
+
 /* Whether an entry of `now` has another value in `before`, or, with `or_new`, none. */
 static bool has_changed_entry(const json_t *before, json_t *now, bool or_new)
 {

@@ -86,10 +86,16 @@ static void choose_sort_columns(struct batch *batch, struct batch_shape *shape, 
                 shape->sort_columns[shape->sort_count++] = i;
 }
 
-struct batch_shape *batch_shape(struct batch *batch, struct bytes encoded, const json_t *key_orders)
+struct batch_shape *batch_find_shape(const struct batch *batch, struct bytes encoded)
 {
     struct batch_shape *shape;
     HASH_FIND(hh, batch->shapes, encoded.data, encoded.size, shape);
+    return shape;
+}
+
+struct batch_shape *batch_shape(struct batch *batch, struct bytes encoded, const json_t *key_orders)
+{
+    struct batch_shape *shape = batch_find_shape(batch, encoded);
     if (shape != NULL)
         return shape;
     shape = arena_zeroed(&batch->arena, sizeof *shape);

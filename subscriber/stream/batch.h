@@ -146,6 +146,8 @@ void batch_adopt(struct batch *batch, char *records, size_t size);
 /* `key_orders` lists, by label, the columns of the index that a table's rows are best sorted for. NULL if
  * the bytes are not a shape. */
 struct batch_shape *batch_shape(struct batch *batch, struct bytes encoded, const json_t *key_orders);
+/* NULL unless it has that one. */
+struct batch_shape *batch_find_shape(const struct batch *batch, struct bytes encoded);
 /* False if the tuples do not fit the shape. */
 MUST_USE bool batch_add_change(struct batch *batch, const struct change *change);
 void batch_add_notice(struct batch *batch, const struct record *notice);

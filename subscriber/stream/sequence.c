@@ -138,9 +138,13 @@ static struct batch_shape *listed_shape(struct block_reading *reading, struct sh
 
 static struct batch_shape *read_shape(struct block_reading *reading, struct bytes encoded)
 {
+    /* Every block repeats its shapes. One that the batch has is under a listed name, and stays so. */
+    struct batch_shape *listed = batch_find_shape(reading->batch, encoded);
+    if (listed != NULL && listed->shape.bound[0] == '\0')
+        return listed;
     struct arena arena = {0};
     struct shape shape;
-    struct batch_shape *listed = shape_decode(encoded, &arena, &shape) ? listed_shape(reading, shape) : NULL;
+    listed = shape_decode(encoded, &arena, &shape) ? listed_shape(reading, shape) : NULL;
     arena_free(&arena);
     return listed;
 }

@@ -116,6 +116,29 @@ def test_a_table_that_was_dropped_or_made_anew_arrives_too(new_ends, source, tar
     assert rows(target, "replaced") == rows(target, "returned") == [(1, "first"), (2, "later"), (3, "first")]
 
 
+@pytest.mark.parametrize("is_made_anew", [False, True], ids=["gone", "made anew"])
+def test_last_changes_of_tables_that_are_dropped_while_the_publisher_is_stopped_arrive(
+    agent, source, target, is_made_anew
+):
+    make = """create table plain (id int primary key, v text, secret text default 'hidden');
+        create table parted (like plain including all) partition by range (id);
+        create table low partition of parted for values from (0) to (10);
+        create table high partition of parted for values from (10) to (20)"""
+    source.sql(make, "create table other (id int primary key)")
+    agent.configure(
+        {"tables": ["other", {"name": "p*", "exclude_columns": ["secret"]}]}, {"deletes": "ignore"}
+    )
+    agent.start()
+    agent.wait()
+    agent.stop()
+    source.sql(*(f"insert into {table} values (1, 'low'), (11, 'high')" for table in ("plain", "parted")))
+    source.sql("drop table plain, parted", *[make] * is_made_anew)
+    agent.start()
+    agent.wait()
+    assert rows(target, "plain") == rows(target, "parted") == [(1, "low"), (11, "high")]
+    assert target.count("information_schema.columns where column_name = 'secret'") == 0
+
+
 def test_first_rows_have_nothing_that_is_withheld(new_ends, source, target):
     ends = new_ends("pull")
     box, cloud = ends.publisher, ends.subscriber
