@@ -359,6 +359,7 @@ bool new_tables_publish(struct pg *pg, const struct publishing *publishing, cons
                               is_root ? NULL : text_field(chosen, "oid"),
                               .table = memory_new(sizeof *reading.table),
                               .may_lock = may_lock};
+    crash_point("new_table_chosen");
     bool ok = publish(&reading, statement, err);
     if (!ok && PQstatus(pg->conn) != CONNECTION_OK && error_is_sqlstate(err, LOCK_NOT_AVAILABLE))
         tables->no_locks_until_ms = clock_steady_ms() + NO_LOCKS_MS;

@@ -119,16 +119,23 @@ static bool is_of_outdated_name(const struct error *err)
            error_is_sqlstate(err, "42710") || error_is_sqlstate(err, "42704");
 }
 
-static bool alter(struct alignment *work, const char *publication, bool add, const char *schema,
+/* Fails as for an unknown table if the name has passed to another, which only a later catalog can judge. */
+#define CHECK_OID                                                                                            \
+    "; SELECT ('taken_by_' || oid)::regclass FROM pg_class WHERE oid = %s::regclass AND oid <> %s"
+
+/* Adds the table that has this oid, or drops the table if that is NULL. */
+static bool alter(struct alignment *work, const char *publication, const char *oid, const char *schema,
                   const char *name, struct error *err)
 {
+    bool add = oid != NULL;
     struct pg *pg = work->pg;
     struct arena arena = {0};
     const char *table = quote_qualified(&arena, schema, name);
     const char *guard =
         add && !publications_server_is_fixed(pg->version) ? arena_format(&arena, GUARD, table) : "";
-    const char *statement = arena_format(&arena, "%sALTER PUBLICATION \"%s\" %s TABLE ONLY %s", guard,
-                                         publication, add ? "ADD" : "DROP", table);
+    const char *check = add ? arena_format(&arena, CHECK_OID, quote_literal(&arena, table), oid) : "";
+    const char *statement = arena_format(&arena, "%sALTER PUBLICATION \"%s\" %s TABLE ONLY %s%s", guard,
+                                         publication, add ? "ADD" : "DROP", table, check);
     struct label label = name_label(schema, name);
     const json_t *chosen = add && text_equal(publication, work->publishing->names->inserts)
                                ? json_object_get(work->new_tables, label.text)
@@ -158,8 +165,7 @@ static bool add_all(struct alignment *work, const char *publication, json_t *mem
     for (int are_new = 0; are_new < 2; are_new++)
         json_object_foreach (members, oid, member)
             if ((json_object_get(work->new_tables, member_label(member).text) != NULL) == are_new &&
-                !alter(work, publication, true, text_field(member, "schema"), text_field(member, "name"),
-                       err))
+                !alter(work, publication, oid, text_field(member, "schema"), text_field(member, "name"), err))
                 return false;
     return true;
 }
@@ -243,7 +249,7 @@ bool publications_align(struct pg *pg, const struct publishing *publishing, enum
         if (pg_bool(state, row, 4) ||
             json_object_del(text_equal(publication, names->inserts) ? inserts : updates,
                             PQgetvalue(state, row, 1)) != 0)
-            ok = alter(&work, publication, false, PQgetvalue(state, row, 2), PQgetvalue(state, row, 3), err);
+            ok = alter(&work, publication, NULL, PQgetvalue(state, row, 2), PQgetvalue(state, row, 3), err);
     }
     ok = ok && restore_options(pg, names, &work.altered, err) &&
          align_schemas(&work, names->inserts, catalog, err) && add_all(&work, names->updates, updates, err) &&

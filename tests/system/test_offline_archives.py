@@ -116,6 +116,29 @@ def test_a_table_that_was_dropped_or_made_anew_arrives_too(new_ends, source, tar
     assert rows(target, "replaced") == rows(target, "returned") == [(1, "first"), (2, "later"), (3, "first")]
 
 
+@pytest.mark.parametrize("parting", ["drop table late", "alter table late rename to former"])
+def test_table_that_takes_a_name_just_before_that_is_published_has_its_first_rows(
+    new_ends, source, target, parting
+):
+    ends = new_ends("pull")
+    box, cloud = ends.publisher, ends.subscriber
+    connect(ends)
+    cloud.stop()
+    box.stop()
+    box.start(hold_at="new_table_chosen")
+    source.sql("create table late (id int primary key, v text)")
+    box.wait_until_held()
+    source.sql(
+        f"{parting}; create table late (id int primary key, v text); insert into late values (1, 'first')"
+    )
+    box.release()
+    publish(box, "select", "late")
+    source.sql("delete from late")
+    cloud.start()
+    cloud.wait()
+    assert rows(target, "late") == [(1, "first")]
+
+
 @pytest.mark.parametrize("is_made_anew", [False, True], ids=["gone", "made anew"])
 def test_last_changes_of_tables_that_are_dropped_while_the_publisher_is_stopped_arrive(
     agent, source, target, is_made_anew

@@ -434,13 +434,16 @@ bool target_state_let_go(struct pg *pg, struct target_state *state, struct table
                          struct error *err)
 {
     log_info("%s is no longer published; its rows stay on the target", table->base.label);
-    bool ok = pg_run(
-        pg,
-        "WITH r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name = $2),"
-        " b AS (DELETE FROM runnel.backfills WHERE subscription = $1 AND table_name = $2 AND NOT is_done)"
-        " UPDATE runnel.tables SET is_gone = true, is_copying = false, doubt = NULL"
-        " WHERE subscription = $1 AND name = $2",
-        PARAMS(state->config->name, table->base.label), err);
+    /* Should it come back, its record says whose those are. */
+    bool ok =
+        (!table->base.is_dirty || target_state_save_table(pg, state, table, err)) &&
+        pg_run(
+            pg,
+            "WITH r AS (DELETE FROM runnel.ranges WHERE subscription = $1 AND table_name = $2),"
+            " b AS (DELETE FROM runnel.backfills WHERE subscription = $1 AND table_name = $2 AND NOT is_done)"
+            " UPDATE runnel.tables SET is_gone = true, is_copying = false, doubt = NULL"
+            " WHERE subscription = $1 AND name = $2",
+            PARAMS(state->config->name, table->base.label), err);
     state_remove_table(&state->base, &table->base);
     table_record_free(table);
     return ok;
