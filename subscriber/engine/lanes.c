@@ -395,10 +395,23 @@ static bool catch_up_once(struct subscriber *engine, bool *has_read, struct erro
                : !is_at_limit || lose_catch_up(engine, reason_text(REASON_DIVERGES), err);
 }
 
+/* One that was let go on the way may have been listed again since, and must not get its earlier changes. */
+static bool has_lost_a_table(const struct subscriber *engine)
+{
+    EACH_LABEL (engine->catch_up.tables, label) {
+        const struct table_status *table = state_table(engine->state, label);
+        if (table == NULL || !table_has_position(table))
+            return true;
+    }
+    return false;
+}
+
 bool lanes_catch_up(struct subscriber *engine, struct error *err)
 {
     struct lane *lane = &engine->catch_up;
     assert(!engine->stream.in_transaction); /* so the marker stands still for the whole turn */
+    if (has_lost_a_table(engine))
+        lanes_close_catch_up(engine);
     if (lane->tables == NULL && !choose_tables(engine))
         return true;
     int64_t began_ms = engine_now_ms(engine);

@@ -68,8 +68,8 @@ BUGS = [
     bug(
         "stream-waits-for-job",
         "engine/lanes.c",
-        "(feed_is_one_way(engine->context.feed) || engine_count_moving(engine) == 0);",
-        "true;",
+        "bool is_one_way = feed_is_one_way(engine->context.feed);",
+        "bool is_one_way = true;",
     ),
     # Catching up.
     bug("catch-up-under-job", "engine/lanes.c", " && !labels_have(engine->claimed, table->label) &&", " &&"),
