@@ -315,10 +315,19 @@ def test_child_that_comes_before_its_parent_waits_for_it(source, target, relay):
         database.sql(FAMILY)
     source.sql("insert into parent values (1)", "insert into child values (1, 1)")
     relay.sender.shrink(copy_commit_ms=1)
-    relay.sender.once()
+
+    def parcels():
+        return sum(message.value()[13:14] == b"C" for message in relay.broker.messages(relay.topic))
+
+    relay.sender.start(hold_at="kafka_rows_sent:2")
+    relay.sender.wait_until_held()
+    wait_until(parcels, "the child is in the topic without its parent")
+    relay.sender.release()
+    relay.sender.wait()
+    relay.sender.stop()
     relay.new_reader(role).once()
     assert_equal(source, target)
-    assert sum(message.value()[13:14] == b"C" for message in relay.broker.messages(relay.topic)) > 1
+    assert parcels() > 1
 
 
 def test_a_reader_follows_schema_changes(source, target, relay, partitions):
