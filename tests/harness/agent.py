@@ -91,7 +91,7 @@ class Agent:
     def close(self) -> None:
         try:
             if self.running:
-                self.stop()
+                self.stop(may_refuse=True)
             self._check()
         finally:
             if self.running:
@@ -172,10 +172,13 @@ class Agent:
             if count := (b'"listen": "' in config) + (b'"metrics_listen": "' in config):
                 wait_until(lambda: not self.running or self._listens(count), "the agent listens")
 
-    def stop(self) -> None:
+    def stop(self, *, may_refuse: bool = False) -> None:
+        """With `may_refuse`, it may just then be exiting by itself, because its checks refuse the start."""
         self.release()
         self.process.terminate()
         status = self.wait_for_exit()
+        if may_refuse and "error: not starting" in self.log:
+            return
         assert status == 0, f"the agent exited with {status} when asked to stop:\n{self.log[-4000:]}"
 
     def kill(self) -> None:

@@ -72,7 +72,9 @@ def test_longer_loop_is_refused_in_whatever_order_its_links_were_made(source, ta
     second.wait()
     link(source, target).wait()
     second.wait()
-    assert "in a loop" in link(third, source).check(expect=3).output
+    back = link(third, source)
+    assert back.wait_for_exit() != 0
+    assert "in a loop" in back.check(expect=3).output
     assert second.subscription()["reconciles"] == 0
 
 
