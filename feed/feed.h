@@ -83,7 +83,8 @@ struct feed_operations {
     /* No read follows before the next seek. */
     void (*end_reading)(struct feed *feed);
     /* A second position in the same blocks, for tables that catch up. Only `seek`, `read`, `end_reading` and
-     * `close` may be asked of it, and a feed has one at a time. A one-way feed lacks this. */
+     * `close` may be asked of it, and a feed has one at a time. A one-way feed's also has `open_snapshot` and
+     * `pass_snapshot`. */
     struct feed *(*open_reader)(struct feed *feed);
     /* All up to the marker is durable on the target, for every table. Nothing else releases blocks. */
     void (*acknowledge)(struct feed *feed, const struct marker *marker);
@@ -97,9 +98,10 @@ struct feed_operations {
                           struct snapshot *snapshot, struct error *err);
     void (*close_snapshot)(struct feed *feed, uint64_t snapshot);
     /* Only a one-way feed has this, and it lacks `describe`, `heartbeat` and `hash_range`. Its snapshots come
-     * unasked: a read fails with ERROR_SNAPSHOT, `open_snapshot` then has that one, and after this call
-     * reading goes past it. */
-    void (*pass_snapshot)(struct feed *feed);
+     * unasked: a read fails with ERROR_SNAPSHOT, and the same reader's `open_snapshot` then has that one.
+     * Several that are open may share an id. This comes before a seek: reading goes past the snapshot after
+     * the commit with that end, or past none given zero. */
+    void (*pass_snapshot)(struct feed *feed, uint64_t end_lsn);
     /* Hands over the rows in COPY's text or binary format, whole ones at a time. */
     bool (*read_range)(struct feed *feed, const struct feed_range *range, struct receiver receiver,
                        const struct stop *stop, struct error *err);

@@ -24,7 +24,7 @@ struct subscription_operations {
     json_t *(*backfill)(struct subscription *subscription, const struct backfill_request *request,
                         const struct stop *stop, struct error *err);
     void (*close)(struct subscription *subscription);
-    /* As subscriber_resume(). NULL for a kind that holds no tables. */
+    /* As subscriber_resume(). */
     void (*resume)(struct subscription *subscription);
 };
 

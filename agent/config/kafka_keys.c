@@ -40,11 +40,6 @@ bool kafka_keys_check(const struct subscription_config *config, const char *key,
                       "Leave it out. A reader of a topic finds it out by itself.", err);
     if (!writes && !reads && text_equal(key, "kafka"))
         return refuse("neither \"from\" nor \"target\" is a Kafka URL", "Leave it out.", err);
-    if (reads && text_equal(key, "on_error") && config->on_error == ON_ERROR_HOLD_TABLE)
-        return refuse(
-            "\"hold_table\" does not work for a subscription that reads a topic",
-            "A blocked table catches up from a publication's journal. Leave it out, or subscribe to the publication.",
-            err);
     if (text_equal(key, "debezium") && config->format != FORMAT_DEBEZIUM)
         return refuse("it needs \"format: debezium\"", "Add that, or leave this out.", err);
     return true;

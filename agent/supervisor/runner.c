@@ -109,6 +109,6 @@ bool runner_answer(const struct runner *runner, enum answer answer, const char *
 
 void runner_resume(const struct runner *runner)
 {
-    if (runner->subscription != NULL && runner->subscription->ask->resume != NULL)
+    if (runner->subscription != NULL)
         runner->subscription->ask->resume(runner->subscription);
 }

@@ -2,6 +2,7 @@
 
 #include "core/base/log.h"
 #include "core/base/memory.h"
+#include "core/base/text.h"
 #include "core/change/schema_json.h"
 #include "core/change/tuple.h"
 #include "feed/kafka/unit.h"
@@ -121,10 +122,69 @@ void parcel_free(struct parcel *parcel)
     *parcel = (struct parcel){0};
 }
 
+/* Open snapshots */
+
+void parcel_index_open(struct parcel_index *index)
+{
+    pthread_mutex_init(&index->lock, NULL);
+    index->by_id = json_object();
+}
+
+void parcel_index_close(struct parcel_index *index)
+{
+    pthread_mutex_destroy(&index->lock);
+    json_decref(index->by_id);
+}
+
+static json_t *locate_rows(const struct parcel *parcel, const struct table_definition *table)
+{
+    json_t *columns = json_array();
+    for (size_t i = 0; i < table->column_count; i++)
+        if (table->columns[i].is_sent)
+            json_array_append_new(columns, json_string_nocheck(table->columns[i].name));
+    return json_pack("{sI so sO*}", "id", (json_int_t)parcel->rows_id, "columns", columns, "spans",
+                     json_object_get(json_object_get(parcel->tables, table->label), "spans"));
+}
+
+/* With the lock. NULL if none is open then. */
+static json_t *count_open(struct parcel_index *index, uint64_t snapshot, int change)
+{
+    json_t *entry = json_object_get(index->by_id, text_number((int64_t)snapshot).text);
+    int64_t count = number_field(entry, "count") + change;
+    if (count <= 0) {
+        json_object_del(index->by_id, text_number((int64_t)snapshot).text);
+        return NULL;
+    }
+    if (entry == NULL)
+        json_object_set_new(index->by_id, text_number((int64_t)snapshot).text,
+                            entry = json_pack("{s{}}", "tables"));
+    json_object_set_new(entry, "count", json_integer(count));
+    return json_object_get(entry, "tables");
+}
+
+void parcel_index_add(struct parcel_index *index, const struct parcel *parcel)
+{
+    const struct schema *schema = parcel->snapshot.schema;
+    pthread_mutex_lock(&index->lock);
+    json_t *tables = count_open(index, parcel->snapshot.id, 1);
+    for (const struct table_definition *table = schema->tables; table < schema->tables + schema->table_count;
+         table++)
+        if (!table->lacks_rows)
+            json_object_set_new_nocheck(tables, table->label, locate_rows(parcel, table));
+    pthread_mutex_unlock(&index->lock);
+}
+
+void parcel_index_remove(struct parcel_index *index, uint64_t snapshot)
+{
+    pthread_mutex_lock(&index->lock);
+    count_open(index, snapshot, -1);
+    pthread_mutex_unlock(&index->lock);
+}
+
 /* Rows */
 
 struct fetching {
-    const struct parcel *parcel;
+    uint64_t rows_id;
     const struct feed_range *range;
     struct receiver receiver;
     size_t places[MAX_COLUMNS]; /* of each wanted column, among those that were sent */
@@ -134,15 +194,14 @@ struct fetching {
     struct buffer rows, narrowed;
 };
 
-static void find_places(struct fetching *fetching, const struct table_definition *table)
+static void find_places(struct fetching *fetching, const json_t *columns)
 {
     const struct feed_range *range = fetching->range;
-    for (size_t i = 0; i < table->column_count; i++) {
-        for (size_t n = 0; table->columns[i].is_sent && n < range->column_count; n++)
-            if (text_equal(range->columns[n].name, table->columns[i].name))
-                fetching->places[n] = fetching->sent_count;
-        fetching->sent_count += table->columns[i].is_sent;
-    }
+    fetching->sent_count = json_array_size(columns);
+    for (size_t i = 0; i < LESSER(fetching->sent_count, MAX_COLUMNS); i++)
+        for (size_t n = 0; n < range->column_count; n++)
+            if (text_equal(range->columns[n].name, json_string_value(json_array_get(columns, i))))
+                fetching->places[n] = i;
     fetching->takes_all = range->column_count == fetching->sent_count;
     for (size_t n = 0; n < range->column_count; n++)
         fetching->takes_all &= fetching->places[n] == n;
@@ -176,7 +235,7 @@ static struct bytes narrow(struct fetching *fetching)
 
 static bool missing(const struct fetching *fetching, struct error *err)
 {
-    error_set(err, ERROR_RETRY, "some rows of %s are no longer in the topic", fetching->range->table);
+    error_set(err, ERROR_OUTDATED, "some rows of %s are no longer in the topic", fetching->range->table);
     return false;
 }
 
@@ -200,9 +259,9 @@ static bool read_span(struct fetching *fetching, struct partition_reader *reader
         if (assembled != ASSEMBLY_UNIT || unit->kind != UNIT_ROWS)
             continue;
         /* Two snapshots may be sent at once. */
-        if (number > 0 && unit->previous != fetching->parcel->rows_id)
+        if (number > 0 && unit->previous != fetching->rows_id)
             continue;
-        if (unit->previous != fetching->parcel->rows_id || unit->number != number ||
+        if (unit->previous != fetching->rows_id || unit->number != number ||
             (number++ == 0 && unit->offset != offset))
             return missing(fetching, err);
         if (!unit_unpack(unit->content, fetching->assembly.max_size, &fetching->rows, err) ||
@@ -215,16 +274,19 @@ static bool read_span(struct fetching *fetching, struct partition_reader *reader
     }
 }
 
-bool parcel_read(const struct parcel *parcel, const struct kafka_settings *settings, size_t max_size,
-                 const struct feed_range *range, struct receiver receiver, const struct stop *stop,
-                 struct error *err)
+bool parcel_index_read(struct parcel_index *index, const struct kafka_settings *settings, size_t max_size,
+                       const struct feed_range *range, struct receiver receiver, const struct stop *stop,
+                       struct error *err)
 {
-    const json_t *spans = json_object_get(json_object_get(parcel->tables, range->table), "spans");
+    pthread_mutex_lock(&index->lock);
+    json_t *rows = json_incref(json_object_get(count_open(index, range->snapshot, 0), range->table));
+    pthread_mutex_unlock(&index->lock);
+    const json_t *spans = json_object_get(rows, "spans");
     struct fetching *fetching = memory_new(sizeof *fetching);
-    *fetching = (struct fetching){
-        .parcel = parcel, .range = range, .receiver = receiver, .assembly.max_size = max_size};
-    find_places(fetching, schema_table(parcel->snapshot.schema, range->table));
-    bool ok = true;
+    *fetching = (struct fetching){(uint64_t)number_field(rows, "id"), .range = range, .receiver = receiver,
+                                  .assembly.max_size = max_size};
+    find_places(fetching, json_object_get(rows, "columns"));
+    bool ok = rows != NULL || missing(fetching, err);
     for (uint32_t page = range->first_page; ok && page < range->end_page; page++) {
         struct partition_reader reader;
         struct span span = span_at(spans, page);
@@ -236,5 +298,6 @@ bool parcel_read(const struct parcel *parcel, const struct kafka_settings *setti
     buffer_free(&fetching->rows);
     buffer_free(&fetching->narrowed);
     free(fetching);
+    json_decref(rows);
     return ok;
 }

@@ -9,6 +9,8 @@
 #include "feed/feed.h"
 #include "feed/kafka/reader.h"
 
+#include <pthread.h>
+
 /* Takes over `tables`. If the snapshot has `others`, its unit must have UNIT_IS_PARTIAL. */
 void parcel_encode(struct buffer *out, const struct snapshot *snapshot, json_t *tables);
 
@@ -24,9 +26,20 @@ MUST_USE bool parcel_decode(struct bytes content, size_t max_size, struct partit
                             struct parcel *parcel, struct error *err);
 void parcel_free(struct parcel *parcel);
 
-/* As a feed's read_range(), but for all rows, whatever the range's scope and buckets. Any thread may call. */
-MUST_USE bool parcel_read(const struct parcel *parcel, const struct kafka_settings *settings, size_t max_size,
-                          const struct feed_range *range, struct receiver receiver, const struct stop *stop,
-                          struct error *err);
+/* Where the rows of the open snapshots are. The parcels of one snapshot are taken together. Any thread may
+ * call. */
+struct parcel_index {
+    pthread_mutex_t lock;
+    json_t *by_id; /* {"count" of open ones, "tables": {LABEL: {"id", "columns", "spans"}}} */
+};
+
+void parcel_index_open(struct parcel_index *index);
+void parcel_index_close(struct parcel_index *index);
+void parcel_index_add(struct parcel_index *index, const struct parcel *parcel);
+void parcel_index_remove(struct parcel_index *index, uint64_t snapshot);
+/* As a feed's read_range(), but for all rows, whatever the range's scope and buckets. */
+MUST_USE bool parcel_index_read(struct parcel_index *index, const struct kafka_settings *settings,
+                                size_t max_size, const struct feed_range *range, struct receiver receiver,
+                                const struct stop *stop, struct error *err);
 
 #endif

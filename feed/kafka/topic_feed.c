@@ -15,6 +15,11 @@ struct topic_feed {
     struct feed feed;
     struct topic_feed_options options;
     const char *topic;
+    /* A second reader goes over what the first has had, so it asks nobody and waits for no other partition.
+     * It is kept for the next time, with its connection. */
+    struct topic_feed *first;  /* itself, unless it is the second */
+    struct topic_feed *second; /* NULL until it is needed */
+    struct parcel_index index; /* the first one's is for both */
     struct partition_reader reader;
     struct assembly assembly;
     struct buffer block;
@@ -29,13 +34,18 @@ struct topic_feed {
 
     bool has_head; /* where to go on after the gap that it reported last */
     struct marker head;
-    struct parcel parcel;
-    int64_t snapshot_offset, passed_offset;
+    struct parcel parcel;     /* that it has come to, until that is opened */
+    uint64_t passed_position; /* of the snapshot that it goes past */
 };
 
 static struct topic_feed *self_of(struct feed *feed)
 {
     return (struct topic_feed *)feed;
+}
+
+static bool is_second(const struct topic_feed *self)
+{
+    return self->first != self;
 }
 
 /* Units */
@@ -53,7 +63,7 @@ static bool start_at(struct topic_feed *self, int64_t offset, const struct stop 
 static bool pass_over(const struct topic_feed *self, enum assembly_result result, int64_t offset,
                       struct error *err)
 {
-    if (result == ASSEMBLY_PART || result == ASSEMBLY_UNIT)
+    if (result == ASSEMBLY_PART || result == ASSEMBLY_UNIT || (result == ASSEMBLY_FOREIGN && is_second(self)))
         return true;
     if (result == ASSEMBLY_TOO_LARGE)
         return unit_too_large(self->assembly.size, self->assembly.max_size, err);
@@ -147,8 +157,8 @@ static bool may_go_on_without(struct topic_feed *self, const char *what, struct 
 /* Returns false, with a question or a gap. */
 static bool lost(struct topic_feed *self, int64_t from_offset, const struct stop *stop, struct error *err)
 {
-    if (may_go_on_without(self, "the changes that the target lacks", err) &&
-        find_start(self, from_offset, stop, err))
+    if (is_second(self) || (may_go_on_without(self, "the changes that the target lacks", err) &&
+                            find_start(self, from_offset, stop, err)))
         error_set(err, ERROR_GAP, "messages of the topic were lost");
     return false;
 }
@@ -211,10 +221,9 @@ static bool take_block(struct topic_feed *self, const struct unit *unit, bool en
 
 static bool meet_snapshot(struct topic_feed *self, const struct unit *unit, struct error *err)
 {
-    if (unit->offset == self->passed_offset)
+    if (unit->end == self->passed_position)
         return true;
     parcel_free(&self->parcel);
-    self->snapshot_offset = unit->offset;
     if (parcel_decode(unit->content, self->options.max_block_size, &self->reader, &self->parcel, err))
         error_set(err, ERROR_SNAPSHOT, "the feed has come to a snapshot");
     return false;
@@ -241,7 +250,7 @@ static bool take_unit(struct topic_feed *self, const struct stop *stop, struct b
     case UNIT_BLOCK:
         return take_block(self, unit, ends_at_marker, block, err);
     case UNIT_WAIT:
-        self->awaited = reader_u64(&content);
+        self->awaited = is_second(self) ? 0 : reader_u64(&content);
         self->poll_ms = FIRST_POLL_MS;
         return true;
     case UNIT_SNAPSHOT:
@@ -308,30 +317,31 @@ static void acknowledge(struct feed *feed, const struct marker *marker)
 static bool open_snapshot(struct feed *feed, const struct names *tables, const struct stop *stop,
                           struct snapshot *snapshot, struct error *err)
 {
-    (void)tables;
-    *snapshot = self_of(feed)->parcel.snapshot;
+    struct topic_feed *self = self_of(feed);
+    (void)tables, (void)stop, (void)err;
+    parcel_index_add(&self->first->index, &self->parcel);
+    *snapshot = self->parcel.snapshot;
     schema_share(snapshot->schema);
-    (void)stop, (void)err;
+    parcel_free(&self->parcel);
     return true;
 }
 
-static void pass_snapshot(struct feed *feed)
+static void pass_snapshot(struct feed *feed, uint64_t end_lsn)
 {
-    self_of(feed)->passed_offset = self_of(feed)->snapshot_offset;
+    self_of(feed)->passed_position = end_lsn;
 }
 
 static void close_snapshot(struct feed *feed, uint64_t snapshot)
 {
-    (void)snapshot;
-    parcel_free(&self_of(feed)->parcel);
+    parcel_index_remove(&self_of(feed)->index, snapshot);
 }
 
 static bool read_range(struct feed *feed, const struct feed_range *range, struct receiver receiver,
                        const struct stop *stop, struct error *err)
 {
-    const struct topic_feed *self = self_of(feed);
-    return parcel_read(&self->parcel, &self->options.settings, self->options.max_block_size, range, receiver,
-                       stop, err);
+    struct topic_feed *self = self_of(feed);
+    return parcel_index_read(&self->index, &self->options.settings, self->options.max_block_size, range,
+                             receiver, stop, err);
 }
 
 /* A sender passes on every heartbeat, so silence is the only sign that it, its source or the broker is away.
@@ -350,14 +360,53 @@ static enum feed_flow waiting_for(struct feed *feed, char *text, size_t size)
     return is_silent ? FEED_DRY : FEED_FLOWING;
 }
 
-static void close_feed(struct feed *feed)
+/* Its life */
+
+static void free_reader(struct topic_feed *self)
 {
-    struct topic_feed *self = self_of(feed);
+    if (self == NULL)
+        return;
     partition_close(&self->reader);
     parcel_free(&self->parcel);
     buffer_free(&self->assembly.content);
     buffer_free(&self->block);
     free(self);
+}
+
+static void close_feed(struct feed *feed)
+{
+    parcel_index_close(&self_of(feed)->index);
+    free_reader(self_of(feed)->second);
+    free_reader(self_of(feed));
+}
+
+static struct topic_feed *new_reader(const struct feed_operations *operations,
+                                     const struct topic_feed_options *options)
+{
+    struct topic_feed *self = memory_new(sizeof *self);
+    *self = (struct topic_feed){.feed.ask = operations,
+                                .options = *options,
+                                .topic = kafka_url_topic(options->settings.url),
+                                .first = self,
+                                .assembly.max_size = options->max_block_size};
+    return self;
+}
+
+static struct feed *open_reader(struct feed *feed)
+{
+    static const struct feed_operations operations = {
+        .seek = seek,
+        .read = read_block,
+        .end_reading = end_reading,
+        .open_snapshot = open_snapshot,
+        .pass_snapshot = pass_snapshot,
+        .close = end_reading,
+    };
+    struct topic_feed *self = self_of(feed);
+    if (self->second == NULL)
+        self->second = new_reader(&operations, &self->options);
+    self->second->first = self;
+    return &self->second->feed;
 }
 
 struct feed *topic_feed(const struct topic_feed_options *options)
@@ -367,6 +416,7 @@ struct feed *topic_feed(const struct topic_feed_options *options)
         .seek = seek,
         .read = read_block,
         .end_reading = end_reading,
+        .open_reader = open_reader,
         .acknowledge = acknowledge,
         .open_snapshot = open_snapshot,
         .pass_snapshot = pass_snapshot,
@@ -375,11 +425,7 @@ struct feed *topic_feed(const struct topic_feed_options *options)
         .waiting_for = waiting_for,
         .close = close_feed,
     };
-    struct topic_feed *self = memory_new(sizeof *self);
-    *self = (struct topic_feed){.feed.ask = &operations,
-                                .options = *options,
-                                .topic = kafka_url_topic(options->settings.url),
-                                .assembly.max_size = options->max_block_size,
-                                .passed_offset = -1};
+    struct topic_feed *self = new_reader(&operations, options);
+    parcel_index_open(&self->index);
     return &self->feed;
 }

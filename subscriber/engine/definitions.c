@@ -33,7 +33,7 @@ static bool meet_refusal(struct subscriber *engine, const char *label, struct er
     bool has_changed;
     if (!engine_abort(engine, &has_changed, err))
         return false;
-    if (held_is_possible(engine, &cause))
+    if (held_is_possible(engine, label, &cause))
         return held_add(engine, label, &cause, false, err);
     if (answers_has(engine->context.answers, cause.id, ANSWER_SKIP)) {
         log_warning("%s is copied as it is now, without its changes in the journal, as asked", label);
@@ -54,6 +54,11 @@ bool definitions_meet(struct subscriber *engine, const struct batch_definition *
     struct situation situation = engine_situation(engine);
     struct definition definition = {
         .snapshot = {.epoch = engine->state->marker.epoch, .lsn = met->lsn, .time_us = met->time_us}};
+    const struct table_status *holder = state_table(engine->state, met->label);
+    if (engine->state->is_one_way && holder != NULL && table_has_position(holder)) {
+        labels_add(&engine->put_off_for, met->label);
+        return true;
+    }
     bool ok = !planner_is_free(&situation, met->label) || !parse(engine, met, &definition) ||
               (engine_flush(engine, err) &&
                (sink->ask->introduce(sink, &definition, err) ||

@@ -8,6 +8,7 @@
 #include "subscriber/engine/proofs.h"
 #include "subscriber/engine/requests.h"
 #include "subscriber/engine/table_sync.h"
+#include "subscriber/engine/unasked.h"
 
 #include <assert.h>
 
@@ -98,9 +99,8 @@ bool engine_rest(struct subscriber *engine, bool is_long, struct error *err)
 static void plan(struct subscriber *engine)
 {
     proofs_show_allowance(engine);
-    if (feed_is_one_way(engine->context.feed) || engine->gap.kind == ERROR_GAP ||
-        engine->stream.refusal.lsn != 0 || jobs_seeking(engine) != NULL ||
-        engine_now_ms(engine) < engine->open_from_ms)
+    if (engine->state->is_one_way || engine->gap.kind == ERROR_GAP || engine->stream.refusal.lsn != 0 ||
+        jobs_seeking(engine) != NULL || engine_now_ms(engine) < engine->open_from_ms)
         return;
     if (!requests_plan(engine) && !table_sync_plan(engine))
         proofs_plan(engine);
@@ -129,9 +129,11 @@ bool engine_step(struct subscriber *engine, struct error *err)
     if (engine->stream.in_transaction)
         return lanes_follow_stream(engine, err);
     held_tend(engine);
+    unasked_tend(engine);
     if (!jobs_tend(engine, err) || !lanes_catch_up(engine, err) || !requests_tend(engine, err) ||
         !gaps_tend(engine, err) || !gaps_check_consent(engine, err))
         return false;
+    table_sync_tend(engine);
     plan(engine);
     show_state(engine);
     return lanes_follow_stream(engine, err);
@@ -141,6 +143,7 @@ bool engine_begin(struct subscriber *engine, const struct stop *stop, struct err
 {
     engine->stop = stop;
     engine->state = engine->sink->state;
+    engine->state->is_one_way = feed_is_one_way(engine->context.feed);
     engine->state->heard_us = 0; /* the target may have been restored */
     engine->status.heard_us = 0;
     engine->state->claimed = engine->claimed = json_object();
@@ -170,4 +173,5 @@ void engine_end(struct subscriber *engine, bool goes_on)
     labels_clear(&engine->held);
     labels_clear(&engine->put_off);
     labels_clear(&engine->put_off_for);
+    unasked_forget(engine);
 }

@@ -47,9 +47,10 @@ struct job_slot {
     struct error failure;
 
     json_t *asked;          /* the tables that its snapshot was asked for; NULL for all */
-    struct marker marker;   /* of the stream: when it was planned, and for one that writes at its snapshot */
+    struct marker marker;   /* of its lane: when it was planned, and for one that writes at its snapshot */
     int64_t heard_us;       /* likewise */
     json_t *detached;       /* the tables that it has taken from the stream, their partners too */
+    json_t *catching_up;    /* those of the catch-up, if that has come to its snapshot and not the stream */
     int64_t began_ms;       /* its present stage */
     int64_t until_ms;       /* opening: the halt. Working: the next return of tables. Resting: the rest. */
     enum proof_scope scope; /* of a proof */
@@ -83,7 +84,12 @@ struct subscriber {
 
     /* Of one run. */
     json_t *put_off;     /* tables that the sink cannot list, until */
-    json_t *put_off_for; /* one of these is back in the stream */
+    json_t *put_off_for; /* one of these is back in the stream. That of a one-way feed halts until then. */
+    /* Of a one-way feed: see unasked.h. */
+    uint64_t passed_lsn; /* the position of a snapshot that the stream is done with, or zero */
+    json_t *passed;      /* the same by label, for each table's last */
+    json_t *queued;      /* tables that stand at one, and wait for room for a job */
+    json_t *ahead;       /* or for a partner */
     const struct stop *stop;
     struct subscription_state *state;
     int64_t durable_heard_us;
@@ -97,6 +103,7 @@ struct subscriber {
     struct lane catch_up;
     struct feed *second_reader;
     struct marker caught_up; /* the position of the catch-up's tables */
+    struct commit meeting;   /* where their partners wait; zero if they go on to the stream */
     struct error gap;        /* ERROR_GAP while the stream's waits for the catch-ups to end */
 };
 

@@ -4,6 +4,7 @@
 #include "core/pg/lsn.h"
 #include "subscriber/engine/jobs.h"
 #include "subscriber/engine/lanes.h"
+#include "subscriber/engine/unasked.h"
 
 #include <assert.h>
 #include <string.h>
@@ -15,7 +16,7 @@ static bool bridge(struct subscriber *engine, const struct gap *gap, struct erro
             continue;
         /* A job would go on to make it live as of a snapshot before the gap. */
         assert(!labels_have(engine->claimed, table->label));
-        table->position = (struct marker){0};
+        state_clear_position(engine->state, table);
         if (gap->tables != NULL)
             state_want(engine->state, table->label);
         json_object_del(engine->held, table->label);
@@ -23,6 +24,7 @@ static bool bridge(struct subscriber *engine, const struct gap *gap, struct erro
     if (gap->tables == NULL) {
         engine->state->wants_all = true;
         engine->state->heard_us = 0;
+        unasked_forget(engine);
     }
     if (!engine->sink->ask->bridge_gap(engine->sink, gap, err))
         return false;
@@ -145,12 +147,13 @@ bool gaps_meet(struct subscriber *engine, struct error *err)
     engine->commits_each_batch = false;
     engine->stream.refusal.lsn = 0;
     engine->gap = gap;
-    return jobs_cancel(engine, err);
+    /* An archive would get the rows of a one-way feed's snapshot from no later one. */
+    return engine->state->is_one_way || jobs_cancel(engine, err);
 }
 
 bool gaps_tend(struct subscriber *engine, struct error *err)
 {
-    if (engine->gap.kind != ERROR_GAP)
+    if (engine->gap.kind != ERROR_GAP || unasked_has_work(engine))
         return true;
     EACH_TABLE (engine->state, table)
         if (lanes_may_catch_up(engine, table))

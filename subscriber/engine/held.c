@@ -2,24 +2,27 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "subscriber/engine/jobs.h"
 #include "subscriber/engine/lanes.h"
 
-bool held_is_possible(const struct subscriber *engine, const struct error *cause)
+/* A one-way feed brings a table's rows once, and only one that is listed can wait before them. */
+bool held_is_possible(const struct subscriber *engine, const char *label, const struct error *cause)
 {
     return cause->kind == ERROR_BLOCKING && engine->context.config->on_error == ON_ERROR_HOLD_TABLE &&
-           !feed_is_one_way(engine->context.feed);
+           (!engine->state->is_one_way || state_table(engine->state, label) != NULL);
 }
 
 bool held_add(struct subscriber *engine, const char *label, const struct error *cause, bool waits,
               struct error *err)
 {
-    json_t *tables = NULL;
+    json_t *alone = NULL;
     struct error shown = *cause;
     if (shown.table[0] == '\0')
         error_table(&shown, label);
-    labels_add(&tables, label);
-    if (waits && engine->sink->ask->add_partners != NULL)
-        engine->sink->ask->add_partners(engine->sink, tables);
+    waits |= engine->state->is_one_way;
+    labels_add(&alone, label);
+    json_t *tables = waits ? jobs_with_partners(engine, alone) : json_incref(alone);
+    json_decref(alone);
     EACH_LABEL (tables, each) {
         struct table_status *table = state_table(engine->state, each);
         if (waits && table != NULL && !table_has_position(table))
@@ -61,9 +64,7 @@ int64_t held_others_through_us(const struct subscriber *engine)
     /* Such a sink starts no copy and no repair while a table is held. */
     if (engine->sink->lists_all_at_once)
         return time_us;
-    json_t *waiting = json_copy(engine->held);
-    if (engine->sink->ask->add_partners != NULL)
-        engine->sink->ask->add_partners(engine->sink, waiting);
+    json_t *waiting = jobs_with_partners(engine, engine->held);
     EACH_LABEL (state->wanted, label)
         time_us = labels_have(waiting, label) ? time_us : 0;
     EACH_TABLE (state, table)

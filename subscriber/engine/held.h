@@ -7,10 +7,10 @@
 
 #include "subscriber/engine/engine.h"
 
-/* Whether such an error may block a table rather than the subscription. */
-bool held_is_possible(const struct subscriber *engine, const struct error *cause);
-/* Between transactions. No job takes the table or its partners from now on. With `waits`, their changes wait
- * in the journal too. */
+/* Whether such an error may block that table rather than the subscription. */
+bool held_is_possible(const struct subscriber *engine, const char *label, const struct error *cause);
+/* Between transactions. No job takes the table or its partners from now on. With `waits`, or on a one-way
+ * feed, their changes wait in the journal too. */
 MUST_USE bool held_add(struct subscriber *engine, const char *label, const struct error *cause, bool waits,
                        struct error *err);
 bool held_waits(const struct subscriber *engine, const char *label);

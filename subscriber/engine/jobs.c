@@ -171,6 +171,7 @@ static void free_slot(struct job_slot *slot)
     json_decref(slot->job.results);
     json_decref(slot->asked);
     json_decref(slot->detached);
+    json_decref(slot->catching_up);
     pthread_mutex_destroy(&slot->job.lock);
     *slot = (struct job_slot){.stage = STAGE_NONE};
 }
@@ -216,20 +217,34 @@ void jobs_keep_detachable(struct job_slot *slot)
     json_decref(outside);
 }
 
+json_t *jobs_set_positions(struct job_slot *slot)
+{
+    struct subscriber *engine = slot->engine;
+    json_t *partners = jobs_with_partners(engine, slot->job.tables);
+    json_t *tables = NULL;
+    /* The lane's marker becomes the tables' position, so it must be where the snapshot's rows are. */
+    assert(slot->stage == STAGE_ARRIVING && slot->detached == NULL && !engine->stream.in_transaction);
+    if (slot->catching_up == NULL) {
+        slot->marker = engine->state->marker;
+        slot->heard_us = engine->state->heard_us;
+    }
+    EACH_LABEL (partners, label) {
+        struct table_status *table = state_table(engine->state, label);
+        if (slot->catching_up != NULL && !labels_have(slot->catching_up, label))
+            continue;
+        assert(table != NULL && table_has_position(table) == (slot->catching_up != NULL));
+        table->position = slot->marker;
+        labels_add(&tables, label);
+    }
+    json_decref(partners);
+    lanes_close(engine);
+    return tables;
+}
+
 static bool detach(struct job_slot *slot, struct error *err)
 {
     struct subscriber *engine = slot->engine;
-    /* The marker becomes the tables' position, so it must be where the snapshot's rows are. */
-    assert(slot->stage == STAGE_ARRIVING && slot->detached == NULL && !engine->stream.in_transaction);
-    slot->marker = engine->state->marker;
-    slot->heard_us = engine->state->heard_us;
-    slot->detached = jobs_with_partners(engine, slot->job.tables);
-    EACH_LABEL (slot->detached, label) {
-        struct table_status *table = state_table(engine->state, label);
-        assert(table != NULL && !table_has_position(table));
-        table->position = slot->marker;
-    }
-    lanes_close(engine);
+    slot->detached = jobs_set_positions(slot);
     /* Their records are stored first, for the job reads them from the target. */
     if (!engine_commit(engine, err))
         return false;
@@ -295,7 +310,6 @@ static bool give_back_finished(struct job_slot *slot, struct error *err)
 bool jobs_end(struct job_slot *slot, const struct error *cause, struct error *err)
 {
     struct subscriber *engine = slot->engine;
-    struct feed *feed = engine->context.feed;
     assert(slot->stage != STAGE_NONE);
     bool has_worked = slot->stage == STAGE_WORKING || slot->stage == STAGE_RESTING;
     join_background(slot);
@@ -308,8 +322,6 @@ bool jobs_end(struct job_slot *slot, const struct error *cause, struct error *er
     kinds[slot->job.kind].end(slot, cause);
     bool has_changed_state = slot->job.kind == JOB_PROOF || (has_worked && job_writes(slot->job.kind));
     free_slot(slot);
-    if (feed_is_one_way(feed) && cause == NULL)
-        feed->ask->pass_snapshot(feed);
     return !has_changed_state || engine_commit(engine, err);
 }
 
@@ -359,8 +371,7 @@ static void rest(struct job_slot *slot, int64_t pause_ms)
     slot->until_ms = slot->began_ms + pause_ms;
 }
 
-/* Nothing is wrong, and the planner will come to it again. */
-static bool withdraw(struct job_slot *slot, struct error *err)
+bool jobs_withdraw(struct job_slot *slot, struct error *err)
 {
     struct error cause;
     error_set(&cause, ERROR_STOPPED, "it was put off");
@@ -372,7 +383,7 @@ bool jobs_rest(struct job_slot *slot, int64_t pause_ms, struct error *err)
     if (!give_back_finished(slot, err))
         return false;
     rest(slot, pause_ms);
-    return json_object_size(slot->job.tables) > 0 || withdraw(slot, err);
+    return json_object_size(slot->job.tables) > 0 || jobs_withdraw(slot, err);
 }
 
 static bool miss(struct job_slot *slot, struct error *err)
@@ -380,11 +391,10 @@ static bool miss(struct job_slot *slot, struct error *err)
     struct subscriber *engine = slot->engine;
     log_debug("the stream has passed a snapshot, so another is taken");
     engine->halt_doublings = LESSER(engine->halt_doublings + 1, MAX_HALT_DOUBLINGS);
-    return withdraw(slot, err);
+    return jobs_withdraw(slot, err);
 }
 
-/* Before anything is applied up to it, for that may be what runs in a loop. */
-static bool inspect(struct job_slot *slot, struct error *err)
+bool jobs_inspect(struct job_slot *slot, struct error *err)
 {
     struct sink *sink = slot->engine->sink;
     const struct schema *schema = slot->job.snapshot.schema;
@@ -401,9 +411,9 @@ static bool take_snapshot(struct job_slot *slot, struct error *err)
         return fail(slot, &slot->failure, err);
     if (slot->is_too_early) {
         engine->open_from_ms = now_ms + EPOCH_PAUSE_MS;
-        return withdraw(slot, err);
+        return jobs_withdraw(slot, err);
     }
-    if (!inspect(slot, err))
+    if (!jobs_inspect(slot, err))
         return slot->job.kind != JOB_SYNC && fail(slot, err, err);
     if (engine->state->marker.commit.end_lsn > slot->job.snapshot.lsn)
         return miss(slot, err);
@@ -423,14 +433,16 @@ bool jobs_arrive(struct job_slot *slot, uint64_t epoch, struct error *err)
     return engine_flush(engine, err) && kinds[slot->job.kind].arrive(slot, err);
 }
 
-bool jobs_meet_snapshot(struct subscriber *engine, struct error *err)
+struct job_slot *jobs_arrive_unasked(struct subscriber *engine, json_t *catching_up)
 {
-    struct feed *feed = engine->context.feed;
     struct job_slot *slot = take_slot(engine, JOB_SYNC);
     enter(slot, STAGE_ARRIVING);
-    lanes_close(engine);
-    return feed->ask->open_snapshot(feed, NULL, engine->stop, &slot->job.snapshot, err) &&
-           inspect(slot, err) && engine_flush(engine, err) && table_sync_arrive(slot, err);
+    if (catching_up != NULL) {
+        slot->catching_up = json_copy(catching_up);
+        slot->marker = engine->caught_up;
+        slot->heard_us = 0;
+    }
+    return slot;
 }
 
 static bool tend(struct job_slot *slot, struct error *err)
@@ -439,15 +451,14 @@ static bool tend(struct job_slot *slot, struct error *err)
     if (slot->stage == STAGE_RESTING)
         return now_ms < slot->until_ms || resume(slot, err);
     if (slot->request != 0 && !requests_is_wanted(slot->engine, slot->request))
-        return withdraw(slot, err);
+        return jobs_withdraw(slot, err);
     if (slot->is_running && slot->background.has_ended) {
         join_background(slot);
         if (slot->stage == STAGE_OPENING)
             return take_snapshot(slot, err);
         return slot->ok ? jobs_end(slot, NULL, err) : fail(slot, &slot->failure, err);
     }
-    if (slot->stage != STAGE_WORKING || slot->job.kind != JOB_SYNC || now_ms < slot->until_ms ||
-        feed_is_one_way(slot->engine->context.feed))
+    if (slot->stage != STAGE_WORKING || slot->job.kind != JOB_SYNC || now_ms < slot->until_ms)
         return true;
     slot->until_ms = now_ms + GREATER(now_ms - slot->began_ms, 1);
     return give_back_finished(slot, err);
@@ -466,7 +477,7 @@ bool jobs_tend(struct subscriber *engine, struct error *err)
 bool jobs_cancel(struct subscriber *engine, struct error *err)
 {
     EACH_SLOT (engine, slot)
-        if (slot->stage != STAGE_NONE && !withdraw(slot, err))
+        if (slot->stage != STAGE_NONE && !jobs_withdraw(slot, err))
             return false;
     return true;
 }
@@ -486,9 +497,7 @@ void jobs_interrupt(struct subscriber *engine, bool keeps_syncs)
             requests_take(slot, slot->job.results);
             requests_end(slot, &cause);
         }
-        /* A one-way feed brings its snapshot again. */
-        if (keeps_syncs && slot->job.kind == JOB_SYNC && slot->detached != NULL &&
-            !feed_is_one_way(engine->context.feed))
+        if (keeps_syncs && slot->job.kind == JOB_SYNC && slot->detached != NULL)
             rest(slot, 0);
         else
             free_slot(slot);

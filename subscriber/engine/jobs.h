@@ -24,22 +24,29 @@ bool jobs_are_pressing(const struct subscriber *engine);
 MUST_USE bool jobs_tend(struct subscriber *engine, struct error *err);
 /* All before its snapshot is applied, and the transaction after that is of `epoch`. */
 MUST_USE bool jobs_arrive(struct job_slot *slot, uint64_t epoch, struct error *err);
-/* A one-way feed has come to a snapshot. */
-MUST_USE bool jobs_meet_snapshot(struct subscriber *engine, struct error *err);
+/* A sync for the snapshot that a one-way feed has come to: in the stream, or else in the catch-up of these
+ * tables. There is always a slot, but it may start only if there was room before. */
+struct job_slot *jobs_arrive_unasked(struct subscriber *engine, json_t *catching_up);
 
 /* For the kinds. */
 
+/* Checks its snapshot before anything is applied up to that, for that may be what runs in a loop. */
+MUST_USE bool jobs_inspect(struct job_slot *slot, struct error *err);
 /* A new set. */
 json_t *jobs_with_partners(const struct subscriber *engine, json_t *tables);
 /* Removes from `tables` those that are among `others`, or are their partners. */
 void jobs_leave_out(const struct subscriber *engine, json_t *tables, json_t *others);
 /* Leaves in `job.tables` only those whose partners can leave the stream too. */
 void jobs_keep_detachable(struct job_slot *slot);
+/* Leaves its tables and their partners at its snapshot, and returns them. Commit before a lane goes on. */
+json_t *jobs_set_positions(struct job_slot *slot);
 /* Starts the work, for which one that writes takes its tables from the stream. If the job fails to open, it
  * ends like one whose work has failed. */
 MUST_USE bool jobs_start(struct job_slot *slot, struct error *err);
 /* Takes what it has done, gives its tables back, and frees the slot. `cause` is NULL if it has finished. */
 MUST_USE bool jobs_end(struct job_slot *slot, const struct error *cause, struct error *err);
+/* The same when nothing is wrong, and its tables will come up again. */
+MUST_USE bool jobs_withdraw(struct job_slot *slot, struct error *err);
 /* Gives back the tables that it has finished, and goes on later with its snapshot and the others. */
 MUST_USE bool jobs_rest(struct job_slot *slot, int64_t pause_ms, struct error *err);
 

@@ -7,6 +7,7 @@
 #include "subscriber/engine/gaps.h"
 #include "subscriber/engine/held.h"
 #include "subscriber/engine/jobs.h"
+#include "subscriber/engine/unasked.h"
 
 #include <assert.h>
 
@@ -91,7 +92,8 @@ static bool follow_or_block(struct subscriber *engine, struct lane *lane, struct
         *err = refusal->error;
     struct error cause = *err;
     bool has_changed;
-    return held_is_possible(engine, &cause) && (ok || engine_abort(engine, &has_changed, err)) &&
+    return held_is_possible(engine, refusal->table.text, &cause) &&
+           (ok || engine_abort(engine, &has_changed, err)) &&
            held_add(engine, refusal->table.text, &cause, true, err);
 }
 
@@ -140,7 +142,7 @@ static struct sequence_options options_for(struct subscriber *engine, const stru
     struct sequence_options options = {.start = *start, .limit_lsn = limit_lsn};
     engine->sink->ask->choose_batches(engine->sink, &options);
     EACH_TABLE (engine->state, table)
-        if (state_oid_of(engine->state, table) != 0 && !feed_is_one_way(engine->context.feed))
+        if (state_oid_of(engine->state, table) != 0 && !engine->state->is_one_way)
             table_ids_add(&options.ids, table->schema, table->name, table->oid);
     return options;
 }
@@ -177,6 +179,7 @@ static void aim_stream(struct subscriber *engine)
     options.stops_at_definitions = engine->sink->ask->introduce != NULL;
     options.passed_definition_lsn = engine->passed_definition_lsn;
     lane->limit_lsn = limit_lsn;
+    unasked_aim(engine, lane);
     lane->stream = lean_bytes != 0 ? stream_open_lean(feed, &options, lean_bytes, engine->stop)
                                    : stream_open(feed, &options, &engine->wake, engine->stop);
 }
@@ -214,15 +217,14 @@ static bool take_from_stream(struct subscriber *engine, struct batch **batch, st
  * can tell of a new table, which must not wait for a long copy. */
 static bool is_needless(struct subscriber *engine)
 {
-    bool is_one_way = feed_is_one_way(engine->context.feed);
     if (json_object_size(engine->claimed) == 0 || engine->stream.refusal.lsn != 0 ||
-        (!is_one_way && engine_count_moving(engine) > 0)) {
+        engine_count_moving(engine) > 0) {
         engine->rest_until_ms = 0;
         return false;
     }
     if (engine->rest_until_ms == 0)
         engine->rest_until_ms = engine_now_ms(engine) + LONGEST_REST_MS;
-    return is_one_way || engine_now_ms(engine) < engine->rest_until_ms;
+    return engine_now_ms(engine) < engine->rest_until_ms;
 }
 
 static bool must_halt(struct subscriber *engine)
@@ -230,7 +232,7 @@ static bool must_halt(struct subscriber *engine)
     const struct job_slot *slot = jobs_seeking(engine);
     if (slot != NULL)
         return slot->stage == STAGE_OPENING && engine_now_ms(engine) < slot->until_ms;
-    bool rests = is_needless(engine);
+    bool rests = is_needless(engine) || (engine->state->is_one_way && engine->put_off_for != NULL);
     if (rests)
         close_lane(&engine->stream);
     return rests || engine->gap.kind == ERROR_GAP;
@@ -257,7 +259,7 @@ bool lanes_follow_stream(struct subscriber *engine, struct error *err)
     if (!lane->in_transaction)
         aim_stream(engine);
     if (!take_from_stream(engine, &batch, err))
-        return err->kind == ERROR_SNAPSHOT ? jobs_meet_snapshot(engine, err)
+        return err->kind == ERROR_SNAPSHOT ? unasked_meet(engine, lane, err)
                                            : err->kind == ERROR_GAP && gaps_meet(engine, err);
     if (batch == NULL)
         return true;
@@ -286,6 +288,7 @@ bool lanes_follow_stream(struct subscriber *engine, struct error *err)
 bool lanes_may_catch_up(const struct subscriber *engine, const struct table_status *table)
 {
     return table_has_position(table) && !labels_have(engine->claimed, table->label) &&
+           !labels_have(engine->queued, table->label) && !labels_have(engine->ahead, table->label) &&
            !held_waits(engine, table->label);
 }
 
@@ -294,6 +297,7 @@ static bool choose_tables(struct subscriber *engine)
 {
     struct lane *lane = &engine->catch_up;
     const struct marker *nearest = NULL;
+    unasked_find_ahead(engine);
     EACH_TABLE (engine->state, table)
         if (lanes_may_catch_up(engine, table) &&
             (nearest == NULL || table->position.commit.end_lsn > nearest->commit.end_lsn))
@@ -304,6 +308,8 @@ static bool choose_tables(struct subscriber *engine)
     EACH_TABLE (engine->state, table)
         if (lanes_may_catch_up(engine, table) && table->position.commit.end_lsn == nearest->commit.end_lsn)
             labels_add(&lane->tables, table->label);
+    const struct marker *meeting = unasked_find_meeting(engine);
+    engine->meeting = meeting != NULL ? meeting->commit : (struct commit){0};
     /* The table may have passed the refused transaction in another way: by a gap, or under a snapshot. */
     if (!labels_have(lane->tables, lane->refusal.table.text) || lane->refusal.lsn < nearest->commit.end_lsn)
         lane->refusal.lsn = 0;
@@ -315,9 +321,9 @@ static void open_catch_up(struct subscriber *engine)
     struct feed *feed = engine->context.feed;
     struct sequence_options options = options_for(engine, &engine->caught_up, NO_LIMIT);
     size_t lean_bytes = engine->sink->lean_batch_bytes;
-    assert(!feed_is_one_way(feed)); /* whose stream halts while a table is outside */
     options.only = engine->catch_up.tables;
     engine->second_reader = feed->ask->open_reader(feed);
+    unasked_aim(engine, &engine->catch_up);
     engine->catch_up.stream = stream_open_lean(
         engine->second_reader, &options,
         lean_bytes != 0 ? LESSER(lean_bytes, CATCH_UP_BATCH_BYTES) : CATCH_UP_BATCH_BYTES, engine->stop);
@@ -332,13 +338,23 @@ static bool rejoin(struct subscriber *engine, struct error *err)
             continue;
         assert(!labels_have(engine->claimed, label)); /* a job takes tables only from the stream */
         assert(table->position.commit.end_lsn == engine->state->marker.commit.end_lsn);
-        table->position = (struct marker){0};
+        state_clear_position(engine->state, table);
+        unasked_note_rejoin(engine, label);
         log_debug("%s has caught up", label);
     }
     lanes_close(engine);
     bell_ring(&engine->wake); /* others may be next */
     crash_point("table_rejoining");
     return engine_commit(engine, err);
+}
+
+static bool reach_goal(struct subscriber *engine, struct error *err)
+{
+    if (engine->meeting.end_lsn == 0)
+        return rejoin(engine, err);
+    lanes_close_catch_up(engine);
+    bell_ring(&engine->wake);
+    return true;
 }
 
 /* The journal does not lead from the tables' position to the marker. */
@@ -359,11 +375,12 @@ static bool lose_catch_up(struct subscriber *engine, const char *reason, struct 
 static bool catch_up_once(struct subscriber *engine, bool *has_read, struct error *err)
 {
     struct lane *lane = &engine->catch_up;
-    const struct commit *goal = &engine->state->marker.commit;
+    const struct commit *goal =
+        engine->meeting.end_lsn != 0 ? &engine->meeting : &engine->state->marker.commit;
     struct batch *batch = NULL;
     if (!lane->in_transaction && engine->caught_up.commit.end_lsn >= goal->end_lsn)
         return commit_equal(&engine->caught_up.commit, goal)
-                   ? rejoin(engine, err)
+                   ? reach_goal(engine, err)
                    : lose_catch_up(engine, reason_text(REASON_DIVERGES), err);
     if (lane->stream == NULL)
         open_catch_up(engine);
@@ -371,7 +388,9 @@ static bool catch_up_once(struct subscriber *engine, bool *has_read, struct erro
     stream_set_limit(lane->stream, lane->limit_lsn);
     if (!take_lean(engine, lane, POLL_MS, &batch, err)) {
         struct error gap = *err;
-        return err->kind == ERROR_GAP && lose_catch_up(engine, gap.message, err);
+        return err->kind == ERROR_SNAPSHOT
+                   ? unasked_meet(engine, lane, err)
+                   : err->kind == ERROR_GAP && lose_catch_up(engine, gap.message, err);
     }
     if (!(*has_read = batch != NULL))
         return true;
@@ -391,7 +410,7 @@ static bool catch_up_once(struct subscriber *engine, bool *has_read, struct erro
     if (is_at_limit && lane->limit_lsn == lane->refusal.lsn)
         return follow_or_block(engine, lane, err);
     return commit_equal(&engine->caught_up.commit, goal) && !lane->in_transaction
-               ? rejoin(engine, err)
+               ? reach_goal(engine, err)
                : !is_at_limit || lose_catch_up(engine, reason_text(REASON_DIVERGES), err);
 }
 
@@ -420,6 +439,8 @@ bool lanes_catch_up(struct subscriber *engine, struct error *err)
     do {
         if (!stop_check(engine->stop, err) || !catch_up_once(engine, &has_read, err))
             return false;
+        if (!lane->in_transaction && has_lost_a_table(engine))
+            lanes_close_catch_up(engine);
     } while (lane->tables != NULL &&
              (lane->in_transaction ||
               engine_now_ms(engine) - began_ms < (has_read ? turn_ms : GREATER(turn_ms, PATIENT_TURN_MS))));

@@ -227,9 +227,9 @@ static const char *find_held_in_the_way(struct subscriber *engine, const struct 
     const char *found = NULL;
     if (json_object_size(engine->held) == 0)
         return NULL;
-    json_t *needed = json_copy(tables);
-    if ((engine->has_waiting_request || request->verify->repair) && sink->ask->add_partners != NULL)
-        sink->ask->add_partners(sink, needed);
+    json_t *needed = engine->has_waiting_request || request->verify->repair
+                         ? jobs_with_partners(engine, tables)
+                         : json_incref(tables);
     EACH_LABEL (engine->held, label)
         if (request->verify->tables.count == 0 || labels_have(needed, label) ||
             (engine->has_waiting_request && sink->lists_all_at_once))
@@ -310,7 +310,6 @@ static bool check_snapshot(const struct request *request, const struct schema *s
 /* The first few, with all their partners: the sink must see those together to repair parents first. */
 static json_t *choose_for_repair(const struct job_slot *slot, json_t *tables)
 {
-    struct sink *sink = slot->engine->sink;
     json_t *first = json_object();
     json_t *chosen = json_object();
     uint64_t bytes = 0;
@@ -320,11 +319,11 @@ static json_t *choose_for_repair(const struct job_slot *slot, json_t *tables)
             break;
         labels_add(&first, label);
     }
-    if (sink->ask->add_partners != NULL)
-        sink->ask->add_partners(sink, first);
-    EACH_LABEL (first, label)
+    json_t *partners = jobs_with_partners(slot->engine, first);
+    EACH_LABEL (partners, label)
         if (labels_have(tables, label))
             labels_add(&chosen, label);
+    json_decref(partners);
     json_decref(first);
     json_decref(tables);
     return chosen;

@@ -50,12 +50,20 @@ struct gap {
     const struct schema *schema;
 };
 
-/* The stream stands exactly at the snapshot. */
+/* Its tables stand exactly at the snapshot. */
 struct listing {
     const struct snapshot *snapshot; /* its schema has those of `tables` that are published, and no other */
-    json_t *tables;                  /* all are in the stream */
-    json_t *still_wanted;            /* for state_want_only(), in the commit that completes the listing */
+    json_t *tables;                  /* all are in the stream, unless it `is_behind` */
+    json_t *still_wanted;
+    bool is_behind; /* of a one-way feed's catch-up. Only the stream can tell which tables there are. */
 };
+
+/* For the commit that completes the listing. */
+static inline void listing_settle_wanted(const struct listing *listing, struct subscription_state *state)
+{
+    if (!listing->is_behind)
+        state_want_only(state, listing->still_wanted);
+}
 
 /* The stream stands just before the transaction that published a table. */
 struct definition {

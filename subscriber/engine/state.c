@@ -22,14 +22,32 @@ void state_remove_table(struct subscription_state *state, struct table_status *t
     /* The stream has passed over the notices of its name, and one may say that it is back. */
     if (table_has_position(table))
         state_want(state, table->label);
+    json_object_del(state->replaced, table->label);
     HASH_DEL(state->tables, table);
+}
+
+struct subscription_state state_blank(const struct subscription_state *state)
+{
+    return (struct subscription_state){
+        .is_one_way = state->is_one_way, .heard_us = state->heard_us, .claimed = state->claimed};
+}
+
+void state_reset(struct subscription_state *state)
+{
+    assert(state->tables == NULL);
+    json_decref(state->wanted);
+    json_decref(state->behind);
+    json_decref(state->replaced);
+    *state = state_blank(state);
 }
 
 /* Listing */
 
 void state_want(struct subscription_state *state, const char *label)
 {
-    labels_add(&state->wanted, label);
+    const struct table_status *table = state->is_one_way ? state_table(state, label) : NULL;
+    if (table == NULL || !table_has_position(table) || labels_have(state->replaced, label))
+        labels_add(&state->wanted, label);
 }
 
 void state_want_only(struct subscription_state *state, json_t *labels)
@@ -106,11 +124,11 @@ static void take_notice(struct subscription_state *state, const struct batch *ba
         table->oid = 0;
 }
 
-static void add_behind(struct subscription_state *state, const json_t *labels)
+static void add_labels(json_t **set, const json_t *array)
 {
-    for (size_t i = 0; i < json_array_size(labels); i++)
-        if (json_is_string(json_array_get(labels, i)))
-            labels_add(&state->behind, json_string_value(json_array_get(labels, i)));
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_is_string(json_array_get(array, i)))
+            labels_add(set, json_string_value(json_array_get(array, i)));
 }
 
 void state_take_batch(struct subscription_state *state, const struct batch *batch)
@@ -118,7 +136,7 @@ void state_take_batch(struct subscription_state *state, const struct batch *batc
     if (batch->behind != NULL) {
         json_t *labels = json_loads(batch->behind, 0, NULL);
         labels_clear(&state->behind);
-        add_behind(state, labels);
+        add_labels(&state->behind, labels);
         json_decref(labels);
     }
     for (size_t i = 0; i < batch->notice_count; i++)
@@ -130,6 +148,8 @@ void state_take_batch(struct subscription_state *state, const struct batch *batc
         if (table != NULL && rename->now != NULL)
             table_mark_renamed(table, rename->now);
     }
+    EACH_LABEL (state->is_one_way ? batch->replaced : NULL, label)
+        labels_add(&state->replaced, label);
     if (batch->heartbeat_us != 0)
         state->heard_us = batch->heartbeat_us;
 }
@@ -167,6 +187,17 @@ static json_t *tables_at(json_t *positions, const struct marker *marker)
     return json_object_get(position, "tables");
 }
 
+static void add_set(json_t **positions, json_t *set, const char *flag)
+{
+    if (json_object_size(set) == 0)
+        return;
+    json_t *labels = json_array();
+    EACH_LABEL (set, label)
+        json_array_append_new(labels, text_to_json(label));
+    *positions = *positions != NULL ? *positions : json_array();
+    json_array_append_new(*positions, json_pack("{so sb}", "tables", labels, flag, true));
+}
+
 json_t *state_positions_to_json(const struct subscription_state *state, const struct batch *batch)
 {
     json_t *positions = NULL;
@@ -178,24 +209,20 @@ json_t *state_positions_to_json(const struct subscription_state *state, const st
         json_array_append_new(tables_at(positions, moves ? &batch->end : &table->position),
                               text_to_json(table->label));
     }
-    if (state->behind == NULL)
-        return positions;
-    json_t *labels = json_array();
-    EACH_LABEL (state->behind, label)
-        json_array_append_new(labels, text_to_json(label));
-    positions = positions != NULL ? positions : json_array();
-    json_array_append_new(positions, json_pack("{so sb}", "tables", labels, "is_upstream", true));
+    add_set(&positions, state->behind, "is_upstream");
+    add_set(&positions, state->replaced, "is_replaced");
     return positions;
 }
 
 void state_positions_from_json(struct subscription_state *state, const json_t *positions)
 {
     labels_clear(&state->behind);
+    labels_clear(&state->replaced);
     for (size_t i = 0; i < json_array_size(positions); i++) {
         const json_t *at = json_array_get(positions, i);
         const json_t *labels = json_object_get(at, "tables");
-        if (flag_field(at, "is_upstream")) {
-            add_behind(state, labels);
+        if (flag_field(at, "is_upstream") || flag_field(at, "is_replaced")) {
+            add_labels(flag_field(at, "is_upstream") ? &state->behind : &state->replaced, labels);
             continue;
         }
         struct marker marker = {
@@ -212,6 +239,12 @@ void state_positions_from_json(struct subscription_state *state, const json_t *p
                 table->position = marker;
         }
     }
+}
+
+void state_clear_position(struct subscription_state *state, struct table_status *table)
+{
+    table->position = (struct marker){0};
+    json_object_del(state->replaced, table->label);
 }
 
 struct marker state_oldest_position(const struct subscription_state *state)

@@ -16,7 +16,10 @@ struct subscription_state {
     bool wants_all;
     json_t *wanted;
     json_t *behind; /* the tables that the feed itself brings late, as its last NOTICE_BEHIND said */
-    /* These two are the engine's, and outlast a rollback. */
+    /* Of a one-way feed: tables outside the stream, which has passed the notice that another has the name. */
+    json_t *replaced;
+    /* The rest is the engine's, and outlasts a rollback. */
+    bool is_one_way;
     int64_t heard_us;      /* the time of the stream's last heartbeat, or zero */
     const json_t *claimed; /* the tables that a job has. Nobody else may change or store their records. */
 };
@@ -30,6 +33,13 @@ struct table_status *state_table(const struct subscription_state *state, const c
 void state_add_table(struct subscription_state *state, struct table_status *table);
 void state_remove_table(struct subscription_state *state, struct table_status *table);
 
+/* One that has only what is the engine's. */
+struct subscription_state state_blank(const struct subscription_state *state);
+/* Frees all but the tables, and leaves it blank. */
+void state_reset(struct subscription_state *state);
+
+/* A one-way feed has a snapshot after each such cause. So nothing is wanted of a table that is outside the
+ * stream: it comes to that snapshot by itself, and the stream may have passed it. */
 void state_want(struct subscription_state *state, const char *label);
 /* Replaces what is wanted. `labels` is borrowed. */
 void state_want_only(struct subscription_state *state, json_t *labels);
@@ -49,9 +59,11 @@ void state_take_batch(struct subscription_state *state, const struct batch *batc
 void state_advance(struct subscription_state *state, const struct batch *batch);
 
 /* As they are stored: [{"tables": [label], the fields of a marker}], or NULL if no table has one. Given a
- * batch, as they will be after it. Those that are `behind` have an entry with "is_upstream" for a marker. */
+ * batch, as they will be after it. Those that are `behind` have an entry with "is_upstream" for a marker, and
+ * those that are `replaced` one with "is_replaced". */
 json_t *state_positions_to_json(const struct subscription_state *state, const struct batch *batch);
 void state_positions_from_json(struct subscription_state *state, const json_t *positions);
+void state_clear_position(struct subscription_state *state, struct table_status *table);
 /* The marker before which no table needs the journal. */
 struct marker state_oldest_position(const struct subscription_state *state);
 

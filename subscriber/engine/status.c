@@ -190,13 +190,19 @@ static json_t *abridge_tables(const struct status *status)
 void status_abridge(json_t *shown)
 {
     struct table_totals totals = {0};
+    json_t *errors = json_object();
     const json_t *tables = json_object_get(shown, "tables");
     for (size_t i = 0; i < json_array_size(tables); i++) {
         const json_t *table = json_array_get(tables, i);
         totals.rows_copied += number_field(table, "rows_copied");
         totals.late_rows += number_field(table, "late_rows");
         totals.stale += text_field(table, "doubt")[0] != '\0';
+        totals.catching_up += text_equal(text_field(table, "state"), "catching_up");
+        json_t *error = json_object_get(table, "error");
+        if (json_is_object(error))
+            json_object_set(errors, text_field(error, "id"), error);
     }
+    json_object_set_new(shown, "table_errors", errors);
     json_object_del(shown, "tables");
     json_object_update_new(shown, totals_to_json(totals));
 }
@@ -283,13 +289,13 @@ static enum task_state read_state(const struct status *status, enum feed_flow fl
 /* With the lock. `text` has what the feed is waiting for. */
 static void add_own_wait(const struct status *status, const struct feed *feed, char *text, size_t size)
 {
-    if (status->is_queued)
+    if (status->queued > 0)
         text_copy(text, size,
                   "a connection to the target, which other peers are using (see max_connections)");
     else if (text[0] == '\0' && status->setback[0] != '\0')
         text_format(text, size, "another try at a copy or repair (%s)", status->setback);
     else if (text[0] == '\0' && feed_is_one_way(feed) && !status->is_settled &&
-             status->state == TASK_STREAMING)
+             status->state == TASK_STREAMING && json_object_size(status->held) == 0)
         text_copy(
             text, size,
             "tables to be sent; if this lasts, run \"runnel backfill NAME TABLE\" for the subscription that writes the topic");

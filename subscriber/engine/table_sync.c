@@ -6,6 +6,7 @@
 #include "subscriber/engine/held.h"
 #include "subscriber/engine/jobs.h"
 #include "subscriber/engine/lanes.h"
+#include "subscriber/engine/unasked.h"
 
 /* For a table whose own writers, or whose partners, are in the way. */
 #define PUT_OFF_MS 500
@@ -23,7 +24,7 @@ static void put_off(struct subscriber *engine, const char *label)
             labels_add(&engine->put_off_for, table->label);
 }
 
-static void review_put_off(struct subscriber *engine)
+void table_sync_tend(struct subscriber *engine)
 {
     bool is_over = engine->put_off_for == NULL;
     EACH_LABEL (engine->put_off_for, label) {
@@ -38,7 +39,6 @@ static void review_put_off(struct subscriber *engine)
 
 bool table_sync_plan(struct subscriber *engine)
 {
-    review_put_off(engine);
     struct situation situation = engine_situation(engine);
     json_t *tables = NULL;
     situation.is_awaited |= engine->has_waiting_request;
@@ -113,8 +113,8 @@ static bool awaits_notice(struct job_slot *slot, json_t *tables)
     int64_t time_us;
     if (engine->early_snapshots == 0)
         engine->early_since_us = slot->job.snapshot.time_us;
-    if (feed_is_one_way(feed) || engine->state->heard_us > engine->early_since_us ||
-        engine->early_snapshots == MAX_EARLY_SNAPSHOTS || !lacks_a_table(slot, tables)) {
+    if (engine->state->heard_us > engine->early_since_us || engine->early_snapshots == MAX_EARLY_SNAPSHOTS ||
+        !lacks_a_table(slot, tables)) {
         engine->early_snapshots = 0;
         return false;
     }
@@ -124,10 +124,23 @@ static bool awaits_notice(struct job_slot *slot, json_t *tables)
     return true;
 }
 
-static void choose_due(struct job_slot *slot, json_t *listed)
+/* Leaves those in the job that can have their rows now. The others are due again a little later. */
+static void keep_ready(struct job_slot *slot, json_t *listed)
 {
     struct subscriber *engine = slot->engine;
     int64_t later_ms = engine_now_ms(engine) + PUT_OFF_MS;
+    jobs_keep_detachable(slot);
+    await_partners(slot, later_ms);
+    EACH_LABEL (listed, label) {
+        struct table_status *table = state_table(engine->state, label);
+        if (table != NULL && table_needs_rows(table) && !labels_have(slot->job.tables, label))
+            table->not_before_ms = engine->list_from_ms = later_ms;
+    }
+}
+
+static void choose_due(struct job_slot *slot, json_t *listed)
+{
+    struct subscriber *engine = slot->engine;
     slot->job.tables = json_object();
     EACH_LABEL (listed, label) {
         const struct table_status *table = state_table(engine->state, label);
@@ -136,15 +149,6 @@ static void choose_due(struct job_slot *slot, json_t *listed)
             !engine->sink->leaves_rows)
             json_object_set_new_nocheck(slot->job.tables, label, json_boolean(table_is_stale(table)));
     }
-    jobs_keep_detachable(slot);
-    /* A one-way feed's sender decides which rows come when. */
-    if (!feed_is_one_way(engine->context.feed))
-        await_partners(slot, later_ms);
-    EACH_LABEL (listed, label) {
-        struct table_status *table = state_table(engine->state, label);
-        if (table != NULL && table_needs_rows(table) && !labels_have(slot->job.tables, label))
-            table->not_before_ms = engine->list_from_ms = later_ms;
-    }
 }
 
 static bool meet_failed_listing(struct job_slot *slot, const json_t *listed, struct error *err)
@@ -152,50 +156,53 @@ static bool meet_failed_listing(struct job_slot *slot, const json_t *listed, str
     struct subscriber *engine = slot->engine;
     struct error cause = *err;
     bool has_changed;
-    bool holds = held_is_possible(engine, &cause) && labels_have(listed, cause.table) &&
-                 !engine->sink->lists_all_at_once;
-    if ((!holds && cause.kind != ERROR_OUTDATED) || !engine_abort(engine, &has_changed, err))
+    bool is_of_one = labels_have(listed, cause.table) && !engine->sink->lists_all_at_once;
+    if ((!(is_of_one && held_is_possible(engine, cause.table, &cause)) && cause.kind != ERROR_OUTDATED) ||
+        !engine_abort(engine, &has_changed, err))
         return false;
-    if (!holds && labels_have(listed, cause.table) && !engine->sink->lists_all_at_once) {
+    if (cause.kind == ERROR_OUTDATED && is_of_one && slot->catching_up == NULL) {
         log_info("%s waits: %s", cause.table, cause.message);
         put_off(engine, cause.table);
         return jobs_end(slot, &cause, err);
     }
-    if (!holds)
+    /* The abort may have taken its record back. */
+    if (!held_is_possible(engine, cause.table, &cause))
         return table_sync_fail(slot, &cause, err);
     state_want(engine->state, cause.table);
     return jobs_end(slot, &cause, err) && held_add(engine, cause.table, &cause, false, err);
 }
 
-static bool list(struct job_slot *slot, struct listing *listing, struct error *err)
+bool table_sync_list(struct job_slot *slot, const struct listing *listing, bool *is_listed, struct error *err)
 {
     struct subscriber *engine = slot->engine;
     struct snapshot *snapshot = &slot->job.snapshot;
-    EACH_TABLE (engine->state, table)
-        if (slot->asked != NULL && !labels_have(slot->asked, table->label))
-            json_object_del(listing->tables, table->label);
     snapshot->schema = schema_select(snapshot->schema, listing->tables);
     /* A table that was listed by the very next transaction's definition is not in the snapshot, and is let
      * go. */
     engine->passed_definition_lsn = 0;
-    if (!engine->sink->ask->prepare(engine->sink, listing, err))
+    if (!(*is_listed = engine->sink->ask->prepare(engine->sink, listing, err)))
         return meet_failed_listing(slot, listing->tables, err);
     if (!gaps_check_consent(engine, err))
         return false;
     choose_due(slot, listing->tables);
+    return true;
+}
+
+static bool list(struct job_slot *slot, struct listing *listing, struct error *err)
+{
+    struct subscriber *engine = slot->engine;
+    bool is_listed;
+    EACH_TABLE (engine->state, table)
+        if (slot->asked != NULL && !labels_have(slot->asked, table->label))
+            json_object_del(listing->tables, table->label);
+    if (!table_sync_list(slot, listing, &is_listed, err))
+        return false;
+    if (!is_listed)
+        return true;
+    keep_ready(slot, listing->tables);
     if (json_object_size(slot->job.tables) > 0)
         return jobs_start(slot, err);
     return engine_commit(engine, err) && jobs_end(slot, NULL, err);
-}
-
-static void leave_others(const struct subscription_state *state, struct listing *listing)
-{
-    const struct names *others = &listing->snapshot->others;
-    for (size_t i = 0; i < others->count; i++) {
-        json_object_del(listing->tables, others->items[i]);
-        if (state_table(state, others->items[i]) == NULL)
-            labels_add(&listing->still_wanted, others->items[i]);
-    }
 }
 
 bool table_sync_arrive(struct job_slot *slot, struct error *err)
@@ -205,7 +212,6 @@ bool table_sync_arrive(struct job_slot *slot, struct error *err)
     if (!gaps_check_consent(engine, err))
         return false;
     struct situation situation = engine_situation(engine);
-    situation.lists_all_at_once |= feed_is_one_way(engine->context.feed);
     situation.is_awaited |= engine->has_waiting_request;
     state_find_renames(engine->state, slot->job.snapshot.schema);
     planner_choose_listing(&situation, slot->job.snapshot.schema, &listing.tables, &listing.still_wanted);
@@ -213,7 +219,6 @@ bool table_sync_arrive(struct job_slot *slot, struct error *err)
     bool is_whole = !situation.lists_all_at_once || listing.still_wanted == NULL;
     bool ok;
     if (is_whole && !engine->asks_for_all && !awaits_notice(slot, listing.tables)) {
-        leave_others(engine->state, &listing);
         ok = list(slot, &listing, err);
     } else {
         struct error cause;
@@ -235,6 +240,7 @@ void table_sync_take(struct job_slot *slot, json_t *results)
         struct table_status *table = state_table(engine->state, label);
         if (table == NULL || json_is_null(json_object_get(results, label)) || table->state != TABLE_LIVE)
             continue;
+        unasked_note_done(slot, label);
         if (table->unproven_lsn == 0)
             table->complete_us = GREATER(table->complete_us, slot->heard_us);
         if (flag_field(slot->job.tables, label))
@@ -246,6 +252,8 @@ void table_sync_end(struct job_slot *slot, const struct error *cause)
 {
     struct subscriber *engine = slot->engine;
     engine->syncs += cause == NULL;
+    EACH_LABEL (cause == NULL ? slot->job.tables : NULL, label)
+        unasked_note_done(slot, label);
     if (cause == NULL || slot->job.has_progressed) {
         engine->lost_snapshots = engine->failed_syncs = 0;
         status_show_setback(&engine->status, "");
@@ -271,8 +279,8 @@ bool table_sync_fail(struct job_slot *slot, const struct error *cause, struct er
 {
     struct subscriber *engine = slot->engine;
     struct error failure = *cause;
-    bool is_alone = engine_count_moving(engine) == 0 || feed_is_one_way(engine->context.feed);
-    if (held_is_possible(engine, cause) && labels_have(slot->job.tables, cause->table))
+    bool is_alone = engine_count_moving(engine) == 0;
+    if (held_is_possible(engine, cause->table, cause) && labels_have(slot->job.tables, cause->table))
         return jobs_end(slot, cause, err) && held_add(engine, cause->table, cause, false, err);
     if (cause->kind == ERROR_OUTDATED && !meet_lost_snapshot(slot, &failure, err))
         return false;

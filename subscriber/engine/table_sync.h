@@ -7,6 +7,14 @@
 /* Opens one if it is due, and returns whether it did. */
 bool table_sync_plan(struct subscriber *engine);
 
+/* Between transactions: ends the wait for `put_off_for`, once one of those is back. */
+void table_sync_tend(struct subscriber *engine);
+
+/* At its snapshot: has the sink list those tables, and gives the job the ones that need rows. Unless
+ * `is_listed`, a table is held or put off, and the job has ended. */
+MUST_USE bool table_sync_list(struct job_slot *slot, const struct listing *listing, bool *is_listed,
+                              struct error *err);
+
 /* Its part in the life of a job: see jobs.c. */
 MUST_USE bool table_sync_arrive(struct job_slot *slot, struct error *err);
 void table_sync_take(struct job_slot *slot, json_t *results);

@@ -169,14 +169,6 @@ static void share_out(struct member *member, uint64_t partitions, const struct s
     }
 }
 
-/* Commands know only the subscription's own name. */
-static void rename_in(char *hint, const char *name)
-{
-    size_t own = strcspn(name, "#");
-    for (char *at = hint; name[own] != '\0' && (at = strstr(at, name)) != NULL;)
-        memmove(at + own, at + strlen(name), strlen(at + strlen(name)) + 1);
-}
-
 static bool check_workers(const struct member *member, struct error *err)
 {
     for (int i = 0; i < member->partition_count; i++) {
@@ -185,7 +177,7 @@ static bool check_workers(const struct member *member, struct error *err)
             (worker->failure.kind == ERROR_RETRY && clock_steady_ms() - worker->failed_ms < RETRY_GRACE_MS))
             continue;
         *err = worker->failure;
-        rename_in(err->hint, worker->config.name);
+        member_status_rename(err->hint, worker->config.name);
         return false;
     }
     return true;
@@ -340,19 +332,29 @@ static bool answer(struct subscription *subscription, enum answer given, const c
     return is_asked;
 }
 
+static void resume(struct subscription *subscription)
+{
+    struct member *member = member_of(subscription);
+    for (int i = 0; i < KAFKA_MAX_PARTITIONS; i++)
+        if (member->workers[i] != NULL)
+            subscriber_resume(member->workers[i]->subscriber);
+}
+
 static json_t *status(struct subscription *subscription, bool is_brief, struct task_standing *standing)
 {
     struct member *member = member_of(subscription);
     const char *waiting_for = member->waiting_for;
     char *target = url_label(member->config->target);
     json_t *sum = member_status_new();
-    *standing =
-        (struct task_standing){.state = waiting_for != NULL ? TASK_STARTING : TASK_STREAMING, .lag_us = -1};
+    *standing = (struct task_standing){.state = waiting_for != NULL ? TASK_STARTING : TASK_STREAMING,
+                                       .lag_us = -1,
+                                       .others_through_us = INT64_MAX};
     for (int i = 0; i < KAFKA_MAX_PARTITIONS; i++) {
         if (member->workers[i] == NULL || (waiting_for == NULL && (member->working >> i & 1) == 0))
             continue;
         struct task_standing part;
-        member_status_add(sum, i, subscriber_status(member->workers[i]->subscriber, false, &part));
+        member_status_add(sum, i, member->workers[i]->config.name,
+                          subscriber_status(member->workers[i]->subscriber, false, &part));
         member_standing_add(standing, &part);
     }
     if (waiting_for != NULL) {
@@ -362,7 +364,7 @@ static json_t *status(struct subscription *subscription, bool is_brief, struct t
     }
     standing->complete_through_us = member->complete_through_us;
     json_object_set_new(sum, "target", text_to_json(target));
-    member_status_finish(sum, standing->complete_through_us);
+    member_status_finish(sum, standing, member->partition_count > 1);
     if (is_brief)
         status_abridge(sum);
     free(target);
@@ -408,7 +410,7 @@ static void close_member(struct subscription *subscription)
 struct subscription *member_open(const struct subscription_config *config, const char *folder)
 {
     static const struct subscription_operations operations = {
-        run, find_moment, complete_through, answer, status, verify, backfill, close_member, NULL};
+        run, find_moment, complete_through, answer, status, verify, backfill, close_member, resume};
     struct member *member = memory_new(sizeof *member);
     *member = (struct member){.subscription.ask = &operations,
                               .config = config,

@@ -9,10 +9,14 @@
 /* As subscriber_status(), for none so far, with "partitions": []. */
 json_t *member_status_new(void);
 /* Takes over the subscriber's status. Add the lowest partition first. */
-void member_status_add(json_t *sum, int partition, json_t *status);
-/* The sum takes the first state that is not streaming, and the longest lag. */
+void member_status_add(json_t *sum, int partition, const char *name, json_t *status);
+/* The sum takes the first state that is not streaming, the longest lag, and the earliest `others_through_us`.
+ */
 void member_standing_add(struct task_standing *sum, const struct task_standing *part);
-/* A table's rows are in all partitions, those of other agents too, so it is only as complete as the whole. */
-void member_status_finish(json_t *sum, int64_t complete_through_us);
+/* Where a table's rows are spread over partitions, those of other agents too, it is only as complete as the
+ * whole. */
+void member_status_finish(json_t *sum, struct task_standing *standing, bool is_spread);
+/* Commands know only the subscription's own name, so this takes a partition's `name` out of a fix. */
+void member_status_rename(char *fix, const char *name);
 
 #endif

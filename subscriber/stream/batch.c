@@ -33,6 +33,7 @@ void batch_free(struct batch *batch)
     arena_free(&batch->arena);
     free((void *)batch->payloads);
     free(batch->kept);
+    json_decref(batch->replaced);
     free(batch->renames);
     free(batch->notices);
     free(batch->steps);

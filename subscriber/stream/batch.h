@@ -103,6 +103,15 @@ struct rename {
     const char *now; /* its label on the source; NULL if another table has come by its name */
 };
 
+/* A record for sequence_walk(). */
+struct kept_record {
+    struct bytes encoded;
+    uint64_t lsn;
+    struct batch_shape *shape; /* of a row */
+    const struct record
+        *named; /* in place of all that: a notice or a truncate, under its table's listed name */
+};
+
 struct batch {
     struct change *changes;
     size_t change_count;
@@ -114,7 +123,9 @@ struct batch {
     struct rename *renames;
     size_t rename_count;
     struct batch_shape *shapes;
-    struct kept_block *kept; /* in place of changes and steps: see `keeps_records` in sequence.h */
+    json_t
+        *replaced; /* the labels of tables that are left out, under which another may have been published */
+    struct kept_record *kept; /* in place of changes and steps: see `keeps_records` in sequence.h */
     size_t kept_count;
 
     int64_t first_time_us; /* of its first transaction; zero while it has no part of any */

@@ -7,7 +7,6 @@
 #include "core/pg/bound.h"
 #include "feed/feed.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 enum sequence_verdict {
@@ -17,13 +16,6 @@ enum sequence_verdict {
     SEQUENCE_FAILED,   /* with ERROR_GAP */
 };
 
-struct kept_block {
-    struct sequence start;
-    struct block_header header;
-    struct bytes records; /* up to the limit, or to a fault */
-    struct batch_shape **shapes;
-};
-
 struct block_reading {
     struct sequence *sequence;
     struct batch *batch;
@@ -31,6 +23,7 @@ struct block_reading {
     size_t shape_count;
     struct bytes *encoded; /* as the block has them */
     size_t encoded_count;
+    struct bytes record; /* the one that is being taken */
 };
 
 /* For the changes of a MATCH_STRANGER, which a snapshot will have. Nothing writes to either. */
@@ -157,6 +150,39 @@ static struct batch_shape *shape_of(struct block_reading *reading, const struct 
                                                 .oid = record->oid});
 }
 
+static void keep_named(struct block_reading *reading, const struct record *record)
+{
+    struct batch *batch = reading->batch;
+    if (!reading->sequence->options.keeps_records)
+        return;
+    struct record *named = arena_take(&batch->arena, sizeof *named);
+    *named = *record;
+    named->schema = arena_string(&batch->arena, record->schema);
+    named->table = arena_string(&batch->arena, record->table);
+    *ARRAY_PUSH(batch->kept, batch->kept_count) = (struct kept_record){.named = named};
+}
+
+/* Any record but a shape or a notice. It has been taken, so its shape is known. */
+static void keep(struct block_reading *reading, const struct record *record)
+{
+    struct batch *batch = reading->batch;
+    bool is_of_table =
+        record->kind != RECORD_BEGIN && record->kind != RECORD_COMMIT && record->kind != RECORD_HEARTBEAT;
+    struct batch_shape *shape = is_of_table ? shape_of(reading, record) : NULL;
+    if ((is_of_table && shape->table->is_left_out) ||
+        (record->kind == RECORD_FIRST_ROW && !reading->sequence->has_definition))
+        return;
+    if (record->kind != RECORD_TRUNCATE) {
+        *ARRAY_PUSH(batch->kept, batch->kept_count) =
+            (struct kept_record){reading->record, record->lsn, shape, NULL};
+        return;
+    }
+    struct record truncate = *record;
+    truncate.schema = shape->shape.schema;
+    truncate.table = shape->shape.table;
+    keep_named(reading, &truncate);
+}
+
 static bool drops_removal(struct block_reading *reading, const struct record *record)
 {
     const struct sequence_options *options = &reading->sequence->options;
@@ -248,6 +274,13 @@ static void add_notice(struct block_reading *reading, struct record notice)
             batch_add_notice(batch, &notice);
         else if (notice.notice != NOTICE_GONE)
             batch_add_rename(batch, label.text, now.text);
+        if (match != MATCH_STRANGER && !is_of_name)
+            keep_named(reading, &notice);
+    } else if (options->only == NULL &&
+               (notice.notice == NOTICE_ADDED || notice.reason_code == REASON_NEW_TABLE ||
+                (notice.notice == NOTICE_STALE && notice.reason_code == REASON_RENAMED))) {
+        batch->replaced = batch->replaced != NULL ? batch->replaced : json_object();
+        json_object_set_new_nocheck(batch->replaced, label.text, json_true());
     }
     if (is_replaced || is_gone)
         forget_table(reading, notice.oid, label.text, is_replaced && match == MATCH_SAME);
@@ -256,6 +289,11 @@ static void add_notice(struct block_reading *reading, struct record notice)
 /* Notices are dealt with ahead of a batch's changes, but an exact departure holds only at its own place. */
 static bool take_notice(struct block_reading *reading, const struct record *notice, struct error *err)
 {
+    if (notice->notice == NOTICE_DEFINED) {
+        if (!is_left_out(&reading->sequence->options, name_label(notice->schema, notice->table).text))
+            keep_named(reading, notice);
+        return true;
+    }
     add_notice(reading, *notice);
     struct departure departure = departure_parse(notice->notice == NOTICE_RETIRED ? notice->text : "");
     struct record removal = {.kind = RECORD_TRUNCATE,
@@ -288,7 +326,7 @@ static bool take_record(struct block_reading *reading, const struct record *reco
         return true;
     }
     if (record->kind == RECORD_NOTICE)
-        return record->notice == NOTICE_DEFINED || take_notice(reading, record, err);
+        return take_notice(reading, record, err);
     if (record->kind == RECORD_FIRST_ROW)
         return take_first_row(reading, record, err);
     if (record->kind != RECORD_HEARTBEAT)
@@ -306,23 +344,18 @@ bool sequence_read(struct sequence *sequence, const struct block_header *header,
     batch->only_tables = sequence->options.only;
     batch_adopt(batch, records, header->records_size);
     bool ok = enter_block(sequence, header, err);
-    struct kept_block kept = {*sequence, *header, {records, 0}, NULL};
     while (ok && in.left > 0 && !batch->is_at_limit) {
         struct record record;
+        reading.record = (struct bytes){in.at, in.left};
         enum sequence_verdict verdict = sequence_next(sequence, header, &in, &record, err);
         batch->is_at_limit =
             verdict == SEQUENCE_AT_LIMIT ||
             (verdict == SEQUENCE_NEW && record.kind == RECORD_BEGIN && stop_at_definition(&reading, in));
         batch->limit_epoch = header->end.epoch;
         ok = verdict != SEQUENCE_FAILED && take_record(&reading, &record, err);
-        if (ok && !batch->is_at_limit)
-            kept.records.size = header->records_size - in.left;
-    }
-    if (sequence->options.keeps_records) {
-        kept.shapes = arena_take(&batch->arena, reading.shape_count * sizeof(struct batch_shape *));
-        for (size_t i = 0; i < reading.shape_count; i++)
-            kept.shapes[i] = reading.shapes[i];
-        *ARRAY_PUSH(batch->kept, batch->kept_count) = kept;
+        if (ok && sequence->options.keeps_records && verdict == SEQUENCE_NEW && !batch->is_at_limit &&
+            record.kind != RECORD_SHAPE && record.kind != RECORD_NOTICE)
+            keep(&reading, &record);
     }
     batch->end = sequence->marker;
     batch->ends_in_transaction = sequence->in_transaction && !sequence->is_repeat;
@@ -331,34 +364,19 @@ bool sequence_read(struct sequence *sequence, const struct block_header *header,
     return ok;
 }
 
-static bool walk_block(const struct kept_block *block, record_visitor *visit, void *context,
-                       struct error *err)
-{
-    struct sequence sequence = block->start;
-    for (struct reader in = reader_of(block->records); in.left > 0;) {
-        struct record record;
-        enum sequence_verdict verdict = sequence_next(&sequence, &block->header, &in, &record, err);
-        assert(verdict == SEQUENCE_NEW || verdict == SEQUENCE_REPEAT); /* it has been read once */
-        if (verdict != SEQUENCE_NEW || record.kind == RECORD_SHAPE ||
-            (record.kind == RECORD_FIRST_ROW && !sequence.has_definition))
-            continue;
-        bool is_row = record.kind == RECORD_INSERT || record.kind == RECORD_UPDATE ||
-                      record.kind == RECORD_DELETE || record.kind == RECORD_FIRST_ROW;
-        struct batch_shape *shape = is_row ? block->shapes[record.shape] : NULL;
-        bool is_named = record.kind == RECORD_NOTICE || record.kind == RECORD_TRUNCATE;
-        if (is_row ? shape->table->is_left_out
-                   : is_named && is_left_out(&sequence.options, name_label(record.schema, record.table).text))
-            continue;
-        if (!visit(context, &record, shape, err))
-            return false;
-    }
-    return true;
-}
-
 bool sequence_walk(const struct batch *batch, record_visitor *visit, void *context, struct error *err)
 {
-    for (size_t i = 0; i < batch->kept_count; i++)
-        if (!walk_block(&batch->kept[i], visit, context, err))
+    for (const struct kept_record *kept = batch->kept; kept < batch->kept + batch->kept_count; kept++) {
+        struct record record;
+        struct reader in = reader_of(kept->encoded);
+        if (kept->named != NULL)
+            record = *kept->named;
+        else if (record_decode(&in, &record))
+            record.lsn = kept->lsn;
+        else
+            return sequence_malformed(err);
+        if (!visit(context, &record, kept->shape, err))
             return false;
+    }
     return true;
 }

@@ -60,8 +60,8 @@ MUST_USE bool sequence_read(struct sequence *sequence, const struct block_header
 /* `shape` is NULL unless it is an insert, update or delete. The tuples are not checked. */
 typedef bool record_visitor(void *context, const struct record *record, struct batch_shape *shape,
                             struct error *err);
-/* Visits what a batch has kept, in order, but for shapes, first rows, repeats and the tables that it does not
- * take. */
+/* Visits what a batch has kept, in order and under the listed names, but for shapes, chunks' first rows,
+ * repeats and the tables that it does not take. */
 MUST_USE bool sequence_walk(const struct batch *batch, record_visitor *visit, void *context,
                             struct error *err);
 

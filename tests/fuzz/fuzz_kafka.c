@@ -89,18 +89,18 @@ static bool take_rows(void *context, struct bytes rows, struct error *err)
 }
 
 /* It asks for the last column alone, so that rows of several are narrowed. */
-static bool read_table(const struct parcel *parcel, const struct table_definition *table)
+static bool read_table(struct parcel_index *index, uint64_t snapshot, const struct table_definition *table)
 {
     static const struct kafka_settings settings = {.url = "kafka:///topic"};
     if (table->lacks_rows || table->column_count == 0)
         return true;
     struct feed_column column = {.name = table->columns[table->column_count - 1].name};
-    struct feed_range range = {
-        .table = table->label, .end_page = table->leaves[0].pages, .columns = &column, .column_count = 1};
+    struct feed_range range = {snapshot, table->label, .end_page = table->leaves[0].pages, .columns = &column,
+                               .column_count = 1};
     struct buffer rows = {0};
     struct error err;
-    bool ok = parcel_read(parcel, &settings, MAX_SIZE, &range,
-                          (struct receiver){.take = take_rows, .context = &rows}, NULL, &err);
+    bool ok = parcel_index_read(index, &settings, MAX_SIZE, &range,
+                                (struct receiver){.take = take_rows, .context = &rows}, NULL, &err);
     buffer_free(&rows);
     return ok;
 }
@@ -110,8 +110,13 @@ static bool read_snapshot(struct bytes content)
     struct parcel parcel = {0};
     struct error err;
     bool ok = parcel_decode(content, MAX_SIZE, NULL, &parcel, &err);
+    struct parcel_index index;
+    parcel_index_open(&index);
+    if (ok)
+        parcel_index_add(&index, &parcel);
     for (size_t i = 0; ok && i < parcel.snapshot.schema->table_count; i++)
-        ok = read_table(&parcel, &parcel.snapshot.schema->tables[i]);
+        ok = read_table(&index, parcel.snapshot.id, &parcel.snapshot.schema->tables[i]);
+    parcel_index_close(&index);
     parcel_free(&parcel);
     return ok;
 }

@@ -61,15 +61,15 @@ BUGS = [
     bug(
         "partner-stays-behind",
         "engine/jobs.c",
-        "slot->detached = jobs_with_partners(engine, slot->job.tables);",
-        "slot->detached = json_copy(slot->job.tables);",
+        "partners = jobs_with_partners(engine, slot->job.tables);",
+        "partners = json_copy(slot->job.tables);",
     ),
     bug("stream-feeds-detached-table", "engine/lanes.c", "options.left_out = lane->tables;", ""),
     bug(
         "stream-waits-for-job",
         "engine/lanes.c",
-        "bool is_one_way = feed_is_one_way(engine->context.feed);",
-        "bool is_one_way = true;",
+        "bool rests = is_needless(engine) ||",
+        "bool rests = is_needless(engine) || json_object_size(engine->claimed) > 0 ||",
     ),
     # Catching up.
     bug("catch-up-under-job", "engine/lanes.c", " && !labels_have(engine->claimed, table->label) &&", " &&"),
@@ -120,6 +120,10 @@ BUGS = [
         "table->position = engine->state->marker;",
         "(void)table;",
     ),
+    # The snapshots of a one-way feed.
+    bug("catch-up-passes-snapshot", "engine/unasked.c", "? passed_lsn : 0;", "? passed_lsn : passed_lsn;"),
+    bug("rejoined-table-misses-snapshot", "engine/lanes.c", "unasked_note_rejoin(engine, label);", ""),
+    bug("stream-passes-successor", "engine/unasked.c", "labels_have(state->replaced, table->label) ||", ""),
     # Acknowledging.
     bug(
         "acknowledge-ignores-positions",

@@ -116,8 +116,13 @@ void checks_report(const json_t *report, size_t asked_after, size_t only_table)
 
 const char *checks_others_go_on(const struct subscriber *engine, size_t transaction)
 {
+    /* No later snapshot of a one-way feed would make up for one that was passed over. */
+    if (world.is_one_way && (engine->put_off_for != NULL || engine->gap.kind == ERROR_GAP))
+        return NULL;
     EACH_NUMBER (table)
         if (target_takes_changes(&target.durable.tables[table]) &&
+            !labels_have(engine->queued, world_label(table)) &&
+            !labels_have(engine->ahead, world_label(table)) &&
             target_position(&target.durable, table) < transaction &&
             !labels_have(engine->claimed, world_label(table)) && !held_waits(engine, world_label(table)))
             return "a table waits for another";

@@ -95,7 +95,7 @@ static void forget(void)
         table_status_free(table);
         free(table);
     }
-    state_want_only(&memory.state, NULL);
+    state_reset(&memory.state);
     memory.rows = (struct pending_rows){0};
     memset(memory.awaited_definitions, 0, sizeof memory.awaited_definitions);
     memory.must_abort = memory.in_transaction = memory.has_changed_tables = false;
@@ -125,6 +125,8 @@ static void load(void)
         struct table_status *table = add_table(number);
         load_record(table);
         table->position = target.committed.tables[number].position;
+        if (target.committed.tables[number].is_replaced)
+            labels_add(&memory.state.replaced, table->label);
     }
     /* In the form in which real sinks store them. */
     json_t *positions = state_positions_to_json(&memory.state, NULL);
@@ -164,6 +166,7 @@ static bool store(bool may_be_lazy, struct error *err)
             continue;
         }
         stored->tables[number].position = table->position;
+        stored->tables[number].is_replaced = labels_have(memory.state.replaced, table->label);
         if (table->is_dirty)
             store_record(table, &stored->tables[number]);
         if (memory.rows.is_written[number])
@@ -360,8 +363,11 @@ static bool list_table(const struct listing *listing, const char *label, struct 
     size_t number = world_number(label);
     struct table_status *table = state_table(&memory.state, label);
     bool is_published = schema_table(listing->snapshot->schema, label) != NULL;
-    REQUIRE(table == NULL || !table_has_position(table), "%s is listed while it is outside the stream",
-            label);
+    bool is_outside = table != NULL && table_has_position(table);
+    REQUIRE(!is_outside || world.is_one_way, "%s is listed while it is outside the stream", label);
+    REQUIRE(source_number_of(is_outside ? &table->position : &memory.state.marker) ==
+                scripted_feed_snapshot_number(listing->snapshot),
+            "%s is listed while it is not at the snapshot", label);
     REQUIRE(is_published == source_table(scripted_feed_snapshot_number(listing->snapshot), number)->exists,
             "%s is listed under a snapshot that was not asked for it", label);
     if (is_published && target.obstacles[number] == OBSTACLE_TO_LISTING)
@@ -381,8 +387,6 @@ static bool prepare(struct sink *sink, const struct listing *listing, struct err
     if (!enter(CALL_PREPARE, err))
         return false;
     TRACE("sink: lists %zu tables", json_object_size(listing->tables));
-    REQUIRE(source_number_of(&memory.state.marker) == scripted_feed_snapshot_number(listing->snapshot),
-            "tables are listed while the stream is not at the snapshot");
     EACH_TABLE (&memory.state, table)
         REQUIRE(!sink->lists_all_at_once || labels_have(listing->tables, table->label),
                 "the listing lacks %s", table->label);
@@ -392,7 +396,7 @@ static bool prepare(struct sink *sink, const struct listing *listing, struct err
         if (world_one_in(8) && !store(false, err))
             return false;
     }
-    state_want_only(&memory.state, listing->still_wanted);
+    listing_settle_wanted(listing, &memory.state);
     return store(false, err);
 }
 

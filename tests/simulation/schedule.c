@@ -113,8 +113,9 @@ static bool may_block(const struct error *failure)
 {
     if (!text_starts_with(failure->message, "the target refuses"))
         return false;
-    return world.config.on_error == ON_ERROR_STOP || world.is_one_way ||
-           (world.lists_all_at_once && target.obstacles[world_number(failure->table)] == OBSTACLE_TO_LISTING);
+    return world.config.on_error == ON_ERROR_STOP ||
+           ((world.lists_all_at_once || world.is_one_way) &&
+            target.obstacles[world_number(failure->table)] == OBSTACLE_TO_LISTING);
 }
 
 static void meet_failure(const struct error *failure)
@@ -290,9 +291,8 @@ static void run_calm(void)
     TRACE("the faults end");
     world.is_calm = true;
     size_t heartbeat = source_send_heartbeat();
-    world.are_jobs_frozen = !world.is_one_way;
-    if (world.are_jobs_frozen)
-        run_until(checks_others_go_on, heartbeat);
+    world.are_jobs_frozen = true;
+    run_until(checks_others_go_on, heartbeat);
     world.are_jobs_frozen = false;
     resume();
     if (world_one_in(2))
@@ -314,10 +314,10 @@ static void choose_settings(void)
     world.config.on_error = world_one_in(3) ? ON_ERROR_STOP : ON_ERROR_HOLD_TABLE;
     world.config.on_gap = world_one_in(8) ? GAP_STOP : GAP_RECONCILE;
     world.commit_style = (enum commit_style)world_pick(COMMIT_STYLES);
-    world.is_one_way = world_one_in(10);
+    world.is_one_way = world_one_in(4);
     world.has_partners = world_one_in(3);
-    world.lists_all_at_once = world_one_in(8);
-    world.keeps_past = !world.is_one_way && !world.lists_all_at_once && world_one_in(3);
+    world.lists_all_at_once = !world.is_one_way && world_one_in(8);
+    world.keeps_past = !world.lists_all_at_once && world_one_in(3);
     world.alters_tables = !world_one_in(3);
     world.changes_silently = !world_one_in(4);
     world.loses_slots = world_one_in(3);

@@ -14,6 +14,7 @@ struct position {
     bool has_sought;
     size_t next;   /* entry */
     size_t passed; /* transaction */
+    uint64_t passed_snapshot_lsn;
 };
 
 static struct scripted {
@@ -21,7 +22,6 @@ static struct scripted {
     uint64_t snapshots[MAX_JOBS]; /* the ids of those that are open, or zero */
     uint64_t last_snapshot;
     uint64_t last_lost_snapshot;
-    size_t passed_snapshots; /* a one-way feed brings none again from before this entry */
     size_t acknowledged;
 } scripted;
 
@@ -92,7 +92,8 @@ static bool read_block(struct feed *feed, int64_t timeout_ms, const struct stop 
         *block = bytes_of("damaged");
         return !world.is_one_way && world_one_in(2);
     }
-    while (self->next < scripted.passed_snapshots && is_snapshot(&journal.entries[self->next]))
+    if (self->next < journal.count && is_snapshot(&journal.entries[self->next]) &&
+        source_commit(journal.entries[self->next].through).end_lsn == self->passed_snapshot_lsn)
         self->next++;
     const struct entry *entry = self->next < journal.count ? &journal.entries[self->next] : NULL;
     size_t after = entry != NULL ? entry->after : source_number_of(&journal.epoch_start);
@@ -123,16 +124,6 @@ static void end_reading(struct feed *feed)
 static void close_position(struct feed *feed)
 {
     ((struct position *)feed)->is_open = false;
-}
-
-static struct feed *open_reader(struct feed *feed)
-{
-    static const struct feed_operations operations = {
-        .seek = seek, .read = read_block, .end_reading = end_reading, .close = close_position};
-    (void)feed;
-    REQUIRE(!scripted.second.is_open, "a feed has one second reader at a time");
-    scripted.second = (struct position){{&operations}, .is_open = true};
-    return &scripted.second.feed;
 }
 
 static void acknowledge(struct feed *feed, const struct marker *marker)
@@ -211,12 +202,12 @@ static void take_snapshot(size_t transaction, uint64_t epoch, unsigned tables, u
 static bool open_snapshot(struct feed *feed, const struct names *tables, const struct stop *stop,
                           struct snapshot *snapshot, struct error *err)
 {
-    (void)feed;
     if (!stop_check(stop, err) || world_fails(CALL_OPEN_SNAPSHOT, err))
         return false;
     if (world.is_one_way) {
-        const struct entry *entry = &journal.entries[scripted.first.next];
-        REQUIRE(scripted.first.next < journal.count && is_snapshot(entry), "the feed is at no snapshot");
+        const struct entry *entry = &journal.entries[((struct position *)feed)->next];
+        REQUIRE(((struct position *)feed)->next < journal.count && is_snapshot(entry),
+                "the feed is at no snapshot");
         take_snapshot(entry->through, entry->epoch, ~0U, entry->lacking, snapshot);
         return true;
     }
@@ -240,11 +231,11 @@ static void close_snapshot(struct feed *feed, uint64_t id)
     *find_snapshot(id) = 0;
 }
 
-static void pass_snapshot(struct feed *feed)
+static void pass_snapshot(struct feed *feed, uint64_t end_lsn)
 {
-    (void)feed;
-    REQUIRE(is_snapshot(&journal.entries[scripted.first.next]), "the feed is at no snapshot to pass");
-    scripted.passed_snapshots = scripted.first.next + 1;
+    struct position *self = (struct position *)feed;
+    REQUIRE(!self->has_sought, "a snapshot is passed in mid-reading");
+    self->passed_snapshot_lsn = end_lsn;
 }
 
 size_t scripted_feed_snapshot_number(const struct snapshot *snapshot)
@@ -274,6 +265,20 @@ size_t scripted_feed_count_snapshots(void)
     return count;
 }
 
+static struct feed *open_reader(struct feed *feed)
+{
+    static const struct feed_operations operations = {.seek = seek,
+                                                      .read = read_block,
+                                                      .end_reading = end_reading,
+                                                      .open_snapshot = open_snapshot,
+                                                      .pass_snapshot = pass_snapshot,
+                                                      .close = close_position};
+    (void)feed;
+    REQUIRE(!scripted.second.is_open, "a feed has one second reader at a time");
+    scripted.second = (struct position){{&operations}, .is_open = true};
+    return &scripted.second.feed;
+}
+
 struct feed *scripted_feed_open(void)
 {
     static struct feed_operations operations;
@@ -283,7 +288,7 @@ struct feed *scripted_feed_open(void)
                                           .seek = seek,
                                           .read = read_block,
                                           .end_reading = end_reading,
-                                          .open_reader = world.is_one_way ? NULL : open_reader,
+                                          .open_reader = open_reader,
                                           .acknowledge = acknowledge,
                                           .heartbeat = world.is_one_way ? NULL : heartbeat,
                                           .open_snapshot = open_snapshot,

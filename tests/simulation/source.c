@@ -202,8 +202,14 @@ size_t source_send_heartbeat(void)
 
 void source_act(void)
 {
-    if (world.is_one_way && source.owes_snapshot && world_one_in(3))
+    /* A sender may also send tables that nobody needs. A transaction follows each snapshot. */
+    if (world.is_one_way && world_one_in(source.owes_snapshot ? 3 : 12) &&
+        (source.owes_snapshot || !world.is_calm)) {
         source.owes_snapshot = !memory_journal_write_snapshot();
+        begin();
+        commit();
+        memory_journal_seal();
+    }
     if (world.loses_slots && !world.is_calm && world_one_in(50))
         source_lose_slot();
     if (world_one_in(4))

@@ -10,6 +10,7 @@ struct stored_table {
     enum table_state state;
     unsigned traits;
     struct marker position;
+    bool is_replaced;
     uint64_t unproven_lsn;
     int64_t complete_us;
     bool wants_backfill;

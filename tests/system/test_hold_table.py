@@ -5,45 +5,14 @@ import pytest
 from tests.harness import CARRIERS, assert_equal, wait_until
 
 from .dumps import newer_bin, put_on_path
+from .holds import TABLES, assert_goes_on, blocked, refuse_bad, wait_until_held
 from .peers import connect
 from .repairs import configure, ids, items, miss, verify
 from .steps import catch_up, noise, resume, start_and_catch_up
 from .tasks import audit_records
 from .watchers import receiving, scrape
 
-# With no key, a change that came twice would show.
-TABLES = [f"create table {name} (id int, v text); alter table {name} replica identity full" for name in "abc"]
 BULK = f"insert into b select g, {noise(1024)} from generate_series(1, 200) g"  # 100 kB in the journal
-
-
-def refuse_bad(table):
-    return f"alter table {table} add constraint picky check (v <> 'bad')"
-
-
-def blocked(agent, name=None):
-    tables = agent.subscription(name)["tables"]
-    return {t["name"].removeprefix("public."): t["error"] for t in tables if t["state"] == "blocked"}
-
-
-def wait_until_held(agent, *tables):
-    """Returns the first one's error, once exactly these are blocked, and not the subscription."""
-
-    def find():
-        assert agent.blocking_error() is None
-        errors = blocked(agent)
-        return errors.keys() == set(tables) and errors[tables[0]]
-
-    return wait_until(find, f"{tables} are blocked")
-
-
-def assert_goes_on(agent, *tables):
-    """`wait` fails and says why, but only once these tables have what was committed."""
-    for table in tables:
-        agent.source.sql(f"insert into {table} values (-1, 'meanwhile')")
-    output = agent.command("wait", agent.name, "--timeout", "100s", expect=1).output
-    assert " blocked: " in output
-    assert "fix" in output
-    assert_equal(agent.source, agent.target, *tables)
 
 
 @pytest.fixture
@@ -289,9 +258,7 @@ def test_once_ends_though_a_blocked_table_has_filled_the_journal(source, target,
     assert agent.subscription()["reconciles"] == 0
 
 
-def test_flag_sets_it_and_the_reader_of_a_topic_refuses_it(source, target, agent, new_agent):
-    agent.configure_subscriber({"from": "kafka://127.0.0.1:1/plant", "on_error": "hold_table"})
-    assert "a subscription that reads a topic" in agent.check(expect=2).output
+def test_flag_sets_it(source, target, new_agent):
     source.sql(*TABLES, "insert into a values (1, 'bad')", "insert into b values (1, 'good')")
     target.sql(TABLES[0], refuse_bad("a"))
     assert (

@@ -79,8 +79,9 @@ static void take_gone(struct sender *sender, struct topic_table *table)
     table->is_late = sender->format->is_events;
 }
 
-/* Readers go by names, and follow the rename only when the tables are sent. Until then they would put the
- * changes of the name's new holder into the former one, and an archive would keep them there. */
+/* For a table whose oid is not known. Readers follow the rename only when the tables are sent. Until then
+ * they would put the changes of the name's new holder into the former one, and an archive would keep them
+ * there. */
 static void lose_name(struct sender *sender, struct topic_table *table)
 {
     take_gone(sender, table);
@@ -91,7 +92,8 @@ static void lose_name(struct sender *sender, struct topic_table *table)
  * are sent for a new table anyway. */
 static bool take_definition(struct sender *sender, struct topic_table *table)
 {
-    if (sender->format->is_events || !sender->state.has_had_snapshot || (table->is_listed && !table->is_late))
+    if (sender->format->is_events || !sender->state.has_had_snapshot ||
+        (table->is_listed && !table->is_late) || table->base.renamed_to != NULL)
         return false;
     topic_state_list(&sender->state, table);
     table->is_late = true;

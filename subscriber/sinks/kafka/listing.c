@@ -1,5 +1,6 @@
 #include "subscriber/sinks/kafka/listing.h"
 #include "core/base/text.h"
+#include "subscriber/sinks/kafka/renames.h"
 
 /* Foreign keys */
 
@@ -12,7 +13,7 @@ static bool keeps_links(const struct sender *sender)
 
 static void note_links(struct topic_table *table, const struct table_definition *source)
 {
-    json_t *links = json_pack("[o]", json_sprintf("%u", source->oid));
+    json_t *links = json_array();
     for (size_t i = 0; i < source->linked.count; i++)
         json_array_append_new(links, text_to_json(source->linked.items[i]));
     table->base.is_dirty |= !json_equal(links, table->links);
@@ -31,7 +32,7 @@ static bool add_neighbours(const struct topic_state *state, const json_t *by_oid
 {
     size_t count = json_object_size(tables);
     EACH_TOPIC_TABLE (state, table) {
-        for (size_t i = 1; table->is_listed && i < json_array_size(table->links); i++) {
+        for (size_t i = 0; table->is_listed && i < json_array_size(table->links); i++) {
             const char *other = json_string_value(json_object_get(by_oid, link_at(table, i)));
             if (other != NULL && labels_have(tables, other) != labels_have(tables, table->base.label)) {
                 labels_add(&tables, other);
@@ -50,7 +51,7 @@ void listing_add_partners(struct sink *sink, json_t *tables)
     json_t *by_oid = json_object();
     EACH_TOPIC_TABLE (&sender->state, table)
         if (table->is_listed)
-            json_object_set_new(by_oid, link_at(table, 0), text_to_json(table->base.label));
+            json_object_set_new(by_oid, text_number(table->base.oid).text, text_to_json(table->base.label));
     while (add_neighbours(&sender->state, by_oid, tables))
         continue;
     json_decref(by_oid);
@@ -72,6 +73,8 @@ static void list_table(struct sender *sender, const struct snapshot *snapshot,
     recent_list(&table->recent, source, snapshot->last_oid);
     if (sender->format->is_events)
         topic_table_define(table, source);
+    else
+        sender_note_identity(sender, table, source);
     if (keeps_links(sender))
         note_links(table, source);
     /* A table that comes later has rows from before it was published, and no history to leave out. */
@@ -105,6 +108,7 @@ bool listing_prepare(struct sink *sink, const struct listing *listing, struct er
     struct schema *schema = listing->snapshot->schema;
     sender->has_uncommitted = true;
     sender->is_shown = false;
+    bool has_renamed = sender_follow_renames(sender, listing);
     EACH_LABEL (listing->tables, label) {
         struct topic_table *table = topic_state_find(state, label);
         if (table != NULL && schema_table(schema, label) == NULL)
@@ -113,9 +117,9 @@ bool listing_prepare(struct sink *sink, const struct listing *listing, struct er
     for (size_t i = 0; i < schema->table_count; i++)
         list_table(sender, listing->snapshot, &schema->tables[i]);
     state->has_had_snapshot = true;
-    state_want_only(&state->base, listing->still_wanted);
+    listing_settle_wanted(listing, &state->base);
     bool is_whole = schema->table_count == HASH_COUNT(state->base.tables);
     return sender->encoding->ask->redefine(sender->encoding, schema, is_whole, err) &&
-           (are_all_due(sender, listing) ||
+           ((!has_renamed && are_all_due(sender, listing)) ||
             sender_deliver(sender, listing->snapshot, listing->tables, NULL, err));
 }

@@ -8,6 +8,7 @@
 #include "subscriber/sinks/kafka/listing.h"
 #include "subscriber/sinks/kafka/proof.h"
 #include "subscriber/sinks/kafka/relay/relay.h"
+#include "subscriber/sinks/kafka/renames.h"
 #include "subscriber/sinks/kafka/table_job.h"
 
 #include <stdlib.h>
@@ -169,6 +170,7 @@ struct sink *sender_open(const struct sink_context *context)
         .rest = sender_rest,
         .bridge_gap = bridge_gap,
         .keeps_past = keeps_past,
+        .introduce = sender_introduce,
         .prepare = listing_prepare,
         .add_partners = listing_add_partners,
         .open_job = open_job,

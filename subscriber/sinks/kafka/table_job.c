@@ -314,16 +314,26 @@ static bool copy(struct turn *turn, bool is_last, struct error *err)
 
 /* The job */
 
+/* To send its rows counts as its proof, and gives it a new digest. Readers must compare them for that. So
+ * must those of several partitions, whose records then start afresh. */
+static bool is_only_offered(const struct transfer *transfer, const struct topic_table *record,
+                            const struct table_definition *table)
+{
+    return record->needs == NEEDS_OFFER && record->base.unproven_lsn == 0 && !digest_is_wanted(table) &&
+           transfer->state.config->partitions <= 1;
+}
+
 static struct turn begin_turn(struct transfer *transfer, struct topic_table *record)
 {
     struct job *job = transfer->job;
     const struct table_definition *table = schema_table(job->snapshot.schema, record->base.label);
-    return (struct turn){.mending.table = {&job->snapshot, table, topic_table_is_sent(record),
-                                           .notes = record->notes,
-                                           .has_all_inserts = record->has_all_inserts},
-                         .transfer = transfer,
-                         .record = record,
-                         .scan = {transfer->context.feed, job->snapshot.id, table, .meter = job->meter}};
+    return (struct turn){
+        .mending.table = {&job->snapshot, table,
+                          topic_table_is_sent(record) && !is_only_offered(transfer, record, table),
+                          .notes = record->notes, .has_all_inserts = record->has_all_inserts},
+        .transfer = transfer,
+        .record = record,
+        .scan = {transfer->context.feed, job->snapshot.id, table, .meter = job->meter}};
 }
 
 static void start_meter(const struct transfer *transfer, json_t *tables)

@@ -116,6 +116,8 @@ static void read_table(struct topic_state *state, const json_t *record)
     read_status(table, record);
     table->is_late = flag_field(record, "is_late");
     table->rows = number_field(record, "rows");
+    table->base.source_id = (uint64_t)number_field(record, "source_id");
+    table->base.oid = (uint32_t)number_field(record, "oid");
     json_decref(table->definition);
     table->definition = json_incref(json_object_get(record, "definition"));
     table->is_trusted = flag_field(record, "is_trusted") || json_object_get(record, "needs") == NULL;
@@ -159,6 +161,9 @@ bool topic_state_load(struct topic_state *state, const struct stop *stop, struct
             recent_take_notice(&table->recent, "");
         /* A snapshot gives it its first digest, and says what to keep of its recent inserts. */
         state->base.wants_all |= table->is_trusted && !table->digest.is_known;
+        /* And its oid, which the first release did not keep. */
+        state->base.wants_all |=
+            state->config->format == FORMAT_RUNNEL && table->is_listed && table->base.source_id == 0;
     }
     json_decref(records);
     return ok;
@@ -188,7 +193,8 @@ static json_t *true_or_absent(bool flag)
 static json_t *write_table(const struct topic_table *table)
 {
     const struct table_status *base = &table->base;
-    return json_pack("{sb so* so si sb sI sO* sO* sO* sO so* so* so* so* so*}", "is_sent",
+    return json_pack("{sI sI sb so* so si sb sI sO* sO* sO* sO so* so* so* so* so*}", "source_id",
+                     (json_int_t)base->source_id, "oid", (json_int_t)base->oid, "is_sent",
                      topic_table_is_sent(table), "is_late", true_or_absent(table->is_late), "doubt",
                      base->stale_reason != NULL ? text_to_json(base->stale_reason) : json_null(), "needs",
                      (int)table->needs, "is_agreed", (base->traits & STALE_AGREED) != 0, "rows",
@@ -256,9 +262,8 @@ void topic_state_free(struct topic_state *state)
         free(table);
     }
     json_decref(state->notes);
-    json_decref(state->base.wanted);
-    *state = (struct topic_state){.base = {.heard_us = state->base.heard_us, .claimed = state->base.claimed},
-                                  .config = state->config};
+    state_reset(&state->base);
+    *state = (struct topic_state){state->base, .config = state->config};
 }
 
 /* Tables */
@@ -297,11 +302,9 @@ void topic_table_define(struct topic_table *table, const struct table_definition
     table->definition = now;
 }
 
-struct topic_table *topic_state_copy_table(struct topic_state *state, const struct topic_table *from)
+static void copy_record(struct topic_table *table, const struct topic_table *from)
 {
-    struct topic_table *table = topic_state_table(state, from->base.schema, from->base.name);
     struct table_status *base = &table->base;
-    topic_state_list(state, table);
     free(base->stale_reason);
     base->stale_reason = from->base.stale_reason != NULL ? memory_string(from->base.stale_reason) : NULL;
     base->state = from->base.state;
@@ -324,7 +327,31 @@ struct topic_table *topic_state_copy_table(struct topic_state *state, const stru
     table->definition = json_incref(from->definition); /* which is replaced, and never changed */
     table->former_names = json_deep_copy(from->former_names);
     table->notes = json_deep_copy(from->notes);
+}
+
+struct topic_table *topic_state_copy_table(struct topic_state *state, const struct topic_table *from)
+{
+    struct topic_table *table = topic_state_table(state, from->base.schema, from->base.name);
+    topic_state_list(state, table);
+    copy_record(table, from);
     return table;
+}
+
+struct topic_table *topic_state_move_table(struct topic_state *from, struct topic_table *table,
+                                           struct topic_state *to, const char *schema, const char *name)
+{
+    struct topic_table *moved = topic_state_table(to, schema, name);
+    topic_state_let_go(to, moved);
+    topic_state_list(to, moved);
+    copy_record(moved, table);
+    moved->base.complete_us = table->base.complete_us;
+    moved->base.is_written = table->base.is_written;
+    moved->recent = table->recent;
+    moved->base.is_dirty = moved->is_digest_dirty = moved->recent.is_dirty = true;
+    table->recent = (struct recent){0};
+    topic_state_let_go(from, table);
+    table->recent.is_dirty = true;
+    return moved;
 }
 
 void topic_table_settle(struct topic_table *table)
@@ -357,6 +384,8 @@ void topic_table_reset(struct topic_table *table)
     table->base.state = TABLE_COPYING;
     table->base.unproven_lsn = 0;
     table->base.complete_us = 0;
+    table->base.oid = 0;
+    table_mark_renamed(&table->base, NULL);
     json_object_clear(table->notes);
     recent_free(&table->recent);
     table->recent.is_dirty = had_recent;

@@ -22,6 +22,7 @@ enum need {
     NEEDS_GUARD = 4,     /* and it would be suspicious if many had */
     NEEDS_COPY = 8,      /* all of them are wanted, whatever readers have */
     NEEDS_BASELINE = 16, /* none are wanted, but later changes must be told from them */
+    NEEDS_OFFER = 32,    /* all are sent, but only for the readers that lack the table */
     NEEDS_MENDING = NEEDS_ROWS | NEEDS_DELETES | NEEDS_GUARD,
 };
 
@@ -35,7 +36,7 @@ struct topic_table {
     json_t *definition;   /* as of the last snapshot, for a format that wants it; or NULL */
     json_t *former_names; /* of its renamed columns, each with the column's number; or NULL */
     json_t *notes;        /* the encoding's */
-    json_t *links;        /* its oid, and then those of its definition's `linked`; or NULL */
+    json_t *links;        /* the oids of its definition's `linked`; or NULL */
     bool keeps_rows;      /* readers have some of a former source, so no delete may be inferred */
 
     struct recent recent;
@@ -79,6 +80,9 @@ void topic_state_list(struct topic_state *state, struct topic_table *table);
 void topic_state_let_go(struct topic_state *state, struct topic_table *table);
 /* Gives the state's table of that name all that a job may read or change of this one, and lists it. */
 struct topic_table *topic_state_copy_table(struct topic_state *state, const struct topic_table *from);
+/* Lists it in `to` under that name, in place of any other, and lets it go in `from`. For Runnel's format. */
+struct topic_table *topic_state_move_table(struct topic_state *from, struct topic_table *table,
+                                           struct topic_state *to, const char *schema, const char *name);
 
 void topic_table_define(struct topic_table *table, const struct table_definition *definition);
 /* It is as if it had never been sent. */

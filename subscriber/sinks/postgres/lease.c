@@ -32,19 +32,16 @@ static bool set_streaming(struct lease *lease, bool on, struct error *err)
            pg_expire_when_silent(target->pg, silence, err);
 }
 
-static void show_queued(const struct lease *lease, bool is_queued)
-{
-    if (lease->is_queued != NULL)
-        *lease->is_queued = is_queued;
-}
-
 /* A long holder joins, so that whoever takes its subscription over can end it. */
 static bool borrow(struct lease *lease, bool is_long, struct error *err)
 {
     struct target *target = &lease->target;
-    show_queued(lease, is_long);
+    atomic_int *queued = is_long ? lease->queued : NULL;
+    if (queued != NULL)
+        ++*queued;
     bool has_place = pool_take(lease->pool, lease, is_long, lease->stop, target, err);
-    show_queued(lease, false);
+    if (queued != NULL)
+        --*queued;
     if (!has_place)
         return false;
     lease->is_long = is_long;

@@ -20,7 +20,7 @@ struct lease {
     const struct stop *stop;
     struct pool *pool; /* NULL unless it is of a fleet */
     bool is_long;
-    atomic_bool *is_queued; /* if its owner sets this, it shows a wait for a long term */
+    atomic_int *queued; /* if its owner sets this, it counts the waits for a long term */
 };
 
 /* It connects to nothing. */

@@ -8,14 +8,19 @@
 /* The names of partitions $2 to $3 of the subscription $1. */
 #define NAMES                                                                                                \
     "ARRAY(SELECT $1::text || CASE WHEN p > 0 THEN '#' || p ELSE '' END FROM generate_series($2::int, $3::int) p)"
+/* Whether all tables of the subscription `s` have come as far. An older release's row has no `positions`. */
+#define HAS_REACHED(lsn)                                                                                             \
+    "s.end_lsn >= " lsn                                                                                              \
+    " AND NOT EXISTS (SELECT FROM jsonb_path_query(to_jsonb(s), '$.positions[*].end_lsn') p WHERE p::numeric < " lsn \
+    " - '0/0')"
 
 bool partition_states_has_reached(struct pg *pg, const char *name, int count, int partition,
                                   uint64_t position, bool *answer, struct error *err)
 {
     return pg_query_bool(
         pg,
-        "SELECT count(*) = $3::int - $2::int + 1 FROM runnel.subscriptions WHERE name = ANY (" NAMES
-        ") AND end_lsn >= $4::pg_lsn",
+        "SELECT count(*) = $3::int - $2::int + 1 FROM runnel.subscriptions s WHERE name = ANY (" NAMES
+        ") AND " HAS_REACHED("$4::pg_lsn"),
         PARAMS(name, partition == 0 ? "1" : "0", pg_number(partition == 0 ? count - 1 : 0).text,
                lsn_format(position).text),
         answer, err);
@@ -43,7 +48,7 @@ bool partition_states_is_at(struct pg *pg, const char *name, int count, const ui
     bool ok = pg_query_bool(pg,
                             "SELECT count(*) = $3::int + 1 FROM unnest(" NAMES
                             ", string_to_array($4, ',')::pg_lsn[]) goal(name, lsn)"
-                            " JOIN runnel.subscriptions USING (name) WHERE end_lsn >= lsn",
+                            " JOIN runnel.subscriptions s USING (name) WHERE " HAS_REACHED("lsn"),
                             PARAMS(name, "0", pg_number(count - 1).text, buffer_text(&list)), answer, err);
     buffer_free(&list);
     return ok;
@@ -102,6 +107,18 @@ bool partition_states_check_table(const struct target *target, const struct subs
         err,
         "Let the role set session_replication_role, drop the foreign key on the target, or send to a topic of one partition.");
     return false;
+}
+
+bool partition_states_find_rename(struct pg *pg, const struct subscription_config *config,
+                                  const struct table_record *table, bool *is_renamed, struct error *err)
+{
+    *is_renamed = false;
+    return config->partitions <= 1 ||
+           pg_query_bool(pg,
+                         "SELECT true FROM runnel.tables WHERE subscription = split_part($1, '#', 1)"
+                         " AND subscription <> $1 AND target_oid = $2::int8 AND name <> $3 AND NOT is_gone",
+                         PARAMS(config->name, pg_number(table->target_oid).text, table->base.label),
+                         is_renamed, err);
 }
 
 /* It infers no deletes, so it owns nothing. */

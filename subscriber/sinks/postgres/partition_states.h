@@ -8,7 +8,7 @@
 #include "subscriber/sinks/postgres/target_state.h"
 
 /* Whether all partitions but the first have reached the position, or for any other partition whether the
- * first has. */
+ * first has. A table that is outside its stream counts too. */
 MUST_USE bool partition_states_has_reached(struct pg *pg, const char *name, int count, int partition,
                                            uint64_t position, bool *answer, struct error *err);
 /* Zero unless every partition is complete through some time. */
@@ -32,6 +32,11 @@ MUST_USE bool partition_states_check_table(const struct target *target,
                                            const struct subscription_config *config,
                                            const struct target_table *table, struct error *err);
 
+/* Whether the first partition has renamed this one's table. This one then stands at the snapshot that says
+ * so. */
+MUST_USE bool partition_states_find_rename(struct pg *pg, const struct subscription_config *config,
+                                           const struct table_record *table, bool *is_renamed,
+                                           struct error *err);
 /* The listing of a partition other than the first, which has done the work: it takes over what that one has
  * recorded of the tables whose rows came with the snapshot. Load the target state again afterwards. */
 MUST_USE bool partition_states_follow_snapshot(struct pg *pg, struct target_state *state,

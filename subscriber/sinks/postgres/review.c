@@ -65,6 +65,12 @@ static bool review_table(const struct target *target, struct target_state *state
         return forget_table(target->pg, state, table, err);
     }
     const struct target_table *there = tables_find(tables, table->base.label);
+    bool is_renamed = false;
+    if ((there == NULL || there->oid != table->target_oid) &&
+        !partition_states_find_rename(target->pg, config, table, &is_renamed, err))
+        return false;
+    if (is_renamed)
+        return true;
     if (there == NULL || !table_record_note_oid(state, table, there->oid)) {
         log_warning("%s was dropped on the target, and will be copied anew", table->written_into);
         return forget_table(target->pg, state, table, err);

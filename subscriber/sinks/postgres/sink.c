@@ -23,7 +23,7 @@ static bool recover(struct sink *sink, const struct stop *stop, struct error *er
     struct session *session = session_of(sink);
     const struct sink_context *context = session->context;
     lease_open(&session->lease, context->config, stop);
-    session->lease.is_queued = &context->status->is_queued;
+    session->lease.queued = &context->status->queued;
     session->has_reviewed_overrides = false;
     session->writer = (struct writer){&session->lease.target, &session->state, &session->tables,
                                       .answers = context->answers,

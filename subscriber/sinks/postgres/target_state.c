@@ -49,12 +49,10 @@ void target_state_free(struct target_state *state)
         table_record_free((struct table_record *)table);
         table = next;
     }
-    json_decref(state->base.wanted);
-    json_decref(state->base.behind);
+    state_reset(&state->base);
     json_decref(state->former_names);
     free(state->saved_positions);
-    *state = (struct target_state){{.heard_us = state->base.heard_us, .claimed = state->base.claimed},
-                                   .config = state->config};
+    *state = (struct target_state){state->base, .config = state->config};
 }
 
 /* The columns of runnel.tables that are plain fields. */
@@ -255,8 +253,7 @@ bool target_state_load(struct pg *pg, struct target_state *state, struct error *
 
 bool target_state_load_some(struct pg *pg, struct target_state *state, json_t *labels, struct error *err)
 {
-    struct target_state loaded = {{.heard_us = state->base.heard_us, .claimed = state->base.claimed},
-                                  .config = state->config};
+    struct target_state loaded = {state_blank(&state->base), .config = state->config};
     struct loading loading = {&loaded, .is_refresh = false};
     bool ok = fetch(pg, &loading, labels, err);
     json_t *row = loading.subscription;

@@ -482,7 +482,8 @@ static bool moves_only_the_marker(const struct writer *writer, const struct batc
         if (table->base.is_dirty)
             return false;
     return batch->change_count + batch->notice_count == 0 && batch->behind == NULL &&
-           !writer->in_transaction && !batch->ends_in_transaction && batch->only_tables == NULL;
+           batch->replaced == NULL && !writer->in_transaction && !batch->ends_in_transaction &&
+           batch->only_tables == NULL;
 }
 
 /* One statement with nothing prepared, because an idle fleet's heartbeats each come to another connection. */

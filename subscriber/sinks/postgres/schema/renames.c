@@ -92,8 +92,7 @@ static bool list_moves(struct pg *pg, const struct target_state *state, const st
             PQgetvalue(moved, row, 0),
             policy_follow(state->config, former_names, PQgetvalue(moved, row, 1), PQgetvalue(moved, row, 2)),
             .source = schema_table(schema, PQgetvalue(moved, row, 5)),
-            .has_missed = former == NULL || former->state == TABLE_COPYING || former->renamed_to == NULL ||
-                          policy_topic(state->config)[0] != '\0'};
+            .has_missed = former == NULL || former->state == TABLE_COPYING || former->renamed_to == NULL};
         json_decref(former_names);
         move.is = target_state_placement(state, move.source);
         if (!find_oid(pg, &move.was, &move.target_oid, err) ||

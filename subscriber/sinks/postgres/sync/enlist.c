@@ -210,7 +210,7 @@ bool enlist_tables(const struct enlisting *work, struct error *err)
             return false;
     }
     if (work->definition == NULL && work->state->config->schema != SCHEMA_FULL) /* which has further steps */
-        state_want_only(&work->state->base, work->listing->still_wanted);
+        listing_settle_wanted(work->listing, &work->state->base);
     if (!target_state_save_and_commit(pg, work->state, err))
         return false;
     crash_point("tables_created");

@@ -149,6 +149,19 @@ static bool list(struct preparation *work, struct error *err)
     return ok;
 }
 
+static bool follow_first_partition(struct preparation *work, struct error *err)
+{
+    struct session *session = work->session;
+    writer_forget_routes(&session->writer);
+    EACH_LABEL (work->listing->tables, label)
+        tables_forget(&session->tables, label);
+    return lease_take(&session->lease, LEASE_BRIEF, err) &&
+           former_names_learn(work->target->pg, work->state, work->schema, err) &&
+           renames_follow(work->target->pg, work->state, work->schema, err) &&
+           partition_states_follow_snapshot(work->target->pg, work->state, work->listing->snapshot, err) &&
+           session_reload(session, &(bool){false}, err);
+}
+
 bool prepare_tables(struct sink *sink, const struct listing *listing, struct error *err)
 {
     struct session *session = session_of(sink);
@@ -159,9 +172,7 @@ bool prepare_tables(struct sink *sink, const struct listing *listing, struct err
                                listing->snapshot->schema,
                                .is_full = session->state.config->schema == SCHEMA_FULL};
     if (sink->leaves_rows)
-        return lease_take(&session->lease, LEASE_BRIEF, err) &&
-               partition_states_follow_snapshot(work.target->pg, work.state, listing->snapshot, err) &&
-               session_reload(session, &(bool){false}, err);
+        return follow_first_partition(&work, err);
     bool ok = lease_take(&session->lease, LEASE_SNAPSHOT, err) && list(&work, err);
     mirror_close(&work.mirror);
     tables_free(&work.tables);

@@ -23,7 +23,7 @@ bool sync_job_open(struct sink *sink, struct job *job, struct error *err)
                               session->state.owner,
                               .state.config = session->context->config};
     lease_open(&sync->lease, session->context->config, job->stop);
-    sync->lease.is_queued = &session->context->status->is_queued;
+    sync->lease.queued = &session->context->status->queued;
     lease_give_back(&session->lease);
     *sync->connections += job_writes(job->kind);
     return job_writes(job->kind) ||
