@@ -12,15 +12,26 @@ void leaf_index_forget(struct leaf_index *index)
     index->generation++;
 }
 
+#define RETIRED "retired "
+#define DROPPED "dropped "
+
+struct index_key {
+    char text[32];
+};
+
+static struct index_key key_of(const char *prefix, const char *oid)
+{
+    struct index_key key;
+    text_format(key.text, sizeof key.text, "%s%s", prefix, oid);
+    return key;
+}
+
 static void index_leaves(json_t *index, const char *prefix, json_t *table, const char *field, json_t *history)
 {
     const char *oid;
     json_t *member;
-    char key[32];
-    json_object_foreach (json_object_get(table, field), oid, member) {
-        text_format(key, sizeof key, "%s%s", prefix, oid);
-        json_object_set_new(index, key, json_pack("[OOO?]", table, member, history));
-    }
+    json_object_foreach (json_object_get(table, field), oid, member)
+        json_object_set_new(index, key_of(prefix, oid).text, json_pack("[OOO?]", table, member, history));
 }
 
 /* Takes over the catalog. A leaf that was detached from one table and is now part of another is under both
@@ -38,11 +49,11 @@ static json_t *index_by_oid(json_t *catalog)
             json_array_append_new(json_object_get(index, "hypertables"),
                                   json_pack("[O{}O?]", table, history));
         index_leaves(index, "", table, "members", history);
-        index_leaves(index, "retired ", table, "retired", history);
+        index_leaves(index, RETIRED, table, "retired", history);
     }
     json_object_foreach (json_object_get(catalog, "dropped"), label, table) {
-        index_leaves(index, "dropped ", table, "members", history);
-        index_leaves(index, "dropped ", table, "retired", history);
+        index_leaves(index, DROPPED, table, "members", history);
+        index_leaves(index, DROPPED, table, "retired", history);
     }
     json_decref(catalog);
     return index;
@@ -96,10 +107,8 @@ bool leaf_index_recall(struct leaf_index *index, const struct commit *transactio
 bool leaf_index_find_retired(struct leaf_index *index, uint32_t oid, const struct commit *transaction,
                              json_t **found, struct error *err)
 {
-    char key[32];
-    text_format(key, sizeof key, "retired %u", oid);
     bool ok = leaf_index_recall(index, transaction, err);
-    *found = json_object_get(index->remembered, key);
+    *found = json_object_get(index->remembered, key_of(RETIRED, text_number(oid).text).text);
     return ok;
 }
 
@@ -124,9 +133,7 @@ static bool await_look(struct leaf_index *index, struct error *err)
 static json_t *find_dropped(const struct leaf_index *index, uint32_t leaf, struct leaf_search *search,
                             const struct commit *transaction)
 {
-    char key[32];
-    text_format(key, sizeof key, "dropped %u", leaf);
-    json_t *found = json_object_get(index->remembered, key);
+    json_t *found = json_object_get(index->remembered, key_of(DROPPED, text_number(leaf).text).text);
     const json_t *member = json_array_get(found, 1);
     uint64_t until_lsn = (uint64_t)number_field(
         json_object_get(member, "until") != NULL ? member : json_array_get(found, 0), "until");

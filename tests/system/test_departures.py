@@ -104,7 +104,7 @@ def test_rows_that_come_right_after_a_departure_stay(source, target, agent):
     configure(agent)
     start_and_settle(agent)
     with target.session() as holder:
-        holder.sql("begin", "lock by_range")
+        holder.sql("begin; lock by_range")
         source.sql("insert into by_range values (8000, 0, 'waits')", drop("by_range"))
         wait_until(lambda: source.count(HAS_RETIRED), "the watch has seen it")
         wait_until_journaled(source)
