@@ -1,5 +1,7 @@
 """Changes are folded, sorted and written as sets, and the result is that of applying them in order."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.harness import wait_until
@@ -180,14 +182,19 @@ def test_rows_and_marker_commit_together(source, target, agent):
 
 
 def test_deadlock_with_a_user_of_the_target_is_retried(source, target, agent):
-    source.sql(ITEMS, items(1, 2))
+    """The server looks for a deadlock only once in a wait, so the agent must be the last to begin one."""
+    source.sql(ITEMS, items(1, 3))
     target.set(deadlock_timeout="200ms")
     start_and_catch_up(agent)
-    with target.session() as user:
-        user.sql("set deadlock_timeout = '1h'; begin; select from item where id = 2 for update")
-        source.sql("update item set v = 'b' where id = 1; update item set v = 'b' where id = 2")
-        wait_until(lambda: target.count("pg_locks where not granted"), "the agent waits for the row")
-        user.sql("select from item where id = 1 for update; rollback")
+    waiting = "pg_locks where not granted"
+    with target.session() as user, ThreadPoolExecutor() as pool, target.session() as gate:
+        gate.sql("begin; select from item where id = 2 for update")
+        user.sql("set deadlock_timeout = '1h'; begin; select from item where id = 3 for update")
+        source.sql(";".join(f"update item set v = 'b' where id = {id}" for id in (1, 2, 3)))
+        wait_until(lambda: target.count(waiting), "the agent waits for the second row")
+        done = pool.submit(user.sql, "select from item where id = 1 for update; rollback")
+        wait_until(lambda: target.count(waiting) > 1, "the user waits for the agent")
+    done.result()
     catch_up(agent)
 
 

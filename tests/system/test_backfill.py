@@ -63,6 +63,7 @@ def test_without_a_copy_only_changes_arrive_until_a_repair(source, target, agent
 def test_history_is_neither_compared_nor_reconciled_until_it_is_backfilled(source, target, agent):
     source.sql(CPU.create, CPU.insert(HISTORY))
     publish(agent, [CPU], copy=False)
+    agent.shrink(proof_pace_ms=3_600_000)  # or a proof may mend the target first
     start(agent)
     fresh = regular_readings(8, since=int(time.time()) + 60)
     apply(agent, CPU.insert(fresh[:4]))
@@ -104,6 +105,7 @@ def test_backfill_follows_the_dedup_rule_and_deletes_nothing(source, target, age
     history = repeating_readings(chance, 600, keys=200)
     source.sql(*(table.insert(history) for table in tables))
     publish(agent, tables, copy=False)
+    agent.shrink(proof_pace_ms=3_600_000)  # or a proof may mend the target first
     start(agent)
     present = deduplicated("override", repeating_readings(chance, 150, keys=300))
     for table in tables:

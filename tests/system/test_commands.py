@@ -20,6 +20,7 @@ def items(source):
 
 def test_status_shows_tasks_with_their_history(agent):
     start_and_catch_up(agent)
+    wait_for_state(agent, "subscriptions/main", "streaming")
     status = agent.status()
     assert (status["running"], status["pid"]) == (True, agent.process.pid)
     for task in status["publications"] + status["subscriptions"]:

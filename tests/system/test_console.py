@@ -305,6 +305,7 @@ def test_trace_tells_each_fate(source, target, agent, new_database):
     )
     agent.start()
     agent.wait()
+    agent.wait("other")
 
     def fates(key):
         story = json.loads(agent.command("trace", "main", "orders", f"id={key}", "--json").stdout)
@@ -316,6 +317,7 @@ def test_trace_tells_each_fate(source, target, agent, new_database):
     agent.command("skip", "main", agent.wait_until_blocked()["id"])
     source.sql("update orders set id = 5 where id = 4", "delete from orders where id = 5")
     agent.wait()
+    agent.wait("other")
     agent.command("pause", "other")
     source.sql("insert into orders values (6, 'late')")
     wait_until(lambda: target.count("orders where id = 6"), "it has arrived")

@@ -88,6 +88,7 @@ def test_a_box_is_named_traced_and_missed(source, target, new_agent):
     cloud.wait("main/one")
     source.sql("insert into orders values (7, now())")
     cloud.wait("main/one")
+    wait_until(lambda: fates(box, "main", 7) == {"offer_to/main": ["delivered"]}, "the box has heard so")
     cloud.command("pause", "main/one")
     source.sql("delete from orders")
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.harness import wait_until
+
 from .bank import auditor, customers, let_customers_work, open_bank
 from .steps import NEVER_GULP, catch_up, idle_slot, stop_on_gaps
 
@@ -12,6 +14,15 @@ GEARS = {"stream": NEVER_GULP, "gulp": 16384}
 def small_bank(source, agent):
     open_bank(source)
     agent.shrink(range_pages=8, segment_bytes=4096)
+
+
+def wait_until_all_stream(agent):
+    """A table may be complete while it still catches up, and is then at another commit than the others."""
+    agent.wait()
+    wait_until(
+        lambda: all(table["state"] == "streaming" for table in agent.subscription()["tables"]),
+        "all tables are in the stream",
+    )
 
 
 @pytest.mark.parametrize(
@@ -33,7 +44,7 @@ def test_crash_in_the_first_run_loses_and_repeats_nothing(source, target, agent,
         agent.start(crash_at=point)
         agent.wait_for_crash()
         agent.start()
-        agent.wait()
+        wait_until_all_stream(agent)
         with auditor(target):
             let_customers_work(source, 50)
     catch_up(agent)
@@ -77,7 +88,7 @@ def test_crash_in_a_repair_loses_and_repeats_nothing(source, target, agent, chan
         agent.start(crash_at="repair_before_commit")
         agent.wait_for_crash()
         agent.start()
-        agent.wait()
+        wait_until_all_stream(agent)
         with auditor(target):
             let_customers_work(source, 50)
     catch_up(agent)
@@ -106,7 +117,7 @@ def test_kills_at_random_moments_from_the_very_start_end_equal(source, target, a
             let_customers_work(source, chance.randint(0, 15 * attempt))
             agent.kill()
         agent.start()
-        agent.wait()
+        wait_until_all_stream(agent)
         with auditor(target):
             let_customers_work(source, 50)
     catch_up(agent)

@@ -77,7 +77,7 @@ def test_agent_killed_in_an_undo_leaves_writes_on_and_finishes_it_at_its_next_st
 
 def test_time_limit_lifts_the_fence_and_says_why(source, target, agent):
     start_mirror(agent, hold_at="cutover_fenced")
-    with held_cutover(agent, "--timeout", "2s") as cutover, target.session() as blocker:
+    with held_cutover(agent, "--timeout", "5s") as cutover, target.session() as blocker:
         blocker.sql("begin; lock runnel.subscriptions")
         output = outcome_of(agent, cutover, expect=1)
 
@@ -95,6 +95,7 @@ def test_agent_lifts_the_fence_when_it_is_stopped_and_when_nobody_goes_on_in_tim
     source.sql(WRITE)
 
     agent.start(crash_at="cutover_fenced")
+    agent.wait()
     agent.command("cutover", "main", "--yes", "--timeout", "2s", expect=1)
     agent.wait_for_crash()
     assert_fenced(source)

@@ -335,6 +335,7 @@ def test_verify_compares_rows_or_only_keys_as_the_rule_says(source, target, agen
     readings = regular_readings(200)
     source.sql(insert_into_all(tables, readings))
     publish(agent, tables)
+    agent.shrink(proof_pace_ms=3_600_000)  # or a proof may mend the target first
     start_and_catch_up(agent)
     for table in tables:
         target.sql(
@@ -368,6 +369,7 @@ def test_repeats_on_the_source_are_no_difference_and_a_repair_collapses_them(sou
     create(source, tables)
     source.sql(insert_into_all(tables, repeating_readings(chance, 400, keys=60)))
     publish(agent, tables)
+    agent.shrink(proof_pace_ms=3_600_000)  # or a proof may mend the target first
     start(agent)
     assert verify(agent)["equal"]
 
