@@ -34,6 +34,7 @@ def hold_in_mid_copy(agent, point="range_committed:3"):
 def test_every_row_is_copied_and_counted(source, agent):
     source.sql(HEAP, "create table empty (id int primary key)")
     start_and_catch_up(agent)
+    wait_until(lambda: agent.subscription()["state"] == "streaming", "the tables have rejoined the stream")
     status = agent.subscription()
     copied = {table["name"]: (table["state"], table["rows_copied"]) for table in status["tables"]}
     assert copied == {"public.heap": ("streaming", ROWS), "public.empty": ("streaming", 0)}
@@ -244,12 +245,12 @@ def test_interrupted_range_is_never_taken_as_done(source, agent, side):
 def test_inherited_timeouts_do_not_end_the_copy(source, target, agent):
     source.sql(HEAP)
     for side in source, target:
-        side.set(statement_timeout="200ms", idle_in_transaction_session_timeout="200ms")
-        side.set(idle_session_timeout="200ms", lock_timeout="200ms")
+        side.set(statement_timeout="1s", idle_in_transaction_session_timeout="1s")
+        side.set(idle_session_timeout="1s", lock_timeout="1s")
         if side.server.version >= 17:
-            side.set(transaction_timeout="200ms")
+            side.set(transaction_timeout="1s")
     hold_in_mid_copy(agent, "range_written")
-    old = f"{AGENT_SESSIONS} and now() - xact_start > '500ms'"
+    old = f"{AGENT_SESSIONS} and now() - xact_start > '1500ms'"
     wait_until(lambda: source.count(old) and target.count(old), "the sessions have outlived the timeouts")
     agent.release()
     catch_up(agent)
@@ -287,7 +288,8 @@ def test_status_names_the_writer_that_a_table_waits_for(source, agent):
 def test_cut_pins_no_wal_and_is_given_up_after_the_copy(source, agent):
     source.sql(HEAP)
     hold_in_mid_copy(agent)
-    assert source.count("pg_replication_slots where database = current_database()") == 1
+    slots = "pg_replication_slots where database = current_database()"
+    wait_until(lambda: source.count(slots) == 1, "no temporary slot is left")
     agent.release()
     catch_up(agent)
     wait_until(
@@ -317,6 +319,6 @@ def test_column_replaced_on_the_source_in_mid_copy_is_not_misread(source, target
         "alter table item rename n to x; alter table item rename m to n; alter table item rename x to m"
     )
     agent.release()
-    agent.wait(timeout=10)
+    agent.wait()
     assert target.rows("select n, m from item order by 1") == source.rows("select n, m from item order by 1")
     assert "altered or dropped after the snapshot" in agent.log

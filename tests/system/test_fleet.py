@@ -238,7 +238,7 @@ def test_schema_change_of_one_peer_changes_no_shared_column(fleet, target):
     columns = "select attname, atttypid from pg_attribute where attrelid = 'item'::regclass order by attnum"
     before = target.rows(columns)
     fleet.boxes["one"].source.sql(
-        "alter table item drop v, alter id type bigint, add extra int", "insert into item values (9, 9)"
+        "alter table item drop v, alter id type bigint, add extra int; insert into item values (9, 9)"
     )
     assert "item" in words_of(fleet.wait_until_blocked("one"))
     fleet.change("two")

@@ -57,10 +57,9 @@ def test_peer_is_offline_before_its_first_call_and_across_a_restart(source, new_
     cloud.start()
     wait_until(lambda: cloud.subscription()["reconnects"] > 0, "a run has failed for lack of the peer")
     assert_stands_still(cloud, "offline")
-    metrics = scrape(cloud.port)
     labels = f'{{kind="subscription",name="main",peer="{PEER}"'
-    assert metrics[f'runnel_task_state{labels},state="offline"}}'] == 1
-    assert metrics[f"runnel_lag_seconds{labels}}}"] > 1
+    wait_until(lambda: scrape(cloud.port)[f"runnel_lag_seconds{labels}}}"] > 1, "the metrics show the lag")
+    assert scrape(cloud.port)[f'runnel_task_state{labels},state="offline"}}'] == 1
 
     ends.start()
     assert_flows(cloud)

@@ -133,6 +133,10 @@ def test_sender_that_is_stopped_with_copied_rows_under_way_ends_cleanly(source, 
 
 
 def test_broker_that_is_killed_loses_nothing_and_its_absence_shows(source, relay):
+    def state_with_error(agent):
+        status = agent.subscription()
+        return "Kafka" in json.dumps(status["error"]) and status["state"]
+
     source.sql(EVENTS)
     relay.configure(stall_timeout="2s")
     relay.start()
@@ -141,10 +145,7 @@ def test_broker_that_is_killed_loses_nothing_and_its_absence_shows(source, relay
     try:
         source.sql(*CHANGES, heavy_rows("event", 2000))
         for agent in relay.sender, relay.reader:
-            wait_until(
-                lambda a=agent: "Kafka" in json.dumps(a.subscription()["error"]), "it says what is wrong"
-            )
-            assert agent.subscription()["state"] == "retrying"
+            assert wait_until(lambda a=agent: state_with_error(a), "it says what is wrong") == "retrying"
     finally:
         relay.broker.start()
     relay.catch_up()

@@ -153,10 +153,10 @@ def test_probes_fail_only_while_the_agent_itself_is_stuck(agent):
 def test_target_that_is_down_raises_a_lag_alert_and_fails_no_probe(source, link, distant_agent, receiver):
     agent = distant_agent
     source.sql(items(3))
-    agent.configure(QUICK, metrics_listen=agent.address, alerts={"webhook": receiver.url, "lag": "1s"})
+    agent.configure(QUICK)  # a slow first start would raise the alert too
     start_and_catch_up(agent)
     agent.stop()
-    receiver.taken.clear()
+    agent.configure(QUICK, metrics_listen=agent.address, alerts={"webhook": receiver.url, "lag": "1s"})
     link.cut()
     agent.start()
     alert = receiver.wait_for("lag", "firing")
@@ -179,7 +179,7 @@ def test_block_alert_is_retried_in_order_and_tells_no_secret(source, target, age
     agent.command("skip", "main", error["id"])
     agent.wait_for_log("alert resolved: subscription main is no longer blocked")
     wait_until(lambda: receiver.attempts >= 2, "it has tried again")
-    assert scrape(agent.port)["runnel_alerts_queued"] >= 2
+    wait_for_metric(agent.port, "runnel_alerts_queued", 2)
     receiver.status = 200
     receiver.wait_for("blocked", "resolved")
     assert receiver.statuses("blocked") == ["firing", "resolved"]
@@ -254,12 +254,13 @@ def test_source_that_is_away_raises_alerts_and_has_no_stale_wal(source, target, 
     link = cleanup.enter_context(Link(source.server.port))
     agent = new_agent(source.reached_at(link.port), target)
     source.sql(items(3))
-    agent.configure(QUICK, metrics_listen=agent.address, alerts={"webhook": receiver.url, "lag": "1s"})
+    agent.configure(QUICK, metrics_listen=agent.address)  # a slow start would raise the alerts too
     agent.start()
     agent.wait()
     wal = "runnel_source_wal_bytes" + PUBLICATION
     wait_for_metric(agent.port, wal, 1)
-    receiver.taken.clear()
+    agent.configure(QUICK, metrics_listen=agent.address, alerts={"webhook": receiver.url, "lag": "1s"})
+    reload(agent)
     link.cut()
     assert receiver.wait_for("capture_stopped", "firing")["kind"] == "publication"
     receiver.wait_for("lag", "firing")
