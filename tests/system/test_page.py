@@ -346,6 +346,7 @@ def test_200_peers_can_be_searched_on_a_phone_and_in_the_dark(source, target, ne
     box.configure_publisher(QUICK | {"offer_to": {"url": f"http://{cloud.address}", "token": f"77{TOKEN}"}})
     box.start()
     cloud.wait("main/box77")
+    wait_until(lambda: cloud.subscription("main/box77")["state"] == "streaming", "its table has caught up")
     page.open(cloud)
     assert "1 streaming" in page.text("#tally")
     assert len(page.texts("#peers .name")) == 25

@@ -115,6 +115,7 @@ def test_listener_logs_whom_it_refuses_and_shows_a_reload_that_failed(new_ends):
     token.unlink()
     ends.listener.process.send_signal(signal.SIGHUP)
     wait_until(lambda: "token_file" in json.dumps(ends.listener.status()["reload_error"]), "it is shown")
+    ends.listener.wait_for_log("not reloaded")  # or reload() would take this line for its own
     token.write_text(TOKEN)
     reload(ends.listener)
     assert ends.listener.status()["reload_error"] is None

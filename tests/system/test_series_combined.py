@@ -123,6 +123,7 @@ def test_row_that_moves_into_the_filter_follows_the_dedup_rule(source, target, a
 def test_verify_covers_backfills_once_they_join_up_with_the_start(source, target, agent):
     source.sql(CPU.create, CPU.insert(regular_readings(8)))
     publish(agent, [CPU], copy=False)
+    agent.shrink(proof_pace_ms=3_600_000)  # or a proof may mend the damage before verify sees it
     start(agent)
     agent.command("backfill", "main", "cpu", "--from", iso(PAST), "--to", iso(PAST + 60))
     target.sql("delete from cpu")

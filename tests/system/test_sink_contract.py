@@ -78,6 +78,12 @@ def assert_complete(sink, source, *tables):
         assert sink.rows(table) == source.rows(f"table {table} order by id"), table
 
 
+def stop_once_streaming(writer):
+    """`wait` may return before the tables of the first copy have rejoined the stream."""
+    wait_until(lambda: writer.subscription()["state"] == "streaming", "no table is left to catch up")
+    writer.stop()
+
+
 def test_rows_and_changes_come_once_and_in_order_across_kills(source, sink):
     source.sql("insert into log select generate_series(1, 2000)")
     sink.writer.shrink(range_pages=2)
@@ -120,7 +126,7 @@ def test_others_go_on_while_a_table_is_added_and_wait_stands_still(source, sink)
 
 def test_catch_up_that_is_killed_goes_on_from_its_position(source, sink):
     assert_complete(sink, source, "item")
-    sink.writer.stop()
+    stop_once_streaming(sink.writer)
     sink.writer.start(hold_at=sink.in_copy, crash_at="table_rejoining")
     source.sql("create table later (id int, v text); insert into later values (0)")
     sink.writer.wait_until_held()
@@ -138,7 +144,7 @@ def test_table_is_not_shown_as_streaming_anywhere_before_it_has_caught_up(source
         return [table["state"] for table in shown if table["name"] == "public.later"]
 
     assert_complete(sink, source, "item")
-    sink.writer.stop()
+    stop_once_streaming(sink.writer)
     sink.writer.start(hold_at="table_rejoining")
     source.sql(LATER)
     sink.writer.wait_until_held()
