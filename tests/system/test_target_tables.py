@@ -272,3 +272,25 @@ def test_table_that_is_dropped_on_an_idle_target_is_copied_anew(source, target, 
     target.sql("drop table item")
     agent.wait_for_log("was dropped on the target")
     catch_up(agent)
+
+
+@pytest.mark.parametrize("probe_from_tables", [1, 200], ids=["as with many tables", "as with few"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "alter table item rename to old",
+        "create schema attic; alter table item set schema attic",
+        "create table twin (like item including all); alter table item rename to old; alter table twin rename to item",
+    ],
+    ids=["renamed", "moved", "swapped"],
+)
+def test_table_that_loses_its_name_on_the_target_is_copied_anew(
+    source, target, agent, probe_from_tables, change
+):
+    source.sql("create table item (id int primary key); insert into item values (1)")
+    agent.shrink(probe_from_tables=probe_from_tables)
+    start_and_catch_up(agent)
+    target.sql(change)
+    agent.wait_for_log("dropped on the target")
+    source.sql("insert into item values (2)")
+    catch_up(agent, "item")

@@ -72,7 +72,8 @@ static bool review_table(const struct target *target, struct target_state *state
     if (is_renamed)
         return true;
     if (there == NULL || !table_record_note_oid(state, table, there->oid)) {
-        log_warning("%s was dropped on the target, and will be copied anew", table->written_into);
+        log_warning("%s was dropped on the target or lost its name there, and will be copied anew",
+                    table->written_into);
         return forget_table(target->pg, state, table, err);
     }
     table->is_partitioned = there->is_partitioned;

@@ -13,12 +13,14 @@
 /* For fewer, it is cheaper to look each one up than to scan catalogs that may be large with others' tables.
  */
 #define PROBE_FROM_TABLES 200
-#define STAMPED_CATALOGS "{pg_catalog.pg_attribute, pg_catalog.pg_index, pg_catalog.pg_trigger}"
+#define STAMPED_CATALOGS                                                                                     \
+    "{pg_catalog.pg_class, pg_catalog.pg_attribute, pg_catalog.pg_index, pg_catalog.pg_trigger}"
 
 /* clang-format off */
-/* Changes whenever the columns, indexes or triggers of the pg_class row c do. */
+/* Changes whenever the name, columns, indexes or triggers of the pg_class row c do. */
 #define STAMP \
-    "(SELECT sum(x::text::int8) FROM (SELECT xmin FROM pg_attribute WHERE attrelid = c.oid" \
+    "(SELECT sum(x::text::int8) + c.relnamespace::int8 + hashname(c.relname)" \
+    " FROM (SELECT xmin FROM pg_attribute WHERE attrelid = c.oid" \
     " UNION ALL SELECT xmin FROM pg_index WHERE indrelid = c.oid" \
     " UNION ALL SELECT xmin FROM pg_trigger WHERE tgrelid = c.oid) s(x))"
 
