@@ -128,13 +128,20 @@ static bool is_held(struct goal *goal, struct error *err)
            !task_check_tables(goal->task, err);
 }
 
+/* A table that is catching up may be complete through the goal, and yet at another commit than the others.
+ * The end of a run would leave it there. */
+static bool is_met(const struct catch_up *request, const struct goal *goal)
+{
+    return is_reached(goal) && !(request->is_last && task_standing(goal->task).is_catching_up);
+}
+
 /* Returns a goal that may still be reached, or NULL. Sets `stuck`, and `err`, if one cannot. */
 static const struct goal *survey(const struct goals *goals, bool *stuck, struct error *err)
 {
     const struct goal *pending = NULL;
     *stuck = false;
     for (struct goal *goal = goals->items; goal < goals->items + goals->count; goal++) {
-        if (is_reached(goal))
+        if (is_met(goals->request, goal))
             continue;
         if (is_stuck(goals->request, goal->task->upstream, err) ||
             is_stuck(goals->request, goal->task, err) || is_held(goal, err))

@@ -24,6 +24,7 @@ struct task_standing {
     enum task_state state;
     /* The rest is of subscriptions only. */
     bool is_held_up;             /* by what the status names in "waiting_for" */
+    bool is_catching_up;         /* a table is on its way back to the stream */
     int64_t complete_through_us; /* or zero */
     int64_t lag_us;       /* the age of the oldest change in hand, or else the delay of the last; or -1 */
     int64_t allowance_ms; /* how far the pace of proofs lets completeness trail */

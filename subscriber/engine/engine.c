@@ -47,11 +47,14 @@ void engine_note_durable(struct subscriber *engine)
         feed->ask->acknowledge(feed, &oldest);
     engine->durable_heard_us = state->heard_us;
     bool is_settled = !state_wants_any(state);
+    bool is_catching_up = false;
     EACH_TABLE (state, table) {
         if (state->heard_us != 0 && state_is_current(state, table))
             table->complete_us = state->heard_us;
         is_settled &= table->state == TABLE_LIVE;
+        is_catching_up |= lanes_may_catch_up(engine, table);
     }
+    engine->status.is_catching_up = is_catching_up;
     engine->status.is_settled = is_settled;
     engine->status.others_through_us = held_others_through_us(engine);
     engine->status.complete_through_us = state->complete_through_us;

@@ -316,6 +316,7 @@ json_t *status_to_json(struct status *status, struct feed *feed, bool is_brief,
     pthread_mutex_unlock(&status->lock);
     *standing = (struct task_standing){.state = read_state(status, flow),
                                        .is_held_up = waiting_for[0] != '\0',
+                                       .is_catching_up = status->is_catching_up,
                                        .complete_through_us = complete_through_us,
                                        .lag_us = read_lag_us(status),
                                        .allowance_ms = status->allowance_ms,

@@ -37,6 +37,7 @@ struct status {
     _Atomic int64_t last_lag_us;       /* -1 until a change was applied */
     _Atomic int64_t allowance_ms; /* how far the pace of proofs lets completeness trail; zero without any */
     atomic_bool is_settled;       /* every table is listed and live */
+    atomic_bool is_catching_up;   /* as in the standing */
     atomic_int queued;            /* how many of its threads wait for one of its fleet's connections */
     _Atomic int64_t skipped;
     _Atomic uint64_t changes;

@@ -84,6 +84,7 @@ void member_standing_add(struct task_standing *sum, const struct task_standing *
     if (sum->state == TASK_STREAMING)
         sum->state = part->state;
     sum->is_held_up |= part->is_held_up;
+    sum->is_catching_up |= part->is_catching_up;
     sum->lag_us = GREATER(sum->lag_us, part->lag_us);
     sum->changes += part->changes;
     sum->skipped += part->skipped;

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.harness import CARRIERS, wait_until
+from tests.harness import CARRIERS, assert_equal, wait_until
 
 from .repairs import configure, items, reconciles
 from .steps import catch_up, noise, resume, start_and_catch_up
@@ -23,6 +23,7 @@ GATE = (
     "create function gate() returns bool return pg_advisory_xact_lock_shared(1) is not null",
     "alter table slow add check (public.gate())",
 )
+AT_THE_GATE = "pg_stat_activity where datname = current_database() and wait_event = 'advisory'"
 
 
 @contextlib.contextmanager
@@ -34,8 +35,7 @@ def closed_gate(target):
 
 
 def wait_at_gate(target):
-    waiting = "pg_stat_activity where datname = current_database() and wait_event = 'advisory'"
-    wait_until(lambda: target.count(waiting), "rows of slow wait at the gate")
+    wait_until(lambda: target.count(AT_THE_GATE), "rows of slow wait at the gate")
 
 
 def assert_others_go_on(source, target):
@@ -323,3 +323,26 @@ def test_table_waits_for_the_rows_that_its_foreign_key_needs(source, target, new
         assert agent.blocking_error() is None
         early.sql("commit")
     catch_up(agent)
+
+
+def test_once_leaves_the_tables_at_one_commit(source, target, agent):
+    """The new table is complete once it is copied, but its catch-up takes several turns."""
+    target.sql("alter table slow add check (n <> 0 or pg_sleep(0.3) is not null)")
+    large = "insert into slow select g, repeat('x', 1000000) from generate_series(0, 4) g"
+    configure(agent)
+    bring_into_the_stream(agent)
+    with closed_gate(target):
+        source.sql(f"{SLOW}; {ROWS}")
+        agent.start("--once")
+        wait_at_gate(target)
+        before = agent.table("public.hot")["complete_through"] or ""
+        # The copy's second snapshot follows the moment that the run waits for.
+        wait_until(
+            lambda: (agent.table("public.hot")["complete_through"] or "") > before, "that moment has come"
+        )
+        target.sql(f"select pg_terminate_backend(pid, 30000) from {AT_THE_GATE}")
+        wait_at_gate(target)
+        source.sql(large, large, large, *CHANGES)
+        wait_until(lambda: target.count("hot") == 2, "the stream has passed the snapshot")
+    assert agent.wait_for_exit() == 0
+    assert_equal(source, target)
