@@ -280,7 +280,8 @@ def test_table_that_is_dropped_on_an_idle_target_is_copied_anew(source, target, 
     [
         "alter table item rename to old",
         "create schema attic; alter table item set schema attic",
-        "create table twin (like item including all); alter table item rename to old; alter table twin rename to item",
+        """create table twin (like item including all);
+           alter table item rename to old; alter table twin rename to item""",
     ],
     ids=["renamed", "moved", "swapped"],
 )
