@@ -134,6 +134,8 @@ bool engine_step(struct subscriber *engine, struct error *err)
         !gaps_tend(engine, err) || !gaps_check_consent(engine, err))
         return false;
     table_sync_tend(engine);
+    if (!held_check_stream(engine, err))
+        return false;
     plan(engine);
     show_state(engine);
     return lanes_follow_stream(engine, err);

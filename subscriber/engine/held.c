@@ -4,6 +4,7 @@
 #include "core/base/text.h"
 #include "subscriber/engine/jobs.h"
 #include "subscriber/engine/lanes.h"
+#include "subscriber/engine/unasked.h"
 
 /* A one-way feed brings a table's rows once, and only one that is listed can wait before them. */
 bool held_is_possible(const struct subscriber *engine, const char *label, const struct error *cause)
@@ -86,4 +87,27 @@ void held_tend(struct subscriber *engine)
     engine->status.others_through_us = 0;
     /* The stream goes on as it is, for they are outside it or have no position. */
     lanes_close_catch_up(engine);
+}
+
+bool held_check_stream(struct subscriber *engine, struct error *err)
+{
+    const char *cause = NULL;
+    if (!engine->state->is_one_way || engine->put_off_for == NULL || engine->catch_up.tables != NULL ||
+        unasked_has_work(engine))
+        return true;
+    unasked_find_ahead(engine);
+    EACH_TABLE (engine->state, table)
+        if (lanes_may_catch_up(engine, table))
+            return true;
+    json_t *awaited = jobs_with_partners(engine, engine->put_off_for);
+    EACH_LABEL (engine->held, label)
+        cause = cause == NULL && labels_have(awaited, label) ? label : cause;
+    json_decref(awaited);
+    if (cause == NULL)
+        return true;
+    if (!engine_flush(engine, err))
+        return false;
+    error_from_json(json_object_get(json_object_get(engine->held, cause), "error"), ERROR_BLOCKING, err);
+    error_context(err, "all tables wait for %s, since the source has renamed or replaced a table", cause);
+    return false;
 }

@@ -21,5 +21,8 @@ void held_take_batch(struct subscriber *engine, const struct batch *batch);
 int64_t held_others_through_us(const struct subscriber *engine);
 /* Lets those try again that a person has released. */
 void held_tend(struct subscriber *engine);
+/* Between transactions: blocks the subscription with a held table's error, once the stream of a one-way feed
+ * has halted and only a person can end that. */
+MUST_USE bool held_check_stream(struct subscriber *engine, struct error *err);
 
 #endif

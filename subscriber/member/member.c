@@ -365,6 +365,9 @@ static json_t *status(struct subscription *subscription, bool is_brief, struct t
     standing->complete_through_us = member->complete_through_us;
     json_object_set_new(sum, "target", text_to_json(target));
     member_status_finish(sum, standing, member->partition_count > 1);
+    /* Partitions that wait for a blocked table bring no more, so a wait for the other tables must end. */
+    if (standing->state == TASK_STREAMING && standing->blocked_tables > 0 && standing->is_held_up)
+        standing->state = TASK_WAITING;
     if (is_brief)
         status_abridge(sum);
     free(target);

@@ -111,6 +111,8 @@ static void close_agent(void)
 /* Under `hold_table` a refusal blocks all only where no table can be left behind. */
 static bool may_block(const struct error *failure)
 {
+    if (text_starts_with(failure->message, "all tables wait for"))
+        return world.is_one_way;
     if (!text_starts_with(failure->message, "the target refuses"))
         return false;
     return world.config.on_error == ON_ERROR_STOP ||

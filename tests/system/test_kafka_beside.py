@@ -80,6 +80,42 @@ def test_refused_row_holds_only_its_table(source, target, relay, partitions):
     assert reconciles(reader) == 0
 
 
+def hold_a(relay, partitions=1):
+    relay.source.sql(*TABLES)
+    relay.configure(partitions=partitions)
+    relay.reader = relay.new_reader(relay.target, on_error="hold_table")
+    relay.reader.shrink(dry_patience_ms=200)
+    relay.start()
+    relay.target.sql(refuse_bad("a"))
+    relay.source.sql("insert into a values (1, 'bad')")
+    return wait_until_held(relay.reader, "a")
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["alter table a rename to z", f"drop table a; {TABLES[0]}; insert into a values (2, 'new')"],
+    ids=["renamed", "replaced"],
+)
+def test_reader_whose_stream_must_wait_for_a_held_table_is_blocked(source, target, relay, change):
+    held = hold_a(relay)
+    source.sql("delete from a", change)
+    error = relay.reader.wait_until_blocked()
+    assert (error["id"], error["fix"]) == (held["id"], held["fix"])
+    assert "all tables wait for public.a" in error["message"]
+    relay.reader.command("skip", "main", error["id"])
+    relay.catch_up()
+
+
+def test_wait_ends_when_partitions_wait_for_a_held_table(source, target, relay):
+    hold_a(relay, partitions=3)
+    source.sql("truncate b")
+    assert "public.a" in relay.reader.command("wait", "main", expect=1, timeout=30).output
+    wait_until(lambda: relay.reader.subscription()["state"] == "waiting", "the status says so")
+    target.sql("alter table a drop constraint picky")
+    resume(relay.reader)
+    relay.catch_up()
+
+
 def test_copy_that_the_target_refuses_waits_in_the_topic(source, target, relay):
     source.sql(TABLES[1])
     reader = relay.reader = relay.new_reader(target, on_error="hold_table")
