@@ -177,6 +177,26 @@ def test_history_has_every_version_of_tables_that_were_renamed_while_no_sender_r
     assert not target.has_table("spare")
 
 
+def test_history_misses_nothing_in_any_partition_while_the_rows_of_a_renamed_table_are_yet_to_come(
+    source, target, relay
+):
+    source.sql(items(9))
+    relay.configure(partitions=3)
+    archive = relay.new_reader(target, write="history")
+    relay.sender.once()
+    relay.sender.start(hold_at="kafka_rows_sent")
+    source.sql("alter table item rename to thing")
+    relay.sender.wait_until_held()
+    relay.sender.kill()
+    source.sql("update thing set v = 'between'", "update thing set v = 'last'")
+    relay.sender.start()
+    relay.sender.wait()
+    archive.start()
+    archive.wait()
+    versions = dict(target.rows("select v, count(*) from thing group by v"))
+    assert versions == {"old": 9, "between": 9, "last": 9}
+
+
 def test_renamed_table_is_not_compared_and_a_reader_that_cannot_rename_gets_its_rows(
     source, target, relay, new_database
 ):

@@ -78,6 +78,15 @@ static PGresult *find_moved(struct pg *pg, const struct target_state *state, con
     return result;
 }
 
+/* Whether they went into the former name. Only a topic's first partition knows its source, so the others note
+ * no rename. */
+static bool has_had_changes(const struct target_state *state, const struct table_status *former,
+                            const struct table_definition *source)
+{
+    return former != NULL && former->state != TABLE_COPYING &&
+           (former->renamed_to != NULL || (state->base.is_one_way && former->oid == source->oid));
+}
+
 static bool list_moves(struct pg *pg, const struct target_state *state, const struct schema *schema,
                        const PGresult *moved, struct moves *moves, struct error *err)
 {
@@ -91,9 +100,9 @@ static bool list_moves(struct pg *pg, const struct target_state *state, const st
         struct move move = {
             PQgetvalue(moved, row, 0),
             policy_follow(state->config, former_names, PQgetvalue(moved, row, 1), PQgetvalue(moved, row, 2)),
-            .source = schema_table(schema, PQgetvalue(moved, row, 5)),
-            .has_missed = former == NULL || former->state == TABLE_COPYING || former->renamed_to == NULL};
+            .source = schema_table(schema, PQgetvalue(moved, row, 5))};
         json_decref(former_names);
+        move.has_missed = !has_had_changes(state, former, move.source);
         move.is = target_state_placement(state, move.source);
         if (!find_oid(pg, &move.was, &move.target_oid, err) ||
             !find_oid(pg, &move.is, &move.occupant_oid, err))
