@@ -6,11 +6,25 @@
 #include "subscriber/engine/lanes.h"
 #include "subscriber/engine/unasked.h"
 
+#include <string.h>
+
 /* A one-way feed brings a table's rows once, and only one that is listed can wait before them. */
 bool held_is_possible(const struct subscriber *engine, const char *label, const struct error *cause)
 {
     return cause->kind == ERROR_BLOCKING && engine->context.config->on_error == ON_ERROR_HOLD_TABLE &&
            (!engine->state->is_one_way || state_table(engine->state, label) != NULL);
+}
+
+/* Commands know the subscriber of a topic's partition, NAME#N, only as NAME. */
+static void log_held(const char *name, const char *label, struct error *shown)
+{
+    size_t own = strcspn(name, "#");
+    for (char *at = shown->hint; name[own] != '\0' && (at = strstr(at, name)) != NULL;)
+        memmove(at + own, at + strlen(name), strlen(at + strlen(name)) + 1);
+    error_context(shown, "%s is blocked, and the other tables go on", label);
+    log_failure(LOG_LEVEL_ERROR, shown);
+    log_write(LOG_LEVEL_ERROR, "%s is blocked by error %s; it tries again on \"runnel resume %.*s\"", label,
+              shown->id, (int)own, name);
 }
 
 bool held_add(struct subscriber *engine, const char *label, const struct error *cause, bool waits,
@@ -32,10 +46,7 @@ bool held_add(struct subscriber *engine, const char *label, const struct error *
                                     json_pack("{so sb}", "error", error_to_json(&shown), "waits", waits));
     }
     json_decref(tables);
-    error_context(&shown, "%s is blocked, and the other tables go on", label);
-    log_failure(LOG_LEVEL_ERROR, &shown);
-    log_write(LOG_LEVEL_ERROR, "%s is blocked by error %s; it tries again on \"runnel resume %s\"", label,
-              cause->id, engine->context.config->name);
+    log_held(engine->context.config->name, label, &shown);
     lanes_close(engine);
     if (!engine_commit(engine, err))
         return false;

@@ -106,6 +106,17 @@ def test_reader_whose_stream_must_wait_for_a_held_table_is_blocked(source, targe
     relay.catch_up()
 
 
+def test_log_of_a_table_that_is_held_in_any_partition_names_commands_that_work(source, target, relay):
+    source.sql(items(0))
+    relay.configure(partitions=3)
+    reader = relay.reader = relay.new_reader(target, on_error="hold_table")
+    relay.start()
+    target.sql(refuse_bad("item"))
+    source.sql("insert into item select g, 'bad' from generate_series(1, 30) g")
+    wait_until(lambda: reader.log.count("it tries again on") == 3, "each partition holds it")
+    assert "main#" not in reader.log
+
+
 def test_wait_ends_when_partitions_wait_for_a_held_table(source, target, relay):
     hold_a(relay, partitions=3)
     source.sql("truncate b")
