@@ -274,6 +274,10 @@ static void add_notice(struct block_reading *reading, struct record notice)
             batch_add_notice(batch, &notice);
         else if (notice.notice != NOTICE_GONE)
             batch_add_rename(batch, label.text, now.text);
+        /* It was renamed between its definition and the watch's first sight of it, so no other notice says
+         * so. */
+        if (match == MATCH_RENAMED && notice.notice == NOTICE_ADDED && !is_of_name)
+            batch_add_rename(batch, label.text, now.text);
         if (match != MATCH_STRANGER && !is_of_name)
             keep_named(reading, &notice);
     } else if (options->only == NULL &&
