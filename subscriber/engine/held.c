@@ -4,12 +4,27 @@
 #include "core/base/text.h"
 #include "subscriber/engine/jobs.h"
 #include "subscriber/engine/lanes.h"
+#include "subscriber/engine/unasked.h"
+
+#include <string.h>
 
 /* A one-way feed brings a table's rows once, and only one that is listed can wait before them. */
 bool held_is_possible(const struct subscriber *engine, const char *label, const struct error *cause)
 {
     return cause->kind == ERROR_BLOCKING && engine->context.config->on_error == ON_ERROR_HOLD_TABLE &&
            (!engine->state->is_one_way || state_table(engine->state, label) != NULL);
+}
+
+/* Commands know the subscriber of a topic's partition, NAME#N, only as NAME. */
+static void log_held(const char *name, const char *label, struct error *shown)
+{
+    size_t own = strcspn(name, "#");
+    for (char *at = shown->hint; name[own] != '\0' && (at = strstr(at, name)) != NULL;)
+        memmove(at + own, at + strlen(name), strlen(at + strlen(name)) + 1);
+    error_context(shown, "%s is blocked, and the other tables go on", label);
+    log_failure(LOG_LEVEL_ERROR, shown);
+    log_write(LOG_LEVEL_ERROR, "%s is blocked by error %s; it tries again on \"runnel resume %.*s\"", label,
+              shown->id, (int)own, name);
 }
 
 bool held_add(struct subscriber *engine, const char *label, const struct error *cause, bool waits,
@@ -31,10 +46,7 @@ bool held_add(struct subscriber *engine, const char *label, const struct error *
                                     json_pack("{so sb}", "error", error_to_json(&shown), "waits", waits));
     }
     json_decref(tables);
-    error_context(&shown, "%s is blocked, and the other tables go on", label);
-    log_failure(LOG_LEVEL_ERROR, &shown);
-    log_write(LOG_LEVEL_ERROR, "%s is blocked by error %s; it tries again on \"runnel resume %s\"", label,
-              cause->id, engine->context.config->name);
+    log_held(engine->context.config->name, label, &shown);
     lanes_close(engine);
     if (!engine_commit(engine, err))
         return false;
@@ -86,4 +98,27 @@ void held_tend(struct subscriber *engine)
     engine->status.others_through_us = 0;
     /* The stream goes on as it is, for they are outside it or have no position. */
     lanes_close_catch_up(engine);
+}
+
+bool held_check_stream(struct subscriber *engine, struct error *err)
+{
+    const char *cause = NULL;
+    if (!engine->state->is_one_way || engine->put_off_for == NULL || engine->catch_up.tables != NULL ||
+        unasked_has_work(engine))
+        return true;
+    unasked_find_ahead(engine);
+    EACH_TABLE (engine->state, table)
+        if (lanes_may_catch_up(engine, table))
+            return true;
+    json_t *awaited = jobs_with_partners(engine, engine->put_off_for);
+    EACH_LABEL (engine->held, label)
+        cause = cause == NULL && labels_have(awaited, label) ? label : cause;
+    json_decref(awaited);
+    if (cause == NULL)
+        return true;
+    if (!engine_flush(engine, err))
+        return false;
+    error_from_json(json_object_get(json_object_get(engine->held, cause), "error"), ERROR_BLOCKING, err);
+    error_context(err, "all tables wait for %s, since the source has renamed or replaced a table", cause);
+    return false;
 }

@@ -80,6 +80,53 @@ def test_refused_row_holds_only_its_table(source, target, relay, partitions):
     assert reconciles(reader) == 0
 
 
+def hold_a(relay, partitions=1):
+    relay.source.sql(*TABLES)
+    relay.configure(partitions=partitions)
+    relay.reader = relay.new_reader(relay.target, on_error="hold_table")
+    relay.reader.shrink(dry_patience_ms=200)
+    relay.start()
+    relay.target.sql(refuse_bad("a"))
+    relay.source.sql("insert into a values (1, 'bad')")
+    return wait_until_held(relay.reader, "a")
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["alter table a rename to z", f"drop table a; {TABLES[0]}; insert into a values (2, 'new')"],
+    ids=["renamed", "replaced"],
+)
+def test_reader_whose_stream_must_wait_for_a_held_table_is_blocked(source, target, relay, change):
+    held = hold_a(relay)
+    source.sql("delete from a", change)
+    error = relay.reader.wait_until_blocked()
+    assert (error["id"], error["fix"]) == (held["id"], held["fix"])
+    assert "all tables wait for public.a" in error["message"]
+    relay.reader.command("skip", "main", error["id"])
+    relay.catch_up()
+
+
+def test_log_of_a_table_that_is_held_in_any_partition_names_commands_that_work(source, target, relay):
+    source.sql(items(0))
+    relay.configure(partitions=3)
+    reader = relay.reader = relay.new_reader(target, on_error="hold_table")
+    relay.start()
+    target.sql(refuse_bad("item"))
+    source.sql("insert into item select g, 'bad' from generate_series(1, 30) g")
+    wait_until(lambda: reader.log.count("it tries again on") == 3, "each partition holds it")
+    assert "main#" not in reader.log
+
+
+def test_wait_ends_when_partitions_wait_for_a_held_table(source, target, relay):
+    hold_a(relay, partitions=3)
+    source.sql("truncate b")
+    assert "public.a" in relay.reader.command("wait", "main", expect=1, timeout=30).output
+    wait_until(lambda: relay.reader.subscription()["state"] == "waiting", "the status says so")
+    target.sql("alter table a drop constraint picky")
+    resume(relay.reader)
+    relay.catch_up()
+
+
 def test_copy_that_the_target_refuses_waits_in_the_topic(source, target, relay):
     source.sql(TABLES[1])
     reader = relay.reader = relay.new_reader(target, on_error="hold_table")
@@ -139,6 +186,26 @@ def test_history_has_every_version_of_tables_that_were_renamed_while_no_sender_r
     assert versions == {"old": 9, "before": 9, "swapped": 9, "after": 9, "last": 1}
     assert sorted(target.column("select v from item")) == ["own", "own too"]
     assert not target.has_table("spare")
+
+
+def test_history_misses_nothing_in_any_partition_while_the_rows_of_a_renamed_table_are_yet_to_come(
+    source, target, relay
+):
+    source.sql(items(9))
+    relay.configure(partitions=3)
+    archive = relay.new_reader(target, write="history")
+    relay.sender.once()
+    relay.sender.start(hold_at="kafka_rows_sent")
+    source.sql("alter table item rename to thing")
+    relay.sender.wait_until_held()
+    relay.sender.kill()
+    source.sql("update thing set v = 'between'", "update thing set v = 'last'")
+    relay.sender.start()
+    relay.sender.wait()
+    archive.start()
+    archive.wait()
+    versions = dict(target.rows("select v, count(*) from thing group by v"))
+    assert versions == {"old": 9, "between": 9, "last": 9}
 
 
 def test_renamed_table_is_not_compared_and_a_reader_that_cannot_rename_gets_its_rows(
