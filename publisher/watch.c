@@ -1,6 +1,7 @@
 #include "publisher/watch.h"
 
 #include "core/base/clock.h"
+#include "core/base/crash.h"
 #include "core/base/json_pool.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
@@ -347,18 +348,31 @@ static void answer_request(struct publisher *publisher, uint64_t request, int64_
     pthread_mutex_unlock(&publisher->lock);
 }
 
+/* What the catalog lacks may have gone in the middle of the look, so only a position from after the reading
+ * is past its last change. */
+static bool carry_over(struct watch *watch, json_t *catalog, struct error *err)
+{
+    PGresult *now = pg_query(watch->pg, "SELECT pg_current_wal_insert_lsn() - '0/0'", NO_PARAMS, err);
+    if (now == NULL)
+        return false;
+    uint64_t lsn = (uint64_t)pg_integer(now, 0, 0);
+    PQclear(now);
+    notices_carry_over(watch->known, catalog, lsn);
+    notices_keep_dropped(watch->known, catalog, lsn, journal_head(watch->publisher->journal).commit.end_lsn);
+    return true;
+}
+
 /* Leaves the look's time at zero if it cannot vouch for the catalog. */
 static bool look_closely(struct watch *watch, struct look *look, struct error *err)
 {
     struct findings findings = {0};
     struct error problem;
+    crash_point("look_begun");
     json_t *catalog = read_aligned_catalog(watch, &findings, err);
     bool has_left_out = leave_out_unpublished(catalog);
-    notices_carry_over(watch->known, catalog, look->lsn);
-    notices_keep_dropped(watch->known, catalog, look->lsn,
-                         journal_head(watch->publisher->journal).commit.end_lsn);
-    bool ok = catalog != NULL && inspect_new_partitions(watch->pg, catalog, err) &&
-              check_rules(watch, catalog, err) && writers_note_early(watch->pg, watch->known, catalog, err);
+    bool ok = catalog != NULL && carry_over(watch, catalog, err) &&
+              inspect_new_partitions(watch->pg, catalog, err) && check_rules(watch, catalog, err) &&
+              writers_note_early(watch->pg, watch->known, catalog, err);
     if (!ok && error_is_sqlstate(err, "55P03")) {
         error_context(err, "cannot look at a new partition yet");
         findings_add_problem(&findings, "source", err, NULL);

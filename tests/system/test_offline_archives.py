@@ -162,6 +162,25 @@ def test_last_changes_of_tables_that_are_dropped_while_the_publisher_is_stopped_
     assert target.count("information_schema.columns where column_name = 'secret'") == 0
 
 
+@pytest.mark.parametrize(
+    "change", ["drop table parted", "drop table low", "alter table parted detach partition low"]
+)
+def test_last_changes_of_a_partition_that_goes_in_the_middle_of_a_look_arrive(agent, source, target, change):
+    source.sql(
+        "create table parted (id int primary key, v text) partition by range (id)",
+        "create table low partition of parted for values from (0) to (10)",
+        "create table other (id int primary key)",
+    )
+    agent.configure({}, {"deletes": "ignore"})
+    agent.once()
+    agent.start(hold_at="look_begun")
+    agent.wait_until_held()
+    source.sql("insert into parted values (1, 'last')", change)
+    agent.release()
+    agent.wait()
+    assert rows(target, "parted") == [(1, "last")]
+
+
 def test_first_rows_have_nothing_that_is_withheld(new_ends, source, target):
     ends = new_ends("pull")
     box, cloud = ends.publisher, ends.subscriber
