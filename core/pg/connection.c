@@ -70,7 +70,7 @@ static void log_notice(void *side, const PGresult *notice)
 }
 
 /* NULL only if the stop came first. */
-static PGconn *call_libpq(const struct pg_address *address, const PGconn *beside, enum pg_protocol protocol,
+static PGconn *call_libpq(const struct pg_address *address, struct url_hosts hosts, enum pg_protocol protocol,
                           const struct stop *stop)
 {
     char timeout_s[24];
@@ -87,34 +87,52 @@ static PGconn *call_libpq(const struct pg_address *address, const PGconn *beside
                               "hostaddr",
                               "port",
                               NULL};
-    const char *values[] = {timeout_s,
-                            "primary",
-                            address->url,
-                            PG_APPLICATION_NAME,
-                            "UTF8",
-                            protocol == PG_REPLICATION ? "database" : "false",
-                            beside != NULL ? PQhost(beside) : NULL,
-                            beside != NULL ? PQhostaddr(beside) : NULL,
-                            beside != NULL ? PQport(beside) : NULL,
-                            NULL};
+    const char *values[] = {timeout_s,    "primary",
+                            address->url, PG_APPLICATION_NAME,
+                            "UTF8",       protocol == PG_REPLICATION ? "database" : "false",
+                            hosts.host,   hosts.hostaddr,
+                            hosts.port,   NULL};
     return connect_unless_stopped(keywords, values, stop);
+}
+
+/* libpq gives up at a host that accepts and then hangs up, as a proxy does whose server is down. So this goes
+ * on to the others. `complaints` gets what libpq said of each. */
+static PGconn *try_hosts(const struct pg_address *address, const PGconn *beside, enum pg_protocol protocol,
+                         const struct stop *stop, struct buffer *complaints)
+{
+    struct arena arena = {0};
+    struct url_hosts hosts = {0};
+    if (beside != NULL)
+        hosts = (struct url_hosts){PQhost(beside), PQhostaddr(beside), PQport(beside)};
+    PGconn *conn;
+    while ((conn = call_libpq(address, hosts, protocol, stop)) != NULL) {
+        buffer_add_text(complaints, PQerrorMessage(conn));
+        if (PQstatus(conn) == CONNECTION_OK || PQconnectionUsedPassword(conn) ||
+            !url_hosts_after(conn, &arena, &hosts))
+            break;
+        PQfinish(conn);
+    }
+    arena_free(&arena);
+    return conn;
 }
 
 static struct pg *connect_to(const struct pg_address *address, const PGconn *beside,
                              enum pg_protocol protocol, const struct stop *stop, struct error *err)
 {
-    PGconn *conn = stop_check(stop, err) ? call_libpq(address, beside, protocol, stop) : NULL;
-    if (!stop_check(stop, err)) {
-        PQfinish(conn);
-        return NULL;
-    }
-    if (PQstatus(conn) != CONNECTION_OK || PQsetnonblocking(conn, 1) != 0) {
+    struct buffer complaints = {0};
+    PGconn *conn = stop_check(stop, err) ? try_hosts(address, beside, protocol, stop, &complaints) : NULL;
+    bool ok = stop_check(stop, err);
+    if (ok && (PQstatus(conn) != CONNECTION_OK || PQsetnonblocking(conn, 1) != 0)) {
         char *label = url_label(address->url);
         error_set(err, ERROR_RETRY, "cannot connect to the %s (%s): %s", address->side, label,
-                  PQerrorMessage(conn));
+                  buffer_text(&complaints));
         flatten(err->message);
         error_hint(err, "%s", connect_hint(err->message));
         free(label);
+        ok = false;
+    }
+    buffer_free(&complaints);
+    if (!ok) {
         PQfinish(conn);
         return NULL;
     }

@@ -180,3 +180,35 @@ bool url_has_password(const char *url)
     PQconninfoFree(options);
     return found;
 }
+
+/* Whether the list's first entry is that, or is left to a default. */
+static bool may_start_with(const char *list, const char *entry)
+{
+    size_t length = strcspn(list, ",");
+    return length == 0 || (length == strlen(entry) && text_starts_with(list, entry));
+}
+
+/* A single entry, such as one port, is for all hosts. */
+static const char *without_first(const char *list)
+{
+    return strchr(list, ',') != NULL ? strchr(list, ',') + 1 : list;
+}
+
+bool url_hosts_after(PGconn *conn, struct arena *arena, struct url_hosts *rest)
+{
+    PQconninfoOption *options = PQconninfo(conn);
+    struct url_hosts at = {arena_string(arena, option_value(options, "host")),
+                           arena_string(arena, option_value(options, "hostaddr")),
+                           arena_string(arena, option_value(options, "port"))};
+    PQconninfoFree(options);
+    for (;;) {
+        const char *names = at.host[0] != '\0' ? at.host : at.hostaddr;
+        if (strchr(names, ',') == NULL)
+            return false;
+        *rest =
+            (struct url_hosts){without_first(at.host), without_first(at.hostaddr), without_first(at.port)};
+        if (may_start_with(names, PQhost(conn)) && may_start_with(at.port, PQport(conn)))
+            return true;
+        at = *rest;
+    }
+}

@@ -2,6 +2,7 @@
 #ifndef RUNNEL_URL_H
 #define RUNNEL_URL_H
 
+#include "core/base/arena.h"
 #include "core/base/error.h"
 
 #include <libpq-fe.h>
@@ -18,5 +19,15 @@ char *url_without_password(const char *url);
 /* The same for a program that is to reach the very server of `conn`, with these further "-c name=value". */
 char *url_for_program(const char *url, PGconn *conn, const char *application_name, const char *settings);
 bool url_has_password(const char *url);
+
+/* Values for libpq's options of these names. Where one is NULL or empty, the URL's own holds. */
+struct url_hosts {
+    const char *host;
+    const char *hostaddr;
+    const char *port;
+};
+
+/* The hosts that are listed after the one at which `conn` failed. False if there are none. */
+bool url_hosts_after(PGconn *conn, struct arena *arena, struct url_hosts *rest);
 
 #endif

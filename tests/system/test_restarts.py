@@ -128,6 +128,19 @@ def test_of_several_hosts_the_primary_is_taken(source, target, cleanup, new_agen
     start_and_catch_up(new_agent(source.reached_at(standby.port, source.server.port), target))
 
 
+@pytest.mark.parametrize("side", ["source", "target"])
+@pytest.mark.parametrize("dead_hosts", [1, 2])
+def test_hosts_that_accept_and_hang_up_are_passed_over(source, agent, new_proxy, side, dead_hosts):
+    """So does a load balancer or a container's port whose server is down."""
+    source.sql(EVENTS, *CHANGES)
+    database = getattr(agent, side)
+    links = [new_proxy(database.server) for _ in range(dead_hosts)]
+    for link in links:
+        link.cut()
+    setattr(agent, side, database.reached_at(*(link.port for link in links), database.server.port))
+    start_and_catch_up(agent)
+
+
 def test_commits_that_a_crash_of_the_target_takes_back_were_not_acknowledged(
     source, private_target, new_agent
 ):
