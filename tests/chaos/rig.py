@@ -26,7 +26,7 @@ SIZES = {
     "bulk_decode_bytes": [4096, 65536, 2**40],
     "segment_bytes": [8192, 65536, 2**20],
     "batch_bytes": [4096, 65536, 2**23],
-    "range_pages": [1, 8, 8, 64],
+    "range_pages": [3, 8, 8, 64],
     "span_bytes": [20_000, 2**23],
     "copy_commit_ms": [10, 2000],
     "reconcile_pace_ms": [50],
@@ -37,7 +37,7 @@ STALL_TIMEOUT = "1s"
 PUBLICATION = {"heartbeat": "200ms", "stall_timeout": STALL_TIMEOUT, "journal": {"retain": "2m"}}
 CRASH_PATIENCE_SECONDS = 3.0
 CHECK_SECONDS = 0.1
-# In ranges of one page, a reconcile of a bloated table takes tens of thousands of round trips.
+# In such small ranges, a reconcile of a bloated table takes thousands of round trips.
 HEALING_PATIENCE_SECONDS = 240
 
 

@@ -138,7 +138,9 @@ class Server:
         if not self.data.exists():
             self._initialize()
         self._write_settings()
-        (self.data / "postmaster.pid").unlink(missing_ok=True)
+        # The process id in a killed server's lock files may be another's by now.
+        for lock in self.data / "postmaster.pid", *self.folder.glob(".s.PGSQL.*.lock"):
+            lock.unlink(missing_ok=True)
         with (self.folder / "log").open("a") as log:
             command = [self.bin / "postgres", "-D", self.data]
             # Symbols are then looked up once, and not by every backend.
