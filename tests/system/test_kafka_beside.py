@@ -208,6 +208,35 @@ def test_history_misses_nothing_in_any_partition_while_the_rows_of_a_renamed_tab
     assert versions == {"old": 9, "between": 9, "last": 9}
 
 
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_history_has_every_version_of_a_new_table_that_is_renamed_before_it_is_sent(
+    source, target, relay, new_database, partitions
+):
+    source.sql(EVENTS)
+    relay.configure(partitions=partitions)
+    other = new_database(target.server)
+    archive = relay.new_reader(other, write="history")
+    relay.sender.once()
+    relay.sender.start(hold_at="definition_met")
+    source.sql(items(9))
+    relay.sender.wait_until_held()
+    source.sql("update item set v = 'before'", "alter table item rename to thing")
+    wait_until(
+        lambda: "public.thing" in [table["name"] for table in relay.sender.publication()["tables"]],
+        "the publication has its new name",
+    )
+    source.sql("update thing set v = 'after'", "update thing set v = 'last'")
+    relay.sender.release()
+    relay.reader.start()
+    relay.catch_up()
+    archive.start()
+    archive.wait()
+    versions = dict(other.rows("select v, count(*) from thing group by v"))
+    assert versions == {"old": 9, "before": 9, "after": 9, "last": 9}
+    assert not other.has_table("item")
+    assert not target.has_table("item")
+
+
 def test_renamed_table_is_not_compared_and_a_reader_that_cannot_rename_gets_its_rows(
     source, target, relay, new_database
 ):

@@ -3,6 +3,7 @@
 #include "core/base/clock.h"
 #include "core/base/text.h"
 #include "core/change/departure.h"
+#include "core/change/schema_json.h"
 
 #include <assert.h>
 
@@ -88,12 +89,25 @@ static void lose_name(struct sender *sender, struct topic_table *table)
     state_want(&sender->state.base, table->base.label);
 }
 
+/* The engine notes a batch's renames ahead of its records, so one may be of the new table itself. */
+static bool is_defined_by(const struct topic_table *table, const char *text)
+{
+    struct error ignored;
+    json_t *object = json_loads(text, 0, NULL);
+    struct schema *schema = schema_from_json(object, &ignored);
+    bool is_it = schema != NULL && schema->table_count == 1 && schema->tables->oid == table->base.oid;
+    schema_free(schema);
+    json_decref(object);
+    return is_it;
+}
+
 /* Some reader of Runnel's format may be an archive, which then takes the table's changes from here on. Events
  * are sent for a new table anyway. */
-static bool take_definition(struct sender *sender, struct topic_table *table)
+static bool take_definition(struct sender *sender, struct topic_table *table, const char *text)
 {
     if (sender->format->is_events || !sender->state.has_had_snapshot ||
-        (table->is_listed && !table->is_late) || table->base.renamed_to != NULL)
+        (table->is_listed && !table->is_late) ||
+        (table->base.renamed_to != NULL && !is_defined_by(table, text)))
         return false;
     topic_state_list(&sender->state, table);
     table->is_late = true;
@@ -120,7 +134,7 @@ static bool take_notice(struct sender *sender, struct topic_table *table, const 
     case NOTICE_BEHIND:
         return false;
     case NOTICE_DEFINED:
-        return take_definition(sender, table);
+        return take_definition(sender, table, notice->text);
     case NOTICE_WRITTEN:
         if (table->is_trusted) {
             topic_table_set_digest(table, (struct digest){0});

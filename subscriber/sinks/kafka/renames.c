@@ -48,12 +48,29 @@ void sender_note_identity(struct sender *sender, struct topic_table *table,
     base->source_id = source->source_id;
 }
 
+/* With its oid, since it may be renamed before it is sent. */
+static bool list_new_table(struct sender *sender, const struct table_definition *source, struct error *err)
+{
+    if (sender->format->is_events || !sender->state.has_had_snapshot)
+        return true;
+    EACH_TABLE (&sender->state.base, listed)
+        if (state_oid_of(&sender->state.base, listed) == source->oid)
+            return true;
+    struct topic_table *table = topic_state_table(&sender->state, source->schema, source->name);
+    topic_state_list(&sender->state, table);
+    table->is_late = true;
+    sender_note_identity(sender, table, source);
+    return sender_commit(&sender->sink, err);
+}
+
 /* If the name's holder was dropped, the new table's changes go on under it, ahead of the notice of that. */
 bool sender_introduce(struct sink *sink, const struct definition *definition, struct error *err)
 {
     const struct table_definition *source = definition->snapshot.schema->tables;
     struct table_status *holder = state_table(sink->state, source->label);
-    if (holder == NULL || holder->oid == 0 || holder->oid == source->oid || holder->renamed_to != NULL)
+    if (holder == NULL)
+        return list_new_table(sender_of(sink), source, err);
+    if (holder->oid == 0 || holder->oid == source->oid || holder->renamed_to != NULL)
         return true;
     holder->oid = 0;
     holder->is_dirty = true;
