@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Of an answer to a question that only the publisher has asked so far. */
 #define UNASKED_LIFETIME_MS 600000
@@ -114,4 +115,11 @@ bool answers_give(struct answers *answers, enum answer answer, const char *id, b
     }
     pthread_mutex_unlock(&answers->lock);
     return is_asked;
+}
+
+void answers_address_fix(char *fix, const char *name)
+{
+    size_t own = strcspn(name, "#");
+    for (char *at = fix; name[own] != '\0' && (at = strstr(at, name)) != NULL;)
+        memmove(at + own, at + strlen(name), strlen(at + strlen(name)) + 1);
 }

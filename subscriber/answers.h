@@ -17,5 +17,7 @@ void answers_use_up(struct answers *answers, const char *id);
 
 /* See subscriber_answer(). */
 bool answers_give(struct answers *answers, enum answer answer, const char *id, bool dry_run);
+/* Commands know the subscriber of a topic's partition, NAME#N, only as NAME. This puts that into a fix. */
+void answers_address_fix(char *fix, const char *name);
 
 #endif

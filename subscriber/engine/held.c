@@ -2,6 +2,7 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "subscriber/answers.h"
 #include "subscriber/engine/jobs.h"
 #include "subscriber/engine/lanes.h"
 #include "subscriber/engine/unasked.h"
@@ -15,16 +16,13 @@ bool held_is_possible(const struct subscriber *engine, const char *label, const 
            (!engine->state->is_one_way || state_table(engine->state, label) != NULL);
 }
 
-/* Commands know the subscriber of a topic's partition, NAME#N, only as NAME. */
 static void log_held(const char *name, const char *label, struct error *shown)
 {
-    size_t own = strcspn(name, "#");
-    for (char *at = shown->hint; name[own] != '\0' && (at = strstr(at, name)) != NULL;)
-        memmove(at + own, at + strlen(name), strlen(at + strlen(name)) + 1);
+    answers_address_fix(shown->hint, name);
     error_context(shown, "%s is blocked, and the other tables go on", label);
     log_failure(LOG_LEVEL_ERROR, shown);
     log_write(LOG_LEVEL_ERROR, "%s is blocked by error %s; it tries again on \"runnel resume %.*s\"", label,
-              shown->id, (int)own, name);
+              shown->id, (int)strcspn(name, "#"), name);
 }
 
 bool held_add(struct subscriber *engine, const char *label, const struct error *cause, bool waits,

@@ -177,7 +177,7 @@ static bool check_workers(const struct member *member, struct error *err)
             (worker->failure.kind == ERROR_RETRY && clock_steady_ms() - worker->failed_ms < RETRY_GRACE_MS))
             continue;
         *err = worker->failure;
-        member_status_rename(err->hint, worker->config.name);
+        answers_address_fix(err->hint, worker->config.name);
         return false;
     }
     return true;

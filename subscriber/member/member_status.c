@@ -3,9 +3,9 @@
 #include "core/base/clock.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
+#include "subscriber/answers.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static const char *const counts[] = {"bytes", "conflicts", "fallbacks", "reconciles"};
 
@@ -17,13 +17,6 @@ json_t *member_status_new(void)
     return sum;
 }
 
-void member_status_rename(char *fix, const char *name)
-{
-    size_t own = strcspn(name, "#");
-    for (char *at = fix; name[own] != '\0' && (at = strstr(at, name)) != NULL;)
-        memmove(at + own, at + strlen(name), strlen(at + strlen(name)) + 1);
-}
-
 static void rename_in_errors(const json_t *tables, const char *name)
 {
     for (size_t i = 0; i < json_array_size(tables); i++) {
@@ -31,7 +24,7 @@ static void rename_in_errors(const json_t *tables, const char *name)
         if (text_field(error, "fix")[0] == '\0')
             continue;
         char *fix = memory_string(text_field(error, "fix"));
-        member_status_rename(fix, name);
+        answers_address_fix(fix, name);
         json_object_set_new(error, "fix", text_to_json(fix));
         free(fix);
     }

@@ -16,7 +16,5 @@ void member_standing_add(struct task_standing *sum, const struct task_standing *
 /* Where a table's rows are spread over partitions, those of other agents too, it is only as complete as the
  * whole. */
 void member_status_finish(json_t *sum, struct task_standing *standing, bool is_spread);
-/* Commands know only the subscription's own name, so this takes a partition's `name` out of a fix. */
-void member_status_rename(char *fix, const char *name);
 
 #endif
