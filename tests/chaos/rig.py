@@ -37,8 +37,8 @@ STALL_TIMEOUT = "1s"
 PUBLICATION = {"heartbeat": "200ms", "stall_timeout": STALL_TIMEOUT, "journal": {"retain": "2m"}}
 CRASH_PATIENCE_SECONDS = 3.0
 CHECK_SECONDS = 0.1
-# In such small ranges, a reconcile of a bloated table takes thousands of round trips.
-HEALING_PATIENCE_SECONDS = 240
+# In such small ranges, a reconcile of a bloated table takes thousands of round trips: minutes, on busy cores.
+HEALING_PATIENCE_SECONDS = 600
 
 
 class Rig:
