@@ -19,6 +19,7 @@ PLAIN, FILTERED, DEDUPLICATED = "plain", "filtered", "deduplicated"
 WHERE = "site <> 'site-none' AND temperature > 15.01"
 
 SERIES = {"time": "ts", "primary_tags": ["device_id"]}
+APPEND_ONLY = SERIES | {"operations": ["insert"]}
 # A tenth of all rows. Half repeat a row of their own transaction, and half one that is long on the target.
 REPEATS = 112
 REPEAT = f"""
@@ -66,13 +67,17 @@ def dedup(rig: Rig) -> list[Figure]:
     plain_rows, all_rows = len(seconds) * sensors.DEVICES, len(seconds) * (sensors.DEVICES + REPEATS)
     plain = Figure(f"Catch-up, {plain_rows:,} sensor rows with a key", "rows/s")
     deduplicated = Figure(f"Catch-up, {all_rows:,} with no key and 10% repeats, under override", "rows/s")
+    proven = Figure("The same without operations: [insert], so that it ends with a proof", "rows/s")
     for kind in _turns(rig, DEDUPLICATED):
         with scratch_database(rig.source) as source:
             if kind == PLAIN:
                 plain.add(RUNNEL, plain_rows / _keyed_turn(rig, source, seconds))
             else:
-                deduplicated.add(RUNNEL, all_rows / _repeating_turn(rig, source, seconds))
-    return [plain, deduplicated, _share("Throughput with dedup", deduplicated, plain, at_least=50)]
+                deduplicated.add(RUNNEL, all_rows / _repeating_turn(rig, source, seconds, APPEND_ONLY))
+    for _ in range(rig.runs):
+        with scratch_database(rig.source) as source:
+            proven.add(RUNNEL, all_rows / _repeating_turn(rig, source, seconds, SERIES))
+    return [plain, deduplicated, _share("Throughput with dedup", deduplicated, plain, at_least=50), proven]
 
 
 def _keyed_turn(rig: Rig, source: Database, seconds: range) -> float:
@@ -83,10 +88,10 @@ def _keyed_turn(rig: Rig, source: Database, seconds: range) -> float:
         return _catch_up(rig, PLAIN, replica, _wanted(source, "readings"))
 
 
-def _repeating_turn(rig: Rig, source: Database, seconds: range) -> float:
+def _repeating_turn(rig: Rig, source: Database, seconds: range, table: dict[str, Any]) -> float:
     source.sql(sensors.TABLE, sensors.SAME_EVERY_TIME, sensors.INSERT.format(first=0, end=seconds.start))
     settle(source)
-    with _copied(rig, source, SERIES, dedup="override") as replica:
+    with _copied(rig, source, table, dedup="override") as replica:
         transactions = (
             f"{sensors.INSERT.format(first=second, end=second + 1)}; {REPEAT.format(second=second)}"
             for second in seconds
