@@ -143,6 +143,7 @@ bool call_decode(struct bytes bytes, struct arena *arena, struct call *call)
     switch (call->kind) {
     case CALL_DESCRIBE:
     case CALL_HEAD:
+    case CALL_END:
         break;
     case CALL_SNAPSHOT:
         call->tables = decode_labels(&in, arena);

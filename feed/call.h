@@ -12,6 +12,7 @@
 enum call_kind {
     CALL_DESCRIBE = 'D',
     CALL_HEAD = 'H',
+    CALL_END = 'E',
     CALL_NEXT_START = 'N',
     CALL_BLOCKS = 'B', /* a seek, and reads without end */
     CALL_REPLAY = 'Y', /* the same at a second position */

@@ -70,6 +70,10 @@ struct feed_operations {
     struct schema *(*describe)(struct feed *feed, const struct stop *stop, struct error *err);
     /* Where a subscriber that has nothing may begin. */
     bool (*head)(struct feed *feed, const struct stop *stop, struct marker *head, struct error *err);
+    /* Where the journal ends now. It waits for no capture, and the epoch is zero if there never was one. A
+     * one-way feed lacks this. */
+    bool (*end)(struct feed *feed, int64_t timeout_ms, const struct stop *stop, struct marker *end,
+                struct error *err);
     /* The first place past a gap at `after` from which blocks can be read; at the latest, the head. A one-way
      * feed lacks this. */
     bool (*next_start)(struct feed *feed, const struct marker *after, const struct stop *stop,

@@ -90,8 +90,9 @@ static bool find_marker(struct job *job, struct buffer *result, struct error *er
 {
     struct feed *feed = job->feed;
     struct marker found;
-    if (!(job->call.kind == CALL_HEAD
-              ? feed->ask->head(feed, job->stop, &found, err)
+    if (!(job->call.kind == CALL_HEAD ? feed->ask->head(feed, job->stop, &found, err)
+          : job->call.kind == CALL_END
+              ? feed->ask->end(feed, 0, job->stop, &found, err)
               : feed->ask->next_start(feed, &job->call.marker, job->stop, &found, err)))
         return false;
     marker_encode(result, &found);
@@ -185,6 +186,7 @@ static bool carry_out(struct job *job, struct buffer *result, struct error *err)
     case CALL_QUERY:
         return answer_query(job, err);
     case CALL_HEAD:
+    case CALL_END:
     case CALL_NEXT_START:
         return find_marker(job, result, err);
     case CALL_BLOCKS:

@@ -145,25 +145,34 @@ static struct schema *describe(struct feed *feed, const struct stop *stop, struc
     return schema;
 }
 
-static bool ask_for_marker(struct feed *feed, struct call call, const struct stop *stop,
+static bool ask_for_marker(struct feed *feed, struct exchange exchange, const struct stop *stop,
                            struct marker *marker, struct error *err)
 {
-    struct exchange exchange = {.call = call};
     bool ok = run(remote_of(feed), &exchange, stop, err);
     struct reader in = reader_of(buffer_bytes(&exchange.result));
     *marker = marker_decode(&in);
-    return finish(&exchange, ok && ((!in.failed && marker->epoch != 0) || wire_malformed("a marker", err)));
+    bool is_sound = !in.failed && (marker->epoch != 0 || exchange.call.kind == CALL_END);
+    return finish(&exchange, ok && (is_sound || wire_malformed("a marker", err)));
 }
 
 static bool head(struct feed *feed, const struct stop *stop, struct marker *marker, struct error *err)
 {
-    return ask_for_marker(feed, (struct call){.kind = CALL_HEAD}, stop, marker, err);
+    return ask_for_marker(feed, (struct exchange){.call.kind = CALL_HEAD}, stop, marker, err);
+}
+
+static bool find_end(struct feed *feed, int64_t timeout_ms, const struct stop *stop, struct marker *end,
+                     struct error *err)
+{
+    return ask_for_marker(
+        feed, (struct exchange){.call.kind = CALL_END, .deadline_ms = clock_steady_ms() + timeout_ms}, stop,
+        end, err);
 }
 
 static bool next_start(struct feed *feed, const struct marker *after, const struct stop *stop,
                        struct marker *start, struct error *err)
 {
-    return ask_for_marker(feed, (struct call){CALL_NEXT_START, .marker = *after}, stop, start, err);
+    return ask_for_marker(feed, (struct exchange){.call = {CALL_NEXT_START, .marker = *after}}, stop, start,
+                          err);
 }
 
 static bool heartbeat(struct feed *feed, int64_t timeout_ms, const struct stop *stop, int64_t *time_us,
@@ -332,6 +341,7 @@ struct feed *remote_feed(struct carrier *carrier, const struct remote_options *o
     static const struct feed_operations operations = {
         .describe = describe,
         .head = head,
+        .end = find_end,
         .next_start = next_start,
         .seek = seek,
         .read = read_block,

@@ -1,10 +1,13 @@
 /* Removing a publication. */
 #include "checkpoint/readers.h"
+#include "checkpoint/state.h"
 #include "core/base/file.h"
 #include "publisher/catalog/identities.h"
 #include "publisher/catalog/publications.h"
 #include "publisher/publisher.h"
 #include "publisher/slot.h"
+
+#define GIVEN_UP_FILE "promoted.json"
 
 static bool list_publications(struct pg *pg, const struct source_names *names, json_t *removed,
                               struct error *err)
@@ -63,6 +66,34 @@ static void list_remote_readers(const char *folder, json_t *removed)
     readers_close(readers);
 }
 
+bool publisher_give_up_source(const char *folder, struct error *err)
+{
+    json_t *mark = json_object();
+    bool ok = !file_exists(folder) || state_save(folder, GIVEN_UP_FILE, mark, err);
+    json_decref(mark);
+    return ok;
+}
+
+/* `err` says why the source could not be reached. */
+static bool leave_source(const char *folder, const struct binding *binding, json_t *removed,
+                         struct error *err)
+{
+    json_t *mark = NULL;
+    if (err->kind == ERROR_STOPPED || !state_load(folder, GIVEN_UP_FILE, &mark, err))
+        return false;
+    if (mark != NULL)
+        json_array_append_new(
+            removed,
+            json_pack(
+                "{so}", "note",
+                json_sprintf(
+                    "The source is out of reach. If it comes back, its slot keeps all WAL until you run there: "
+                    "SELECT pg_drop_replication_slot('%s'); DROP PUBLICATION %s_inserts, %s_updates;",
+                    binding->slot, binding->slot, binding->slot)));
+    json_decref(mark);
+    return mark != NULL;
+}
+
 bool publisher_drop(const struct publication_config *config, const char *folder, bool dry_run,
                     const struct stop *stop, json_t *removed, struct error *err)
 {
@@ -72,7 +103,8 @@ bool publisher_drop(const struct publication_config *config, const char *folder,
     struct pg_address address =
         pg_source_address(config->source, config->password_command, config->stall_timeout_ms);
     struct pg *pg = pg_open(&address, PG_SQL, stop, err);
-    bool ok = pg != NULL && drop_from_source(pg, config, &binding, dry_run, removed, err);
+    bool ok = pg != NULL ? drop_from_source(pg, config, &binding, dry_run, removed, err)
+                         : leave_source(folder, &binding, removed, err);
     pg_close(pg);
     binding_free(&binding);
     if (!ok || !file_exists(folder))

@@ -100,6 +100,14 @@ static bool head(struct feed *feed, const struct stop *stop, struct marker *mark
     return true;
 }
 
+static bool find_end(struct feed *feed, int64_t timeout_ms, const struct stop *stop, struct marker *end,
+                     struct error *err)
+{
+    (void)timeout_ms;
+    *end = journal_head(local(feed)->publisher->journal);
+    return stop_check(stop, err);
+}
+
 static bool next_start(struct feed *feed, const struct marker *after, const struct stop *stop,
                        struct marker *start, struct error *err)
 {
@@ -259,6 +267,8 @@ static bool open_snapshot(struct feed *feed, const struct names *tables, const s
     if (!ok)
         return false;
     note_lack(local(feed), tables, &lack);
+    if (tables == NULL)
+        publisher->owes_sequences = true;
     publisher_request_heartbeat(publisher);
     return true;
 }
@@ -324,6 +334,7 @@ struct feed *publisher_feed(struct publisher *publisher, const char *reader)
     static const struct feed_operations operations = {
         .describe = describe,
         .head = head,
+        .end = find_end,
         .next_start = next_start,
         .seek = seek,
         .read = read_block,

@@ -55,6 +55,17 @@ void publisher_close(struct publisher *publisher)
     free(publisher);
 }
 
+bool publisher_stored_end(const char *folder, struct marker *end, struct error *err)
+{
+    char *journal_folder = memory_format("%s/journal", folder);
+    struct journal *journal = journal_open(journal_folder, UINT64_MAX, err);
+    if (journal != NULL)
+        *end = journal_head(journal);
+    journal_close(journal);
+    free(journal_folder);
+    return journal != NULL;
+}
+
 struct journal *publisher_journal(const struct publisher *publisher)
 {
     return publisher->journal;

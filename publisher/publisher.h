@@ -11,6 +11,7 @@
 
 struct feed;
 struct journal;
+struct marker;
 struct publisher;
 struct schema;
 
@@ -78,6 +79,11 @@ void publisher_survey_free(struct publisher_survey *survey);
 /* Sets `url` to the source that `folder` is bound to, without its password, or to NULL. The caller frees it.
  */
 MUST_USE bool publisher_stored_source(const char *folder, char **url, struct error *err);
+
+/* Where the journal in `folder` ends. No publisher may have that open. */
+MUST_USE bool publisher_stored_end(const char *folder, struct marker *end, struct error *err);
+/* From now on, publisher_drop() does without a source that is out of reach. */
+MUST_USE bool publisher_give_up_source(const char *folder, struct error *err);
 
 /* Removes the slot, the PostgreSQL publications and `folder`, and appends a phrase for each to the array
  * `removed`. With `dry_run` it only lists them. No publisher may have the folder open. Of `config` it reads

@@ -43,6 +43,7 @@ struct publisher {
     atomic_uint_fast64_t slots_lost;
     atomic_int snapshots_opening;
     atomic_uint_fast64_t snapshots_opened; /* or tried. It counts one before that stops counting as opening */
+    atomic_bool owes_sequences;            /* a subscriber has begun, or has had a gap, and needs them all */
     atomic_bool is_loading_keys;           /* see filter/passed_keys.h */
     atomic_bool lacks_slot;                /* from the loss of one until there is another */
     atomic_uint_fast64_t retained_wal_bytes;

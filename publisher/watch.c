@@ -9,6 +9,7 @@
 #include "publisher/catalog/identities.h"
 #include "publisher/catalog/notices.h"
 #include "publisher/catalog/publications.h"
+#include "publisher/catalog/sequences.h"
 #include "publisher/catalog/shortcut.h"
 #include "publisher/catalog/unproven.h"
 #include "publisher/filter/plan.h"
@@ -32,6 +33,7 @@ struct watch {
     bool has_checked_rules; /* against `known` */
     struct unproven unproven;
     struct shortcut shortcut;
+    struct sequences sequences;
     struct stop *stop;
     pthread_t thread;
     struct error failure;
@@ -42,6 +44,7 @@ struct look {
     uint64_t lsn;
     struct unproven_moment moment;
     int flags;
+    bool is_idle;  /* no transaction has ended since the last look, but its heartbeat */
     bool has_news; /* the catalog had to be remembered anew */
 };
 
@@ -53,6 +56,7 @@ struct watch *watch_new(struct publisher *publisher, struct pg *pg, const struct
                             .pg = pg,
                             .names = *names,
                             .known = remembered,
+                            .sequences.owes_all = true,
                             .failure.kind = ERROR_STOPPED};
     return watch;
 }
@@ -225,6 +229,17 @@ static bool should_remember(const struct watch *watch, json_t *catalog)
     return changed;
 }
 
+/* A sequence that is called outside any transaction that writes is seen with the next that does. */
+static bool add_sequences(struct watch *watch, const struct look *look, struct buffer *records,
+                          struct error *err)
+{
+    watch->sequences.owes_all |= atomic_exchange(&watch->publisher->owes_sequences, false);
+    if (!look->is_idle && !sequences_follow(watch->pg, &watch->sequences, err))
+        return false;
+    sequences_announce(&watch->sequences, look->lsn, records);
+    return true;
+}
+
 /* Adds the heartbeat to the records. `catalog` is to be remembered in the same transaction, if it is given.
  */
 static bool emit(struct watch *watch, const struct look *look, struct buffer *records, const json_t *catalog,
@@ -305,7 +320,10 @@ static bool announce(struct watch *watch, json_t *catalog, struct look *look, st
         json_share_values(json_object_get(catalog, "tables"));
         look->has_news = should_remember(watch, catalog);
     }
-    bool ok = emit(watch, look, &records, look->has_news ? catalog : NULL, err);
+    bool ok = (catalog == NULL ||
+               (sequences_list(watch->pg, &watch->sequences, watch->publisher->config, catalog, err) &&
+                add_sequences(watch, look, &records, err))) &&
+              emit(watch, look, &records, look->has_news ? catalog : NULL, err);
     buffer_free(&records);
     if (!ok || catalog == NULL)
         return ok;
@@ -403,7 +421,7 @@ static bool look_briefly(struct watch *watch, const struct look *look, struct er
         return false;
     struct buffer records = {0};
     unproven_find(&watch->unproven, &look->moment, watch->known, catalog, &records);
-    bool ok = emit(watch, look, &records, NULL, err);
+    bool ok = add_sequences(watch, look, &records, err) && emit(watch, look, &records, NULL, err);
     buffer_free(&records);
     json_decref(watch->known);
     watch->known = catalog;
@@ -423,6 +441,7 @@ bool watch_look(struct watch *watch, struct error *err)
     if (!read_clock(watch, &look, err))
         return false;
     new_tables_tidy(publisher, look.lsn);
+    look.is_idle = shortcut_is_idle(&watch->shortcut, look.moment.ended);
     if (!shortcut_try(watch->pg, &watch->shortcut, watch->known, look.moment.ended, &is_same, err) ||
         !(is_same ? look_briefly(watch, &look, err) : look_closely(watch, &look, err)))
         return false;
@@ -479,5 +498,6 @@ void watch_close(struct watch *watch, struct error *err)
     json_decref(watch->known);
     unproven_free(&watch->unproven);
     shortcut_free(&watch->shortcut);
+    sequences_free(&watch->sequences);
     free(watch);
 }

@@ -26,6 +26,8 @@ struct subscription_operations {
     void (*close)(struct subscription *subscription);
     /* As subscriber_resume(). */
     void (*resume)(struct subscription *subscription);
+    /* As subscriber_forgo_source(). NULL for one that never asks its source. */
+    void (*forgo_source)(struct subscription *subscription, bool forgoes);
 };
 
 struct subscription {

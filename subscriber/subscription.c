@@ -70,6 +70,11 @@ static void resume(struct subscription *subscription)
     subscriber_resume(subscriber_of(subscription));
 }
 
+static void forgo_source(struct subscription *subscription, bool forgoes)
+{
+    subscriber_forgo_source(subscriber_of(subscription), forgoes);
+}
+
 static json_t *status(struct subscription *subscription, bool is_brief, struct task_standing *standing)
 {
     return subscriber_status(subscriber_of(subscription), is_brief, standing);
@@ -97,7 +102,8 @@ struct subscription *subscription_open(const struct subscription_config *config,
                                        struct feed *feed, struct error *err)
 {
     static const struct subscription_operations operations = {
-        run, find_moment, complete_through, answer, status, verify, backfill, close_direct, resume};
+        run,    find_moment, complete_through, answer, status,
+        verify, backfill,    close_direct,     resume, forgo_source};
     if (kafka_is_url(config->from))
         return member_open(config, folder);
     /* Only so that a folder which cannot be read fails at once. */

@@ -39,7 +39,7 @@ const struct flag_row flag_rows[FLAG_COUNT] = {
     [FLAG_RAW] = {"raw", 0, NULL,
                   "With `--format csv`: values exactly as stored, for programs and not for spreadsheets."},
     [FLAG_ALLOW_GAPS] = {"allow-gaps", 0, NULL,
-                         "Only warn where the answer is not complete: exit with 0, and follow on."},
+                         "Only warn where the answer or the target is not complete: go on, and exit with 0."},
     [FLAG_MAX_COST] = {"max-cost", 0, "N",
                        "Refuse a query that would read more rows than this. Default: `max_query_cost`."},
     [FLAG_JSON] = {"json", 0, NULL, "Print JSON."},

@@ -62,6 +62,7 @@ enum exit_status command_query(const struct arguments *arguments);
 enum exit_status command_trace(const struct arguments *arguments);
 enum exit_status command_cutover(const struct arguments *arguments);
 enum exit_status command_rollback(const struct arguments *arguments);
+enum exit_status command_promote(const struct arguments *arguments);
 enum exit_status command_drop(const struct arguments *arguments);
 enum exit_status command_demo(const struct arguments *arguments);
 enum exit_status command_help(const struct arguments *arguments);

@@ -1,16 +1,9 @@
 /* runnel cutover and runnel rollback. */
 #include "agent/commands/commands.h"
+#include "agent/commands/logins.h"
 #include "agent/commands/output.h"
 #include "agent/control/client.h"
 #include "core/base/text.h"
-
-static void print_findings(const json_t *findings, const char *heading)
-{
-    for (size_t i = 0; i < json_array_size(findings); i++) {
-        output_error("", heading, json_array_get(findings, i));
-        output_blank_line();
-    }
-}
 
 static void print_switch(const json_t *result, bool is_rollback)
 {
@@ -35,8 +28,7 @@ static void print_result(const json_t *result, bool is_rollback)
 {
     const char *outcome = text_field(result, "outcome");
     long long problems = (long long)json_array_size(json_object_get(result, "problems"));
-    print_findings(json_object_get(result, "warnings"), "warning");
-    print_findings(json_object_get(result, "problems"), "problem");
+    output_findings(result);
     if (text_equal(outcome, "refused"))
         output_line("Refused because of %lld problem%s. Writes were not stopped.", problems,
                     text_plural(problems));
@@ -74,7 +66,9 @@ static enum exit_status move(const struct arguments *arguments, bool is_rollback
     if (!command_timeout(arguments, &timeout_ms, &err) ||
         !(dry_run || arguments->flags[FLAG_YES] != NULL || confirm(command, arguments->operands[0], &err)))
         return command_fail(&err);
-    json_t *request = command_request(command, arguments);
+    json_t *request = logins_new_request(command, arguments, &err);
+    if (request == NULL)
+        return command_fail(&err);
     json_object_update_new(request, json_pack("{sb sb sI}", "dry_run", dry_run, "keep_rollback",
                                               arguments->flags[FLAG_KEEP_ROLLBACK] != NULL, "timeout_ms",
                                               (json_int_t)timeout_ms));

@@ -42,6 +42,20 @@ void output_error(const char *margin, const char *heading, const json_t *error)
             output_line("%s  %s: %s", margin, keys[i], text_field(error, keys[i]));
 }
 
+static void output_errors(const json_t *errors, const char *heading)
+{
+    for (size_t i = 0; i < json_array_size(errors); i++) {
+        output_error("", heading, json_array_get(errors, i));
+        output_blank_line();
+    }
+}
+
+void output_findings(const json_t *result)
+{
+    output_errors(json_object_get(result, "warnings"), "warning");
+    output_errors(json_object_get(result, "problems"), "problem");
+}
+
 long long output_number(const json_t *object, const char *key)
 {
     return number_field(object, key);

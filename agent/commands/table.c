@@ -7,7 +7,7 @@ const char *const exit_meanings[] = {
         "Failed; also `--once` that was interrupted, or met a paused or blocked task, or a blocked table",
     [EXIT_USAGE] = "Bad usage or configuration",
     [EXIT_ANSWER_NO] =
-        "The answer is no: `verify` or `demo` found differences, `wait` timed out, `query` or `trace` met a gap, or `check`, `cutover` or `rollback` found problems",
+        "The answer is no: `verify` or `demo` found differences, `wait` timed out, `query` or `trace` met a gap, or `check`, `cutover`, `rollback` or `promote` found problems",
 };
 
 /* clang-format off */
@@ -74,6 +74,15 @@ const struct command commands[] = {
      "undoes a cutover that was interrupted, whether or not the agent runs.",
      {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_YES) | TAKES(FLAG_DRY_RUN) | TAKES(FLAG_TIMEOUT) | TAKES(FLAG_JSON),
       .operands = {"NAME"}, .required_operands = 1}, command_rollback},
+
+    {"promote", "NAME [--yes] [--dry-run] [--allow-gaps]",
+     "Make the target ready for writes, when the source is gone for good",
+     "Waits until the journal is applied, sets the sequences, and says through what time the target is complete. The "
+     "target then takes nothing more from that source unless you agree. Exits with 3 if the source still answers, or "
+     "the journal has changes that cannot be applied. Without an agent, as when its machine is gone too, give --target "
+     "or the file. It is recorded in audit.log.",
+     {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_YES) | TAKES(FLAG_DRY_RUN) | TAKES(FLAG_ALLOW_GAPS) | TAKES(FLAG_TIMEOUT) |
+               TAKES(FLAG_JSON), .settings = SETTINGS_LOGIN, .operands = {"NAME"}, .required_operands = 1}, command_promote},
 
     {"query", "SQL [--explain] [--follow] [--format table|json|csv]",
      "Ask the journal, the source or the target, in SQL",

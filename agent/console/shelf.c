@@ -131,7 +131,8 @@ static bool visit_records(struct shelf_reader *reader, struct visitor visitor, s
         } else if (record.kind == RECORD_SHAPE) {
             shapes = (void **)memory_grow((void *)shapes, shape_count, sizeof(void *));
             shapes[shape_count++] = visitor.meet_shape(visitor.context, record.new_tuple);
-        } else if (record.kind == RECORD_TRUNCATE || record.kind == RECORD_NOTICE) {
+        } else if (record.kind == RECORD_TRUNCATE ||
+                   (record.kind == RECORD_NOTICE && record.notice != NOTICE_SEQUENCES)) {
             shape = meet_table(visitor, &record);
         } else if (record.kind == RECORD_INSERT || record.kind == RECORD_UPDATE ||
                    record.kind == RECORD_DELETE) {

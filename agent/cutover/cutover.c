@@ -12,7 +12,6 @@
 
 #define TURN_POLL_MS 20
 #define TEND_INTERVAL_MS 500
-#define STALL_TIMEOUT_MS 30000
 
 /* A way back goes by the name that was cut over, under which the URLs keep their flags. */
 static void add_drop_name(struct buffer *out, const char *state, const char *task)
@@ -36,17 +35,10 @@ void cutovers_close(struct cutovers *cutovers)
 static json_t *new_result(const struct migration *migration, const char *outcome,
                           const struct findings *findings)
 {
-    json_t *result =
-        json_pack("{ss ss s[] s[]}", "name", migration->name, "outcome", outcome, "problems", "warnings");
+    json_t *result = json_pack("{ss ss}", "name", migration->name, "outcome", outcome);
+    findings_to_json(findings != NULL ? findings : &(struct findings){0}, result);
     if (text_starts_with(outcome, "done"))
         json_object_update(result, migration->report);
-    for (size_t i = 0; findings != NULL && i < findings->count; i++) {
-        const struct finding *finding = &findings->items[i];
-        json_t *item = error_to_json(&finding->error);
-        json_object_set_new(item, "side", json_string(finding->side));
-        json_object_set_new(item, "sql", finding->sql != NULL ? text_to_json(finding->sql) : json_null());
-        json_array_append_new(json_object_get(result, finding->is_warning ? "warnings" : "problems"), item);
-    }
     return result;
 }
 
@@ -170,14 +162,21 @@ static json_t *run(struct move *move, const struct cutover_request *request, str
                                              : answer_from_record(migration, request->way, err);
 }
 
+bool cutovers_take_turn(struct cutovers *cutovers, const struct channel *client, struct error *err)
+{
+    while (pthread_mutex_trylock(&cutovers->moving) != 0) {
+        error_set(err, ERROR_BLOCKING, "another cutover or rollback is under way");
+        if (!channel_linger(client, TURN_POLL_MS))
+            return false;
+    }
+    return true;
+}
+
 json_t *cutover_run_in(struct cutovers *cutovers, const struct cutover_request *request, struct error *err)
 {
     struct agent *agent = cutovers->agent;
-    while (pthread_mutex_trylock(&cutovers->moving) != 0) {
-        error_set(err, ERROR_BLOCKING, "another cutover or rollback is under way");
-        if (!channel_linger(request->client, TURN_POLL_MS))
-            return NULL;
-    }
+    if (!cutovers_take_turn(cutovers, request->client, err))
+        return NULL;
     struct move move = {.agent = agent,
                         .shelf = &cutovers->shelf,
                         .client = request->client,
@@ -201,7 +200,8 @@ json_t *cutover_run_in(struct cutovers *cutovers, const struct cutover_request *
 }
 
 /* The next agent removes what was prepared. */
-static json_t *lift_alone(const char *state, const char *name, uid_t user, struct error *err)
+static json_t *lift_alone(const char *state, const char *name, const struct cutover_request *request,
+                          struct error *err)
 {
     struct migration migration;
     bool ok = migration_load(&migration, state, name, err);
@@ -211,14 +211,16 @@ static json_t *lift_alone(const char *state, const char *name, uid_t user, struc
         ok = false;
     }
     if (ok) {
-        struct pg_address address = {migration_url(&migration, migration.active), "source", STALL_TIMEOUT_MS,
-                                     .gives_way = false};
+        const struct publication_config *login = &request->source_login->section.publication;
+        struct pg_address address = {
+            login->source != NULL ? login->source : migration_url(&migration, migration.active), "source",
+            login->stall_timeout_ms, .password_command = login->password_command};
         ok = fence_lift(&address, migration_fence(&migration, migration.active), err);
         json_array_set_new(migration.fences, migration.active, json_null());
         migration.step = STEP_PREPARING;
     }
     ok = ok && migration_save(&migration, state, err) &&
-         folder_audit(state, user,
+         folder_audit(state, request->user,
                       json_pack("{ss ss ss ss}", "command", way_command(migration.active), "name", name,
                                 "event", "undone", "reason", "it was interrupted"),
                       err);
@@ -237,7 +239,7 @@ static json_t *answer_alone(const char *state, const struct migration *migration
         return new_result(migration, "interrupted", NULL);
     if (migration->step == STEP_FENCING && !is_own_way) {
         int lock = folder_lock(state, err);
-        json_t *result = lock >= 0 ? lift_alone(state, migration->name, request->user, err) : NULL;
+        json_t *result = lock >= 0 ? lift_alone(state, migration->name, request, err) : NULL;
         if (lock >= 0)
             close(lock);
         return result;

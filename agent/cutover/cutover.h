@@ -13,13 +13,16 @@ struct cutovers {
     struct agent *agent;
     struct config
         shelf; /* configured tasks that a cutover has set aside; guarded by the agent's `changing` */
-    pthread_mutex_t moving;  /* held through a cutover or a rollback, and taken before `changing` */
+    pthread_mutex_t
+        moving; /* held through a cutover, a rollback or a promotion, and taken before `changing` */
     bool has_unsettled_move; /* guarded by that */
 };
 
 /* Also sets the agent's hooks, so it comes before agent_open(). */
 void cutovers_open(struct cutovers *cutovers, struct agent *agent);
 void cutovers_close(struct cutovers *cutovers);
+/* Locks `moving`, unless the client goes first. */
+MUST_USE bool cutovers_take_turn(struct cutovers *cutovers, const struct channel *client, struct error *err);
 
 struct cutover_request {
     const char *name;
@@ -29,6 +32,7 @@ struct cutover_request {
     int64_t timeout_ms;
     struct channel *client;
     uid_t user;
+    const struct task_config *source_login; /* for the active way, while no agent runs; it may lack a URL */
 };
 
 /* {"name", "outcome", "problems", "warnings"}, and for a move that has switched "from", "to", "time",

@@ -2,6 +2,7 @@
 
 #include "agent/cutover/inspect.h"
 #include "core/pg/quote.h"
+#include "core/pg/sequence_sql.h"
 
 #include <stdlib.h>
 
@@ -18,13 +19,12 @@ static const char list_query[] =
     "   t.oid::regclass, a.attname, CASE a.attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END, options)"
     "  ELSE format('CREATE SEQUENCE %s AS %s %s%s;', c.oid::regclass, s.seqtypid::regtype, options,"
     "   ' OWNED BY ' || t.oid::regclass || '.' || quote_ident(a.attname)) END) ORDER BY n.nspname, c.relname), '[]')"
-    " FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid JOIN pg_namespace n ON n.oid = c.relnamespace"
+    SQL_USERS_SEQUENCES(
     " LEFT JOIN pg_depend d ON d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.refclassid = d.classid"
     "  AND d.deptype IN ('a', 'i')"
     " LEFT JOIN pg_class t ON t.oid = d.refobjid LEFT JOIN pg_attribute a ON (a.attrelid, a.attnum) = (t.oid, d.refobjsubid),"
     " format('INCREMENT %s MINVALUE %s MAXVALUE %s START %s CACHE %s%s', seqincrement, seqmin, seqmax, seqstart, seqcache,"
-    "  CASE WHEN seqcycle THEN ' CYCLE' END) options"
-    " WHERE " SQL_IS_USERS_SCHEMA " AND " SQL_IS_OF_NO_EXTENSION("pg_class", "c.oid");
+    "  CASE WHEN seqcycle THEN ' CYCLE' END) options");
 /* clang-format on */
 
 static struct label table_label(const json_t *sequence)

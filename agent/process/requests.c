@@ -3,6 +3,7 @@
 #include "agent/config/value.h"
 #include "agent/control/folder.h"
 #include "agent/cutover/farewell.h"
+#include "agent/cutover/promote.h"
 #include "agent/process/inquiry.h"
 #include "agent/supervisor/catch_up.h"
 #include "agent/supervisor/client_work.h"
@@ -274,18 +275,78 @@ static json_t *respond_backfill(const struct request *request, struct error *err
     return report;
 }
 
+static bool set_option(const struct option *option, const json_t *value, struct task_config *login,
+                       struct error *err)
+{
+    bool ok = !json_is_string(value) || option_set(option, &login->section, json_string_value(value), err);
+    for (size_t i = 0; ok && i < json_array_size(value); i++)
+        ok = set_option(option, json_array_get(value, i), login, err);
+    return ok;
+}
+
+/* See commands/logins.h. Free it whatever this returns. */
+static bool read_login(const struct request *request, const char *name, enum task_kind kind,
+                       struct task_config *login, struct error *err)
+{
+    json_t *settings = json_object_get(request->fields, task_kind_name(kind));
+    task_config_init(login, kind, name);
+    for (const struct option *option = options; option->key != NULL; option++)
+        if (option->scope == task_kind_scope(kind) &&
+            !set_option(option, json_object_get(settings, option->key), login, err))
+            return false;
+    const char *key;
+    json_t *value;
+    json_object_foreach (json_object_get(settings, "properties"), key, value)
+        if (kind == TASK_SUBSCRIPTION && json_is_string(value))
+            properties_add(&login->section.subscription.kafka, key, json_string_value(value));
+    return true;
+}
+
 static json_t *respond_move(const struct request *request, struct error *err)
 {
     bool is_rollback = text_equal(text_field(request->fields, "command"), "rollback");
+    struct task_config login;
     struct cutover_request move = {.name = text_field(request->fields, "name"),
                                    .way = is_rollback ? WAY_BACK : WAY_FORWARD,
                                    .keeps_rollback = is_rollback || is_set(request, "keep_rollback"),
                                    .dry_run = is_set(request, "dry_run"),
                                    .timeout_ms = number_field(request->fields, "timeout_ms"),
                                    .client = request->client,
-                                   .user = request->user};
-    return request->agent != NULL ? cutover_run_in(request->cutovers, &move, err)
-                                  : cutover_run_alone(request->state, &move, err);
+                                   .user = request->user,
+                                   .source_login = &login};
+    json_t *result = NULL;
+    if (read_login(request, request->name, TASK_PUBLICATION, &login, err))
+        result = request->agent != NULL ? cutover_run_in(request->cutovers, &move, err)
+                                        : cutover_run_alone(request->state, &move, err);
+    task_config_free(&login);
+    return result;
+}
+
+static json_t *respond_promote(const struct request *request, struct error *err)
+{
+    struct task_config login;
+    struct promote_request promote = {.state = request->state,
+                                      .subscription = &login,
+                                      .dry_run = is_set(request, "dry_run"),
+                                      .allows_gaps = is_set(request, "allow_gaps"),
+                                      .timeout_ms = number_field(request->fields, "timeout_ms"),
+                                      .client = request->client,
+                                      .user = request->user};
+    json_t *result = NULL;
+    if (request->agent == NULL) {
+        if (read_login(request, request->name, TASK_SUBSCRIPTION, &login, err) &&
+            record_complete_login(request->state, &login, err))
+            result = promote_run(&promote, err);
+        task_config_free(&login);
+    } else if (cutovers_take_turn(request->cutovers, request->client, err)) {
+        if ((promote.task = hold_subscription(request, "promote", err)) != NULL) {
+            promote.subscription = &promote.task->config;
+            result = promote_run(&promote, err);
+        }
+        task_release(promote.task);
+        pthread_mutex_unlock(&request->cutovers->moving);
+    }
+    return result;
 }
 
 static json_t *respond_query(const struct request *request, struct error *err)
@@ -321,23 +382,6 @@ static json_t *respond_page(const struct request *request, struct error *err)
     free(address);
     free(token);
     return result;
-}
-
-static bool read_login(const struct request *request, const char *name, enum task_kind kind,
-                       struct task_config *login, struct error *err)
-{
-    json_t *settings = json_object_get(request->fields, task_kind_name(kind));
-    task_config_init(login, kind, name);
-    for (const struct option *option = options; option->key != NULL; option++)
-        if (option->scope == task_kind_scope(kind) && json_object_get(settings, option->key) != NULL &&
-            !option_set(option, &login->section, text_field(settings, option->key), err))
-            return false;
-    const char *key;
-    json_t *value;
-    json_object_foreach (json_object_get(settings, "properties"), key, value)
-        if (kind == TASK_SUBSCRIPTION && json_is_string(value))
-            properties_add(&login->section.subscription.kafka, key, json_string_value(value));
-    return true;
 }
 
 static json_t *drop_one(const struct request *request, const char *name, struct error *err)
@@ -406,7 +450,7 @@ static const struct handler {
     {"verify", respond_verify, NEEDS_AGENT},         {"backfill", respond_backfill, NEEDS_AGENT},
     {"query", respond_query, NEEDS_AGENT},           {"page", respond_page, NEEDS_AGENT},
     {"page_query", respond_page_query, NEEDS_AGENT}, {"cutover", respond_move, NEEDS_NOTHING},
-    {"rollback", respond_move, NEEDS_NOTHING},
+    {"rollback", respond_move, NEEDS_NOTHING},       {"promote", respond_promote, NEEDS_LOCK},
 };
 
 /* Also reads and checks the name, which may become a path. */
@@ -452,7 +496,7 @@ struct responder requests_responder(struct cutovers *cutovers)
     return (struct responder){respond, cutovers};
 }
 
-/* Only a drop that names its servers has work to do in a folder that is not there. */
+/* Only a request that names its servers has work to do in a folder that is not there. */
 static bool check_folder(const struct request *request, struct error *err)
 {
     bool ok = file_exists(request->state) ||
@@ -460,6 +504,8 @@ static bool check_folder(const struct request *request, struct error *err)
               json_object_size(json_object_get(request->fields, task_kind_name(TASK_SUBSCRIPTION))) > 0;
     if (!ok)
         record_refuse_name(request->state, request->name, err);
+    if (!ok && json_object_get(request->fields, task_kind_name(TASK_SUBSCRIPTION)) != NULL)
+        error_hint(err, "For another folder, add --state. " RECORD_GIVE_URLS);
     return ok;
 }
 

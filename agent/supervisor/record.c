@@ -46,6 +46,24 @@ void record_free_binding(struct record_binding *binding)
     *binding = (struct record_binding){0};
 }
 
+bool record_complete_login(const char *state, struct task_config *login, struct error *err)
+{
+    char *folder = folder_of_task(state, TASK_SUBSCRIPTION, login->name);
+    struct record_binding binding;
+    bool ok = record_load_binding(folder, TASK_SUBSCRIPTION, &binding, err) &&
+              (binding.from == NULL || address_add(binding.from, &login->section.from, err)) &&
+              (binding.url == NULL || task_config_url(login) != NULL ||
+               task_config_set_url(login, binding.url, err));
+    if (ok && !(ok = task_config_url(login) != NULL)) {
+        record_refuse_name(state, login->name, err);
+        error_hint(err, RECORD_GIVE_URLS);
+    }
+    task_config_complete(login);
+    record_free_binding(&binding);
+    free(folder);
+    return ok;
+}
+
 json_t *record_new_status(bool running)
 {
     return json_pack("{sb s[] s[]}", "running", running, task_kind_plural(TASK_PUBLICATION),

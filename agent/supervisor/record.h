@@ -23,6 +23,11 @@ MUST_USE bool record_load_binding(const char *folder, enum task_kind kind, struc
                                   struct error *err);
 void record_free_binding(struct record_binding *binding);
 
+#define RECORD_GIVE_URLS "If its state folder is gone, give its URLs, as with --target."
+
+/* Gives a subscription the `from`, and unless it has one the target, that its folder is bound to. */
+MUST_USE bool record_complete_login(const char *state, struct task_config *login, struct error *err);
+
 /* {"running", "publications": [], "subscriptions": []} */
 json_t *record_new_status(bool running);
 /* The status of the task with this name or, given NULL, of all, while no agent runs. */

@@ -404,6 +404,15 @@ void task_rerun(struct task *task)
     pthread_mutex_unlock(&task->lock);
 }
 
+void task_restart(struct task *task)
+{
+    pthread_mutex_lock(&task->lock);
+    if (task->turn != NULL)
+        stop_request(task->turn);
+    pthread_mutex_unlock(&task->lock);
+    task_rerun(task);
+}
+
 bool task_resume(struct task *task, struct error *err)
 {
     pthread_mutex_lock(&task->lock);

@@ -77,6 +77,8 @@ MUST_USE bool task_pause(struct task *task, struct error *err);
 MUST_USE bool task_resume(struct task *task, struct error *err);
 /* Ends a block only. */
 void task_rerun(struct task *task);
+/* The same, and ends its run or its back-off, so that the next run begins at once. */
+void task_restart(struct task *task);
 
 /* The verdicts of the checks of a first start. task_fail() makes it retrying or blocked, and logs that;
  * task_clear() says that it passed but must wait for another. */

@@ -60,3 +60,15 @@ bool findings_pass(const struct findings *findings, struct error *err)
     }
     return true;
 }
+
+void findings_to_json(const struct findings *findings, json_t *object)
+{
+    json_object_update_new(object, json_pack("{s[] s[]}", "problems", "warnings"));
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct finding *finding = &findings->items[i];
+        json_t *item = error_to_json(&finding->error);
+        json_object_set_new(item, "side", json_string(finding->side));
+        json_object_set_new(item, "sql", finding->sql != NULL ? text_to_json(finding->sql) : json_null());
+        json_array_append_new(json_object_get(object, finding->is_warning ? "warnings" : "problems"), item);
+    }
+}

@@ -26,6 +26,8 @@ void findings_add_warning(struct findings *findings, const char *side, const str
 void findings_add_note(struct findings *findings, const char *side, const struct error *note);
 /* Those whose message it does not have yet. */
 void findings_add_new(struct findings *findings, const struct findings *more);
+/* Sets "problems" and "warnings" of the object. Each is as error_to_json(), with "side" and "sql". */
+void findings_to_json(const struct findings *findings, json_t *object);
 /* False, with the first problem in `err`, if there is one. */
 MUST_USE bool findings_pass(const struct findings *findings, struct error *err);
 

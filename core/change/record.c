@@ -97,6 +97,7 @@ static bool is_notice_kind(enum notice_kind kind)
     case NOTICE_UNPROVEN:
     case NOTICE_DEFINED:
     case NOTICE_BEHIND:
+    case NOTICE_SEQUENCES:
     case NOTICE_WRITTEN:
         return true;
     }

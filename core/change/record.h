@@ -55,6 +55,8 @@ enum notice_kind {
     /* Only in a topic, and of no one table. The text is a JSON array with the labels of all tables whose
      * changes its sender passes on later than the others', from here on. */
     NOTICE_BEHIND = 'b',
+    /* Of no one table: where sequences stand. The text is JSON, as docs/formats.md has it. */
+    NOTICE_SEQUENCES = 'q',
     NOTICE_WRITTEN = 'w', /* a hint to compare it soon: the statistics count writes that are not published */
 };
 

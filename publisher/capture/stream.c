@@ -1,6 +1,7 @@
 /* The streaming gear: a walsender. */
 #include "core/base/clock.h"
 #include "core/base/crash.h"
+#include "core/base/log.h"
 #include "core/pg/lsn.h"
 #include "core/pg/query.h"
 #include "publisher/capture/capture.h"
@@ -34,6 +35,7 @@ struct stream {
     int64_t sent_us; /* the latest message, by the source's clock */
     struct pace pace;
     bool bulk_decode_is_due;
+    bool is_torn; /* a message was not taken whole */
 };
 
 static bool send_status(struct stream *stream, bool wants_reply, struct error *err)
@@ -166,9 +168,9 @@ static bool step(struct stream *stream, struct error *err)
     if (size < 0)
         return ended(stream, err);
     if (size > 0) {
-        bool ok = take(stream, (struct bytes){data, (size_t)size}, err);
+        stream->is_torn = !take(stream, (struct bytes){data, (size_t)size}, err);
         PQfreemem(data);
-        return ok;
+        return !stream->is_torn;
     }
     int64_t now_ms = clock_steady_ms();
     return (now_ms - stream->tick_ms < TICK_MS || tick(stream, now_ms, err)) && idle(stream, err);
@@ -224,6 +226,17 @@ static bool is_over(struct stream *stream)
     return stream->bulk_decode_is_due || capture->journal_is_full;
 }
 
+/* The slot would bring them again, but the source may be gone for good. */
+static void keep_whole_transactions(struct stream *stream, const struct error *failure)
+{
+    struct capture *capture = stream->capture;
+    struct error err;
+    if (capture->unflushed_bytes > 0 && !stream->is_torn && !failure->is_disk_failure &&
+        !capture->decoder->in_transaction && !passed_keys_have_work(capture->decoder->keys) &&
+        !capture_flush(capture, &err))
+        log_debug("%s", err.message);
+}
+
 bool stream_run(struct capture *capture, struct error *err)
 {
     struct stream stream = {.capture = capture, .tick_ms = clock_steady_ms()};
@@ -231,6 +244,8 @@ bool stream_run(struct capture *capture, struct error *err)
     bool ok = started;
     while (ok && !is_over(&stream))
         ok = step(&stream, err);
+    if (started && !ok)
+        keep_whole_transactions(&stream, err);
     ok = ok && capture_flush(capture, err);
     if (started && (ok || err->kind == ERROR_STOPPED))
         finish(&stream);

@@ -9,7 +9,7 @@
     "pg_catalog.pg_class, pg_catalog.pg_attribute, pg_catalog.pg_namespace, pg_catalog.pg_inherits,"         \
     "pg_catalog.pg_partitioned_table, pg_catalog.pg_index, pg_catalog.pg_type, pg_catalog.pg_enum,"          \
     "pg_catalog.pg_depend, pg_catalog.pg_am, pg_catalog.pg_extension, pg_catalog.pg_auth_members,"           \
-    "pg_catalog.pg_constraint,"                                                                              \
+    "pg_catalog.pg_constraint, pg_catalog.pg_sequence,"                                                      \
     "pg_catalog.pg_publication, pg_catalog.pg_publication_rel, pg_catalog.pg_publication_namespace,"         \
     "pg_catalog.pg_dist_partition, _timescaledb_catalog.hypertable, _timescaledb_catalog.dimension,"         \
     "_timescaledb_catalog.dimension_slice, _timescaledb_catalog.chunk,"                                      \
@@ -17,7 +17,7 @@
 /* And for the catalog's "objects". */
 #define OBJECTS                                                                                              \
     ", pg_catalog.pg_attrdef, pg_catalog.pg_trigger, pg_catalog.pg_rewrite, pg_catalog.pg_policy,"           \
-    "pg_catalog.pg_sequence, pg_catalog.pg_proc, pg_catalog.pg_statistic_ext, pg_catalog.pg_collation,"      \
+    "pg_catalog.pg_proc, pg_catalog.pg_statistic_ext, pg_catalog.pg_collation,"                              \
     "pg_catalog.pg_operator, pg_catalog.pg_cast, pg_catalog.pg_default_acl, pg_catalog.pg_event_trigger,"    \
     "pg_catalog.pg_description"
 
@@ -25,10 +25,15 @@ static const char writes_query[] =
     "SELECT place - 1, writes FROM unnest($1::oid[]) WITH ORDINALITY t(oid, place),"
     " LATERAL (SELECT " SQL_WRITES("t.oid") " writes) w WHERE writes > 0";
 
+bool shortcut_is_idle(const struct shortcut *shortcut, int64_t ended)
+{
+    return shortcut->is_open && ended == shortcut->ended_if_idle;
+}
+
 bool shortcut_try(struct pg *pg, struct shortcut *shortcut, const json_t *known, int64_t ended, bool *is_same,
                   struct error *err)
 {
-    *is_same = shortcut->is_open && ended == shortcut->ended_if_idle;
+    *is_same = shortcut_is_idle(shortcut, ended);
     if (!*is_same && shortcut->is_open && !shortcut->needs_idle_server &&
         !change_probe_check(pg, &shortcut->probe, is_same, err))
         return false;

@@ -21,6 +21,8 @@ struct shortcut {
     json_t *counted_labels; /* the table of each */
 };
 
+/* The first proof alone, before shortcut_try(). */
+bool shortcut_is_idle(const struct shortcut *shortcut, int64_t ended);
 /* Says whether the catalog is still `known`. `ended` is SQL_ENDED_TRANSACTIONS, read after the heartbeat's
  * time. If it is not, the shortcut is closed, and the caller must read the catalog. */
 MUST_USE bool shortcut_try(struct pg *pg, struct shortcut *shortcut, const json_t *known, int64_t ended,

@@ -131,6 +131,7 @@ bool engine_step(struct subscriber *engine, struct error *err)
         return false;
     if (engine->stream.in_transaction)
         return lanes_follow_stream(engine, err);
+    engine->state->lacks_source = engine->forgoes_source;
     held_tend(engine);
     unasked_tend(engine);
     if (!jobs_tend(engine, err) || !lanes_catch_up(engine, err) || !requests_tend(engine, err) ||

@@ -65,7 +65,8 @@ struct subscriber {
     struct status status;
     struct bell wake;
     _Atomic int64_t awaited_us; /* until it is complete through this time, repairs and proofs are not paced */
-    struct monitor monitor;     /* over the next two */
+    atomic_bool forgoes_source;
+    struct monitor monitor; /* over the next two */
     struct request *requests;
     uint64_t last_request;
 

@@ -28,8 +28,10 @@ void state_remove_table(struct subscription_state *state, struct table_status *t
 
 struct subscription_state state_blank(const struct subscription_state *state)
 {
-    return (struct subscription_state){
-        .is_one_way = state->is_one_way, .heard_us = state->heard_us, .claimed = state->claimed};
+    return (struct subscription_state){.is_one_way = state->is_one_way,
+                                       .lacks_source = state->lacks_source,
+                                       .heard_us = state->heard_us,
+                                       .claimed = state->claimed};
 }
 
 void state_reset(struct subscription_state *state)

@@ -20,7 +20,8 @@ struct subscription_state {
     json_t *replaced;
     /* The rest is the engine's, and outlasts a rollback. */
     bool is_one_way;
-    int64_t heard_us;      /* the time of the stream's last heartbeat, or zero */
+    bool lacks_source; /* no description and no snapshot will come, so changes are all there is to go by */
+    int64_t heard_us;  /* the time of the stream's last heartbeat, or zero */
     const json_t *claimed; /* the tables that a job has. Nobody else may change or store their records. */
 };
 

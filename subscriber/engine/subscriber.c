@@ -78,6 +78,11 @@ int64_t subscriber_complete_through(struct subscriber *subscriber)
     return subscriber->status.complete_through_us;
 }
 
+void subscriber_forgo_source(struct subscriber *subscriber, bool forgoes)
+{
+    subscriber->forgoes_source = forgoes;
+}
+
 static void release(struct subscriber *subscriber, const char *id)
 {
     status_release_held(&subscriber->status, id);

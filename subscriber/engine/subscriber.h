@@ -42,6 +42,10 @@ int64_t subscriber_complete_through(struct subscriber *subscriber);
  * source first, under the same id. */
 bool subscriber_answer(struct subscriber *subscriber, enum answer answer, const char *id, bool dry_run);
 
+/* While `forgoes`, it follows a change of columns by the changes alone, and does not wait for the source's
+ * definition. */
+void subscriber_forgo_source(struct subscriber *subscriber, bool forgoes);
+
 /* The tables that are held try again. */
 void subscriber_resume(struct subscriber *subscriber);
 

@@ -413,7 +413,7 @@ static void close_member(struct subscription *subscription)
 struct subscription *member_open(const struct subscription_config *config, const char *folder)
 {
     static const struct subscription_operations operations = {
-        run, find_moment, complete_through, answer, status, verify, backfill, close_member, resume};
+        run, find_moment, complete_through, answer, status, verify, backfill, close_member, resume, NULL};
     struct member *member = memory_new(sizeof *member);
     *member = (struct member){.subscription.ask = &operations,
                               .config = config,

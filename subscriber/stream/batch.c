@@ -34,6 +34,7 @@ void batch_free(struct batch *batch)
     free((void *)batch->payloads);
     free(batch->kept);
     json_decref(batch->replaced);
+    json_decref(batch->sequences.by_label);
     free(batch->renames);
     free(batch->notices);
     free(batch->steps);
@@ -130,6 +131,35 @@ void batch_add_notice(struct batch *batch, const struct record *notice)
     const char *label = arena_string(&batch->arena, name_label(notice->schema, notice->table).text);
     *ARRAY_PUSH(batch->notices, batch->notice_count) =
         (struct notice){notice->notice, label, notice->text, notice->reason_code};
+}
+
+static bool is_sound_sequence(json_t *sequence)
+{
+    const char *schema, *name, *other;
+    json_int_t number;
+    return json_unpack(sequence, "{ss ss sI s?I s?s s?s !}", "schema", &schema, "name", &name, "increment",
+                       &number, "value", &number, "table", &other, "column", &other) == 0 &&
+           strlen(schema) < PATTERN_PART_SIZE && strlen(name) < PATTERN_PART_SIZE;
+}
+
+void batch_add_sequences(struct batch *batch, const char *text, uint64_t lsn)
+{
+    struct batch_sequences *sequences = &batch->sequences;
+    json_t *notice = json_loads(text, 0, NULL);
+    json_t *list = json_object_get(notice, "sequences");
+    if (sequences->by_label == NULL || flag_field(notice, "is_all")) {
+        json_decref(sequences->by_label);
+        *sequences = (struct batch_sequences){json_object(), .is_all = flag_field(notice, "is_all")};
+    }
+    sequences->lsn = lsn;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        json_t *sequence = json_array_get(list, i);
+        if (is_sound_sequence(sequence))
+            json_object_set(sequences->by_label,
+                            name_label(text_field(sequence, "schema"), text_field(sequence, "name")).text,
+                            sequence);
+    }
+    json_decref(notice);
 }
 
 void batch_add_rename(struct batch *batch, const char *label, const char *now)

@@ -112,6 +112,13 @@ struct kept_record {
         *named; /* in place of all that: a notice or a truncate, under its table's listed name */
 };
 
+/* Its NOTICE_SEQUENCES, taken together. */
+struct batch_sequences {
+    json_t *by_label; /* each as in the notice, and sound; NULL if there was none */
+    bool is_all;      /* the source has no others */
+    uint64_t lsn;     /* of the last */
+};
+
 struct batch {
     struct change *changes;
     size_t change_count;
@@ -128,6 +135,7 @@ struct batch {
     struct kept_record *kept; /* in place of changes and steps: see `keeps_records` in sequence.h */
     size_t kept_count;
 
+    struct batch_sequences sequences;
     int64_t first_time_us; /* of its first transaction; zero while it has no part of any */
     const char *behind;    /* the text of its last NOTICE_BEHIND, or NULL */
     int64_t heartbeat_us;  /* of its last heartbeat, or zero */
@@ -162,6 +170,8 @@ struct batch_shape *batch_find_shape(const struct batch *batch, struct bytes enc
 /* False if the tuples do not fit the shape. */
 MUST_USE bool batch_add_change(struct batch *batch, const struct change *change);
 void batch_add_notice(struct batch *batch, const struct record *notice);
+/* Whatever of the text is malformed is passed over: any role on the source can emit such a notice. */
+void batch_add_sequences(struct batch *batch, const char *text, uint64_t lsn);
 void batch_add_rename(struct batch *batch, const char *label, const char *now);
 /* Sorts the sets. Nothing may be added afterwards. */
 void batch_finish(struct batch *batch);

@@ -308,6 +308,16 @@ static bool take_notice(struct block_reading *reading, const struct record *noti
     return !departure.is_exact || take_change(reading, &removal, true, err);
 }
 
+static void take_sequences(struct block_reading *reading, const struct record *notice)
+{
+    if (reading->batch->only_tables != NULL)
+        return;
+    if (reading->sequence->options.keeps_records)
+        keep_named(reading, notice);
+    else
+        batch_add_sequences(reading->batch, notice->text, reading->sequence->transaction.lsn);
+}
+
 static bool take_record(struct block_reading *reading, const struct record *record, struct error *err)
 {
     struct sequence *sequence = reading->sequence;
@@ -327,6 +337,10 @@ static bool take_record(struct block_reading *reading, const struct record *reco
         return true;
     if (record->kind == RECORD_NOTICE && record->notice == NOTICE_BEHIND) {
         batch->behind = batch->only_tables == NULL ? record->text : NULL;
+        return true;
+    }
+    if (record->kind == RECORD_NOTICE && record->notice == NOTICE_SEQUENCES) {
+        take_sequences(reading, record);
         return true;
     }
     if (record->kind == RECORD_NOTICE)

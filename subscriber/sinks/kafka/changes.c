@@ -132,6 +132,7 @@ static bool take_notice(struct sender *sender, struct topic_table *table, const 
     switch (notice->notice) {
     case NOTICE_ALTERED:
     case NOTICE_BEHIND:
+    case NOTICE_SEQUENCES:
         return false;
     case NOTICE_DEFINED:
         return take_definition(sender, table, notice->text);
@@ -271,6 +272,8 @@ static bool visit(void *context, const struct record *record, struct batch_shape
         walk->previous_lsn = record->commit.end_lsn;
         return encoding->ask->record(encoding, record, NULL, err);
     }
+    if (record->kind == RECORD_NOTICE && record->notice == NOTICE_SEQUENCES)
+        return encoding->ask->record(encoding, record, NULL, err);
     struct topic_table *table = topic_state_table(&sender->state, record->schema, record->table);
     if (record->kind == RECORD_NOTICE)
         return !take_notice(sender, table, record) || encoding->ask->record(encoding, record, NULL, err);

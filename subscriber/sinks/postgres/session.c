@@ -2,6 +2,7 @@
 
 #include "core/base/clock.h"
 #include "subscriber/sinks/postgres/database_binding.h"
+#include "subscriber/sinks/postgres/promotion.h"
 #include "subscriber/sinks/postgres/review.h"
 
 #define CATALOG_CHECK_MS 2000
@@ -72,16 +73,12 @@ bool session_watch_catalog(struct session *session, const struct batch *batch, s
     return ok;
 }
 
-static bool load(struct session *session, uint64_t owner, bool *has_changed, struct error *err)
-{
-    return lease_take(&session->lease, LEASE_BRIEF, err) &&
-           target_state_load_own(session->lease.target.pg, &session->state, owner, NULL, err) &&
-           session_load_tables(session, NULL, has_changed, err);
-}
-
 bool session_reload(struct session *session, bool *has_changed, struct error *err)
 {
-    return load(session, session->state.owner, has_changed, err);
+    return lease_take(&session->lease, LEASE_BRIEF, err) &&
+           target_state_load_own(session->lease.target.pg, &session->state, session->state.owner, NULL,
+                                 err) &&
+           session_load_tables(session, NULL, has_changed, err);
 }
 
 static bool bind_to_target(struct session *session, struct error *err)
@@ -114,5 +111,8 @@ bool session_take_over(struct session *session, struct error *err)
             target_state_lock(pg, name, &session->last_lock_holder, err)) &&
            target_state_end_helpers(pg, name, err) && (!is_of_group || target_state_join(pg, name, err)) &&
            target_state_take_over(pg, name, policy_topic(config), &owner, err) &&
-           load(session, owner, NULL, err);
+           target_state_load_own(pg, &session->state, owner, NULL, err) &&
+           promotion_heed(pg, &session->state, session->state.base.marker.source_id, false,
+                          session->context->answers, err) &&
+           session_load_tables(session, NULL, NULL, err);
 }

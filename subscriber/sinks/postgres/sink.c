@@ -4,6 +4,7 @@
 #include "core/base/memory.h"
 #include "core/pg/url.h"
 #include "subscriber/sinks/postgres/loop.h"
+#include "subscriber/sinks/postgres/promotion.h"
 #include "subscriber/sinks/postgres/refusal.h"
 #include "subscriber/sinks/postgres/reuse.h"
 #include "subscriber/sinks/postgres/session.h"
@@ -215,7 +216,10 @@ static bool bridge_gap(struct sink *sink, const struct gap *gap, struct error *e
     struct target_state *state = &session->state;
     const char *name = state->config->name;
     bool is_new_source = gap->kind == GAP_NEW_SOURCE || gap->kind == GAP_KEEPS_ROWS;
-    if (!lease_take(&session->lease, LEASE_BRIEF, err))
+    if (!lease_take(&session->lease, LEASE_BRIEF, err) ||
+        (gap->head.source_id != state->base.marker.source_id &&
+         !promotion_heed(session->lease.target.pg, state, gap->head.source_id, true,
+                         session->context->answers, err)))
         return false;
     EACH_RECORD (state, table) {
         if (is_new_source)

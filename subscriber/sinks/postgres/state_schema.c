@@ -9,11 +9,6 @@
 
 #define TARGET_STATE_VERSION 1
 
-/* Subscriptions that start or are dropped together take turns at the schema. */
-#define BEGIN_ALONE                                                                                          \
-    "BEGIN; SELECT pg_advisory_xact_lock(('x' || left(md5('runnel schema'), 16))::bit(64)::int8)"
-
-#define OWN_LOCK "runnel subscription "
 #define HELPER_LOCK "('x' || left(md5('runnel helper ' || $1), 16))::bit(64)"
 
 static const char definitions[] =
@@ -92,16 +87,14 @@ static bool refuse_lock(const char *name, struct error *err)
 bool target_state_lock_shared(struct pg *pg, const char *name, struct error *err)
 {
     bool taken;
-    return pg_query_bool(pg,
-                         "SELECT pg_try_advisory_lock_shared(('x' || left(md5('" OWN_LOCK
-                         "' || $1), 16))::bit(64)::int8)",
+    return pg_query_bool(pg, "SELECT pg_try_advisory_lock_shared(" SQL_SUBSCRIPTION_LOCK "::int8)",
                          PARAMS(name), &taken, err) &&
            (taken || refuse_lock(name, err));
 }
 
 bool target_state_lock(struct pg *pg, const char *name, int *last_holder, struct error *err)
 {
-    char *lock = memory_format(OWN_LOCK "%s", name);
+    char *lock = memory_format(SUBSCRIPTION_LOCK "%s", name);
     bool taken;
     bool ok = pg_try_lock(pg, lock, last_holder, &taken, err);
     free(lock);
@@ -167,13 +160,46 @@ static bool add_types(struct pg *pg, struct error *err)
                 " UPDATE runnel.subscriptions SET needs_tables = true WHERE topic = ''"));
 }
 
+static bool add_sequences(struct pg *pg, struct error *err)
+{
+    bool has_them;
+    return pg_query_bool(pg, "SELECT to_regclass('runnel.sequences') IS NOT NULL", NO_PARAMS, &has_them,
+                         err) &&
+           (has_them ||
+            pg_define_plainly(
+                pg, err,
+                "CREATE TABLE runnel.sequences (subscription text, schema_name text, sequence_name text, last_value int8,"
+                " increment int8 NOT NULL, table_name text, column_name text, lsn pg_lsn NOT NULL,"
+                " PRIMARY KEY (subscription, schema_name, sequence_name))"));
+}
+
+/* What the first release did not have. */
+static bool add_later_parts(struct pg *pg, struct error *err)
+{
+    return add_positions(pg, err) && add_types(pg, err) && add_sequences(pg, err);
+}
+
+bool target_state_begin_alone(struct pg *pg, struct error *err)
+{
+    return pg_exec(
+        pg, err,
+        "BEGIN; SELECT pg_advisory_xact_lock(('x' || left(md5('runnel schema'), 16))::bit(64)::int8)");
+}
+
+bool target_state_complete_schema(struct pg *pg, struct error *err)
+{
+    bool exists;
+    return target_state_begin_alone(pg, err) && target_state_find_schema(pg, &exists, err) &&
+           (!exists || add_later_parts(pg, err)) && pg_exec(pg, err, "COMMIT");
+}
+
 bool target_state_take_over(struct pg *pg, const char *name, const char *topic, uint64_t *owner,
                             struct error *err)
 {
     bool exists;
     *owner = random_id();
-    return pg_exec(pg, err, BEGIN_ALONE) && target_state_find_schema(pg, &exists, err) &&
-           (exists || create_target_state(pg, err)) && add_positions(pg, err) && add_types(pg, err) &&
+    return target_state_begin_alone(pg, err) && target_state_find_schema(pg, &exists, err) &&
+           (exists || create_target_state(pg, err)) && add_later_parts(pg, err) &&
            pg_run(
                pg,
                "INSERT INTO runnel.subscriptions (name, owner, positions_owner, topic) VALUES ($1, $2::int8, $2::int8, $3)"
@@ -195,7 +221,7 @@ static bool drop_schema(struct pg *pg, struct error *err)
     if (pg_define_plainly(
             pg, err,
             "DROP VIEW runnel.completeness, runnel.lineage;"
-            " DROP TABLE runnel.types, runnel.objects, runnel.backfills, runnel.skipped, runnel.ranges, runnel.tables,"
+            " DROP TABLE runnel.sequences, runnel.types, runnel.objects, runnel.backfills, runnel.skipped, runnel.ranges, runnel.tables,"
             " runnel.subscriptions, runnel.format;%s",
             has_grant ? "" : " DROP SCHEMA runnel"))
         return true;
@@ -205,10 +231,11 @@ static bool drop_schema(struct pg *pg, struct error *err)
 bool target_state_drop(struct pg *pg, const char *name, struct error *err)
 {
     bool is_in_use;
-    return pg_exec(pg, err, BEGIN_ALONE) && add_types(pg, err) &&
+    return target_state_begin_alone(pg, err) && add_later_parts(pg, err) &&
            pg_run(pg,
                   "WITH k AS (DELETE FROM runnel.skipped WHERE split_part(subscription, '#', 1) = $1),"
                   " o AS (DELETE FROM runnel.objects WHERE subscription = $1),"
+                  " q AS (DELETE FROM runnel.sequences WHERE subscription = $1),"
                   " y AS (DELETE FROM runnel.types WHERE subscription = $1),"
                   " r AS (DELETE FROM runnel.ranges WHERE split_part(subscription, '#', 1) = $1),"
                   " b AS (DELETE FROM runnel.backfills WHERE split_part(subscription, '#', 1) = $1),"

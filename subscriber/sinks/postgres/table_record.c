@@ -275,7 +275,7 @@ bool table_record_may_rebuild(const struct target_state *state, const struct tab
 
 bool table_record_may_wait(const struct target_state *state, const struct table_record *table)
 {
-    return table_record_may_rebuild(state, table) && !state->base.is_one_way;
+    return table_record_may_rebuild(state, table) && !state->base.is_one_way && !state->base.lacks_source;
 }
 
 bool table_record_awaits_rebuild(const struct table_record *table)

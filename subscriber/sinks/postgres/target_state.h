@@ -15,6 +15,11 @@
 
 #include <uthash.h>
 
+/* The name of the advisory lock that a subscription's agent holds, before the subscription's; and its key for
+ * $1. */
+#define SUBSCRIPTION_LOCK "runnel subscription "
+#define SQL_SUBSCRIPTION_LOCK "('x' || left(md5('" SUBSCRIPTION_LOCK "' || $1), 16))::bit(64)"
+
 /* Facts under a table's `source` that no snapshot replaces. */
 #define FACT_FORMER_NAMES "former_names" /* see policy_follow() */
 #define FACT_OWN_ROWS "own_rows" /* how many rows of a keyless table are known to be the target's own */
@@ -102,6 +107,10 @@ MUST_USE bool target_state_lock_shared(struct pg *pg, const char *name, struct e
  * half-open link may have left in mid-transaction, with rows locked. */
 MUST_USE bool target_state_join(struct pg *pg, const char *name, struct error *err);
 MUST_USE bool target_state_end_helpers(struct pg *pg, const char *name, struct error *err);
+/* Begins a transaction. Subscriptions that start, or are promoted or dropped, take turns at the schema. */
+MUST_USE bool target_state_begin_alone(struct pg *pg, struct error *err);
+/* Adds what the schema lacks, if an earlier release has made it. */
+MUST_USE bool target_state_complete_schema(struct pg *pg, struct error *err);
 /* Creates what is missing, and writes a new owner token. */
 MUST_USE bool target_state_take_over(struct pg *pg, const char *name, const char *topic, uint64_t *owner,
                                      struct error *err);

@@ -11,6 +11,7 @@
 #include "subscriber/sinks/postgres/notes.h"
 #include "subscriber/sinks/postgres/refused.h"
 #include "subscriber/sinks/postgres/rows.h"
+#include "subscriber/sinks/postgres/sequences.h"
 #include "subscriber/sinks/postgres/statements.h"
 
 #include <stdlib.h>
@@ -482,14 +483,20 @@ static bool has_outdated_route(const struct writer *writer)
     return false;
 }
 
+/* Nobody can promote a share of a table. */
+static bool has_sequences(const struct writer *writer, const struct batch *batch)
+{
+    return batch->sequences.by_label != NULL && writer->state->config->origin_column == NULL;
+}
+
 static bool moves_only_the_marker(const struct writer *writer, const struct batch *batch)
 {
     EACH_RECORD (writer->state, table)
         if (table->base.is_dirty)
             return false;
     return batch->change_count + batch->notice_count == 0 && batch->behind == NULL &&
-           batch->replaced == NULL && !writer->in_transaction && !batch->ends_in_transaction &&
-           batch->only_tables == NULL;
+           batch->replaced == NULL && !has_sequences(writer, batch) && !writer->in_transaction &&
+           !batch->ends_in_transaction && batch->only_tables == NULL;
 }
 
 /* One statement with nothing prepared, because an idle fleet's heartbeats each come to another connection. */
@@ -519,7 +526,9 @@ bool writer_apply(struct writer *writer, struct batch *batch, struct error *err)
     free(skips.items);
     if (ok)
         guard_note_passed_over(writer->state, batch);
-    if (!ok || !notes_let_go(writer->target->pg, writer->state, batch, err))
+    if (!ok || !notes_let_go(writer->target->pg, writer->state, batch, err) ||
+        (has_sequences(writer, batch) &&
+         !sequences_store(writer->target->pg, writer->state->config->name, batch, err)))
         return false;
     if (batch->notice_count > 0)
         writer_forget_routes(writer);

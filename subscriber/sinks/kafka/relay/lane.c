@@ -101,7 +101,8 @@ bool lane_add(struct lane *lane, const struct commit *transaction, struct block_
     if (record == NULL)
         return true;
     lane->has_later_notice |= record->kind == RECORD_NOTICE &&
-                              (record->notice == NOTICE_DEFINED || record->notice == NOTICE_BEHIND);
+                              (record->notice == NOTICE_DEFINED || record->notice == NOTICE_BEHIND ||
+                               record->notice == NOTICE_SEQUENCES);
     struct record own = *record;
     own.lsn_step = 0; /* a lane has only some of the steps, and its readers need none */
     own.oid = 0;      /* as in its shapes */

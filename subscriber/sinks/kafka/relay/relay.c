@@ -152,6 +152,8 @@ static bool add_record(struct encoding *encoding, const struct record *record, s
     case RECORD_TRUNCATE:
         return set_exclusive(relay, true, err) && add_to_lanes(relay, 0, 1, record, err);
     case RECORD_NOTICE:
+        if (record->notice == NOTICE_SEQUENCES)
+            return add_to_lanes(relay, 0, 1, record, err);
         if (record->notice == NOTICE_DEFINED ||
             (record->notice == NOTICE_RETIRED && departure_parse(record->text).is_exact)) /* as a truncate */
             return set_exclusive(relay, true, err) && add_to_lanes(relay, 0, 1, record, err);

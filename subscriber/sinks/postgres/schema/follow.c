@@ -154,9 +154,10 @@ static bool suspend(struct alteration *alteration, struct error *err)
     return alteration_undo(alteration, err) && begin(alteration->pg, err);
 }
 
-static struct schema *describe(struct feed *feed, struct lease *lease, struct error *err)
+static struct schema *describe(struct feed *feed, struct lease *lease, const struct subscription_state *state,
+                               struct error *err)
 {
-    if (feed_is_one_way(feed))
+    if (state->is_one_way || state->lacks_source)
         return schema_new();
     struct schema *schema = lease_suspend(lease, err) ? feed->ask->describe(feed, lease->stop, err) : NULL;
     if (schema == NULL || distrust_check(lease->config, schema, err))
@@ -188,7 +189,7 @@ bool follow_change(struct feed *feed, struct lease *lease, struct target_state *
         return true;
     }
     bool may_wait = table_record_may_wait(state, record);
-    struct schema *schema = describe(feed, lease, err);
+    struct schema *schema = describe(feed, lease, &state->base, err);
     bool ok =
         schema != NULL && distrust_check_shape(state->config, &shape, err) &&
         lease_take(lease, LEASE_BRIEF, err) &&
