@@ -302,8 +302,7 @@ static void check(const struct publication_config *config, const char *folder, b
                   const struct stop *stop, struct findings *findings, struct publisher_survey *survey)
 {
     struct error err;
-    struct pg_address address =
-        pg_source_address(config->source, config->password_command, config->stall_timeout_ms);
+    struct pg_address address = publisher_address(config);
     *survey = (struct publisher_survey){0};
     struct pg *pg = pg_open(&address, PG_SQL, stop, &err);
     if (pg == NULL || !survey_source(pg, config, folder, waits_for_locks, findings, survey, &err))

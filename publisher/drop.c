@@ -100,8 +100,7 @@ bool publisher_drop(const struct publication_config *config, const char *folder,
     struct binding binding;
     if (!binding_load(folder, &binding, err))
         return false;
-    struct pg_address address =
-        pg_source_address(config->source, config->password_command, config->stall_timeout_ms);
+    struct pg_address address = publisher_address(config);
     struct pg *pg = pg_open(&address, PG_SQL, stop, err);
     bool ok = pg != NULL ? drop_from_source(pg, config, &binding, dry_run, removed, err)
                          : leave_source(folder, &binding, removed, err);

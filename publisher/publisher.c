@@ -10,14 +10,21 @@
 #include <stdlib.h>
 #include <sys/statvfs.h>
 
+struct pg_address publisher_address(const struct publication_config *config)
+{
+    struct pg_address address =
+        pg_source_address(config->source, config->password_command, config->stall_timeout_ms);
+    address.is_quiet = config->is_quiet;
+    return address;
+}
+
 struct publisher *publisher_open(const struct publication_config *config, const char *folder,
                                  struct error *err)
 {
     struct publisher *publisher = memory_new(sizeof *publisher);
     publisher->config = config;
     publisher->folder = memory_string(folder);
-    publisher->address =
-        pg_source_address(config->source, config->password_command, config->stall_timeout_ms);
+    publisher->address = publisher_address(config);
     publisher->snapshots = snapshots_new();
     publisher->new_tables = new_tables_new(publisher);
     publisher->recent_commits = recent_commits_new();

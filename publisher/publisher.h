@@ -7,6 +7,7 @@
 
 #include "core/base/findings.h"
 #include "core/base/stop.h"
+#include "core/pg/connection.h"
 #include "publisher/config.h"
 
 struct feed;
@@ -14,6 +15,8 @@ struct journal;
 struct marker;
 struct publisher;
 struct schema;
+
+struct pg_address publisher_address(const struct publication_config *config);
 
 /* Opens and recovers the journal in `folder`, if there is one. It connects to nothing and creates nothing. */
 struct publisher *publisher_open(const struct publication_config *config, const char *folder,

@@ -102,8 +102,10 @@ static void copy_as(struct task_config *into, const struct task_config *task, co
     options_copy(task_kind_scope(task->kind), &into->section, &task->section);
     task_config_complete(into);
     task_config_set_source(into, task->source, &task->section.subscription.source_password_command);
-    if (task->kind == TASK_PUBLICATION)
-        into->section.publication.whole_readers = task->section.publication.whole_readers;
+    if (task->kind != TASK_PUBLICATION)
+        return;
+    into->section.publication.whole_readers = task->section.publication.whole_readers;
+    into->section.publication.is_quiet = task->section.publication.is_quiet;
 }
 
 void task_config_copy(struct task_config *into, const struct task_config *task)

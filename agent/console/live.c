@@ -5,6 +5,7 @@
 #include "core/pg/quote.h"
 #include "publisher/inquiry.h"
 #include "subscriber/sinks/postgres/inquiry.h"
+#include "subscriber/sinks/postgres/target.h"
 
 #include <math.h>
 
@@ -160,10 +161,9 @@ bool query_live(struct query *query, struct error *err)
 {
     const struct subscription_config *config = query->scope->subscription;
     struct pg *target = NULL;
+    struct pg_address address = config != NULL ? target_address(config) : (struct pg_address){0};
     if (query->backend != BACKEND_SOURCE)
-        target = pg_open(&(struct pg_address){config->target, "target", config->stall_timeout_ms,
-                                              .password_command = config->password_command},
-                         PG_SQL, query->stop, err);
+        target = pg_open(&address, PG_SQL, query->stop, err);
     bool ok = query->backend == BACKEND_SOURCE
                   ? query_reach_source(query, err) && run_on(query, query->source, err)
                   : target != NULL && run_on(query, target, err);

@@ -4,6 +4,7 @@
 #include "core/base/memory.h"
 #include "core/base/nearest.h"
 #include "core/base/text.h"
+#include "publisher/publisher.h"
 
 size_t query_find_column(const struct query *query, const char *name)
 {
@@ -25,8 +26,7 @@ size_t query_add_column(struct query *query, const char *name, uint32_t type_oid
 bool query_reach_source(struct query *query, struct error *err)
 {
     const struct publication_config *config = query->scope->publication;
-    struct pg_address address =
-        pg_source_address(config->source, config->password_command, config->stall_timeout_ms);
+    struct pg_address address = publisher_address(config);
     if (query->source == NULL)
         query->source = pg_open(&address, PG_SQL, query->stop, err);
     return query->source != NULL;

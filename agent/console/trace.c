@@ -6,6 +6,7 @@
 #include "core/pg/quote.h"
 #include "subscriber/policy.h"
 #include "subscriber/sinks/postgres/inquiry.h"
+#include "subscriber/sinks/postgres/target.h"
 
 #include <stdlib.h>
 
@@ -299,9 +300,8 @@ json_t *trace_fates(const struct console_scope *scope, const json_t *story, cons
     struct tracing tracing = {scope, text_field(story, "table"), key, .stop = stop};
     struct standing standing = {0};
     struct patterns name = {0};
-    struct pg *pg = pg_open(&(struct pg_address){config->target, "target", config->stall_timeout_ms,
-                                                 .password_command = config->password_command},
-                            PG_SQL, stop, err);
+    struct pg_address address = target_address(config);
+    struct pg *pg = pg_open(&address, PG_SQL, stop, err);
     /* The marker first, so that what it has passed shows in the rest. */
     bool ok = pg != NULL && target_find_end(pg, config->name, &standing.end_lsn, err) &&
               patterns_add(&name, tracing.table, err);

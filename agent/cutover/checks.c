@@ -207,10 +207,17 @@ static bool match_whole(struct move *move, const struct publisher_survey *seen, 
     struct match match = {dry_run, .lift = fence != NULL ? text_field(fence, "lift") : NULL};
     json_decref(migration->unlogged);
     migration->unlogged = json_incref(seen->unlogged);
-    bool copies = !dry_run && findings_pass(findings, err);
-    bool ok = move_carry_contents(move, copies, NO_DEADLINE, findings, err) &&
-              full_match(&move_ending(move)->subscription.section.subscription, &match, move->agent->stop,
-                         findings, err);
+    const struct subscription_config *config = &move_ending(move)->subscription.section.subscription;
+    enum contents_work work = !findings_pass(findings, err) ? CONTENTS_CHECK
+                              : dry_run                     ? CONTENTS_REHEARSE
+                                                            : CONTENTS_COPY;
+    bool ok = move_carry_contents(move, work, NO_DEADLINE, findings, err) &&
+              full_match(config, &match, move->agent->stop, findings, err);
+    /* A subscription's records go with it, but a role that it created is Runnel's to renew in each later
+     * move. */
+    json_object_update(match.reversed, json_array_get(migration->roles, way_opposite(migration->active)));
+    json_array_set_new(migration->roles, migration->active,
+                       match.roles != NULL ? match.roles : json_object());
     json_decref(migration->objects);
     json_decref(migration->after_lift);
     migration->objects = match.reversed;

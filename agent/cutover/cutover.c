@@ -211,10 +211,8 @@ static json_t *lift_alone(const char *state, const char *name, const struct cuto
         ok = false;
     }
     if (ok) {
-        const struct publication_config *login = &request->source_login->section.publication;
-        struct pg_address address = {
-            login->source != NULL ? login->source : migration_url(&migration, migration.active), "source",
-            login->stall_timeout_ms, .password_command = login->password_command};
+        struct pg_address address = fence_address(&request->source_login->section.publication);
+        address.url = address.url != NULL ? address.url : migration_url(&migration, migration.active);
         ok = fence_lift(&address, migration_fence(&migration, migration.active), err);
         json_array_set_new(migration.fences, migration.active, json_null());
         migration.step = STEP_PREPARING;

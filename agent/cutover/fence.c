@@ -123,6 +123,12 @@ static bool insists_on_writing(struct pg *pg)
     return insists;
 }
 
+struct pg_address fence_address(const struct publication_config *config)
+{
+    return (struct pg_address){config->source, "source", config->stall_timeout_ms,
+                               .password_command = config->password_command};
+}
+
 bool fence_check(struct pg *pg, struct findings *findings, struct error *err)
 {
     if (insists_on_writing(pg)) {
@@ -298,8 +304,7 @@ void fence_check_first_start(const struct publication_config *config, const stru
 {
     struct error err;
     bool is_up = false;
-    struct pg_address source = {config->source, "source", config->stall_timeout_ms,
-                                .password_command = config->password_command};
+    struct pg_address source = fence_address(config);
     struct pg *pg = pg_open(&source, PG_SQL, stop, &err);
     if (pg != NULL && fence_is_up(pg, &is_up, &err) && is_up) {
         error_set(&err, ERROR_BLOCKING, "the source is fenced: a cutover has left it behind");

@@ -14,6 +14,9 @@
 #include "core/pg/connection.h"
 #include "publisher/config.h"
 
+/* For a cutover's own work on a source, which gives way to nobody. */
+struct pg_address fence_address(const struct publication_config *config);
+
 /* Adds whatever would keep this role from fencing the database. */
 MUST_USE bool fence_check(struct pg *pg, struct findings *findings, struct error *err);
 /* Raises it in a transaction that is rolled back, and adds what the server refuses. */

@@ -66,6 +66,9 @@ static bool unpack(struct migration *migration, json_t *record)
     migration->objects = json_incref(json_object_get(record, "objects"));
     migration->after_lift = json_incref(json_object_get(record, "after_lift"));
     migration->unlogged = json_incref(json_object_get(record, "unlogged"));
+    migration->roles = json_is_array(json_object_get(record, "roles"))
+                           ? json_incref(json_object_get(record, "roles"))
+                           : json_pack("[{}{}]");
     return json_unpack(record, "{sO sO sO sO sO}", "urls", &migration->urls, "fences", &migration->fences,
                        "stamps", &migration->stamps, "foreign", &migration->foreign, "report",
                        &migration->report) == 0;
@@ -103,6 +106,7 @@ void migration_free(struct migration *migration)
     json_decref(migration->objects);
     json_decref(migration->after_lift);
     json_decref(migration->unlogged);
+    json_decref(migration->roles);
     json_decref(migration->report);
     *migration = (struct migration){0};
 }
@@ -127,6 +131,7 @@ bool migration_save(const struct migration *migration, const char *state, struct
                                (json_int_t)migration->deadline_us, "marker", pack_marker(&migration->marker),
                                "urls", migration->urls, "fences", migration->fences, "stamps",
                                migration->stamps, "foreign", migration->foreign, "report", migration->report);
+    json_object_set(record, "roles", migration->roles);
     if (migration->step != STEP_SETTLED)
         json_object_update_new(record, json_pack("{sO* sO* sO*}", "objects", migration->objects, "after_lift",
                                                  migration->after_lift, "unlogged", migration->unlogged));

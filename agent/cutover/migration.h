@@ -48,6 +48,7 @@ struct migration {
     json_t *objects;    /* under `schema: full`, the records that the other way starts with; else NULL */
     json_t *after_lift; /* likewise, statements for the target once its fence is lifted */
     json_t *unlogged;   /* likewise, as in the publisher's survey */
+    json_t *roles;      /* by way, the records of the roles that it has created on its target */
     json_t *report;     /* of the last move that switched, or null */
 };
 

@@ -1,6 +1,7 @@
 #include "agent/cutover/move.h"
 
 #include "agent/control/folder.h"
+#include "agent/cutover/fence.h"
 #include "agent/supervisor/catch_up.h"
 #include "core/base/clock.h"
 #include "core/base/log.h"
@@ -39,9 +40,7 @@ const struct pair *move_starting(const struct move *move)
 
 struct pg_address move_source_of(const struct pair *pair)
 {
-    const struct publication_config *config = &pair->publication.section.publication;
-    return (struct pg_address){config->source, "source", config->stall_timeout_ms,
-                               .password_command = config->password_command};
+    return fence_address(&pair->publication.section.publication);
 }
 
 bool move_connect(struct move *move, struct error *err)
@@ -88,8 +87,8 @@ void move_say(const struct move *move, const char *format, ...)
     buffer_free(&text);
 }
 
-bool move_carry_contents(const struct move *move, bool copies, int64_t deadline_ms, struct findings *findings,
-                         struct error *err)
+bool move_carry_contents(const struct move *move, enum contents_work work, int64_t deadline_ms,
+                         struct findings *findings, struct error *err)
 {
     const struct task_config *task = &move_ending(move)->subscription;
     char *folder = folder_of_task(move->agent->state, TASK_SUBSCRIPTION, task->name);
@@ -98,7 +97,7 @@ bool move_carry_contents(const struct move *move, bool copies, int64_t deadline_
                                        move->migration.unlogged,
                                        &move_ending(move)->publication.section.publication.exclude_tables,
                                        json_is_object(move->migration.report),
-                                       copies,
+                                       work,
                                        deadline_ms,
                                        move->agent->stop};
     bool ok = request.config->schema != SCHEMA_FULL || contents_carry(&request, findings, err);

@@ -42,7 +42,7 @@ MUST_USE bool move_audit(const struct move *move, const char *event, json_t *ent
 PRINTF_LIKE(2, 3) void move_say(const struct move *move, const char *format, ...);
 
 /* Checks or copies what contents.h names, under `schema: full`. */
-MUST_USE bool move_carry_contents(const struct move *move, bool copies, int64_t deadline_ms,
+MUST_USE bool move_carry_contents(const struct move *move, enum contents_work work, int64_t deadline_ms,
                                   struct findings *findings, struct error *err);
 
 /* Of the subscription of the way that it ends; TASK_STOPPED, with no counts, if that does not run. */

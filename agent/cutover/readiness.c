@@ -4,10 +4,10 @@
 #include "agent/cutover/sequences.h"
 #include "core/base/monitor.h"
 #include "core/pg/inspect.h"
+#include "core/pg/replica_mode.h"
 #include "publisher/check.h"
 #include "subscriber/sinks/postgres/dump/contents.h"
 #include "subscriber/sinks/postgres/dump/match.h"
-#include "subscriber/sinks/postgres/replica_mode.h"
 
 #include <stdlib.h>
 
@@ -55,16 +55,13 @@ void readiness_check(const struct task_config *publication, const struct task_co
 {
     const struct publication_config *from = &publication->section.publication;
     const struct subscription_config *to = &subscription->section.subscription;
-    struct pg_address source_address = {from->source, "source", from->stall_timeout_ms,
-                                        .password_command = from->password_command};
-    struct pg_address target_address = {to->target, "target", to->stall_timeout_ms,
-                                        .password_command = to->password_command};
+    struct pg_address addresses[] = {fence_address(from), target_address(to)};
     struct contents_request contents = {to, folder, unlogged, &from->exclude_tables,
                                         .deadline_ms = NO_DEADLINE};
     struct error err;
     /* The other checks have said so if either cannot be reached. */
-    struct pg *source = pg_open(&source_address, PG_SQL, NULL, &err);
-    struct pg *target = source != NULL ? pg_open(&target_address, PG_SQL, NULL, &err) : NULL;
+    struct pg *source = pg_open(&addresses[0], PG_SQL, NULL, &err);
+    struct pg *target = source != NULL ? pg_open(&addresses[1], PG_SQL, NULL, &err) : NULL;
     if (target != NULL &&
         !(fence_check(source, findings, &err) &&
           inspect_by_query(source, signal_query, NO_PARAMS, findings, &err) &&

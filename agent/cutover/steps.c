@@ -104,7 +104,8 @@ static void note_url(struct move *move, enum way way)
 static bool carry_contents(const struct move *move, int64_t deadline_ms, struct error *err)
 {
     struct findings findings = {0};
-    bool ok = move_carry_contents(move, true, deadline_ms, &findings, err) && findings_pass(&findings, err);
+    bool ok = move_carry_contents(move, CONTENTS_COPY, deadline_ms, &findings, err) &&
+              findings_pass(&findings, err);
     findings_free(&findings);
     return ok;
 }
@@ -309,9 +310,12 @@ static bool remove_task(const struct move *move, const struct task_config *task,
     struct agent *agent = move->agent;
     char *folder = folder_of_task(agent->state, task->kind, task->name);
     json_t *removed = json_array();
+    struct task_section section = task->section;
+    if (task->kind == TASK_PUBLICATION)
+        section.publication.is_quiet = true;
     agent_suspend(agent, task->name);
     bool ok = task->kind == TASK_PUBLICATION
-                  ? publisher_drop(&task->section.publication, folder, false, agent->stop, removed, err)
+                  ? publisher_drop(&section.publication, folder, false, agent->stop, removed, err)
                   : subscription_drop(&task->section.subscription, folder, false, agent->stop, removed, err);
     if (!ok)
         error_context(err, "cannot remove %s %s", task_kind_name(task->kind), task->name);

@@ -36,6 +36,7 @@ static void reverse_publication(struct pair ways[2], const struct migration *mig
     back->max_size = forward->max_size;
     back->max_source_wal = forward->max_source_wal;
     back->whole_readers = forward->whole_readers; /* so that both ways have the same tables */
+    back->is_quiet = true;
     patterns_add_all(&back->tables, &forward->tables);
     ways_exclude_foreign(ways, migration);
 }
@@ -71,6 +72,7 @@ bool ways_find(struct pair ways[2], const struct migration *migration, const str
     name.text[TASK_NAME_LIMIT] = '\0'; /* the checks refuse a name that this snapshots */
     task_config_copy(&ways[WAY_FORWARD].publication, publication);
     task_config_copy(&ways[WAY_FORWARD].subscription, subscription);
+    ways[WAY_FORWARD].publication.section.publication.is_quiet = json_is_object(migration->report);
     reverse_publication(ways, migration, name.text);
     reverse_subscription(ways, name.text);
     return true;

@@ -7,6 +7,7 @@
 #include "core/pg/give_way.h"
 #include "core/pg/password.h"
 #include "core/pg/query.h"
+#include "core/pg/replica_mode.h"
 #include "core/pg/url.h"
 #include "core/pg/user_path.h"
 
@@ -157,8 +158,11 @@ static bool pin_settings(struct pg *pg, struct error *err)
 /* A walsender keeps no lock on a relation, and so has no way to give. */
 static struct pg *set_up(struct pg *pg, enum pg_protocol protocol, struct error *err)
 {
-    if (pg == NULL || (check_version(pg, err) && check_direct(pg, err) && pin_settings(pg, err) &&
-                       (protocol == PG_REPLICATION || give_way_join(pg, err))))
+    bool is_replica;
+    if (pg == NULL ||
+        (check_version(pg, err) && check_direct(pg, err) && pin_settings(pg, err) &&
+         (protocol == PG_REPLICATION ||
+          ((!pg->address.is_quiet || replica_mode_enter(pg, &is_replica, err)) && give_way_join(pg, err)))))
         return pg;
     pg_close(pg);
     return NULL;

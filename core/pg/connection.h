@@ -30,6 +30,7 @@ struct pg_address {
     int64_t stall_timeout_ms; /* after this much silence, a second connection asks if the server is at work */
     bool gives_way;           /* see give_way.h */
     struct name_list password_command; /* borrowed; see password.h */
+    bool is_quiet;                     /* its DDL fires no event trigger, if the role may see to that */
 };
 
 /* For all work on a source, except a cutover's. */

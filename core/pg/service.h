@@ -14,9 +14,8 @@
 #define ROLE_IS_A_COPY "Carried over from a managed service by Runnel."
 /* Whether the role with that name is one that a service keeps for itself. */
 #define SQL_IS_SERVICE_ROLE(name)                                                                            \
-    SQL_SERVICE                                                                                              \
-    " IS NOT NULL AND " name                                                                                 \
-    " ~ '^(rds_|rdsadmin$|rdsrepladmin$|rdstopmgr$|cloudsql|azure_pg_admin$|azure_superuser$|azuresu$|neon_superuser$|neon_service$|cloud_admin$|supabase_)'"
+    "(" SQL_SERVICE " IS NOT NULL AND " name                                                                 \
+    " ~ '^(rds_|rdsadmin$|rdsrepladmin$|rdstopmgr$|cloudsql|azure_pg_admin$|azure_superuser$|azuresu$|neon_superuser$|neon_service$|cloud_admin$|supabase_)')"
 
 /* Gives the problem its fix, and adds it: the parameter needs that value, and a restart. `service` is from
  * SQL_SERVICE, or "". */

@@ -84,13 +84,17 @@ def test_after_one_script_for_each_server_nothing_more_is_needed(
         create role app login password 'x'; create role reports; create role analyst login in role reports;
         alter database {source.name} owner to app;
         alter database {source.name} set timezone = 'Europe/Berlin';
-        alter database {source.name} set search_path = sales, public""")
+        alter database {source.name} set search_path = sales, public;
+        alter database {source.name} set app.key = 'top secret'; alter role app set app.pin = 'top secret';
+        create schema tools; create extension pg_freespacemap schema tools;
+        alter schema tools owner to app""")
     dataclasses.replace(source, user="app").sql(APPLICATION)
     agent = new_agent(source, target, "--schema", "full")
     put_on_path(agent, newer_bin(source, target))
 
     report = agent.check(expect=3).stdout
     assert SERVICES[old][1] in report
+    assert "may not create the extension pg_freespacemap" in report
     may_read = source.value("select has_table_privilege('pg_authid', 'select')")
     assert ("the passwords of these roles cannot be carried over" in report) != may_read
     scripts = [agent.check("--sql", "--side", side, expect=3).stdout for side in ("source", "target")]
@@ -115,6 +119,7 @@ def test_after_one_script_for_each_server_nothing_more_is_needed(
     )
     agent.wait()
     assert_equal(source.admin, target.admin)
+    assert "top secret" not in report + agent.whole_log
 
 
 def test_sync_runs_without_what_only_a_cutover_needs(source, target, new_agent):
@@ -149,3 +154,13 @@ def test_check_tries_the_schema_and_leaves_nothing(source, private_target, new_a
     assert "the target would refuse FUNCTION public.quick" in report
     assert "1 problem," in report
     assert (target.has_table("item"), target.count(f"pg_roles where rolname = '{owner}'")) == (False, 0)
+
+
+def test_check_finds_an_unlogged_part_of_a_published_table(source, target, new_agent):
+    source.sql("""
+        create table parted (id int primary key) partition by list (id);
+        create unlogged table part partition of parted default;
+        create table parent (id int primary key); create unlogged table child () inherits (parent)""")
+    agent = new_agent(source, target, "--schema", "full")
+    put_on_path(agent, newer_bin(source, target))
+    assert agent.check(expect=3).stdout.count("is unlogged, but is a part") == 2

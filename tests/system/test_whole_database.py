@@ -15,6 +15,7 @@ LARGE_OBJECTS = """
     select oid, md5(lo_get(oid)), lomowner::regrole::text, obj_description(oid, 'pg_largeobject'),
         array(select grantee::regrole || privilege_type from aclexplode(lomacl) where grantee <> lomowner)
     from pg_largeobject_metadata order by 1"""
+FAR = "create foreign data wrapper none_such; create server far foreign data wrapper none_such"
 ROLES = """
     select rolname, rolcanlogin, rolinherit, rolcreatedb, rolconnlimit, rolvaliduntil, rolpassword,
         array(select roleid::regrole::text from pg_auth_members where member = r.oid order by 1),
@@ -80,21 +81,33 @@ def test_a_role_gets_no_right_that_it_lacks_on_the_source(private_source, privat
         create role staff; create role admins; create role boss superuser;
         create role rdsouza login in role staff;
         create role bob login password 'old' createdb in role staff, admins;
-        create role gone login in role staff;
+        create role gone login in role staff; create role had login in role staff;
+        create role ops; create role dev; create role carol login in role staff, ops, dev;
+        create role analyst login in role pg_read_all_data;
         create table item (id int primary key); grant select on item to staff, admins""")
     if source.server.version >= 16:
         source.sql("grant boss to rdsouza with set false")
-    target.sql("create role admins in role pg_write_all_data")
+    target.sql("create role admins in role pg_write_all_data; create role ops createrole; create role dev")
+    target.sql("create role had login", "create database other owner dev")
     agent = new_agent(source, target, "--schema", "full")
     put_on_path(agent, newer_bin(source, target))
     start(agent)
-    source.sql("alter role bob nocreatedb password 'new'; revoke staff from bob; drop role gone")
-    assert 'no member of \\"admins' in json.dumps(move(agent, "cutover")["warnings"])
+    source.sql("alter role bob nocreatedb password 'new'; revoke staff from bob, had; drop role gone")
+    target.sql("alter role carol password 'given here'")
+    move(agent, "cutover", "--dry-run")
+    assert target.value("select rolcreatedb from pg_roles where rolname = 'bob'")
+    warnings = json.dumps(move(agent, "cutover")["warnings"])
+    assert 'no member of \\"admins' in warnings
+    assert 'analyst\\" differs on the target: it is missing' in warnings
+    assert target.value("select rolpassword is not null from pg_authid where rolname = 'carol'")
+    groups = "select roleid::regrole::text from pg_auth_members where member = %s::regrole"
+    assert [target.column(groups, role) for role in ("bob", "had", "carol")] == [[], [], ["staff"]]
     bob = "set role none; select rolpassword, rolcreatedb from pg_authid where rolname = 'bob'"
     assert target.rows(bob) == source.rows(bob)
-    assert target.count("pg_auth_members where member = 'bob'::regrole") == 0
     assert target.column("select rolname from pg_roles where rolcanlogin and not rolsuper order by 1") == [
         "bob",
+        "carol",
+        "had",
         "rdsouza",
     ]
     assert target.error_of("set session authorization rdsouza; set role boss")
@@ -106,7 +119,8 @@ def test_who_may_connect_is_followed_only_once_the_fence_is_lifted(private_sourc
         ORDERS,
         EVENTS,
         f"""
-        create role fired login; revoke connect on database {source.name} from public;
+        create role staff; create role fired login in role staff; grant select on orders to staff;
+        revoke connect on database {source.name} from public;
         grant connect on database {source.name} to fired""",
     )
     agent = new_agent(source, target, "--schema", "full")
@@ -116,6 +130,7 @@ def test_who_may_connect_is_followed_only_once_the_fence_is_lifted(private_sourc
     target.sql(f"""
         create role hired login; create role owner login; create role boss login superuser;
         alter role boss set role = boss; alter role boss set default_transaction_read_only = off;
+        alter role hired set default_transaction_read_only = on; revoke staff from fired;
         revoke connect on database {target.name} from fired; grant connect on database {target.name} to hired;
         alter database {target.name} owner to owner; create table bonus (id int primary key);
         alter table bonus owner to boss""")
@@ -126,8 +141,38 @@ def test_who_may_connect_is_followed_only_once_the_fence_is_lifted(private_sourc
     )
     assert source.column(may_connect) == []
     assert_fenced(dataclasses.replace(source, user="boss"))
-    move(agent, "rollback")
+    assert "is a member of" in json.dumps(move(agent, "rollback")["warnings"])
     assert source.column(may_connect) == ["hired", "owner"]
+    assert source.value("select rolconfig from pg_roles where rolname = 'hired'")
+
+    source.sql("alter role fired nologin")
+    agent.wait()
+    move(agent, "cutover")
+    assert not target.value("select rolcanlogin from pg_roles where rolname = 'fired'")
+
+
+@pytest.mark.parametrize("is_superuser", [False, True], ids=["grantee owns it", "owner is a superuser"])
+def test_rights_that_go_without_saying_on_the_target_are_not_missed(source, target, full, is_superuser):
+    app = f"app_of_{source.name}"
+    source.sql(f"create role {app}; grant all on database {source.name} to {app}")
+    target.sql(f"create role {app} {'superuser' * is_superuser}")
+    owned = source if is_superuser else target
+    owned.sql(f"alter database {owned.name} owner to {app}")
+    start(full)
+    move(full, "cutover")
+
+
+def test_runnels_own_ddl_adds_no_row_to_an_audit_table_in_a_move(source, target, full):
+    source.sql("""
+        create table audit (id serial primary key, tag text);
+        create function audit() returns event_trigger language plpgsql
+            as 'begin insert into public.audit (tag) values (tg_tag); end';
+        create event trigger audit on ddl_command_end execute function audit()""")
+    start(full)
+    for command in ["cutover", "--keep-rollback"], ["rollback"]:
+        move(full, *command)
+        full.wait()
+        assert_equal(source, target)
 
 
 def test_an_excluded_unlogged_table_stays_behind(source, target, full, new_agent):
@@ -193,24 +238,40 @@ def test_the_targets_own_contents_are_not_replaced(source, target, full, theirs,
         assert "of its own" in json.dumps(move(full, "cutover", *flags, expect=3)["problems"])
 
 
-def test_a_dry_run_refuses_what_the_cutover_would(source, target, full):
-    target.sql("create view notes as select 1 n")
-    source.sql("create view notes as select 2 n")
+@pytest.mark.parametrize(
+    ("theirs", "own", "message"),
+    [
+        ("create view notes as select 2 n", "create view notes as select 1 n", "VIEW public.notes differs"),
+        ("create unlogged table u as select 0 n; alter table u add check (n > 0) not valid", "", "a row of"),
+        (
+            f"{FAR}; create user mapping for public server far options (password 'secret 1')",
+            f"{FAR}; create user mapping for public server far options (password 'secret 2')",
+            "USER MAPPING",
+        ),
+    ],
+    ids=["view", "unlogged row", "user mapping"],
+)
+def test_a_dry_run_refuses_what_the_cutover_would(source, target, full, theirs, own, message):
+    target.sql(own or "select")
+    source.sql(theirs)
     start(full)
     problems = [move(full, "cutover", *flags, expect=3)["problems"] for flags in (["--dry-run"], [])]
     assert problems[0] == problems[1]
-    assert "VIEW public.notes differs" in problems[0][0]["message"]
+    assert message in problems[0][0]["message"]
+    assert "secret 1" not in json.dumps(problems) + full.whole_log
 
 
 @pytest.mark.parametrize("is_stopped", [False, True], ids=["running", "stopped at the switch"])
 def test_rollback_works_after_a_deploy(source, target, full, is_stopped):
     source.sql("create view notes as select note from orders; create index by_note on orders (note)")
+    source.sql(*(f"create unlogged table {name} as select 1 n" for name in ("cache", "old_cache")))
     start(full, **({"crash_at": "cutover_switched"} if is_stopped else {}))
     target.sql(f"create view only_new as select 1; alter database {target.name} set work_mem = '7MB'")
     full.command("cutover", full.name, "--yes", "--keep-rollback", expect=1 if is_stopped else 0)
     app = target.as_new_role().user
     target.sql(f"""
-        drop view notes; drop index by_note;
+        drop view notes; drop index by_note; drop table old_cache;
+        alter table cache add hits int default 5; alter table cache rename n to key;
         alter table orders add total numeric not null default 0 check (total >= 0);
         create table coupon (id serial primary key, order_id bigint references orders);
         alter table coupon owner to {app}; grant select on coupon to pg_monitor;
@@ -222,6 +283,7 @@ def test_rollback_works_after_a_deploy(source, target, full, is_stopped):
     full.wait()
     move(full, "rollback")
     assert source.value("insert into coupon default values returning id") == 2
+    assert source.rows("select key, hits from cache") == [(1, 5)]
     assert source.value("select to_regclass('only_new')") is None
     assert source.value("show work_mem") != "7MB"
     full.wait()

@@ -3,9 +3,9 @@
 #include "core/change/name.h"
 #include "core/pg/inspect.h"
 #include "core/pg/quote.h"
+#include "core/pg/replica_mode.h"
 #include "subscriber/sinks/postgres/create.h"
 #include "subscriber/sinks/postgres/partition_states.h"
-#include "subscriber/sinks/postgres/replica_mode.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 #include "subscriber/sinks/postgres/review.h"
 
 #include "core/base/log.h"
+#include "core/pg/replica_mode.h"
 #include "subscriber/sinks/postgres/partition_states.h"
-#include "subscriber/sinks/postgres/replica_mode.h"
 #include "subscriber/sinks/postgres/reuse.h"
 
 #include <stdlib.h>

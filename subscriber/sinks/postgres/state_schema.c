@@ -1,8 +1,8 @@
 /* Creating, finding and dropping the target state's schema, and taking a subscription in it. */
 #include "core/base/memory.h"
 #include "core/base/random.h"
+#include "core/pg/replica_mode.h"
 #include "core/pg/user_path.h"
-#include "subscriber/sinks/postgres/replica_mode.h"
 #include "subscriber/sinks/postgres/target_state.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "subscriber/sinks/postgres/target.h"
 
-#include "subscriber/sinks/postgres/replica_mode.h"
+#include "core/pg/replica_mode.h"
 
 /* What is acknowledged to the publisher must be on the disk. */
 static const char durable_commits[] =
@@ -16,7 +16,7 @@ static bool set_up(struct target *target, struct error *err)
     return ok;
 }
 
-static struct pg_address address_of(const struct subscription_config *config)
+struct pg_address target_address(const struct subscription_config *config)
 {
     return (struct pg_address){config->target, "target", config->stall_timeout_ms,
                                .password_command = config->password_command};
@@ -25,7 +25,7 @@ static struct pg_address address_of(const struct subscription_config *config)
 bool target_open(struct target *target, const struct subscription_config *config, const struct stop *stop,
                  struct error *err)
 {
-    struct pg_address address = address_of(config);
+    struct pg_address address = target_address(config);
     *target = (struct target){.pg = pg_open(&address, PG_SQL, stop, err)};
     return set_up(target, err);
 }
@@ -41,7 +41,7 @@ bool target_open_beside(struct target *target, const struct target *first, const
 
 void target_adopt(struct target *target, const struct subscription_config *config, const struct stop *stop)
 {
-    target->pg->address = address_of(config);
+    target->pg->address = target_address(config);
     target->pg->stop = stop;
 }
 

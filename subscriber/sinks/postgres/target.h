@@ -12,6 +12,7 @@ struct target {
     bool is_streaming; /* for lease.c */
 };
 
+struct pg_address target_address(const struct subscription_config *config);
 MUST_USE bool target_open(struct target *target, const struct subscription_config *config,
                           const struct stop *stop, struct error *err);
 /* Another connection to the same server. */

@@ -70,9 +70,9 @@ static bool check_rights(struct carrying *work, bool *may, struct error *err)
     json_t *roles = large_objects_roles(work->source, err);
     bool ok = roles != NULL && large_objects_check_rights(work->source, &found, err) &&
               large_objects_check_rights(target, &found, err) && pg_exec(target, err, "BEGIN") &&
-              roles_bring(work->source, target, request->copies ? request->config->name : NULL, roles, &found,
-                          err) &&
-              pg_exec(target, err, request->copies ? "COMMIT" : "ROLLBACK");
+              roles_bring(work->source, target, request->work == CONTENTS_COPY ? request->config->name : NULL,
+                          roles, &found, err) &&
+              pg_exec(target, err, request->work == CONTENTS_COPY ? "COMMIT" : "ROLLBACK");
     *may = ok && findings_pass(&found, err);
     findings_add_new(work->findings, &found);
     findings_free(&found);
@@ -98,7 +98,7 @@ static bool carry_large_objects(struct carrying *work, struct error *err)
         return false;
     if (has_own)
         refuse_own(work, LARGE_OBJECTS);
-    return has_own || !work->request->copies ||
+    return has_own || work->request->work != CONTENTS_COPY ||
            (note_carried(work, LARGE_OBJECTS, err) &&
             large_objects_carry(work->source, target, work->request->deadline_ms, err));
 }
@@ -131,13 +131,22 @@ static bool copy_rows(struct carrying *work, const json_t *table, const struct t
     struct pg *pg = work->target.pg;
     const char *columns = text_field(table, "columns"), *rows = text_field(table, "rows");
     uint64_t count;
-    return pg_exec(pg, err, "BEGIN; DELETE FROM %s; %sCOPY %s %s FROM STDIN", rows,
-                   user_path_enter(&work->arena, there->path), there->quoted,
-                   columns[0] != '\0' ? arena_format(&work->arena, "(%s)", columns) : "") &&
-           pg_copy_out(work->source,
-                       arena_format(&work->arena, "COPY (SELECT %s FROM %s) TO STDOUT", columns, rows),
-                       pg_copy_receiver(pg), err) &&
-           pg_copy_end(pg, &count, err) && pg_exec(pg, err, "COMMIT");
+    if (!pg_exec(pg, err, "BEGIN; DELETE FROM %s; %sCOPY %s %s FROM STDIN", rows,
+                 user_path_enter(&work->arena, there->path), there->quoted,
+                 columns[0] != '\0' ? arena_format(&work->arena, "(%s)", columns) : "") ||
+        !pg_copy_out(work->source,
+                     arena_format(&work->arena, "COPY (SELECT %s FROM %s) TO STDOUT", columns, rows),
+                     pg_copy_receiver(pg), err))
+        return false;
+    bool is_taken = pg_copy_end(pg, &count, err);
+    if (!is_taken && !target_refuses_row(err))
+        return false;
+    if (!is_taken) {
+        error_context(err, "the target refuses a row of %s", text_field(table, "name"));
+        error_hint(err, "A copied row must pass a constraint that is NOT VALID too. Mend it on the source.");
+        findings_add_problem(work->findings, "source", err, NULL);
+    }
+    return pg_exec(pg, err, is_taken && work->request->work == CONTENTS_COPY ? "COMMIT" : "ROLLBACK");
 }
 
 /* On a managed service, nobody may be able to grant a right on an extension's table. */
@@ -186,8 +195,9 @@ static bool carry_table(struct carrying *work, const json_t *table, const struct
         return false;
     if (has_own)
         refuse_own(work, arena_format(&work->arena, "rows in %s", name));
-    return has_own || !work->request->copies ||
-           (note_carried(work, name, err) && copy_rows(work, table, there, err));
+    return has_own || work->request->work == CONTENTS_CHECK ||
+           ((work->request->work != CONTENTS_COPY || note_carried(work, name, err)) &&
+            copy_rows(work, table, there, err));
 }
 
 static bool carry_tables(struct carrying *work, struct error *err)

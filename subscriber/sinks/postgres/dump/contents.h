@@ -11,13 +11,19 @@
 #include "core/base/stop.h"
 #include "subscriber/config.h"
 
+enum contents_work {
+    CONTENTS_CHECK,
+    CONTENTS_REHEARSE, /* it also copies the tables, and rolls that back */
+    CONTENTS_COPY,
+};
+
 struct contents_request {
     const struct subscription_config *config;
     const char *folder;
     const json_t *unlogged;          /* the labels of those that the publication selects, as keys */
     const struct patterns *excluded; /* for those of extensions */
     bool were_equal;                 /* at an earlier switch, so the target has nothing of its own */
-    bool copies;                     /* else it changes nothing */
+    enum contents_work work;
     int64_t deadline_ms;
     const struct stop *stop;
 };

@@ -16,7 +16,7 @@ static const char entries_query[] =
     "  FROM d, aclexplode(acl) LEFT JOIN pg_roles r ON r.oid = grantee, coalesce(quote_ident(rolname), 'PUBLIC') who"
     "  WHERE grantee <> datdba AND rolsuper IS NOT TRUE AND (grantee <> 0 OR privilege_type = 'CREATE') GROUP BY privilege_type, who, rolname"
     " UNION ALL SELECT CASE WHEN name IN " SQL_FENCE_PARAMETERS " THEN 'ACCESS'"
-    "   WHEN name IN (SELECT lower(name) FROM pg_settings WHERE context <> 'user') THEN 'TUNING' ELSE 'DATABASE' END,"
+    "   WHEN strpos(name, '.') > 0 OR name IN (SELECT lower(name) FROM pg_settings WHERE context <> 'user') THEN 'TUNING' ELSE 'DATABASE' END,"
     "  concat('setting ', name, ' of ' || quote_ident(rolname)), coalesce(rolname, ''), set, reset, 3"
     "  FROM d JOIN pg_db_role_setting ON setdatabase = d.oid LEFT JOIN pg_roles r ON r.oid = setrole,"
     "  concat('ALTER ', 'ROLE ' || quote_ident(rolname) || ' IN ', 'DATABASE ', $1) start, " SQL_PARAMETERS("setconfig", "start")

@@ -2,7 +2,7 @@
  *
  *   DATABASE   what decides results or rights
  *   ACCESS     the same, but a cutover's fence depends on it. So it rests while either side is fenced.
- *   TUNING     a parameter that only a superuser may set
+ *   TUNING     a parameter that only a superuser may set, as any of an application's own
  */
 #ifndef RUNNEL_DUMP_DATABASE_H
 #define RUNNEL_DUMP_DATABASE_H

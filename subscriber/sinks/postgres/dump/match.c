@@ -32,7 +32,7 @@ bool full_check(const struct target *target, struct target_state *state, const s
 {
     struct pg *pg = target->pg;
     struct survey survey = {0}, there = {0};
-    struct error first;
+
     char *database = survey_name_database(pg, err);
     struct pg *source = database != NULL ? survey_open_source(state->config, pg->stop, err) : NULL;
     bool is_first = state->base.tables == NULL && !is_way_back;
@@ -41,8 +41,7 @@ bool full_check(const struct target *target, struct target_state *state, const s
         survey_for_check(target, database, &survey, source, mirror_published(state, schema), findings, err) &&
         (!is_first || survey_target(&there, pg, &survey, NULL, database, err)) && pg_exec(pg, err, "BEGIN") &&
         preflight_check(source, &survey, target, NULL, findings, err) &&
-        (!is_first || !findings_pass(findings, &first) ||
-         rehearsal_run(pg, schema, &survey, &there, findings, err)) &&
+        (!is_first || rehearsal_run(source, pg, schema, &survey, &there, findings, err)) &&
         pg_exec(pg, err, "ROLLBACK");
     survey_free(&there);
     survey_free(&survey);
@@ -74,7 +73,8 @@ static void report_entry(const struct mirror *mirror, const struct dump_entry *e
     error_set(&found, ERROR_BLOCKING, "%s %s on the target", entry->key,
               there == NULL ? "is missing" : "differs");
     if (there != NULL)
-        error_detail(&found, "The source has: %.480s The target has: %.480s", entry->sql, there->sql);
+        error_detail(&found, "The source has: %.480s The target has: %.480s", entry_shown(entry),
+                     entry_shown(there));
     error_hint(&found, there == NULL
                            ? "Wait until the subscription has caught up, and try again."
                            : "Alter it on the target, or drop it there so that Runnel brings the source's.");
@@ -125,11 +125,14 @@ static bool bring_and_compare(struct mirror *mirror, struct match *match, struct
     if (!mirror_look_at_source(mirror, NULL, err) || !pg_exec(pg, err, "BEGIN") ||
         !preflight_check(mirror->source_pg, &mirror->source, mirror->target, mirror->state->config->name,
                          findings, err) ||
-        !roles_renew(mirror->source_pg, pg, mirror->state->config->name, findings, err) ||
-        !pg_exec(pg, err, "COMMIT") || !mirror_look(mirror, err) || !objects_recognise(mirror, err) ||
-        !passes_bring_database(mirror, err) || !passes_try_each(mirror, "SCHEMA", err) ||
-        !objects_rename(mirror, err) || !mirror_look(mirror, err) || !objects_drop(mirror, false, err) ||
-        !mirror_look(mirror, err) || !passes_settle(mirror, &meter, findings, err) ||
+        !pg_exec(pg, err, "COMMIT; BEGIN") ||
+        !roles_renew(mirror->source_pg, pg, mirror->state->config->name, mirror->source.left_out,
+                     match->after_lift, findings, err) ||
+        !pg_exec(pg, err, match->is_rehearsal ? "ROLLBACK" : "COMMIT") || !mirror_look(mirror, err) ||
+        !objects_recognise(mirror, err) || !passes_bring_database(mirror, err) ||
+        !passes_try_each(mirror, "SCHEMA", err) || !objects_rename(mirror, err) ||
+        !mirror_look(mirror, err) || !objects_drop(mirror, false, err) || !mirror_look(mirror, err) ||
+        !passes_settle(mirror, &meter, findings, err) ||
         !passes_refresh_views(mirror, !match->is_rehearsal, findings, err) ||
         (match->lift != NULL && !access_plan(mirror, match->lift, match->after_lift, err)))
         return false;
@@ -147,6 +150,7 @@ bool full_match(const struct subscription_config *config, struct match *match, c
     bool ok = target_open(&target, config, stop, err) && mirror_open(&mirror, &target, &state, err) &&
               bring_and_compare(&mirror, match, findings, err);
     match->reversed = mirror_reverse(&mirror);
+    match->roles = roles_records(mirror.records);
     mirror_close(&mirror);
     target_state_free(&state);
     target_close(&target);

@@ -7,11 +7,12 @@
 #include "subscriber/sinks/postgres/target_state.h"
 
 struct match {
-    bool is_rehearsal; /* which leaves materialised views as they are */
+    bool is_rehearsal; /* which leaves materialised views and roles as they are */
     const char *lift;  /* the statements that will lift the target's fence, or NULL */
 
     /* The results, which the caller frees. */
     json_t *reversed;   /* see mirror_reverse() */
+    json_t *roles;      /* see roles_records() */
     json_t *after_lift; /* see access.h */
 };
 

@@ -263,6 +263,15 @@ bool mirror_take_stock(struct mirror *mirror, struct error *err)
     return ok;
 }
 
+/* No entry says what the database's owner or a superuser may, nor that a superuser owns it. */
+static bool goes_without_saying(const struct mirror *mirror, const struct dump_entry *entry)
+{
+    const json_t *is_owner = json_object_get(mirror->there.holders, entry->owner);
+    return text_equal(entry->key, DATABASE_OWNER_KEY)
+               ? json_is_true(is_owner)
+               : is_owner != NULL && entry_is(entry, DATABASE_TYPES) && text_starts_with(entry->sql, "GRANT");
+}
+
 enum standing mirror_standing(const struct mirror *mirror, const struct dump_entry *entry)
 {
     const struct dump_entry *there = script_find(&mirror->there.script, entry->key);
@@ -270,7 +279,7 @@ enum standing mirror_standing(const struct mirror *mirror, const struct dump_ent
     const char *as_left = text_field(record, "target_digest");
     bool is_as_run = text_equal(text_field(record, "source_digest"), digest(entry).text);
     if (json_object_get(mirror->done, entry->key) != NULL || rests(mirror, entry) ||
-        mirror_leaves_out(mirror, entry))
+        mirror_leaves_out(mirror, entry) || goes_without_saying(mirror, entry))
         return STANDING_BROUGHT;
     /* What is the default on one version, as for the schema public, is no entry there. */
     if (there == NULL)
@@ -370,6 +379,6 @@ bool mirror_explain(const struct mirror *mirror, const struct dump_entry *entry,
         return false;
     error_context(err, "cannot bring %s", entry->key);
     error_hint(err, "Give the target what it lacks, then run \"runnel resume %s\". The statement is: %.800s",
-               mirror->state->config->name, entry->sql);
+               mirror->state->config->name, entry_shown(entry));
     return false;
 }

@@ -1,11 +1,10 @@
 #include "subscriber/sinks/postgres/dump/preflight.h"
 
 #include "core/pg/inspect.h"
-#include "core/pg/service.h"
+#include "core/pg/replica_mode.h"
 #include "core/pg/stamp.h"
 #include "subscriber/sinks/postgres/dump/database.h"
 #include "subscriber/sinks/postgres/dump/roles.h"
-#include "subscriber/sinks/postgres/replica_mode.h"
 
 #include <stdlib.h>
 
@@ -26,6 +25,13 @@ static const char source_query[] =
     " UNION ALL SELECT false, format('the contents of the materialised view %s are not carried over', name),"
     "  'Runnel refreshes it on the target after the copy, and again in a cutover.', NULL FROM rel WHERE relkind = 'm' AND relispopulated";
 
+/* No change of it is sent, and no comparison of its table could tell its rows from the others. */
+static const char unlogged_query[] =
+    "SELECT true, format('%s is unlogged, but is a part of the published table %s', c.oid::regclass, inhparent::regclass),"
+    "  format('Run on the source, which rewrites it: ALTER TABLE %s SET LOGGED; Or leave that table out.', c.oid::regclass), NULL"
+    " FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid JOIN pg_class p ON p.oid = inhparent"
+    " WHERE c.relkind = 'r' AND c.relpersistence = 'u' AND p.relpersistence = 'p' AND NOT $1::jsonb ? p.oid::regclass::text";
+
 static const char reading_query[] =
     "SELECT true, format('the role %I may not read %s, as pg_dump must', current_user, c.oid::regclass), NULL,"
     "  format('GRANT USAGE ON SCHEMA %I TO %2$I; GRANT SELECT ON %3$s TO %2$I;', nspname, current_user, c.oid::regclass)"
@@ -42,16 +48,12 @@ static const char needs_query[] =
     " 'would_fire', EXISTS (SELECT FROM pg_trigger JOIN rel ON rel.oid = tgrelid) OR EXISTS (TABLE pg_event_trigger),"
     " 'places', ARRAY(SELECT DISTINCT jsonb_build_array(nspname, pg_get_userbyid(relowner)) FROM rel))";
 
-/* $1 is from that; $2 is the fix if this role lacks replica mode. A service may let its administrator create an
- * extension that PostgreSQL would not, which the rehearsal finds out. */
+/* $1 is from that; $2 is the fix if this role lacks replica mode. Whether it may create an extension is for the
+ * rehearsal to find out, for a service lets its administrator create more than PostgreSQL would. */
 static const char target_query[] =
     "SELECT true, format('the extension %I is not installed on the target''s server', wanted),"
     "  'Install its package there, or drop it on the source.', NULL FROM jsonb_object_keys($1::jsonb -> 'extensions') wanted"
     "  WHERE wanted NOT IN (SELECT name FROM pg_available_extensions)"
-    " UNION ALL SELECT true, format('the role %I may not create the extension %I on the target', current_user, name), NULL,"
-    "  format('CREATE EXTENSION %I;', name) FROM pg_available_extensions e JOIN pg_available_extension_versions v USING (name)"
-    "  WHERE $1::jsonb -> 'extensions' ? name AND version = default_version AND installed_version IS NULL AND superuser AND NOT trusted"
-    "  AND NOT current_setting('is_superuser')::bool AND " SQL_SERVICE " IS NULL"
     " UNION ALL SELECT true, format('%I may not own objects in the schema %I on the target', rolname, nspname), NULL,"
     "  format('GRANT CREATE ON SCHEMA %I TO %I;', nspname, rolname) FROM jsonb_array_elements($1::jsonb -> 'places') p"
     "  JOIN pg_namespace n ON nspname = p ->> 0 JOIN pg_roles r ON rolname = p ->> 1"
@@ -89,9 +91,11 @@ bool preflight_check(struct pg *source, const struct survey *survey, const struc
     SCRIPT_EACH(&survey->script, entry)
     if (!entry_is(entry, DATABASE_TYPES))
         roles_note(roles, entry);
-    bool ok = roles != NULL && inspect_by_query(source, source_query, PARAMS(left_out), findings, err) &&
-              roles_bring(source, target->pg, subscription, roles, findings, err) &&
-              check_target(source, left_out, target, findings, err);
+    bool ok =
+        roles != NULL && inspect_by_query(source, source_query, PARAMS(left_out), findings, err) &&
+        (subscription != NULL || inspect_by_query(source, unlogged_query, PARAMS(left_out), findings, err)) &&
+        roles_bring(source, target->pg, subscription, roles, findings, err) &&
+        check_target(source, left_out, target, findings, err);
     json_decref(roles);
     free(left_out);
     return ok;
@@ -112,9 +116,12 @@ static bool try_entry(struct pg *pg, const struct dump_entry *entry, struct find
         return false;
     error_context(err, "the target's database cannot be given the source's %s", entry->name);
     err->hint[0] = '\0';
-    bool is_unknown = error_is_sqlstate(err, "42704");
-    (is_unknown || entry_is(entry, "TUNING") ? findings_add_warning : findings_add_problem)(
-        findings, "target", err, is_unknown ? NULL : entry->sql);
+    if (entry_is(entry, "TUNING"))
+        error_hint(err, "If the applications need it, have a superuser or the service set it there.");
+    if (entry_is(entry, "TUNING") || error_is_sqlstate(err, "42704"))
+        findings_add_warning(findings, "target", err, NULL);
+    else
+        findings_add_problem(findings, "target", err, entry->sql);
     return true;
 }
 

@@ -7,7 +7,8 @@
 #include "subscriber/sinks/postgres/dump/survey.h"
 
 /* In the caller's transaction, which it must roll back. False means that it could not look. */
-MUST_USE bool rehearsal_run(struct pg *target, const struct schema *schema, const struct survey *source,
-                            const struct survey *there, struct findings *findings, struct error *err);
+MUST_USE bool rehearsal_run(struct pg *source_pg, struct pg *target, const struct schema *schema,
+                            const struct survey *source, const struct survey *there,
+                            struct findings *findings, struct error *err);
 
 #endif

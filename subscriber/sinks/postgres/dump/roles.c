@@ -31,17 +31,18 @@ static const char needed_query[] =
     " coalesce(bool_or((to_jsonb(m) ->> 'set_option')::bool), true) sets FROM pg_auth_members m" \
     " WHERE coalesce(to_jsonb(m) -> 'inherit_option' = 'true' OR to_jsonb(m) -> 'set_option' = 'true', true) GROUP BY 1, 2)"
 
-/* Of the pg_roles rows `r`. With $2, none gets a setting that would take it past a fence. */
+/* Of the pg_roles rows `r`. A setting is "held" if it would take its role past the fence that $2 tells of. */
 #define ROLES \
     "coalesce(json_object_agg(rolname, json_build_object('can_log_in', rolcanlogin, 'is_services', is_services, 'is_super', rolsuper," \
     " 'inherits', rolinherit, 'options', concat(CASE WHEN rolcanlogin THEN 'LOGIN' ELSE 'NOLOGIN' END, CASE WHEN rolinherit THEN ' ' ELSE ' NO' END," \
     "  'INHERIT CONNECTION LIMIT ', rolconnlimit, ' VALID UNTIL ' || quote_literal(rolvaliduntil))," \
     " 'attributes', (SELECT json_object_agg(word, true) FROM (VALUES ('SUPERUSER', rolsuper), ('CREATEDB', rolcreatedb), ('CREATEROLE', rolcreaterole)," \
     "  ('REPLICATION', rolreplication), ('BYPASSRLS', rolbypassrls)) a(word, has) WHERE has AND NOT is_services)," \
-    " 'settings', (SELECT json_object_agg(name, json_build_array(set, reset)) FROM format('ALTER ROLE %I', rolname) start, " \
-    SQL_PARAMETERS("rolconfig", "start") " WHERE NOT is_services AND NOT ($2::bool AND name IN " SQL_FENCE_PARAMETERS "))," \
+    " 'settings', (SELECT json_object_agg(name, json_build_object('set', set, 'reset', reset, 'is_held', $2::bool AND name IN " SQL_FENCE_PARAMETERS ")) FROM format('ALTER ROLE %I', rolname) start, " \
+    SQL_PARAMETERS("rolconfig", "start") " WHERE NOT is_services)," \
     " 'serves_others', EXISTS (SELECT FROM pg_shdepend WHERE refclassid = 'pg_authid'::regclass AND refobjid = r.oid" \
-    "  AND dbid NOT IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())))," \
+    "  AND (SELECT oid FROM pg_database WHERE datname = current_database()) <> CASE dbid WHEN 0 THEN objid ELSE dbid END" \
+    "  AND classid <> 'pg_auth_members'::regclass)," \
     " 'groups', (SELECT json_object_agg(pg_get_userbyid(roleid), json_build_object('admin', admin_option, 'inherits', coalesce(inherits, rolinherit)," \
     "  'sets', sets)) FROM m WHERE member = r.oid AND NOT is_services)) ORDER BY rolname), '{}')" \
     " FROM pg_roles r, LATERAL (SELECT " SQL_IS_SERVICE_ROLE("rolname") ") s(is_services)"
@@ -63,6 +64,11 @@ static const char owners_query[] =
     "  CASE WHEN NOT rolsuper THEN format('GRANT %I TO %I;', key, current_user) END FROM json_each_text($1) JOIN pg_roles r ON rolname = key"
     "  WHERE value::bool AND NOT pg_has_role(r.oid, 'USAGE')";
 
+/* They would reach every database of the target's server, so they are left to a person. */
+static const char readers_query[] =
+    "SELECT coalesce(json_agg(DISTINCT r.rolname), '[]') FROM pg_roles r, pg_roles g WHERE g.rolname IN ('pg_read_all_data', 'pg_write_all_data')"
+    " AND r.rolcanlogin AND NOT r.rolsuper AND r.rolname <> session_user AND NOT " SQL_IS_SERVICE_ROLE("r.rolname")
+    " AND pg_has_role(r.oid, g.oid, 'USAGE')";
 /* clang-format on */
 
 json_t *roles_of_objects(struct pg *source, const json_t *left_out, struct error *err)
@@ -86,9 +92,10 @@ struct arrival {
     struct pg *target;
     const char *subscription;
     struct findings *findings;
-    json_t *wanted;  /* by name, as on the source */
-    json_t *present; /* the same of all that the target had */
-    json_t *own;     /* the names of those to make like the source's */
+    json_t *wanted;     /* by name, as on the source */
+    json_t *present;    /* the same of all that the target had */
+    json_t *own;        /* the names of those to make like the source's */
+    json_t *after_lift; /* or NULL */
     struct buffer without_password;
     struct arena arena;
 };
@@ -119,25 +126,53 @@ static PRINTF_LIKE(4, 5) bool try_statement(struct arrival *work, const char *na
     return err->kind == ERROR_BLOCKING;
 }
 
-/* No error repeats the statement. */
-static bool bring_password(struct arrival *work, const char *name, struct error *err)
+/* The hash as SQL, or "" if there is none. NULL if it may not be read, and on failure. */
+static bool read_password(struct pg *pg, const char *name, char **hash, struct error *err)
 {
     bool may_read;
-    if (!pg_query_bool(work->source, "SELECT has_table_privilege('pg_authid', 'SELECT')", NO_PARAMS,
-                       &may_read, err))
+    *hash = NULL;
+    return pg_query_bool(pg, "SELECT has_table_privilege('pg_authid', 'SELECT')", NO_PARAMS, &may_read,
+                         err) &&
+           (!may_read ||
+            (*hash = pg_query_text(pg, "SELECT quote_literal(rolpassword) FROM pg_authid WHERE rolname = $1",
+                                   PARAMS(name), err)) != NULL);
+}
+
+/* No error repeats the statement, and a mere check keeps it out of the server's log. A role that has no
+ * password on the source keeps the one that a person gave it here. */
+static bool bring_password(struct arrival *work, const char *name, struct error *err)
+{
+    char *hash;
+    if (!read_password(work->source, name, &hash, err))
         return false;
-    char *hash = may_read
-                     ? pg_query_text(work->source,
-                                     "SELECT quote_nullable(rolpassword) FROM pg_authid WHERE rolname = $1",
-                                     PARAMS(name), err)
-                     : NULL;
-    bool has_come = hash != NULL && pg_define_plainly(work->target, err, "ALTER ROLE %s PASSWORD %s",
-                                                      quoted(work, name), hash);
-    free(hash);
+    bool has_come = hash != NULL && (hash[0] == '\0' || work->subscription == NULL ||
+                                     pg_define_plainly(work->target, err, "ALTER ROLE %s PASSWORD %s",
+                                                       quoted(work, name), hash));
     if (!has_come)
         buffer_format(&work->without_password, "%s%s", work->without_password.size > 0 ? ", " : "",
                       quoted(work, name));
-    return has_come || !may_read || err->kind == ERROR_BLOCKING;
+    bool ok = has_come || hash == NULL || err->kind == ERROR_BLOCKING;
+    free(hash);
+    return ok;
+}
+
+/* `which` is "set" or "reset". An application's own parameter may hold a secret. */
+static bool change_setting(struct arrival *work, const char *name, const char *parameter,
+                           const json_t *setting, const char *which, struct error *err)
+{
+    const char *sql = text_field(setting, which);
+    if (flag_field(setting, "is_held")) {
+        if (work->after_lift != NULL)
+            json_array_append_new(work->after_lift, text_to_json(sql));
+        return true;
+    }
+    if (pg_define_plainly(work->target, err, "%s", sql))
+        return true;
+    if (strchr(parameter, '.') != NULL && text_equal(which, "set"))
+        sql = arena_format(&work->arena, "ALTER ROLE %s SET %s = ...;", quoted(work, name), parameter);
+    if (err->kind == ERROR_BLOCKING)
+        leave_to_person(work, name, sql, err);
+    return err->kind == ERROR_BLOCKING;
 }
 
 static const json_t *part(const json_t *roles, const char *name, const char *key)
@@ -167,10 +202,10 @@ static bool make_alike(struct arrival *work, const char *name, struct error *err
                     try_statement(work, name, err, "%s %s;", alter, key));
     json_object_foreach (json_object_get(there, "settings"), key, value)
         ok = ok && (json_object_get(json_object_get(role, "settings"), key) != NULL ||
-                    try_statement(work, name, err, "%s", json_string_value(json_array_get(value, 1))));
+                    change_setting(work, name, key, value, "reset", err));
     json_object_foreach (json_object_get(role, "settings"), key, value)
         ok = ok && (json_equal(value, json_object_get(json_object_get(there, "settings"), key)) ||
-                    try_statement(work, name, err, "%s", json_string_value(json_array_get(value, 0))));
+                    change_setting(work, name, key, value, "set", err));
     return ok && (!flag_field(role, "can_log_in") || bring_password(work, name, err));
 }
 
@@ -206,6 +241,12 @@ static bool create(struct arrival *work, const char *name, const json_t *needed,
                                                   PARAMS(work->subscription, name), err)));
 }
 
+/* It is a member of owners on each side for its own needs. */
+static bool is_runnels(const struct arrival *work, const char *name)
+{
+    return text_equal(name, PQuser(work->source->conn)) || text_equal(name, PQuser(work->target->conn));
+}
+
 static bool exists(const struct arrival *work, const char *name)
 {
     return json_object_get(work->present, name) != NULL || flag_field(work->own, name);
@@ -221,7 +262,10 @@ static bool gives_more(const struct arrival *work, const char *group)
         flag_field(there, "serves_others") ||
         (flag_field(there, "is_super") && !flag_field(json_object_get(work->wanted, group), "is_super"));
     const char *above;
+    const char *attribute;
     json_t *unused;
+    json_object_foreach (json_object_get(there, "attributes"), attribute, unused)
+        does |= !flag_field(part(work->wanted, group, "attributes"), attribute);
     json_object_foreach (json_object_get(there, "groups"), above, unused)
         does |=
             json_object_get(part(work->wanted, group, "groups"), above) == NULL || gives_more(work, above);
@@ -252,13 +296,20 @@ static bool join(struct arrival *work, const char *name, const char *group, cons
     return true;
 }
 
-static bool join_groups(struct arrival *work, struct error *err)
+static bool is_own_matter(const struct arrival *work, const char *name, const char *group)
+{
+    return flag_field(work->own, name) || flag_field(work->own, group);
+}
+
+/* Unless `takes_all`, only where Runnel has created one of the two. */
+static bool join_groups(struct arrival *work, bool takes_all, struct error *err)
 {
     const char *name, *group;
     json_t *role, *options;
     json_object_foreach (work->wanted, name, role)
         json_object_foreach (json_object_get(role, "groups"), group, options)
             if (exists(work, name) && exists(work, group) &&
+                (takes_all || (is_own_matter(work, name, group) && !is_runnels(work, name))) &&
                 json_object_get(part(work->present, name, "groups"), group) == NULL &&
                 !join(work, name, group, options, err))
                 return false;
@@ -310,8 +361,8 @@ bool roles_bring(struct pg *source, struct pg *target, const char *subscription,
     json_object_foreach (work.wanted, name, role)
         ok = ok && (exists(&work, name) || create(&work, name, needed, err));
     char *names = json_dumps(needed, JSON_COMPACT);
-    ok =
-        ok && join_groups(&work, err) && inspect_by_query(target, owners_query, PARAMS(names), findings, err);
+    ok = ok && join_groups(&work, true, err) &&
+         inspect_by_query(target, owners_query, PARAMS(names), findings, err);
     free(names);
     return end(&work, ok);
 }
@@ -326,7 +377,8 @@ static bool leave_groups(struct arrival *work, const char *name, struct error *e
         bool is_targets_own = json_object_get(work->wanted, group) == NULL
                                   ? !flag_field(work->own, group)
                                   : flag_field(json_object_get(work->present, group), "is_services");
-        if (is_targets_own || json_equal(options, json_object_get(part(work->wanted, name, "groups"), group)))
+        if (is_targets_own || !is_own_matter(work, name, group) ||
+            json_equal(options, json_object_get(part(work->wanted, name, "groups"), group)))
             continue;
         if (!try_statement(work, name, err, "REVOKE %s FROM %s;", quoted(work, group), quoted(work, name)))
             return false;
@@ -335,24 +387,107 @@ static bool leave_groups(struct arrival *work, const char *name, struct error *e
     return true;
 }
 
-bool roles_renew(struct pg *source, struct pg *target, const char *subscription, struct findings *findings,
-                 struct error *err)
+static void report_difference(struct arrival *work, const char *name, const char *what, const char *sql)
+{
+    struct error difference;
+    error_set(&difference, ERROR_BLOCKING, "%s", what);
+    leave_to_person(work, name, sql, &difference);
+}
+
+/* Of a role that Runnel does not alter: what lets somebody in whom the source would keep out. */
+static bool compare(struct arrival *work, const char *name, struct error *err)
+{
+    const json_t *role = json_object_get(work->wanted, name), *there = json_object_get(work->present, name);
+    const char *who = quoted(work, name);
+    const char *group;
+    json_t *unused;
+    json_object_foreach (json_object_get(there, "groups"), group, unused)
+        if (json_object_get(work->wanted, group) != NULL &&
+            json_object_get(json_object_get(role, "groups"), group) == NULL)
+            report_difference(
+                work, name,
+                arena_format(&work->arena, "it is a member of %s only there", quoted(work, group)),
+                arena_format(&work->arena, "REVOKE %s FROM %s;", quoted(work, group), who));
+    if (!flag_field(there, "can_log_in"))
+        return true;
+    if (!flag_field(role, "can_log_in"))
+        report_difference(work, name, "it can log in only there",
+                          arena_format(&work->arena, "ALTER ROLE %s NOLOGIN;", who));
+    char *hash, *hash_there = NULL;
+    bool ok =
+        read_password(work->source, name, &hash, err) && read_password(work->target, name, &hash_there, err);
+    if (hash != NULL && hash_there != NULL && !text_equal(hash, hash_there))
+        report_difference(work, name, "it may have another password",
+                          arena_format(&work->arena, "ALTER ROLE %s PASSWORD ...;", who));
+    free(hash_there);
+    free(hash);
+    return ok;
+}
+
+static bool compare_others(struct arrival *work, const json_t *left_out, struct error *err)
+{
+    json_t *needed = roles_of_objects(work->source, left_out, err);
+    char *names = json_dumps(needed, JSON_COMPACT);
+    json_t *related =
+        needed != NULL ? pg_query_json(work->source, wanted_query, PARAMS(names, "f"), err) : NULL;
+    json_t *readers = related != NULL ? pg_query_json(work->source, readers_query, NO_PARAMS, err) : NULL;
+    bool ok = readers != NULL;
+    const char *name;
+    json_t *role;
+    /* A role that has left its groups is related no more. */
+    json_object_foreach (work->present, name, role) {
+        bool is_related = json_object_get(related, name) != NULL;
+        const char *group;
+        json_t *unused;
+        json_object_foreach (json_object_get(role, "groups"), group, unused)
+            is_related |= json_object_get(related, group) != NULL;
+        if (is_related && json_object_get(work->wanted, name) != NULL && !flag_field(work->own, name) &&
+            !is_runnels(work, name) && !flag_field(role, "is_super") && !flag_field(role, "is_services"))
+            ok = ok && compare(work, name, err);
+    }
+    for (size_t i = 0; i < json_array_size(readers); i++)
+        if (!exists(work, name = json_string_value(json_array_get(readers, i))))
+            report_difference(work, name, "it is missing, and on the source may read or write all data",
+                              arena_format(&work->arena, "CREATE ROLE %s LOGIN ...;", quoted(work, name)));
+    json_decref(readers);
+    json_decref(related);
+    free(names);
+    json_decref(needed);
+    return ok;
+}
+
+bool roles_renew(struct pg *source, struct pg *target, const char *subscription, const json_t *left_out,
+                 json_t *after_lift, struct findings *findings, struct error *err)
 {
     struct arrival work = {
-        source, target, subscription, findings,
+        source,
+        target,
+        subscription,
+        findings,
+        .after_lift = after_lift,
         .own = pg_query_json(target,
                              "SELECT json_object_agg(rolname, true) FROM runnel.objects JOIN pg_roles"
                              " ON key = '" ROLE_KEY "' || rolname WHERE subscription = $1",
                              PARAMS(subscription), err)};
-    bool ok = work.own != NULL && (json_is_null(work.own) || begin(&work, NULL, err));
-    const char *name, *group;
-    json_t *unused, *options;
-    json_object_foreach (work.own, name, unused) {
-        ok = ok && make_alike(&work, name, err) && leave_groups(&work, name, err);
-        json_object_foreach (json_object_get(json_object_get(work.wanted, name), "groups"), group, options)
-            ok = ok && (!exists(&work, group) ||
-                        json_object_get(part(work.present, name, "groups"), group) != NULL ||
-                        join(&work, name, group, options, err));
+    bool ok = work.own != NULL && begin(&work, NULL, err);
+    const char *name;
+    json_t *unused;
+    json_object_foreach (work.present, name, unused) {
+        bool is_own = flag_field(work.own, name);
+        ok = ok && (!is_own || make_alike(&work, name, err)) &&
+             (!(is_own || (json_object_get(work.wanted, name) != NULL && !is_runnels(&work, name))) ||
+              leave_groups(&work, name, err));
     }
-    return end(&work, ok);
+    return end(&work, ok && join_groups(&work, false, err) && compare_others(&work, left_out, err));
+}
+
+json_t *roles_records(json_t *records)
+{
+    json_t *of_roles = json_object();
+    const char *key;
+    json_t *record;
+    json_object_foreach (records, key, record)
+        if (text_starts_with(key, ROLE_KEY))
+            json_object_set(of_roles, key, record);
+    return of_roles;
 }

@@ -1,4 +1,5 @@
-/* Gives the target's server the roles that the source's database needs. One that it had is never altered. */
+/* Gives the target's server the roles that the source's database needs. One that it had is never altered, but
+ * for its place in a group that Runnel has created. */
 #ifndef RUNNEL_DUMP_ROLES_H
 #define RUNNEL_DUMP_ROLES_H
 
@@ -18,8 +19,13 @@ MUST_USE bool roles_bring(struct pg *source, struct pg *target, const char *subs
                           const json_t *needed, struct findings *findings, struct error *err);
 
 /* Likewise, makes those that the subscription has created as they are on the source now. One that is gone
- * there can no longer log in. */
+ * there can no longer log in. The settings that would take one past the target's fence are appended to
+ * `after_lift`, as statements. Of other roles that the database needs, it reports the differences. */
 MUST_USE bool roles_renew(struct pg *source, struct pg *target, const char *subscription,
-                          struct findings *findings, struct error *err);
+                          const json_t *left_out, json_t *after_lift, struct findings *findings,
+                          struct error *err);
+
+/* Those of a mirror's records that say which roles its subscription has created. */
+json_t *roles_records(json_t *records);
 
 #endif

@@ -226,6 +226,12 @@ bool entry_is(const struct dump_entry *entry, const char *types)
     return false;
 }
 
+const char *entry_shown(const struct dump_entry *entry)
+{
+    return entry_is(entry, "USER MAPPING,SERVER,TUNING") ? "(not shown, for it may hold a secret)"
+                                                         : entry->sql;
+}
+
 bool entry_is_not_null(const struct dump_entry *entry)
 {
     return entry_is(entry, "DETAIL") && strstr(entry->identity, " NOT NULL ") != NULL;

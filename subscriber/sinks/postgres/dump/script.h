@@ -46,6 +46,8 @@ const struct dump_entry *script_find(const struct script *script, const char *ke
 
 /* `types` is a list such as "VIEW,MATERIALIZED VIEW". */
 bool entry_is(const struct dump_entry *entry, const char *types);
+/* Its statements for a message, unless they may hold a secret. */
+const char *entry_shown(const struct dump_entry *entry);
 bool entry_is_not_null(const struct dump_entry *entry);
 /* Whether it is the schema public, or a grant or comment on that. */
 bool entry_is_of_public(const struct dump_entry *entry);

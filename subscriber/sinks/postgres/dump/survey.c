@@ -32,6 +32,10 @@ static const char indexes_query[] =
     " FROM pg_index, LATERAL (SELECT 'INDEX ' || indexrelid UNION ALL SELECT 'CONSTRAINT ' || oid FROM pg_constraint"
     "  WHERE conrelid = indrelid AND conindid = indexrelid AND contype <> 'f') ids(id) WHERE indrelid >= 16384";
 
+static const char holders_query[] =
+    "SELECT json_object_agg(rolname, r.oid = datdba) FROM pg_roles r, pg_database WHERE datname = current_database()"
+    " AND (rolsuper OR r.oid = datdba)";
+
 /* The relation, the detail's type and name, its statement, the one that takes it back, and its identity. The
  * columns of a child come in an order that no dump can make again. */
 static const char details_query[] =
@@ -149,7 +153,8 @@ static bool read_rest(struct survey *survey, struct pg *pg, const char *snapshot
                       struct error *err)
 {
     survey->indexes = pg_query_json(pg, indexes_query, NO_PARAMS, err);
-    PGresult *details = survey->indexes != NULL ? pg_query(pg, details_query, NO_PARAMS, err) : NULL;
+    survey->holders = survey->indexes != NULL ? pg_query_json(pg, holders_query, NO_PARAMS, err) : NULL;
+    PGresult *details = survey->holders != NULL ? pg_query(pg, details_query, NO_PARAMS, err) : NULL;
     struct findings unreadable = {0};
     bool ok = details != NULL && pg_query_bool(pg, SQL_IS_FENCED, NO_PARAMS, &survey->is_fenced, err) &&
               database_add_entries(pg, target_name, &survey->script, err) &&
@@ -204,6 +209,7 @@ void survey_free(struct survey *survey)
     script_free(&survey->script);
     json_decref(survey->relations);
     json_decref(survey->indexes);
+    json_decref(survey->holders);
     json_decref(survey->left_out);
     *survey = (struct survey){0};
 }

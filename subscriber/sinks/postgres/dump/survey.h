@@ -20,7 +20,8 @@ struct survey {
     bool has_dump;     /* false after a failure, when the rest may be of use */
     json_t *relations; /* see survey_relations() */
     json_t *indexes;   /* by the oid of an index or its constraint: "relation", "is_key" */
-    json_t *left_out;  /* by name, the oid of each table that the script lacks on purpose */
+    json_t *holders; /* the roles that have every right on the database: by name, whether each is its owner */
+    json_t *left_out; /* by name, the oid of each table that the script lacks on purpose */
 };
 
 /* Connects to the source of a subscription whose publication is in this process. */

@@ -12,7 +12,7 @@ static const char may_go_query[] =
     "WITH RECURSIVE tree(oid) AS (SELECT to_regclass($2)::oid UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = oid)"
     " SELECT concat('SELECT ', (to_regclass($2) IS NOT NULL)::text,"
     "  string_agg(format(' AND NOT EXISTS (SELECT FROM ONLY %s)', oid::regclass), '')) FROM tree JOIN pg_class USING (oid)"
-    " WHERE relkind = 'r' AND NOT EXISTS (SELECT FROM runnel.tables WHERE subscription = $1 AND is_owned"
+    " WHERE relkind = 'r' AND NOT (relpersistence = 'u' AND $4::bool) AND NOT EXISTS (SELECT FROM runnel.tables WHERE subscription = $1 AND is_owned"
     "  AND target_oid = coalesce(pg_partition_root(oid), oid)::int8 AND NOT ($3::bool AND EXISTS (SELECT FROM pg_attribute"
     "   WHERE attrelid = target_oid::oid AND attnum > 0 AND attislocal AND NOT attisdropped"
     "   AND NOT ((source #> '{columns,by_name}') || coalesce(source #> '{columns,claimed}', '{}')) ? attname)))";
@@ -85,16 +85,20 @@ static bool must_go(struct mirror *mirror, const struct dump_entry *there, const
            lacks_inheritance(mirror, source) || must_come_anew(mirror, relation, source);
 }
 
-/* If it and all below it are owned, foreign or empty. Not if it has gone with its parent. One that
- * is to come anew must have no column of the target's own. */
-static bool may_go(struct mirror *mirror, const json_t *relation, bool *answer, struct error *err)
+/* If it and all below it are owned, foreign or empty, or unlogged and from the source, which a cutover fills
+ * anew. Not if it has gone with its parent. One that is to come anew must have no column of the target's own.
+ */
+static bool may_go(struct mirror *mirror, const struct dump_entry *there, const json_t *relation,
+                   bool *answer, struct error *err)
 {
     struct pg *pg = mirror->target->pg;
     const char *name = text_field(relation, "name");
     bool comes_anew =
         json_object_get(mirror->source.relations, name) != NULL && text_field(relation, "parent")[0] == '\0';
     char *question = pg_query_text(pg, may_go_query,
-                                   PARAMS(mirror->state->config->name, name, comes_anew ? "t" : "f"), err);
+                                   PARAMS(mirror->state->config->name, name, comes_anew ? "t" : "f",
+                                          mirror_origin(mirror, there) != 0 ? "t" : "f"),
+                                   err);
     bool ok = question != NULL && pg_query_bool(pg, question, NO_PARAMS, answer, err);
     free(question);
     return ok;
@@ -150,7 +154,8 @@ bool trees_prune(struct mirror *mirror, struct error *err)
         const json_t *relation =
             entry_is(there, RELATION_TYPES) ? survey_relation(&mirror->there, there) : NULL;
         bool goes = false;
-        if ((relation != NULL && must_go(mirror, there, relation) && !may_go(mirror, relation, &goes, err)) ||
+        if ((relation != NULL && must_go(mirror, there, relation) &&
+             !may_go(mirror, there, relation, &goes, err)) ||
             (goes && !drop(mirror, there, relation, err)))
             return false;
     }

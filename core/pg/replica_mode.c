@@ -1,4 +1,4 @@
-#include "subscriber/sinks/postgres/replica_mode.h"
+#include "core/pg/replica_mode.h"
 
 #include "core/base/memory.h"
 
