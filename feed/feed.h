@@ -12,6 +12,7 @@
 #include "core/base/text.h"
 #include "core/change/schema.h"
 #include "core/pg/buckets.h"
+#include "core/pg/place.h"
 #include "core/pg/scope.h"
 
 /* The source exactly as of one LSN: it has the transactions whose commit starts before that, and no other. */
@@ -24,6 +25,7 @@ struct snapshot {
     uint64_t hash_signature; /* the source's buckets_native_signature() */
     bool is_one_way;         /* a range has all its rows, whatever the scope and the buckets */
     char export_name[48];    /* its name on the source; "" unless the feed is a local one */
+    struct pg_place place;   /* of that server; likewise */
     struct schema *schema;   /* the receiver's to free */
     /* Of a one-way feed: the labels of further tables, of which it says only that they are published. They
      * last as long as the schema. */

@@ -6,6 +6,7 @@
 #include "core/pg/query.h"
 #include "publisher/catalog/publications.h"
 #include "publisher/publisher.h"
+#include "publisher/servers.h"
 #include "publisher/shared.h"
 #include "publisher/slot.h"
 
@@ -34,9 +35,11 @@ static void show(struct publisher *publisher, const struct slot *slot)
 }
 
 /* An agent that has the lock is capturing, and looks after the slot itself. */
-static bool give_up_slot(struct publisher *publisher, struct pg *pg, const char *name, struct error *err)
+static bool give_up_slot(struct publisher *publisher, const struct servers *servers, const char *name,
+                         struct error *err)
 {
-    if (!slot_lock(pg, name, &publisher->last_lock_holder, err) || !slot_drop(pg, name, err)) {
+    if (!slot_lock(servers->primary, name, &publisher->last_lock_holder, err) ||
+        !servers_drop_slot(servers, name, err)) {
         error_context(err, "the source holds more than max_source_wal, and the slot cannot be dropped");
         if (err->kind != ERROR_STOPPED &&
             backoff_should_log(&publisher->standstill.complaints, err->id, clock_steady_ms()))
@@ -60,21 +63,24 @@ static void let_updates_work(struct publisher *publisher, struct pg *pg, const s
         log_failure(LOG_LEVEL_WARNING, &err);
 }
 
-static bool look(struct publisher *publisher, struct pg *pg, const struct binding *binding, struct error *err)
+static bool look(struct publisher *publisher, const struct servers *servers, const struct binding *binding,
+                 struct error *err)
 {
+    struct pg *pg = servers->primary;
     struct pg_identity source;
     struct source_names names;
     struct slot slot;
     if (!pg_identify(pg, &source, err) || !binding_check(binding, publisher->config, &source, err) ||
-        !binding_names(binding, publisher->config, source.database, &names, err) ||
-        !slot_read(pg, binding->slot, &slot, err))
+        !binding_names(binding, publisher->config, source.database, &names, err))
+        return false;
+    let_updates_work(publisher, pg, &names);
+    if (!servers_find_slot(servers, binding->slot, &pg, &slot, err))
         return false;
     show(publisher, &slot);
-    let_updates_work(publisher, pg, &names);
     bool stands = note_look(&publisher->standstill, slot.confirmed_lsn,
                             journal_head(publisher->journal).commit.end_lsn);
     return !stands || publisher->unconfirmed_wal_bytes <= publisher->config->max_source_wal ||
-           give_up_slot(publisher, pg, binding->slot, err);
+           give_up_slot(publisher, servers, binding->slot, err);
 }
 
 int64_t publisher_tend_source(struct publisher *publisher, const struct stop *stop)
@@ -87,16 +93,16 @@ int64_t publisher_tend_source(struct publisher *publisher, const struct stop *st
     struct binding binding = {0};
     struct pg_address address = publisher->address;
     address.gives_way = false; /* it keeps no lock, and is not worth a second connection */
-    struct pg *pg = NULL;
+    struct servers servers = {0};
     bool ok = binding_load(publisher->folder, &binding, &err) &&
               (!binding.exists ||
-               ((pg = pg_open(&address, PG_SQL, stop, &err)) != NULL && look(publisher, pg, &binding, &err)));
+               (servers_open(&servers, &address, stop, &err) && look(publisher, &servers, &binding, &err)));
     if (!ok) {
         log_debug("cannot look after the slot: %s", err.message);
         publisher->standstill.is_known = false;
         publisher->wal_is_measured = false;
     }
-    pg_close(pg);
+    servers_close(&servers);
     binding_free(&binding);
     publisher->standstill.looked_ms = clock_steady_ms();
     return interval_ms;

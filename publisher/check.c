@@ -9,6 +9,7 @@
 #include "publisher/filter/plan.h"
 #include "publisher/health.h"
 #include "publisher/publisher.h"
+#include "publisher/servers.h"
 
 #include <stdlib.h>
 
@@ -16,7 +17,7 @@
 
 static const char server_query[] =
     "SELECT json_build_object('wal_level', current_setting('wal_level'), 'service', " SQL_SERVICE ","
-    " 'standby_names', current_setting('synchronous_standby_names'), 'role', quote_ident(current_user),"
+    " 'standby_names', CASE WHEN NOT pg_is_in_recovery() THEN current_setting('synchronous_standby_names') END, 'role', quote_ident(current_user),"
     " 'database', quote_ident(current_database()), 'may_create', has_database_privilege(current_database(), 'CREATE'),"
     " 'may_replicate', (SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = current_user)"
     "   OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'MEMBER')),"
@@ -267,22 +268,35 @@ static struct schema *describe_at_once(struct pg *pg, const struct publication_c
     return pg_exec(pg, err, "BEGIN") ? describe_tables_around_locks(pg, config, catalog, err) : NULL;
 }
 
-static bool survey_source(struct pg *pg, const struct publication_config *config, const char *folder,
-                          bool waits_for_locks, struct findings *findings, struct publisher_survey *survey,
-                          struct error *err)
+/* Returns the reader's settings, or NULL. */
+static json_t *check_reader(struct pg *reader, struct findings *findings, struct error *err)
 {
-    struct source_names names;
-    struct slot slot;
-    json_t *catalog = NULL;
-    json_t *server = pg_query_json(pg, server_query, NO_PARAMS, err);
+    json_t *server = pg_query_json(reader, server_query, NO_PARAMS, err);
     if (server == NULL)
-        return false;
+        return NULL;
     find_capture_problems(server, SIDE, false, findings);
     if (flag_field(server, "may_replicate") && !text_equal(text_field(server, "wal_level"), "minimal"))
-        check_replication_connection(pg, findings);
-    warn_of_old_minor(pg, findings);
-    if (find_names(pg, config, folder, &names, err) && slot_read(pg, names.slot, &slot, err))
-        catalog = catalog_read_after_recall(pg, config, &names, findings, err);
+        check_replication_connection(reader, findings);
+    warn_of_old_minor(reader, findings);
+    if (!reader->is_standby || servers_check_standby(reader, findings, err))
+        return server;
+    json_decref(server);
+    return NULL;
+}
+
+static bool survey_source(const struct servers *servers, const struct publication_config *config,
+                          const char *folder, bool waits_for_locks, struct findings *findings,
+                          struct publisher_survey *survey, struct error *err)
+{
+    struct pg *pg = servers->primary;
+    struct pg *reader;
+    struct source_names names;
+    struct slot slot;
+    json_t *server = check_reader(servers->standby != NULL ? servers->standby : pg, findings, err);
+    json_t *catalog = server != NULL && find_names(pg, config, folder, &names, err) &&
+                              servers_find_slot(servers, names.slot, &reader, &slot, err)
+                          ? catalog_read_after_recall(pg, config, &names, findings, err)
+                          : NULL;
     if (catalog != NULL) {
         survey->slot_exists = slot.exists;
         find_setup_problems(server, catalog, slot.exists, findings);
@@ -304,14 +318,15 @@ static void check(const struct publication_config *config, const char *folder, b
     struct error err;
     struct pg_address address = publisher_address(config);
     *survey = (struct publisher_survey){0};
-    struct pg *pg = pg_open(&address, PG_SQL, stop, &err);
-    if (pg == NULL || !survey_source(pg, config, folder, waits_for_locks, findings, survey, &err))
+    struct servers servers;
+    if (!servers_open(&servers, &address, stop, &err) ||
+        !survey_source(&servers, config, folder, waits_for_locks, findings, survey, &err))
         findings_add_problem(findings, SIDE, &err, NULL);
     survey->unlogged = json_object();
     for (size_t i = 0; i < findings->count; i++)
         if (text_equal(findings->items[i].error.object, CATALOG_UNLOGGED))
             json_object_set_new(survey->unlogged, findings->items[i].error.table, json_true());
-    pg_close(pg);
+    servers_close(&servers);
 }
 
 void publisher_check(const struct publication_config *config, const char *folder, const struct stop *stop,

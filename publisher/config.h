@@ -73,6 +73,9 @@ struct publication_config {
     unsigned operations; /* of enum operation */
     struct table_rules rules;
     enum whole_readers whole_readers; /* no key */
+    /* No key. Other agents read it, so it may be one of a sidecar on each server, which waits while its own
+     * is a standby. */
+    bool is_read_by_peers;
     /* No key. Its source is, or will be, a target too. Rows that an event trigger wrote there would collide
      * with replicated ones. */
     bool is_quiet;

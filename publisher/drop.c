@@ -5,6 +5,7 @@
 #include "publisher/catalog/identities.h"
 #include "publisher/catalog/publications.h"
 #include "publisher/publisher.h"
+#include "publisher/servers.h"
 #include "publisher/slot.h"
 
 #define GIVEN_UP_FILE "promoted.json"
@@ -23,9 +24,11 @@ static bool list_publications(struct pg *pg, const struct source_names *names, j
     return true;
 }
 
-static bool drop_from_source(struct pg *pg, const struct publication_config *config,
+static bool drop_from_source(const struct servers *servers, const struct publication_config *config,
                              const struct binding *binding, bool dry_run, json_t *removed, struct error *err)
 {
+    struct pg *pg = servers->primary;
+    struct pg *reader;
     struct pg_identity source;
     struct source_names names;
     struct slot slot;
@@ -38,7 +41,7 @@ static bool drop_from_source(struct pg *pg, const struct publication_config *con
         return false;
     }
     if (!binding_names(binding, config, source.database, &names, err) ||
-        !slot_read(pg, names.slot, &slot, err))
+        !servers_find_slot(servers, names.slot, &reader, &slot, err))
         return false;
     if (!dry_run && !slot_lock(pg, names.slot, &no_holder, err)) {
         error_hint(err, "Stop that agent first.");
@@ -46,7 +49,8 @@ static bool drop_from_source(struct pg *pg, const struct publication_config *con
     }
     if (slot.exists)
         json_array_append_new(removed, json_sprintf("the slot \"%s\" on the source", names.slot));
-    return list_publications(pg, &names, removed, err) && (dry_run || slot_drop(pg, names.slot, err)) &&
+    return list_publications(pg, &names, removed, err) &&
+           (dry_run || servers_drop_slot(servers, names.slot, err)) &&
            identities_restore(pg, &names, dry_run, removed, err) &&
            (dry_run || publications_drop(pg, &names, err));
 }
@@ -101,10 +105,11 @@ bool publisher_drop(const struct publication_config *config, const char *folder,
     if (!binding_load(folder, &binding, err))
         return false;
     struct pg_address address = publisher_address(config);
-    struct pg *pg = pg_open(&address, PG_SQL, stop, err);
-    bool ok = pg != NULL ? drop_from_source(pg, config, &binding, dry_run, removed, err)
-                         : leave_source(folder, &binding, removed, err);
-    pg_close(pg);
+    struct servers servers;
+    bool ok = servers_open(&servers, &address, stop, err)
+                  ? drop_from_source(&servers, config, &binding, dry_run, removed, err)
+                  : leave_source(folder, &binding, removed, err);
+    servers_close(&servers);
     binding_free(&binding);
     if (!ok || !file_exists(folder))
         return ok;

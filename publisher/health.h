@@ -4,9 +4,10 @@
 
 #include "publisher/shared.h"
 
-/* Measures the WAL that the slot holds, ends the walsenders of abandoned snapshots, and names the writers
- * that a new slot is waiting for. */
-MUST_USE bool health_check(struct publisher *publisher, struct pg *pg, const char *slot, struct error *err);
+/* Measures the WAL that the slot holds, and names the writers that a new slot is waiting for. `standby` may
+ * be NULL. It fails if that was promoted, or is ready to take the slot over. */
+MUST_USE bool health_check(struct publisher *publisher, struct pg *primary, struct pg *standby,
+                           const char *slot, struct error *err);
 
 /* Fails if this value of synchronous_standby_names would make the source's commits wait for the agent. A
  * retry can help, for a cluster manager sets '*' while it has no standby. */

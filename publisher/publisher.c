@@ -15,6 +15,7 @@ struct pg_address publisher_address(const struct publication_config *config)
     struct pg_address address =
         pg_source_address(config->source, config->password_command, config->stall_timeout_ms);
     address.is_quiet = config->is_quiet;
+    address.takes_lone_standby = !config->is_read_by_peers;
     return address;
 }
 

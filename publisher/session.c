@@ -2,11 +2,13 @@
 #include "core/base/crash.h"
 #include "core/base/log.h"
 #include "core/pg/lsn.h"
+#include "core/pg/url.h"
 #include "publisher/capture/capture.h"
 #include "publisher/catalog/publications.h"
 #include "publisher/check.h"
 #include "publisher/continuity.h"
 #include "publisher/publisher.h"
+#include "publisher/servers.h"
 #include "publisher/snapshot/snapshots.h"
 #include "publisher/watch.h"
 
@@ -15,7 +17,8 @@
 struct session {
     struct publisher *publisher;
     struct stop *stop;
-    struct pg *control;
+    struct servers servers;
+    struct pg *reader; /* one of those */
     struct watch *watch;
     struct pg_identity source;
     struct source_names names;
@@ -27,17 +30,53 @@ struct session {
 
 static bool identify(struct session *session, struct error *err)
 {
-    session->control = pg_open(&session->publisher->address, PG_SQL, session->stop, err);
-    if (session->control == NULL || !pg_identify(session->control, &session->source, err) ||
-        !check_server(session->control, err))
+    if (!servers_open(&session->servers, &session->publisher->address, session->stop, err) ||
+        !pg_identify(session->servers.primary, &session->source, err))
         return false;
-    struct pg *replication = pg_open_beside(session->control, PG_REPLICATION, err);
+    session->history.source_id = pg_database_id(&session->source);
+    return true;
+}
+
+static bool read_timeline(struct session *session, struct error *err)
+{
+    struct pg *replication = pg_open_beside(session->reader, PG_REPLICATION, err);
+    free(session->forks);
+    session->forks = NULL;
     bool ok = replication != NULL &&
               continuity_read_timeline(replication, &session->history.timeline, &session->forks, err);
     pg_close(replication);
-    session->history.source_id = pg_database_id(&session->source);
     session->history.forks = session->forks;
     return ok;
+}
+
+/* Before anything is created. A URL that names a former primary alone does not ask for the slot to move. */
+static bool check_reader(struct session *session, struct error *err)
+{
+    const struct servers *servers = &session->servers;
+    if (!servers_find_slot(servers, session->names.slot, &session->reader, &session->slot, err))
+        return false;
+    if (session->reader != servers->primary || !servers->primary->was_referred ||
+        url_standby_wish(session->publisher->config->source) != STANDBY_UNASKED)
+        return check_server(session->reader, err) && read_timeline(session, err);
+    error_set(err, ERROR_RETRY, "the source is a standby, and its primary has the slot \"%s\"",
+              session->names.slot);
+    error_hint(
+        err,
+        "List both hosts in the URL. Or add target_session_attrs=standby to it, and the slot moves to the standby.");
+    return false;
+}
+
+static bool choose_reader(struct session *session, struct error *err)
+{
+    struct pg *checked = session->reader;
+    if (!servers_choose_reader(&session->servers, session->publisher, session->names.slot, &session->reader,
+                               err))
+        return false;
+    session->publisher->reads_standby = session->reader->is_standby;
+    /* A standby may have come to another timeline while it caught up. */
+    return (session->reader == checked || check_server(session->reader, err)) &&
+           (!session->reader->is_standby ||
+            (read_timeline(session, err) && pg_identify(session->reader, &session->source, err)));
 }
 
 /* The binding is saved before anything is created, so that `drop` can always find it. */
@@ -53,6 +92,7 @@ static bool bind_to_source(struct session *session, struct error *err)
     text_copy(publisher->question, sizeof publisher->question, ok ? "" : err->id);
     pthread_mutex_unlock(&publisher->lock);
     ok = ok && binding_names(&binding, publisher->config, session->source.database, &session->names, err);
+    ok = ok && check_reader(session, err);
     /* A full disk must not keep the slot from being looked after. */
     if (ok && !binding_save(publisher->folder, publisher->config, &session->source, &session->names, err))
         ok = binding.exists && binding.source_id == session->history.source_id;
@@ -75,7 +115,7 @@ static json_t *ensure_publications(struct session *session, struct pg *pg, struc
         return remembered;
     json_decref(remembered);
     session->slot_loss = "a publication of Runnel's was dropped on the source";
-    if (!slot_drop(pg, names->slot, err) || !publications_create(pg, names, err))
+    if (!servers_drop_slot(&session->servers, names->slot, err) || !publications_create(pg, names, err))
         return NULL;
     return json_null();
 }
@@ -83,18 +123,22 @@ static json_t *ensure_publications(struct session *session, struct pg *pg, struc
 static bool start_watch(struct session *session, struct error *err)
 {
     struct publisher *publisher = session->publisher;
-    struct pg *pg = pg_open_beside(session->control, PG_SQL, err);
+    struct pg *pg = pg_open_beside(session->servers.primary, PG_SQL, err);
     json_t *remembered = NULL;
     /* Heartbeats must reach the disk at once, and need not wait for a standby. */
     if (pg != NULL && slot_lock(pg, session->names.slot, &publisher->last_lock_holder, err) &&
         pg_expire_when_silent(pg, SILENCE_ENDS_SESSION, err) &&
         pg_exec(pg, err, "SET synchronous_commit = local; SET lock_timeout = 1500"))
         remembered = ensure_publications(session, pg, err);
-    if (remembered == NULL) {
+    struct pg *standby = NULL;
+    if (remembered == NULL || (session->servers.standby != NULL &&
+                               (standby = pg_open_beside(session->servers.standby, PG_SQL, err)) == NULL)) {
+        json_decref(remembered);
         pg_close(pg);
         return false;
     }
-    session->watch = watch_new(publisher, pg, &session->names, remembered);
+    session->watch =
+        watch_new(publisher, (struct servers){pg, standby, .absence = {0}}, &session->names, remembered);
     if (!watch_look(session->watch, err))
         return false;
     crash_point("publications_created");
@@ -110,7 +154,7 @@ static bool has_captured_source(const struct session *session)
 
 static bool ensure_slot(struct session *session, struct error *err)
 {
-    struct pg *control = session->control;
+    struct pg *control = session->reader;
     const char *name = session->names.slot;
     if (!slot_release(control, name, err) || !slot_read(control, name, &session->slot, err))
         return false;
@@ -125,7 +169,10 @@ static bool ensure_slot(struct session *session, struct error *err)
         session->slot_loss =
             session->slot.exists ? "the source has invalidated the slot" : "the slot is gone from the source";
     session->publisher->waiting_backend = control->pid;
-    bool ok = slot_drop(control, name, err) && slot_create(control, name, err);
+    /* It could not decode from before the publications. */
+    bool ok = slot_drop(control, name, err) &&
+              (!control->is_standby || servers_await_replay(&session->servers, UINT64_MAX, err)) &&
+              slot_create(control, name, err);
     session->publisher->waiting_backend = 0;
     if (!ok)
         return false;
@@ -167,6 +214,7 @@ static void publish_source(struct session *session)
     bool is_same_server = publisher->source.started_us == session->source.started_us;
     publisher->names = session->names;
     publisher->source = session->source;
+    publisher->place = pg_place_of(session->reader);
     publisher->horizon_lsn = session->slot.flushed_lsn;
     publisher->agreed[0] = '\0';
     pthread_mutex_unlock(&publisher->lock);
@@ -179,8 +227,8 @@ static void capture(struct session *session, struct error *err)
 {
     for (;;) {
         publish_source(session);
-        capture_run(session->publisher, session->control, &session->names, &session->slot,
-                    session->history.timeline, err);
+        capture_run(session->publisher, session->servers.primary, session->reader, &session->names,
+                    &session->slot, session->history.timeline, err);
         struct error cause = *err;
         if (cause.kind != ERROR_GAP || !ensure_slot(session, err) ||
             !begin_epoch(session, cause.message, err))
@@ -192,14 +240,16 @@ void publisher_run(struct publisher *publisher, const struct stop *stop, struct 
 {
     struct session session = {.publisher = publisher, .stop = stop_new(stop)};
     if (identify(&session, err) && bind_to_source(&session, err) && start_watch(&session, err) &&
-        ensure_slot(&session, err) && ensure_epoch(&session, err))
+        choose_reader(&session, err) && ensure_slot(&session, err) && ensure_epoch(&session, err))
         capture(&session, err);
     stop_request(session.stop);
     struct error watch_failure = *err;
     watch_close(session.watch, &watch_failure);
     if (err->kind == ERROR_STOPPED)
         *err = watch_failure;
-    pg_close(session.control);
+    servers_close(&session.servers);
+    publisher->reads_standby = false;
+    publisher->leaves_primary_at_lsn = 0;
     stop_free(session.stop);
     free(session.forks);
 }

@@ -48,13 +48,17 @@ struct publisher {
     atomic_bool lacks_slot;                /* from the loss of one until there is another */
     atomic_uint_fast64_t retained_wal_bytes;
     atomic_uint_fast64_t unconfirmed_wal_bytes;
-    atomic_bool wal_is_measured; /* or else those two are from an earlier connection, or zero */
-    _Atomic(const char *) gear;  /* NULL unless it is capturing */
-    atomic_int waiting_backend;  /* one that is creating a slot, and so waits for open writers; or zero */
+    atomic_bool wal_is_measured;  /* or else those two are from an earlier connection, or zero */
+    _Atomic(const char *) gear;   /* NULL unless it is capturing */
+    atomic_bool reads_standby;    /* see servers.h */
+    atomic_bool waits_on_standby; /* for a new slot there */
+    atomic_uint_fast64_t leaves_primary_at_lsn; /* once its slot there is confirmed so far; or zero */
+    atomic_int waiting_backend; /* one that is creating a slot, and so waits for open writers; or zero */
 
     pthread_mutex_t lock; /* over the rest */
     struct source_names names;
     struct pg_identity source; /* the server that capture last reached */
+    struct pg_place place;     /* and where that is */
     uint64_t horizon_lsn;      /* the end of its WAL at that time; zero before the first */
     struct heartbeats heartbeats;
     json_t *catalog; /* the remembered one as the watch has it, which nobody may change; or NULL */

@@ -10,11 +10,12 @@ static const char slot_query[] =
     "SELECT s.slot_name IS NOT NULL, s.plugin = 'pgoutput' AND s.database = current_database(),"
     " s.wal_status = 'lost' OR s.restart_lsn IS NULL OR to_jsonb(s) ->> 'conflicting' = 'true'"
     "  OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL,"
-    " s.active_pid, s.restart_lsn - '0/0', s.confirmed_flush_lsn - '0/0', pg_current_wal_flush_lsn() - '0/0',"
-    " least(pg_current_wal_flush_lsn(), (SELECT min(coalesce(r.restart_lsn, '0/0')) FROM unnest(string_to_array("
+    " s.active_pid, s.restart_lsn - '0/0', s.confirmed_flush_lsn - '0/0', end_lsn - '0/0',"
+    " least(end_lsn, (SELECT min(coalesce(r.restart_lsn, '0/0')) FROM unnest(string_to_array("
     "   lower(translate(current_setting('synchronized_standby_slots', true), ' \"', '')), ',')) n"
-    "   LEFT JOIN pg_replication_slots r ON r.slot_name = n)) - '0/0'"
-    " FROM (SELECT) one LEFT JOIN pg_replication_slots s ON s.slot_name = $1";
+    "   LEFT JOIN pg_replication_slots r ON r.slot_name = n WHERE NOT pg_is_in_recovery())) - '0/0',"
+    " to_jsonb(s) ->> 'synced' = 'true' AND pg_is_in_recovery() FROM "
+    " (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END end_lsn) one LEFT JOIN pg_replication_slots s ON s.slot_name = $1";
 
 bool slot_read(struct pg *pg, const char *name, struct slot *slot, struct error *err)
 {
@@ -24,6 +25,7 @@ bool slot_read(struct pg *pg, const char *name, struct slot *slot, struct error 
     *slot = (struct slot){
         .exists = pg_bool(result, 0, 0),
         .is_invalid = pg_bool(result, 0, 2),
+        .is_synced = pg_bool(result, 0, 8),
         .active_pid = (int)pg_integer(result, 0, 3),
         .restart_lsn = (uint64_t)pg_integer(result, 0, 4),
         .confirmed_lsn = (uint64_t)pg_integer(result, 0, 5),
@@ -42,7 +44,7 @@ bool slot_read(struct pg *pg, const char *name, struct slot *slot, struct error 
 bool slot_create(struct pg *pg, const char *name, struct error *err)
 {
     if (pg_exec(pg, err, "SELECT pg_create_logical_replication_slot('%s', 'pgoutput'%s)", name,
-                pg->version >= 170000 ? ", failover => true" : ""))
+                pg->version >= 170000 && !pg->is_standby ? ", failover => true" : ""))
         return true;
     error_context(err, "cannot create the slot \"%s\"", name);
     return false;

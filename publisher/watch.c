@@ -21,11 +21,14 @@
 #include <stdlib.h>
 
 #define HEALTH_INTERVAL_MS 1000
+/* A new slot on a standby waits for that check. */
+#define STARTING_HEALTH_INTERVAL_MS 200
 #define MAX_ALIGNMENTS 5
 
 struct watch {
     struct publisher *publisher;
     struct pg *pg;
+    struct pg *standby; /* or NULL */
     struct source_names names;
     json_t *known;
     uint64_t snapshot_mark; /* from before that was last found to hold */
@@ -48,12 +51,13 @@ struct look {
     bool has_news; /* the catalog had to be remembered anew */
 };
 
-struct watch *watch_new(struct publisher *publisher, struct pg *pg, const struct source_names *names,
+struct watch *watch_new(struct publisher *publisher, struct servers servers, const struct source_names *names,
                         json_t *remembered)
 {
     struct watch *watch = memory_new(sizeof *watch);
     *watch = (struct watch){.publisher = publisher,
-                            .pg = pg,
+                            .pg = servers.primary,
+                            .standby = servers.standby,
                             .names = *names,
                             .known = remembered,
                             .sequences.owes_all = true,
@@ -469,8 +473,10 @@ static void keep_watch(void *argument)
             ok = watch_look(watch, &err);
         }
         if (ok && clock_steady_ms() >= health_ms) {
-            health_ms = clock_steady_ms() + HEALTH_INTERVAL_MS;
-            ok = health_check(publisher, watch->pg, watch->names.slot, &err);
+            health_ms = clock_steady_ms() + (watch->standby != NULL && publisher->gear == NULL
+                                                 ? STARTING_HEALTH_INTERVAL_MS
+                                                 : HEALTH_INTERVAL_MS);
+            ok = health_check(publisher, watch->pg, watch->standby, watch->names.slot, &err);
         }
     }
     publisher->wal_is_measured = false;
@@ -493,6 +499,7 @@ void watch_close(struct watch *watch, struct error *err)
     if (watch->failure.kind != ERROR_STOPPED)
         *err = watch->failure;
     share_catalog(watch->publisher, NULL, (struct catalog_stamp){""});
+    pg_close(watch->standby);
     pg_close(watch->pg);
     json_decref(watch->copied_history);
     json_decref(watch->known);

@@ -5,6 +5,7 @@
 #ifndef RUNNEL_WATCH_H
 #define RUNNEL_WATCH_H
 
+#include "publisher/servers.h"
 #include "publisher/shared.h"
 
 /* The message's prefix is this and the slot's name. Its content is a version, flags, and records. */
@@ -15,8 +16,9 @@
 
 struct watch;
 
-/* Takes over the connection, which holds the publication's lock, and the remembered catalog. */
-struct watch *watch_new(struct publisher *publisher, struct pg *pg, const struct source_names *names,
+/* Takes over the connections, of which the primary's holds the publication's lock, and the remembered
+ * catalog. */
+struct watch *watch_new(struct publisher *publisher, struct servers servers, const struct source_names *names,
                         json_t *remembered);
 /* One round, on the caller's thread. */
 MUST_USE bool watch_look(struct watch *watch, struct error *err);

@@ -105,6 +105,7 @@ static void copy_as(struct task_config *into, const struct task_config *task, co
     if (task->kind != TASK_PUBLICATION)
         return;
     into->section.publication.whole_readers = task->section.publication.whole_readers;
+    into->section.publication.is_read_by_peers = task->section.publication.is_read_by_peers;
     into->section.publication.is_quiet = task->section.publication.is_quiet;
 }
 

@@ -97,7 +97,7 @@ const struct option options[] = {
      .help = "The publications of its own that it may dial in with."},
 
     {OF_PUBLICATION(source), .key = "source", .flag = "source", .type = OPTION_URL,
-     .help = "The database to read, as anything that libpq accepts. Of several hosts, the primary is taken."},
+     .help = "The database to read, as anything that libpq accepts. Of several hosts, the primary is taken, unless `target_session_attrs=standby` asks for a standby."},
     {OF_PUBLICATION(password_command), .key = "password_command", .type = OPTION_WORDS, .unset = "none",
      .help = "A program and its arguments, run with no shell for each connection. It prints the source's password."},
     {OF_PUBLICATION(tables), .key = "tables", .flag = "table", .type = OPTION_PATTERNS,

@@ -81,6 +81,7 @@ void whole_note_readers(struct config *config)
         if (task->kind != TASK_PUBLICATION)
             continue;
         bool has_whole = false, has_other = is_read_by_peers(config, task);
+        task->section.publication.is_read_by_peers = has_other;
         for (size_t i = 0; i < config->task_count; i++)
             if (task_config_reads(&config->tasks[i], task->name))
                 *(config->tasks[i].section.subscription.schema == SCHEMA_FULL ? &has_whole : &has_other) =

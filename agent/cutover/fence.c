@@ -4,6 +4,7 @@
 #include "core/base/log.h"
 #include "core/pg/give_way.h"
 #include "core/pg/inspect.h"
+#include "publisher/publisher.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -125,8 +126,9 @@ static bool insists_on_writing(struct pg *pg)
 
 struct pg_address fence_address(const struct publication_config *config)
 {
-    return (struct pg_address){config->source, "source", config->stall_timeout_ms,
-                               .password_command = config->password_command};
+    struct pg_address address = publisher_address(config);
+    address.gives_way = address.is_quiet = false;
+    return address;
 }
 
 bool fence_check(struct pg *pg, struct findings *findings, struct error *err)

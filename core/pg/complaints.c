@@ -63,7 +63,7 @@ static const char *hint_for(const char *sqlstate, const char *message, enum pg_p
         {"", "unsupported startup parameter",
          "That is a connection pooler. Give the URL of a direct connection."},
         {"", "hot standby",
-         "Name the primary in the URL, or list every host: postgresql://db1,db2/database."},
+         "Name the primary in the URL, or list every host: postgresql://db1,db2/database. To read a standby, add target_session_attrs=standby to a source's URL."},
         {"", "translate host name", "Correct the host's name in the URL."},
     };
     for (size_t i = 0; i < COUNT_OF(hints); i++)

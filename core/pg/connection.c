@@ -8,6 +8,7 @@
 #include "core/pg/password.h"
 #include "core/pg/query.h"
 #include "core/pg/replica_mode.h"
+#include "core/pg/standby.h"
 #include "core/pg/url.h"
 #include "core/pg/user_path.h"
 
@@ -29,12 +30,28 @@ static const char pinned_settings[] =
 struct pg_address pg_source_address(const char *url, struct name_list password_command,
                                     int64_t stall_timeout_ms)
 {
-    return (struct pg_address){url, "source", stall_timeout_ms, .gives_way = true,
+    return (struct pg_address){url,
+                               "source",
+                               stall_timeout_ms,
+                               .gives_way = true,
+                               .may_lead_to_standby = true,
+                               .takes_lone_standby = true,
                                .password_command = password_command};
 }
 
+/* Which of a URL's servers is to be reached. */
+struct aim {
+    const char *attributes;
+    struct url_hosts hosts;
+};
+
+static struct aim aim_at(const struct pg_place *place)
+{
+    return (struct aim){place->is_standby ? "any" : "primary", {place->host, place->hostaddr, place->port}};
+}
+
 /* NULL only if the stop came first. */
-static PGconn *call_libpq(const struct pg_address *address, const char *password, struct url_hosts hosts,
+static PGconn *call_libpq(const struct pg_address *address, const char *password, struct aim aim,
                           enum pg_protocol protocol, const struct stop *stop, struct buffer *complaints)
 {
     char timeout_s[24];
@@ -42,8 +59,8 @@ static PGconn *call_libpq(const struct pg_address *address, const char *password
                 (long long)GREATER(2, LESSER(10, address->stall_timeout_ms / 1000)));
     /* What stands before dbname is a default that the URL may override. */
     const char *keywords[] = {"connect_timeout",
-                              "target_session_attrs",
                               "dbname",
+                              "target_session_attrs",
                               "application_name",
                               "client_encoding",
                               "replication",
@@ -52,28 +69,30 @@ static PGconn *call_libpq(const struct pg_address *address, const char *password
                               "port",
                               "password",
                               NULL};
-    const char *values[] = {timeout_s,    "primary",
-                            address->url, PG_APPLICATION_NAME,
-                            "UTF8",       protocol == PG_REPLICATION ? "database" : "false",
-                            hosts.host,   hosts.hostaddr,
-                            hosts.port,   password,
+    const char *values[] = {timeout_s,
+                            address->url,
+                            aim.attributes,
+                            PG_APPLICATION_NAME,
+                            "UTF8",
+                            protocol == PG_REPLICATION ? "database" : "false",
+                            aim.hosts.host,
+                            aim.hosts.hostaddr,
+                            aim.hosts.port,
+                            password,
                             NULL};
     return connect_unless_stopped(keywords, values, address->side, stop, complaints);
 }
 
 /* libpq gives up at a host that accepts and then hangs up, as a proxy does whose server is down. So this goes
  * on to the others. `complaints` gets what libpq said of each. */
-static PGconn *try_hosts(const struct pg_address *address, const char *password, const PGconn *beside,
+static PGconn *try_hosts(const struct pg_address *address, const char *password, struct aim aim,
                          enum pg_protocol protocol, const struct stop *stop, struct buffer *complaints)
 {
     struct arena arena = {0};
-    struct url_hosts hosts = {0};
-    if (beside != NULL)
-        hosts = (struct url_hosts){PQhost(beside), PQhostaddr(beside), PQport(beside)};
     PGconn *conn;
-    while ((conn = call_libpq(address, password, hosts, protocol, stop, complaints)) != NULL) {
+    while ((conn = call_libpq(address, password, aim, protocol, stop, complaints)) != NULL) {
         if (PQstatus(conn) == CONNECTION_OK || PQconnectionUsedPassword(conn) ||
-            !url_hosts_after(conn, &arena, &hosts))
+            !url_hosts_after(conn, &arena, &aim.hosts))
             break;
         PQfinish(conn);
     }
@@ -81,14 +100,14 @@ static PGconn *try_hosts(const struct pg_address *address, const char *password,
     return conn;
 }
 
-static struct pg *connect_to(const struct pg_address *address, const PGconn *beside,
-                             enum pg_protocol protocol, const struct stop *stop, struct error *err)
+static struct pg *connect_to(const struct pg_address *address, struct aim aim, enum pg_protocol protocol,
+                             const struct stop *stop, struct error *err)
 {
     struct buffer complaints = {0};
     char *password;
     if (!stop_check(stop, err) || !password_fetch(address, stop, &password, err))
         return NULL;
-    PGconn *conn = try_hosts(address, password, beside, protocol, stop, &complaints);
+    PGconn *conn = try_hosts(address, password, aim, protocol, stop, &complaints);
     bool ok = stop_check(stop, err);
     if (ok && (PQstatus(conn) != CONNECTION_OK || PQsetnonblocking(conn, 1) != 0)) {
         complaints_explain(address, protocol, buffer_text(&complaints), err);
@@ -106,6 +125,7 @@ static struct pg *connect_to(const struct pg_address *address, const PGconn *bes
                       .stop = stop,
                       .version = PQserverVersion(conn),
                       .pid = PQbackendPID(conn),
+                      .is_standby = text_same(PQparameterStatus(conn, "in_hot_standby"), "on"),
                       .heard_ms = clock_steady_ms()};
     return pg;
 }
@@ -171,12 +191,36 @@ static struct pg *set_up(struct pg *pg, enum pg_protocol protocol, struct error 
 struct pg *pg_open(const struct pg_address *address, enum pg_protocol protocol, const struct stop *stop,
                    struct error *err)
 {
-    return set_up(connect_to(address, NULL, protocol, stop, err), protocol, err);
+    return address->may_lead_to_standby ? standby_find_primary(address, protocol, stop, err)
+                                        : pg_open_one_of(address, "primary", protocol, stop, err);
+}
+
+struct pg *pg_open_one_of(const struct pg_address *address, const char *attributes, enum pg_protocol protocol,
+                          const struct stop *stop, struct error *err)
+{
+    return set_up(connect_to(address, (struct aim){.attributes = attributes}, protocol, stop, err), protocol,
+                  err);
+}
+
+struct pg *pg_open_at(const struct pg_address *address, const struct pg_place *place,
+                      enum pg_protocol protocol, const struct stop *stop, struct error *err)
+{
+    return set_up(connect_to(address, aim_at(place), protocol, stop, err), protocol, err);
+}
+
+struct pg_place pg_place_of(const struct pg *pg)
+{
+    struct pg_place place = {.is_standby = pg->is_standby};
+    text_copy(place.host, sizeof place.host, PQhost(pg->conn));
+    text_copy(place.hostaddr, sizeof place.hostaddr, PQhostaddr(pg->conn));
+    text_copy(place.port, sizeof place.port, PQport(pg->conn));
+    return place;
 }
 
 struct pg *pg_open_beside(const struct pg *first, enum pg_protocol protocol, struct error *err)
 {
-    return set_up(connect_to(&first->address, first->conn, protocol, first->stop, err), protocol, err);
+    struct pg_place place = pg_place_of(first);
+    return pg_open_at(&first->address, &place, protocol, first->stop, err);
 }
 
 void pg_close(struct pg *pg)
@@ -256,7 +300,8 @@ static bool server_is_at_work(struct pg *pg)
     if (!password_fetch(&pg->address, pg->stop, &password, &err))
         return err.kind != ERROR_STOPPED;
     free(password);
-    struct pg *probe = connect_to(&pg->address, pg->conn, PG_SQL, pg->stop, &err);
+    struct pg_place place = pg_place_of(pg);
+    struct pg *probe = connect_to(&pg->address, aim_at(&place), PG_SQL, pg->stop, &err);
     if (probe == NULL)
         return error_is_sqlstate(&err, TOO_MANY_CONNECTIONS);
     probe->is_probe = true;

@@ -6,6 +6,7 @@
 #include "core/base/error.h"
 #include "core/base/stop.h"
 #include "core/change/name.h"
+#include "core/pg/place.h"
 
 #include <libpq-fe.h>
 
@@ -30,6 +31,8 @@ struct pg_address {
     int64_t stall_timeout_ms; /* after this much silence, a second connection asks if the server is at work */
     bool gives_way;           /* see give_way.h */
     struct name_list password_command; /* borrowed; see password.h */
+    bool may_lead_to_standby;          /* if the URL asks for one; see standby.h */
+    bool takes_lone_standby;           /* also if that is its only host */
     bool is_quiet;                     /* its DDL fires no event trigger, if the role may see to that */
 };
 
@@ -50,6 +53,8 @@ struct pg {
     int pid;
     int64_t heard_ms; /* when the server last showed life */
     bool is_probe;
+    bool is_standby;
+    bool was_referred;               /* to this primary, by the standby that the URL names */
     struct guarded_session *guarded; /* give_way.c's */
     uint64_t statements_id;          /* for whoever prepares statements on it, to know them again */
     uint64_t definitions;            /* how often pg_define() and its kin have succeeded */
@@ -58,6 +63,13 @@ struct pg {
 /* Of several hosts it takes the primary. It refuses a pooler, behind which the settings would not hold. */
 struct pg *pg_open(const struct pg_address *address, enum pg_protocol protocol, const struct stop *stop,
                    struct error *err);
+/* Of several hosts, the first with these target_session_attrs, whatever the URL says. */
+struct pg *pg_open_one_of(const struct pg_address *address, const char *attributes, enum pg_protocol protocol,
+                          const struct stop *stop, struct error *err);
+/* It fails if a primary has become a standby, but not the other way. */
+struct pg *pg_open_at(const struct pg_address *address, const struct pg_place *place,
+                      enum pg_protocol protocol, const struct stop *stop, struct error *err);
+struct pg_place pg_place_of(const struct pg *pg);
 /* Another connection to the very server that `first` reached. */
 struct pg *pg_open_beside(const struct pg *first, enum pg_protocol protocol, struct error *err);
 /* The server abandons a statement that is still running, and rolls back. */

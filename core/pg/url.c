@@ -164,6 +164,7 @@ char *url_for_program(const char *url, PGconn *conn, const char *application_nam
     add_option(&out, "host", PQhost(conn));
     add_option(&out, "hostaddr", PQhostaddr(conn));
     add_option(&out, "port", PQport(conn));
+    add_option(&out, "target_session_attrs", "any");
     add_option(&out, "application_name", application_name);
     add_option(&out, "options", options);
     char *whole = memory_string(buffer_text(&out));
@@ -179,6 +180,27 @@ bool url_has_password(const char *url)
     bool found = option_value(options, "password")[0] != '\0';
     PQconninfoFree(options);
     return found;
+}
+
+enum standby_wish url_standby_wish(const char *url)
+{
+    PQconninfoOption *options = parse(url, NULL);
+    const char *attributes = option_value(options, "target_session_attrs");
+    enum standby_wish wish = text_equal(attributes, "prefer-standby") ? STANDBY_PREFERRED
+                             : text_equal(attributes, "standby") || text_equal(attributes, "read-only")
+                                 ? STANDBY_REQUIRED
+                                 : STANDBY_UNASKED;
+    PQconninfoFree(options);
+    return wish;
+}
+
+bool url_has_several_hosts(PGconn *conn)
+{
+    PQconninfoOption *options = PQconninfo(conn);
+    bool has = strchr(option_value(options, "host"), ',') != NULL ||
+               strchr(option_value(options, "hostaddr"), ',') != NULL;
+    PQconninfoFree(options);
+    return has;
 }
 
 /* Whether the list's first entry is that, or is left to a default. */

@@ -20,6 +20,17 @@ char *url_without_password(const char *url);
 char *url_for_program(const char *url, PGconn *conn, const char *application_name, const char *settings);
 bool url_has_password(const char *url);
 
+/* By its target_session_attrs. */
+enum standby_wish {
+    STANDBY_UNASKED,
+    STANDBY_PREFERRED,
+    STANDBY_REQUIRED,
+};
+
+enum standby_wish url_standby_wish(const char *url);
+/* Also by the environment or a service file. */
+bool url_has_several_hosts(PGconn *conn);
+
 /* Values for libpq's options of these names. Where one is NULL or empty, the URL's own holds. */
 struct url_hosts {
     const char *host;

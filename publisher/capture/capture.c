@@ -175,17 +175,18 @@ static bool begin_recent_commits(const struct capture *capture, struct error *er
     return writers != NULL;
 }
 
-void capture_run(struct publisher *publisher, struct pg *control, const struct source_names *names,
-                 const struct slot *slot, uint32_t timeline, struct error *err)
+void capture_run(struct publisher *publisher, struct pg *primary, struct pg *control,
+                 const struct source_names *names, const struct slot *slot, uint32_t timeline,
+                 struct error *err)
 {
     struct marker head = journal_head(publisher->journal);
     struct capture capture = {.publisher = publisher, .control = control, .names = *names, .slot = *slot};
-    struct passed_keys *keys = passed_keys_open(control, publisher->folder, head.epoch, err);
+    struct passed_keys *keys = passed_keys_open(primary, publisher->folder, head.epoch, err);
     if (keys == NULL)
         return;
     publisher->is_loading_keys = true;
     capture.decoder =
-        decoder_new(builder_new(publisher->journal, timeline), relations_new(control, publisher, names), keys,
+        decoder_new(builder_new(publisher->journal, timeline), relations_new(primary, publisher, names), keys,
                     names->slot, &head.commit, slot->confirmed_lsn);
     capture.decoder->publisher = publisher;
     capture.is_paced = pace_is_possible(control);

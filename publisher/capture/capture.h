@@ -12,7 +12,8 @@
 
 struct capture {
     struct publisher *publisher;
-    struct pg *control; /* for short queries */
+    struct pg *control; /* for short queries, on the server that has the slot */
+
     struct source_names names;
     struct decoder *decoder;
     struct slot slot;         /* as last read */
@@ -27,8 +28,10 @@ struct capture {
 
 /* Goes on from the journal's head until the stop or a failure. `slot` has passed the continuity check. Fails
  * with ERROR_GAP if the history proves to be another all the same. */
-void capture_run(struct publisher *publisher, struct pg *control, const struct source_names *names,
-                 const struct slot *slot, uint32_t timeline, struct error *err);
+/* The catalog and the filters' keys are read on `primary`, which is mostly `control` too. */
+void capture_run(struct publisher *publisher, struct pg *primary, struct pg *control,
+                 const struct source_names *names, const struct slot *slot, uint32_t timeline,
+                 struct error *err);
 
 /* ---- For the gears. Each runs until the other is due or the journal is full, and ends between transactions.
  * ---- */

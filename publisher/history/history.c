@@ -12,6 +12,7 @@
 #include <stdlib.h>
 
 #define FILE_NAME "history.json"
+#define CONFIRMED_SETTING "runnel.confirmed_lsn"
 
 /* $1 the slot, $2 some roots or NULL, $3 as SQL_MAKES_PART. The position is read after the snapshot is taken,
  * so it is past every commit that shows. */
@@ -20,8 +21,9 @@ static const char tables_query[] =
         "$3") " UNION ALL SELECT r, r FROM unnest($2::oid[]) r"
               " UNION ALL SELECT t.root, i.inhrelid FROM tree t JOIN pg_inherits i ON i.inhparent = t.oid AND i.inhseqno = 1 AND " SQL_MAKES_PART(
                   "$3") ")"
-                        " SELECT json_build_object('lsn', pg_current_wal_insert_lsn() - '0/0',"
-                        " 'confirmed_lsn', (SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = $1),"
+                        " SELECT json_build_object('lsn', CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END - '0/0',"
+                        " 'confirmed_lsn', coalesce((SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = $1),"
+                        "  current_setting('" CONFIRMED_SETTING "', true)::numeric),"
                         " 'parts', coalesce((SELECT json_object_agg(oid, root::int8) FROM tree WHERE oid <> root), '{}'),"
                         " 'tables', (SELECT json_object_agg(c.oid, json_build_object('schema', n.nspname, 'name', c.relname))"
                         "  FROM tree t JOIN pg_class c ON c.oid = t.oid JOIN pg_namespace n ON n.oid = c.relnamespace WHERE t.oid = t.root))";
@@ -115,6 +117,11 @@ json_t *history_read_roots(struct pg *pg, const struct publication_config *confi
     json_decref(known);
     json_decref(now);
     return json_share(history);
+}
+
+bool history_tell_confirmed(struct pg *pg, uint64_t lsn, struct error *err)
+{
+    return pg_exec(pg, err, "SET " CONFIRMED_SETTING " = '%llu'", (unsigned long long)lsn);
 }
 
 json_t *history_read_leaf(struct pg *pg, uint32_t leaf, uint32_t root, struct error *err)

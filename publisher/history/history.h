@@ -29,4 +29,7 @@ json_t *history_read_leaf(struct pg *pg, uint32_t leaf, uint32_t root, struct er
 MUST_USE bool history_load(const char *folder, json_t **history, struct error *err);
 MUST_USE bool history_save(const char *folder, json_t *history, struct error *err);
 
+/* For the readings on this connection, whose server does not have the slot: how far that is confirmed. */
+MUST_USE bool history_tell_confirmed(struct pg *pg, uint64_t lsn, struct error *err);
+
 #endif

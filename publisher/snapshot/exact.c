@@ -19,6 +19,10 @@
 #define FIRST_SLOT_AFTER_MS 250
 #define LONGEST_SLOT_WAIT_MS 8000
 #define LONGEST_POLL_MS 20
+/* A new slot there waits for its primary too. */
+#define FIRST_STANDBY_SLOT_AFTER_MS 5000
+/* The record that is being replayed starts where the last one ends, or after the header of a page. */
+#define LONGEST_PAGE_HEADER 40
 
 struct taking {
     struct publisher *publisher;
@@ -27,6 +31,8 @@ struct taking {
     uint64_t least_lsn;
     uint64_t lsn; /* zero until it has succeeded */
     json_t *unseen;
+    bool is_of_slot;
+    char *ended; /* on a standby, the early writers that had, with commas between */
 
     /* The writers when every commit before `writers_lsn` had been in the WAL for a while; or NULL. */
     json_t *writers;
@@ -83,7 +89,7 @@ static bool try_slot_if_due(struct taking *taking, struct error *err)
                   ? pg_exec(taking->holder, err, "ROLLBACK; " BEGIN "; SET TRANSACTION SNAPSHOT '%s'",
                             PQgetvalue(slot, 0, 2))
                   : can_do_without_slot(taking, err);
-    if (slot != NULL)
+    if ((taking->is_of_slot = slot != NULL))
         taking->lsn = lsn_parse(PQgetvalue(slot, 0, 1));
     PQclear(slot);
     pg_close(replication);
@@ -171,7 +177,72 @@ static bool try_once(struct taking *taking, json_t *earlier_writers, struct erro
     return ok;
 }
 
-bool exact_take_snapshot(struct publisher *publisher, struct pg *holder, uint64_t *lsn, json_t *unseen,
+/* ---- On a standby ---- */
+
+static bool find_ended_writers(struct taking *taking, struct error *err)
+{
+    struct publisher *publisher = taking->publisher;
+    pthread_mutex_lock(&publisher->lock);
+    json_t *early = json_incref(json_object_get(publisher->catalog, EARLY_WRITERS));
+    pthread_mutex_unlock(&publisher->lock);
+    char *text = json_dumps(early, JSON_COMPACT);
+    free(taking->ended);
+    taking->ended = pg_query_text(
+        taking->holder,
+        "SELECT string_agg(DISTINCT x, ',') FROM json_each($1), json_array_elements_text(value) x"
+        " WHERE CASE WHEN x::xid8 < pg_snapshot_xmax(pg_current_snapshot())"
+        " THEN pg_xact_status(x::xid8) IS DISTINCT FROM 'in progress' END",
+        PARAMS(text), err);
+    free(text);
+    json_decref(early);
+    return taking->ended != NULL;
+}
+
+static bool try_on_standby(struct taking *taking, struct error *err)
+{
+    PGresult *taken =
+        find_ended_writers(taking, err)
+            ? pg_command(
+                  taking->holder, err,
+                  "BEGIN; SELECT set_config('runnel.replayed', pg_last_wal_replay_lsn()::text, false); COMMIT; " BEGIN
+                  "; SELECT current_setting('runnel.replayed')::pg_lsn - '0/0', pg_last_wal_replay_lsn() - '0/0', pg_is_in_recovery()")
+            : NULL;
+    if (taken == NULL)
+        return false;
+    uint64_t before_lsn = (uint64_t)pg_integer(taken, 0, 0);
+    uint64_t end_lsn = (uint64_t)pg_integer(taken, 0, 1) + LONGEST_PAGE_HEADER + 1;
+    bool is_standby = pg_bool(taken, 0, 2);
+    struct placement placement = {0};
+    PQclear(taken);
+    error_set(err, ERROR_RETRY, "the standby was promoted");
+    bool ok = is_standby && await_placement(taking, &(struct visibility){0}, end_lsn, &placement, err);
+    free(placement.overdue);
+    if (ok && taking->lsn == 0 && before_lsn >= taking->least_lsn &&
+        !recent_commits_any_between(taking->publisher->recent_commits, before_lsn, end_lsn))
+        taking->lsn = before_lsn;
+    return ok && (taking->lsn != 0 || try_slot_if_due(taking, err)) &&
+           (taking->lsn != 0 || pg_exec(taking->holder, err, "ROLLBACK"));
+}
+
+/* A standby may be far behind its own clock. */
+static bool describe(const struct taking *taking, struct exact *exact, struct error *err)
+{
+    PGresult *result =
+        pg_query(taking->holder,
+                 "SELECT pg_current_snapshot(), (extract(epoch FROM CASE WHEN pg_is_in_recovery()"
+                 " THEN coalesce(pg_last_xact_replay_timestamp(), now()) ELSE now() END) * 1e6)::int8",
+                 NO_PARAMS, err);
+    if (result == NULL)
+        return false;
+    exact->time_us = pg_integer(result, 0, 1);
+    exact->visibility = taking->holder->is_standby && !taking->is_of_slot
+                            ? visibility_parse_standby(PQgetvalue(result, 0, 0), taking->ended)
+                            : visibility_parse(PQgetvalue(result, 0, 0));
+    PQclear(result);
+    return true;
+}
+
+bool exact_take_snapshot(struct publisher *publisher, struct pg *holder, struct exact *exact, json_t *unseen,
                          struct error *err)
 {
     struct taking taking = {publisher,
@@ -179,19 +250,23 @@ bool exact_take_snapshot(struct publisher *publisher, struct pg *holder, uint64_
                             .started_ms = clock_steady_ms(),
                             .least_lsn = journal_head(publisher->journal).commit.end_lsn,
                             .unseen = unseen,
-                            .slot_due_ms = clock_steady_ms() + FIRST_SLOT_AFTER_MS,
+                            .slot_due_ms =
+                                clock_steady_ms() +
+                                (holder->is_standby ? FIRST_STANDBY_SLOT_AFTER_MS : FIRST_SLOT_AFTER_MS),
                             .slot_wait_ms = FIRST_SLOT_AFTER_MS};
     bool ok = true;
     while (ok && taking.lsn == 0) {
         json_t *earlier_writers = recent_commits_hold(publisher->recent_commits);
-        ok = try_once(&taking, earlier_writers, err);
+        ok = holder->is_standby ? try_on_standby(&taking, err) : try_once(&taking, earlier_writers, err);
         recent_commits_release(publisher->recent_commits);
         json_decref(earlier_writers);
         if (ok && taking.lsn == 0)
             stop_sleep(holder->stop,
                        LESSER(1 + (clock_steady_ms() - taking.started_ms) / 32, LONGEST_POLL_MS));
     }
+    *exact = (struct exact){.lsn = taking.lsn};
+    ok = ok && describe(&taking, exact, err);
     json_decref(taking.writers);
-    *lsn = taking.lsn;
+    free(taking.ended);
     return ok;
 }

@@ -19,7 +19,7 @@ struct recent_commits {
     json_t *earlier_writers; /* NULL between runs */
     struct visibility seen;  /* any snapshot that is still to be placed sees all that this does */
     uint64_t forgotten_lsn;  /* the end of the last commit with an effect that it sees */
-    struct entry *entries;   /* the commits that it does not see, in order */
+    struct entry *entries;   /* the commits that it does not see, and all since the hold, in order */
     size_t count;
 
     bool is_held;
@@ -73,7 +73,7 @@ static bool sees(const struct visibility *visibility, const struct entry *entry)
 
 static void keep_if_unseen(struct recent_commits *commits, const struct entry *entry)
 {
-    if (!sees(&commits->seen, entry))
+    if (commits->is_held || !sees(&commits->seen, entry))
         *ARRAY_PUSH(commits->entries, commits->count) = *entry;
     else if (entry->has_effect)
         commits->forgotten_lsn = GREATER(commits->forgotten_lsn, entry->commit.end_lsn);
@@ -173,4 +173,17 @@ enum placement_result recent_commits_place(struct recent_commits *commits, const
         place(commits, snapshot, least_lsn, placement);
     pthread_mutex_unlock(&commits->lock);
     return result;
+}
+
+bool recent_commits_any_between(struct recent_commits *commits, uint64_t after_lsn, uint64_t end_lsn)
+{
+    bool any = false;
+    pthread_mutex_lock(&commits->lock);
+    assert(commits->is_held);
+    for (const struct entry *entry = commits->entries;
+         entry != NULL && entry < commits->entries + commits->count; entry++)
+        any |= entry->has_effect && entry->commit.end_lsn > after_lsn && entry->commit.lsn < end_lsn;
+    any |= commits->was_interrupted;
+    pthread_mutex_unlock(&commits->lock);
+    return any;
 }

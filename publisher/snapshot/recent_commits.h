@@ -58,4 +58,8 @@ struct placement {
 enum placement_result recent_commits_place(struct recent_commits *commits, const struct visibility *snapshot,
                                            uint64_t least_lsn, uint64_t end_lsn, struct placement *placement);
 
+/* Whether a commit with an effect ends past `after_lsn` and starts before `end_lsn`. Capture had not passed
+ * the first at the hold, and has passed the second. */
+bool recent_commits_any_between(struct recent_commits *commits, uint64_t after_lsn, uint64_t end_lsn);
+
 #endif

@@ -18,6 +18,7 @@ struct held_snapshot {
     const void *owner;
     size_t users; /* its place in the list counts as one */
     struct pg *holder;
+    struct pg_place place;
     char *export_name; /* its name */
     char *fingerprint; /* its contents: a restarted server may give the name to another */
     struct contents contents;
@@ -84,13 +85,13 @@ static bool import_snapshot(struct pg *pg, const char *export_name, struct error
                    export_name);
 }
 
-static bool take_snapshot_in_turn(struct publisher *publisher, struct held_snapshot *held, uint64_t *lsn,
-                                  json_t *unseen, struct error *err)
+static bool take_snapshot_in_turn(struct publisher *publisher, struct held_snapshot *held,
+                                  struct exact *exact, json_t *unseen, struct error *err)
 {
     while (atomic_exchange(&publisher->snapshots->is_taking_one, true))
         if (!stop_sleep(held->holder->stop, TURN_POLL_MS))
             return stop_check(held->holder->stop, err);
-    bool ok = exact_take_snapshot(publisher, held->holder, lsn, unseen, err);
+    bool ok = exact_take_snapshot(publisher, held->holder, exact, unseen, err);
     publisher->snapshots->is_taking_one = false;
     return ok;
 }
@@ -108,16 +109,37 @@ static bool export_snapshot(struct held_snapshot *held, struct error *err)
     return true;
 }
 
-static bool read_moment(struct pg *pg, struct snapshot *snapshot, struct error *err)
+static bool read_last_oid(struct pg *pg, struct snapshot *snapshot, struct error *err)
 {
-    PGresult *result = pg_query(pg, "SELECT (extract(epoch FROM now()) * 1e6)::int8, max(oid) FROM pg_class",
-                                NO_PARAMS, err);
+    PGresult *result = pg_query(pg, "SELECT max(oid) FROM pg_class", NO_PARAMS, err);
     if (result == NULL)
         return false;
-    snapshot->time_us = pg_integer(result, 0, 0);
-    snapshot->last_oid = (uint32_t)pg_integer(result, 0, 1);
+    snapshot->last_oid = (uint32_t)pg_integer(result, 0, 0);
     PQclear(result);
     return true;
+}
+
+/* A standby's statistics count no writes. */
+static bool count_deletes_on_primary(const struct publisher *publisher, struct schema *schema,
+                                     const struct stop *stop, struct error *err)
+{
+    struct pg_address address = publisher->address;
+    address.gives_way = false;
+    struct pg *pg = pg_open(&address, PG_SQL, stop, err);
+    json_t *deletes =
+        pg != NULL
+            ? pg_query_json(
+                  pg,
+                  "SELECT json_object_agg(oid, n) FROM pg_class, pg_stat_get_tuples_deleted(oid) n WHERE n > 0 AND oid >= 16384",
+                  NO_PARAMS, err)
+            : NULL;
+    for (struct table_definition *table = schema->tables; table < schema->tables + schema->table_count;
+         table++)
+        for (size_t i = 0; i < table->leaf_count; i++)
+            table->deletes += (uint64_t)number_field(deletes, pg_number(table->leaves[i].oid).text);
+    pg_close(pg);
+    json_decref(deletes);
+    return deletes != NULL;
 }
 
 /* Rolling back gives up the locks on the catalogs that were read, and keeps the snapshot. */
@@ -125,14 +147,11 @@ static bool describe(struct publisher *publisher, struct held_snapshot *held, st
                      struct snapshot *snapshot, struct snapshot_lack *lack, struct error *err)
 {
     struct pg *pg = held->holder;
-    struct visibility visibility = visibility_parse(held->fingerprint);
-    request.visibility = &visibility;
-    bool ok = pg_exec(pg, err, "SAVEPOINT unlocked") &&
-              contents_read(publisher, pg, &request, &held->contents, lack, err) &&
-              buckets_native_signature(pg, &snapshot->hash_signature, err) &&
-              read_moment(pg, snapshot, err) && pg_exec(pg, err, "ROLLBACK TO unlocked; RELEASE unlocked");
-    visibility_free(&visibility);
-    return ok;
+    return pg_exec(pg, err, "SAVEPOINT unlocked") &&
+           contents_read(publisher, pg, &request, &held->contents, lack, err) &&
+           buckets_native_signature(pg, &snapshot->hash_signature, err) && read_last_oid(pg, snapshot, err) &&
+           pg_exec(pg, err, "ROLLBACK TO unlocked; RELEASE unlocked") &&
+           (!pg->is_standby || count_deletes_on_primary(publisher, held->contents.schema, pg->stop, err));
 }
 
 /* Under the publisher's lock, so that a change of server either is seen here or finds the snapshot in the
@@ -161,14 +180,21 @@ bool snapshots_open(struct publisher *publisher, const void *owner, const struct
     struct held_snapshot *held = memory_new(sizeof *held);
     *held = (struct held_snapshot){.id = random_id(), .owner = owner, .users = 1};
     *snapshot = (struct snapshot){.id = held->id, .epoch = journal_head(publisher->journal).epoch};
-    struct contents_request request = {tables, .unseen = json_object(),
+    struct exact exact = {0};
+    pthread_mutex_lock(&publisher->lock);
+    snapshot->place = held->place = publisher->place;
+    pthread_mutex_unlock(&publisher->lock);
+    struct contents_request request = {tables, &exact.visibility, .unseen = json_object(),
                                        .was_loading_keys = publisher->is_loading_keys};
-    bool ok = (held->holder = pg_open(&publisher->address, PG_SQL, stop, err)) != NULL &&
+    bool ok = (held->holder = pg_open_at(&publisher->address, &held->place, PG_SQL, stop, err)) != NULL &&
               pg_exec(held->holder, err, "SET idle_in_transaction_session_timeout = %lld",
                       (long long)LESSER(publisher->config->max_cut_age_ms, INT32_MAX)) &&
-              take_snapshot_in_turn(publisher, held, &snapshot->lsn, request.unseen, err) &&
+              take_snapshot_in_turn(publisher, held, &exact, request.unseen, err) &&
               export_snapshot(held, err) && describe(publisher, held, request, snapshot, lack, err);
     json_decref(request.unseen);
+    visibility_free(&exact.visibility);
+    snapshot->lsn = exact.lsn;
+    snapshot->time_us = exact.time_us;
     if (ok) {
         held->holder->stop = NULL;
         text_copy(snapshot->export_name, sizeof snapshot->export_name, held->export_name);
@@ -208,7 +234,8 @@ bool snapshots_enter(struct publisher *publisher, uint64_t id, const struct stop
         pg_close(view->pg);
         view->pg = NULL;
     }
-    if (view->pg == NULL && (view->pg = pg_open(&publisher->address, PG_SQL, stop, err)) == NULL)
+    if (view->pg == NULL &&
+        (view->pg = pg_open_at(&publisher->address, &held->place, PG_SQL, stop, err)) == NULL)
         return false;
     view->pg->stop = stop;
     if (!import_snapshot(view->pg, held->export_name, err))

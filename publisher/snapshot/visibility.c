@@ -18,8 +18,17 @@ struct visibility visibility_parse(const char *text)
     return visibility;
 }
 
+struct visibility visibility_parse_standby(const char *text, const char *ended)
+{
+    struct visibility visibility = {.xmax = strtoull(text, NULL, 10)};
+    for (char *end; *ended != '\0'; ended = end + (*end != '\0'))
+        *ARRAY_PUSH(visibility.ended, visibility.ended_count) = strtoull(ended, &end, 10);
+    return visibility;
+}
+
 void visibility_free(struct visibility *visibility)
 {
+    free(visibility->ended);
     free(visibility->running);
     *visibility = (struct visibility){0};
 }
@@ -33,6 +42,9 @@ static int compare_xids(const void *a, const void *b)
 
 bool visibility_has_ended(const struct visibility *visibility, uint64_t xid)
 {
+    for (size_t i = 0; i < visibility->ended_count; i++)
+        if (visibility->ended[i] == xid)
+            return true;
     return xid < visibility->xmax &&
            (visibility->running_count == 0 ||
             bsearch(&xid, visibility->running, visibility->running_count, sizeof xid, compare_xids) == NULL);

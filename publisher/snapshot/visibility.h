@@ -11,9 +11,14 @@ struct visibility {
     uint64_t xmax;     /* no transaction from this one on had ended */
     uint64_t *running; /* nor had these, in ascending order */
     size_t running_count;
+    uint64_t *ended; /* but these had, whatever `xmax` says */
+    size_t ended_count;
 };
 
 struct visibility visibility_parse(const char *text);
+/* A standby's text names none that run, so only its xmin counts. `ended` has further ids, with commas
+ * between. */
+struct visibility visibility_parse_standby(const char *text, const char *ended);
 void visibility_free(struct visibility *visibility);
 
 /* Whether that transaction, which is no subtransaction, had ended. */

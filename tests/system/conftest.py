@@ -34,7 +34,8 @@ ANY_VERSION = {
     "completeness", "configuration", "connections", "crashes", "dedup", "demo", "dial_out", "distrust",
     "drop", "feed_limits", "filtered_workload", "fleet", "formats", "freshness", "guides", "hold_table",
     "inferred_deletes", "journal", "loops", "manual", "monitoring", "origin", "ownership", "packaging",
-    "page", "plain_role", "pool", "progress", "pull", "refusals", "releases", "renamed_rules", "restarts",
+    "page", "plain_role", "pool", "progress", "promote", "pull", "refusals", "releases", "renamed_rules",
+    "restarts",
     "resume", "retention", "row_identity", "security", "series_combined", "sidecar", "signals", "skip",
     "stalls", "state_folder", "table_list", "tag_table", "unlike_target", "withheld_rows", "write_modes",
 }  # fmt: skip
@@ -43,7 +44,7 @@ ANY_VERSION = {
 # These files and tests take another way through PostgreSQL, or are skipped, by the version on one side.
 BOTH_WAYS = {
     "capture", "failover", "fixes", "generated_columns", "migration", "predicates", "preflight", "privileges",
-    "snapshots", "source_safety", "upgrades",
+    "snapshots", "source_safety", "standby_source", "upgrades",
     "test_wrong_rules_are_refused_with_cause_and_fix",
     "test_inherited_timeouts_do_not_end_the_copy",
 }  # fmt: skip

@@ -105,7 +105,8 @@ def test_check_names_a_standby(source, agent, cleanup, side):
     source.sql(ITEMS)
     standby = cleanup.enter_context(getattr(agent, side).server.standby())
     setattr(agent, side, getattr(agent, side).on(standby))
-    assert "standby" in agent.check(expect=3).output
+    is_refused = side == "target" or source.server.version < 16
+    assert "standby" in agent.check(expect=3 if is_refused else 0).output
 
 
 def test_table_that_the_source_lacks_is_named(source, agent):

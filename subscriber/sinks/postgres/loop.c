@@ -20,8 +20,12 @@ static bool refuse(const struct subscription_config *config, const struct table_
     return false;
 }
 
-/* A physical copy of a cluster has the same database ids, but not its slots. */
-#define SLOTS "FROM pg_replication_slots WHERE database = current_database() AND NOT temporary"
+/* A physical copy of a cluster has the same database ids, but not its slots. One that is on a standby shows
+ * by its publication, and by the lock that its agent holds here. */
+#define SLOTS                                                                                                                    \
+    "FROM (SELECT slot_name::text FROM pg_replication_slots WHERE database = current_database() AND NOT temporary"               \
+    " UNION SELECT name FROM pg_publication, substring(pubname FROM '(.*)_inserts$') name, pg_locks WHERE locktype = 'advisory'" \
+    "  AND (classid::int8::bit(32) || objid::int8::bit(32)) = ('x' || left(md5(name), 16))::bit(64)) slots"
 
 bool loop_is_possible(struct pg *pg, bool *answer, struct error *err)
 {

@@ -38,7 +38,7 @@ bool full_begin(struct mirror *mirror, const struct target *target, struct targe
     /* Until the last step, so that a restart comes back here, and nothing counts as complete. */
     state->base.wants_all = true;
     if (!target_state_save_alone(target->pg, state, &state->base.marker, err) ||
-        !mirror_open(mirror, target, state, err) || !mirror_look_at_source(mirror, snapshot, err) ||
+        !mirror_open(mirror, target, state, snapshot, err) || !mirror_look_at_source(mirror, snapshot, err) ||
         !pass_preflight(mirror, err))
         return false;
     return mirror_look(mirror, err) && (is_first(mirror) || passes_try_each(mirror, "SCHEMA", err));
@@ -114,8 +114,8 @@ const char *full_keys(struct mirror *mirror, const char *label)
 bool full_resume(struct mirror *mirror, const struct target *target, struct target_state *state,
                  const struct snapshot *snapshot, struct error *err)
 {
-    return mirror_open(mirror, target, state, err) && mirror_look_at_source(mirror, snapshot, err) &&
-           mirror_look(mirror, err);
+    return mirror_open(mirror, target, state, snapshot, err) &&
+           mirror_look_at_source(mirror, snapshot, err) && mirror_look(mirror, err);
 }
 
 static bool look_after_rows(struct mirror *mirror, struct meter *meter, struct error *err)
@@ -200,7 +200,7 @@ bool full_meet_refusal(const struct target *target, struct target_state *state, 
 {
     struct mirror mirror;
     bool has_added = false;
-    bool ok = mirror_open(&mirror, target, state, err) &&
+    bool ok = mirror_open(&mirror, target, state, NULL, err) &&
               add_partitions(&mirror, table->base.label, &has_added, err);
     mirror_close(&mirror);
     if (!ok && (err->kind != ERROR_BLOCKING || !pg_is_idle(target->pg)))

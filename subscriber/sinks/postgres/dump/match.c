@@ -147,7 +147,7 @@ bool full_match(const struct subscription_config *config, struct match *match, c
     struct target_state state = {.config = config};
     struct mirror mirror = {0};
     match->after_lift = json_array();
-    bool ok = target_open(&target, config, stop, err) && mirror_open(&mirror, &target, &state, err) &&
+    bool ok = target_open(&target, config, stop, err) && mirror_open(&mirror, &target, &state, NULL, err) &&
               bring_and_compare(&mirror, match, findings, err);
     match->reversed = mirror_reverse(&mirror);
     match->roles = roles_records(mirror.records);

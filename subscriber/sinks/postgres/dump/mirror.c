@@ -18,14 +18,17 @@ static const char save_statement[] =
     " source_digest = excluded.source_digest, target_digest = excluded.target_digest";
 
 bool mirror_open(struct mirror *mirror, const struct target *target, struct target_state *state,
-                 struct error *err)
+                 const struct snapshot *snapshot, struct error *err)
 {
     const struct subscription_config *config = state->config;
+    struct pg_address source = survey_source_address(config);
     *mirror =
         (struct mirror){target, state, .done = json_object(), .given_up = json_object(), .is_outdated = true};
     return pg_run(target->pg, "SELECT pg_advisory_lock" LOCK_KEY, PARAMS(config->name), err) &&
            (mirror->database = survey_name_database(target->pg, err)) != NULL &&
-           (mirror->source_pg = survey_open_source(config, target->pg->stop, err)) != NULL;
+           (mirror->source_pg =
+                (snapshot != NULL ? pg_open_at(&source, &snapshot->place, PG_SQL, target->pg->stop, err)
+                                  : pg_open(&source, PG_SQL, target->pg->stop, err))) != NULL;
 }
 
 void mirror_close(struct mirror *mirror)

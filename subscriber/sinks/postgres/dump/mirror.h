@@ -41,10 +41,10 @@ enum standing {
     STANDING_FOREIGN, /* the target has something else under that name, and not from Runnel */
 };
 
-/* Connects to the source, and waits until no other mirror of the subscription is open. Close it also after a
- * failure. */
+/* Connects to the server of the snapshot or, without one, to the source's primary. It waits until no other
+ * mirror of the subscription is open. Close it also after a failure. */
 MUST_USE bool mirror_open(struct mirror *mirror, const struct target *target, struct target_state *state,
-                          struct error *err);
+                          const struct snapshot *snapshot, struct error *err);
 void mirror_close(struct mirror *mirror);
 
 /* The labels of the schema's tables or, without one, of the target state's. */

@@ -86,11 +86,15 @@ static const char details_query[] =
     " ) all_details ORDER BY 7, 1, 3";
 /* clang-format on */
 
+struct pg_address survey_source_address(const struct subscription_config *config)
+{
+    return pg_source_address(config->source, config->source_password_command, config->stall_timeout_ms);
+}
+
 struct pg *survey_open_source(const struct subscription_config *config, const struct stop *stop,
                               struct error *err)
 {
-    struct pg_address address =
-        pg_source_address(config->source, config->source_password_command, config->stall_timeout_ms);
+    struct pg_address address = survey_source_address(config);
     return pg_open(&address, PG_SQL, stop, err);
 }
 

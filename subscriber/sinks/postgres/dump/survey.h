@@ -24,7 +24,8 @@ struct survey {
     json_t *left_out; /* by name, the oid of each table that the script lacks on purpose */
 };
 
-/* Connects to the source of a subscription whose publication is in this process. */
+/* For a subscription whose publication is in this process. */
+struct pg_address survey_source_address(const struct subscription_config *config);
 struct pg *survey_open_source(const struct subscription_config *config, const struct stop *stop,
                               struct error *err);
 
