@@ -142,6 +142,7 @@ bench:
 	    RUNNEL_SOURCE_BIN=$$(scripts/get-postgres 18) || echo "Measuring with the installed PostgreSQL." >&2; \
 	fi; \
 	RUNNEL_KAFKA_JARS=$$(scripts/get-kafka broker) RUNNEL_DEBEZIUM_JARS=$$(scripts/get-kafka debezium) \
+	    RUNNEL_TIMESCALE_BIN=$$(scripts/get-timescale) \
 	    RUNNEL=$(abspath $(OUT))/runnel RUNNEL_SOURCE_BIN=$$RUNNEL_SOURCE_BIN \
 	    RUNNEL_TARGET_BIN=$${RUNNEL_TARGET_BIN:-$$RUNNEL_SOURCE_BIN} $(PYTHON) -m tests.bench $(BENCH_ARGS)
 

@@ -10,9 +10,11 @@ static const char path_query[] =
     "SELECT concat_ws(', ', 'pg_catalog', " SQL_DEFAULT_PATH ", (SELECT string_agg(quote_ident(nspname), ', ') FROM pg_namespace"
     " WHERE strpos($1, quote_ident(nspname) || '.') > 0 OR strpos($1, '\"' || nspname || '\".') > 0), 'pg_temp')";
 
+/* Apart, because it is far quicker to plan than the next. */
+static const char expressions_query[] =
+    "SELECT true FROM pg_index WHERE indrelid = $1::regclass AND (indexprs IS NOT NULL OR indpred IS NOT NULL) LIMIT 1";
 static const char leaf_path_query[] =
-    "SELECT " SQL_USER_PATH("c", "ARRAY[c.oid]") " FROM pg_class c WHERE oid = $1::regclass"
-    " AND EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND (indexprs IS NOT NULL OR indpred IS NOT NULL))";
+    "SELECT " SQL_USER_PATH("c", "ARRAY[c.oid]") " FROM pg_class c WHERE oid = $1::regclass";
 
 /* Under the path $2, a function or an operator that could be taken for a built-in one in the statements $1. */
 static const char rival_query[] =
@@ -48,6 +50,11 @@ bool user_path_prime(struct pg *pg, const char *table, const char *path, struct 
 
 bool user_path_prime_leaf(struct pg *pg, const char *table, struct error *err)
 {
+    bool has_expressions;
+    if (!pg_query_bool(pg, expressions_query, PARAMS(table), &has_expressions, err))
+        return false;
+    if (!has_expressions)
+        return true;
     struct arena arena = {0};
     char *path = pg_query_text(pg, leaf_path_query, PARAMS(table), err);
     bool ok = path != NULL && user_path_prime(pg, arena_format(&arena, "ONLY %s", table), path, err);

@@ -10,6 +10,9 @@
 /* Keeps writes out while a table is published on a server that is not fixed. */
 #define GUARD "SET LOCAL lock_timeout = 200; LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE;"
 
+/* The heartbeat that follows brings it to the disk. */
+#define UNTIL_HEARTBEAT "SET LOCAL synchronous_commit = off;"
+
 /* The last column is whether someone has given it a row filter or a column list, which 14 does not have. */
 static const char state_query[] =
     "SELECT p.pubname, r.prrelid, n.nspname, c.relname, jsonb_strip_nulls(to_jsonb(r)) ?| '{prqual,prattrs}'"
@@ -145,7 +148,7 @@ static bool alter(struct alignment *work, const char *publication, const char *o
                                ? json_object_get(work->new_tables, label.text)
                                : NULL;
     bool ok = chosen != NULL ? new_tables_publish(pg, work->publishing, chosen, statement, err)
-                             : pg_define_plainly(pg, err, "%s", statement);
+                             : pg_define_plainly(pg, err, UNTIL_HEARTBEAT "%s", statement);
     work->altered |= ok;
     if (!ok && err->sqlstate[0] != '\0' && PQstatus(pg->conn) == CONNECTION_OK) {
         work->is_outdated |= is_of_outdated_name(err);

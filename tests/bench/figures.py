@@ -9,6 +9,7 @@ SIDECARS = "two agents"
 NATIVE = "native"
 NATIVE_UNSTREAMED = "native, streaming off"
 DEBEZIUM = "Debezium"
+PGCOPYDB = "pgcopydb"
 MB = 1024 * 1024
 
 

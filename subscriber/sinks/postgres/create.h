@@ -19,6 +19,10 @@
  * lock. */
 #define SET_BRIEF_LOCK_TIMEOUT "SET LOCAL lock_timeout = 1000"
 
+/* Of a table and the columns of its key: a small sample, enough to plan look-ups by. It leaves autovacuum's
+ * own analysis due. */
+#define CREATE_ANALYSIS "SET LOCAL default_statistics_target = 10; ANALYZE %s (%s)"
+
 /* Until the commit, no origin creates or lists a table beside the caller. Others do not wait for each other.
  */
 MUST_USE bool create_take_turn(struct pg *pg, const struct subscription_config *config, struct error *err);

@@ -107,10 +107,9 @@ bool create_indexes(struct pg *pg, const struct subscription_config *config,
     struct names dedup_key = policy_series_key(&arena, table).columns;
     bool is_keyless = table->primary_key.count + table->identity.count + dedup_key.count == 0;
     bool ok = index_keys(pg, config, table, &placement->policy, &dedup_key, name, &arena, err);
-    /* A small sample, enough to plan look-ups by. Given columns, it leaves autovacuum's own analysis due. */
+
     if (origin_column == NULL && dedup_key.count > 0)
-        ok = ok && pg_define_plainly(pg, err, "SET LOCAL default_statistics_target = 10; ANALYZE %s (%s)",
-                                     name, list_of(&arena, NULL, &dedup_key));
+        ok = ok && pg_define_plainly(pg, err, CREATE_ANALYSIS, name, list_of(&arena, NULL, &dedup_key));
     else if (origin_column == NULL)
         ok = ok && pg_define_plainly(pg, err, "ANALYZE %s", name);
     else if (is_keyless || placement->policy.write == WRITE_HISTORY)

@@ -68,7 +68,13 @@ bool session_watch_catalog(struct session *session, const struct batch *batch, s
                               : LESSER(CATALOG_CHECK_MS, session->context->config->stall_timeout_ms);
     if (clock_steady_ms() - session->catalog_checked_ms < interval_ms)
         return true;
-    bool ok = find_changed(session, &changed, err) && (changed == NULL || load_some(session, changed, err));
+    bool ok = find_changed(session, &changed, err);
+    /* A job alters its own tables all the time. They are found again once it is done. */
+    EACH_RECORD (&session->state, table)
+        if (labels_have(session->state.base.claimed, table->base.label) &&
+            json_object_del(changed, table->base.label) == 0)
+            change_probe_free(&session->tables.probe);
+    ok = ok && (json_object_size(changed) == 0 || load_some(session, changed, err));
     json_decref(changed);
     return ok;
 }

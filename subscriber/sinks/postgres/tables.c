@@ -14,6 +14,8 @@
 /* For fewer, it is cheaper to look each one up than to scan catalogs that may be large with others' tables.
  */
 #define PROBE_FROM_TABLES 200
+/* Catalogs that have just grown look small to the planner, which would scan them once for each table. */
+#define MANY_TABLES 32
 #define STAMPED_CATALOGS                                                                                     \
     "{pg_catalog.pg_class, pg_catalog.pg_attribute, pg_catalog.pg_index, pg_catalog.pg_trigger}"
 
@@ -266,11 +268,16 @@ bool tables_load_more(struct pg *pg, const struct subscription_config *config, j
         tables_forget(tables, json_string_value(json_array_get(json_array_get(names, i), 2)));
     struct loading loading = {tables, config};
     char *wanted = json_dumps(names, JSON_COMPACT);
-    bool is_empty = json_array_size(names) == 0;
+    size_t count = json_array_size(names);
     json_decref(names);
     char *query = memory_format(tables_query, columns_query, path_query);
-    bool ok = is_empty || pg_query_rows(pg, query, PARAMS(wanted, config->origin_column),
-                                        (struct row_receiver){take_row, &loading}, err);
+    bool is_many = count >= MANY_TABLES;
+    bool ok = count == 0 || ((!is_many || pg_exec(pg, err, "SET enable_seqscan = off")) &&
+                             pg_query_rows(pg, query, PARAMS(wanted, config->origin_column),
+                                           (struct row_receiver){take_row, &loading}, err));
+    struct error later; /* then the transaction has failed, and takes the setting with it */
+    if (is_many && !pg_exec(pg, ok ? err : &later, "RESET enable_seqscan"))
+        ok = false;
     free(query);
     free(wanted);
     return ok;

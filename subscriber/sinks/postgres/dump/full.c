@@ -26,27 +26,22 @@ static bool pass_preflight(struct mirror *mirror, struct error *err)
     return ok;
 }
 
-/* Then all comes in the dump's order. */
-static bool is_first(const struct mirror *mirror)
-{
-    return mirror->state->base.tables == NULL && json_object_size(mirror->records) == 0;
-}
-
 bool full_begin(struct mirror *mirror, const struct target *target, struct target_state *state,
                 const struct snapshot *snapshot, struct error *err)
 {
     /* Until the last step, so that a restart comes back here, and nothing counts as complete. */
     state->base.wants_all = true;
     if (!target_state_save_alone(target->pg, state, &state->base.marker, err) ||
-        !mirror_open(mirror, target, state, snapshot, err) || !mirror_look_at_source(mirror, snapshot, err) ||
+        !mirror_open(mirror, target, state, snapshot, err) || !mirror_look_at_both(mirror, snapshot, err) ||
         !pass_preflight(mirror, err))
         return false;
-    return mirror_look(mirror, err) && (is_first(mirror) || passes_try_each(mirror, "SCHEMA", err));
+    mirror->is_first = state->base.tables == NULL && json_object_size(mirror->records) == 0;
+    return mirror_look(mirror, err) && (mirror->is_first || passes_try_each(mirror, "SCHEMA", err));
 }
 
 bool full_bring_types(struct mirror *mirror, const struct schema *schema, struct error *err)
 {
-    return is_first(mirror) || (mirror_look(mirror, err) && objects_rename(mirror, err) &&
+    return mirror->is_first || (mirror_look(mirror, err) && objects_rename(mirror, err) &&
                                 mirror_look(mirror, err) && objects_drop_inheritance(mirror, err) &&
                                 objects_set_types_aside(mirror, schema, err) && mirror_look(mirror, err) &&
                                 passes_try_each(mirror, "EXTENSION,COLLATION,TYPE,DOMAIN,FUNCTION", err));
@@ -83,7 +78,7 @@ bool full_prepare(struct mirror *mirror, const struct schema *schema, struct err
 
 bool full_make_way(struct mirror *mirror, struct error *err)
 {
-    return mirror_take_stock(mirror, err) && objects_drop_unvalidated(mirror, err);
+    return mirror->is_first || (mirror_take_stock(mirror, err) && objects_drop_unvalidated(mirror, err));
 }
 
 static bool is_missing_from(const struct mirror *mirror, const struct dump_entry *entry, const char *label)
@@ -114,8 +109,8 @@ const char *full_keys(struct mirror *mirror, const char *label)
 bool full_resume(struct mirror *mirror, const struct target *target, struct target_state *state,
                  const struct snapshot *snapshot, struct error *err)
 {
-    return mirror_open(mirror, target, state, snapshot, err) &&
-           mirror_look_at_source(mirror, snapshot, err) && mirror_look(mirror, err);
+    return mirror_open(mirror, target, state, snapshot, err) && mirror_look_at_both(mirror, snapshot, err) &&
+           mirror_look(mirror, err);
 }
 
 static bool look_after_rows(struct mirror *mirror, struct meter *meter, struct error *err)
@@ -181,7 +176,7 @@ bool full_has_changed(const struct mirror *mirror, const struct schema *schema)
 
 static bool add_partitions(struct mirror *mirror, const char *label, bool *has_added, struct error *err)
 {
-    if (!mirror_look_at_source(mirror, NULL, err) || !mirror_look(mirror, err))
+    if (!mirror_look_at_both(mirror, NULL, err) || !mirror_look(mirror, err))
         return false;
     SCRIPT_EACH(&mirror->source.script, entry)
     {

@@ -2,6 +2,7 @@
 
 #include "core/base/crash.h"
 #include "core/base/log.h"
+#include "core/base/thread.h"
 #include "core/pg/user_path.h"
 #include "subscriber/sinks/postgres/dump/database.h"
 #include "subscriber/sinks/postgres/dump/program.h"
@@ -63,20 +64,52 @@ json_t *mirror_published(const struct target_state *state, const struct schema *
     return labels;
 }
 
-bool mirror_survey(const struct target *target, const char *database, struct survey *survey,
-                   struct pg *source, const char *export_name, json_t *labels, struct error *err)
+static bool begin_survey(const struct target *target, struct survey *survey, struct pg *source,
+                         const char *export_name, json_t *labels, struct error *err)
 {
     bool ok = program_check(GREATER(source->version, target->pg->version), source->stop, err) &&
-              survey_source(survey, source, export_name, labels, database, err);
+              survey_begin_source(survey, source, export_name, labels, err);
     json_decref(labels);
     return ok;
 }
 
-bool mirror_look_at_source(struct mirror *mirror, const struct snapshot *snapshot, struct error *err)
+bool mirror_survey(const struct target *target, const char *database, struct survey *survey,
+                   struct pg *source, const char *export_name, json_t *labels, struct error *err)
 {
-    return mirror_survey(mirror->target, mirror->database, &mirror->source, mirror->source_pg,
-                         snapshot != NULL ? snapshot->export_name : "",
-                         mirror_published(mirror->state, snapshot != NULL ? snapshot->schema : NULL), err);
+    return begin_survey(target, survey, source, export_name, labels, err) &&
+           survey_finish(survey, source, export_name, database, err);
+}
+
+struct source_look {
+    struct mirror *mirror;
+    const char *export_name;
+    bool ok;
+    struct error err;
+};
+
+static void finish_source(void *argument)
+{
+    struct source_look *look = argument;
+    struct mirror *mirror = look->mirror;
+    look->ok =
+        survey_finish(&mirror->source, mirror->source_pg, look->export_name, mirror->database, &look->err);
+}
+
+bool mirror_look_at_both(struct mirror *mirror, const struct snapshot *snapshot, struct error *err)
+{
+    struct source_look look = {mirror, .export_name = snapshot != NULL ? snapshot->export_name : ""};
+    if (!begin_survey(mirror->target, &mirror->source, mirror->source_pg, look.export_name,
+                      mirror_published(mirror->state, snapshot != NULL ? snapshot->schema : NULL), err))
+        return false;
+    pthread_t thread = thread_start("survey", finish_source, &look);
+    struct pg *pg = mirror->target->pg;
+    mirror->is_outdated = !mirror_look(mirror, err);
+    bool ok = !mirror->is_outdated ||
+              (err->kind == ERROR_BLOCKING && (pg_is_idle(pg) || pg_exec(pg, err, "ROLLBACK")));
+    thread_join(thread);
+    if (!look.ok)
+        *err = look.err;
+    return ok && look.ok;
 }
 
 /* The target's tables that the source still has, perhaps under another name, but does not publish. */
@@ -340,7 +373,10 @@ bool mirror_define(struct pg *pg, const struct dump_entry *entry, const char *sq
 static bool attempt(const struct mirror *mirror, struct pg *pg, const struct dump_entry *entry,
                     const char *sql, struct error *err)
 {
-    return pg_exec(pg, err, "BEGIN; " MIRROR_SETTINGS) && mirror_define(pg, entry, sql, err) &&
+    /* An entry that a crash takes back goes with its record, and is brought again. */
+    return pg_exec(pg, err, "BEGIN; " MIRROR_SETTINGS "%s",
+                   entry != NULL ? "; SET LOCAL synchronous_commit = off" : "") &&
+           mirror_define(pg, entry, sql, err) &&
            (entry == NULL ||
             save(mirror, pg, json_pack("{so}", entry->key, record_of(mirror, entry, NULL)), err)) &&
            target_state_commit(pg, mirror->state, err);

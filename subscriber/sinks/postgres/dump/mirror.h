@@ -29,6 +29,7 @@ struct mirror {
     json_t *records; /* by key: "origin" (source/oid there/identity here), "source_digest", "target_digest" */
     json_t *done;    /* the keys that were brought since the target's survey */
     json_t *given_up;     /* those that the target has refused, and that are reported */
+    bool is_first;        /* nothing was brought before, so all comes in the dump's order */
     bool is_outdated;     /* that survey */
     uint64_t definitions; /* the connection's count at that survey */
     struct arena arena;
@@ -52,9 +53,9 @@ json_t *mirror_published(const struct target_state *state, const struct schema *
 /* Takes over the labels. */
 MUST_USE bool mirror_survey(const struct target *target, const char *database, struct survey *survey,
                             struct pg *source, const char *export_name, json_t *labels, struct error *err);
-/* As of the snapshot or, without one, as it is now. */
-MUST_USE bool mirror_look_at_source(struct mirror *mirror, const struct snapshot *snapshot,
-                                    struct error *err);
+/* At the source as of the snapshot or, without one, as it is now. Meanwhile it tries mirror_look(), for which
+ * the role may still lack a right. */
+MUST_USE bool mirror_look_at_both(struct mirror *mirror, const struct snapshot *snapshot, struct error *err);
 
 /* Surveys the target and loads the records, unless nothing was altered since. Whoever alters it on another
  * connection sets `is_outdated`. */

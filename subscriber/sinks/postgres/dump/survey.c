@@ -153,8 +153,8 @@ static void add_details(struct survey *survey, const PGresult *details)
 
 /* Ends the caller's transaction before pg_dump starts, which would else queue behind DDL that waits for it.
  */
-static bool read_rest(struct survey *survey, struct pg *pg, const char *snapshot, const char *target_name,
-                      struct error *err)
+bool survey_finish(struct survey *survey, struct pg *pg, const char *snapshot, const char *target_name,
+                   struct error *err)
 {
     survey->indexes = pg_query_json(pg, indexes_query, NO_PARAMS, err);
     survey->holders = survey->indexes != NULL ? pg_query_json(pg, holders_query, NO_PARAMS, err) : NULL;
@@ -175,8 +175,8 @@ static bool read_rest(struct survey *survey, struct pg *pg, const char *snapshot
 
 #define BEGIN_SURVEY "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
-bool survey_source(struct survey *survey, struct pg *pg, const char *snapshot, const json_t *published,
-                   const char *target_name, struct error *err)
+bool survey_begin_source(struct survey *survey, struct pg *pg, const char *snapshot, const json_t *published,
+                         struct error *err)
 {
     if (!pg_exec(pg, err, BEGIN_SURVEY "; SET LOCAL lock_timeout = 5000") ||
         (snapshot[0] != '\0' && !pg_exec(pg, err, "SET TRANSACTION SNAPSHOT '%s'", snapshot)) ||
@@ -188,7 +188,7 @@ bool survey_source(struct survey *survey, struct pg *pg, const char *snapshot, c
         if (flag_field(relation, "is_logged") &&
             json_object_get(published, text_field(relation, "root_label")) == NULL)
             json_object_set(survey->left_out, name, json_object_get(relation, "oid"));
-    return read_rest(survey, pg, snapshot, target_name, err);
+    return true;
 }
 
 bool survey_target(struct survey *survey, struct pg *pg, const struct survey *source, const json_t *let_go,
@@ -205,7 +205,7 @@ bool survey_target(struct survey *survey, struct pg *pg, const struct survey *so
             (is_only_here && (json_object_get(let_go, root) != NULL || !flag_field(relation, "may_read"))))
             json_object_set(survey->left_out, name, json_object_get(relation, "oid"));
     }
-    return read_rest(survey, pg, "", name_here, err);
+    return survey_finish(survey, pg, "", name_here, err);
 }
 
 void survey_free(struct survey *survey)

@@ -38,11 +38,13 @@ json_t *survey_relations(struct pg *pg, const char *root, struct error *err);
 /* The database's name as SQL, which the caller frees. NULL on failure. */
 char *survey_name_database(struct pg *pg, struct error *err);
 
-/* Each replaces the contents, and takes that name of the target's. The keys of `published` are labels, and
- * other tables are left out. */
-MUST_USE bool survey_source(struct survey *survey, struct pg *pg, const char *snapshot,
-                            const json_t *published, const char *target_name, struct error *err);
-/* It leaves out the same, and the keys of `let_go`: the former names of those. */
+/* Replaces the contents. The keys of `published` are labels, and other tables are left out. */
+MUST_USE bool survey_begin_source(struct survey *survey, struct pg *pg, const char *snapshot,
+                                  const json_t *published, struct error *err);
+/* The slow rest of that, given the target's name. It may run beside survey_target(). */
+MUST_USE bool survey_finish(struct survey *survey, struct pg *pg, const char *snapshot,
+                            const char *target_name, struct error *err);
+/* Replaces the contents. It leaves out the same, and the keys of `let_go`: the former names of those. */
 MUST_USE bool survey_target(struct survey *survey, struct pg *pg, const struct survey *source,
                             const json_t *let_go, const char *name_here, struct error *err);
 void survey_free(struct survey *survey);

@@ -84,7 +84,8 @@ bool copy_finish(struct pg *pg, const struct target_state *state, const struct m
     if (((table->lacks_indexes || lacks_keys) && !pg_exec(pg, err, "SET CONSTRAINTS ALL IMMEDIATE")) ||
         (table->lacks_indexes &&
          !create_indexes(pg, state->config, mapping->source, &table->placement, err)) ||
-        (lacks_keys && !pg_define(pg, err, "%s ANALYZE %s", mapping->keys, there->quoted)) ||
+        (lacks_keys &&
+         !pg_define(pg, err, "%s " CREATE_ANALYSIS, mapping->keys, there->quoted, mapping->key_list)) ||
         (table_record_is_filling(table) && !copy_note_newest(pg, mapping, table, err)))
         return false;
     table_record_settle(table);
