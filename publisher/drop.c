@@ -2,6 +2,7 @@
 #include "checkpoint/readers.h"
 #include "checkpoint/state.h"
 #include "core/base/file.h"
+#include "core/pg/standby.h"
 #include "publisher/catalog/identities.h"
 #include "publisher/catalog/publications.h"
 #include "publisher/publisher.h"
@@ -25,7 +26,8 @@ static bool list_publications(struct pg *pg, const struct source_names *names, j
 }
 
 static bool drop_from_source(const struct servers *servers, const struct publication_config *config,
-                             const struct binding *binding, bool dry_run, json_t *removed, struct error *err)
+                             const struct binding *binding, bool may_lack_standby, bool dry_run,
+                             json_t *removed, struct error *err)
 {
     struct pg *pg = servers->primary;
     struct pg *reader;
@@ -41,8 +43,18 @@ static bool drop_from_source(const struct servers *servers, const struct publica
         return false;
     }
     if (!binding_names(binding, config, source.database, &names, err) ||
-        !servers_find_slot(servers, names.slot, &reader, &slot, err))
+        !(may_lack_standby && servers->standby == NULL
+              ? slot_read(pg, names.slot, &slot, err)
+              : servers_find_slot(servers, names.slot, &reader, &slot, err)))
         return false;
+    if (servers->standby == NULL && standby_is_meant(pg))
+        json_array_append_new(
+            removed,
+            json_pack(
+                "{so}", "note",
+                json_sprintf(
+                    "No standby answers. If one has the slot, it keeps all WAL until you run there: SELECT pg_drop_replication_slot('%s');",
+                    names.slot)));
     if (!dry_run && !slot_lock(pg, names.slot, &no_holder, err)) {
         error_hint(err, "Stop that agent first.");
         return false;
@@ -78,24 +90,16 @@ bool publisher_give_up_source(const char *folder, struct error *err)
     return ok;
 }
 
-/* `err` says why the source could not be reached. */
-static bool leave_source(const char *folder, const struct binding *binding, json_t *removed,
-                         struct error *err)
+static void note_left_slot(const struct binding *binding, json_t *removed)
 {
-    json_t *mark = NULL;
-    if (err->kind == ERROR_STOPPED || !state_load(folder, GIVEN_UP_FILE, &mark, err))
-        return false;
-    if (mark != NULL)
-        json_array_append_new(
-            removed,
-            json_pack(
-                "{so}", "note",
-                json_sprintf(
-                    "The source is out of reach. If it comes back, its slot keeps all WAL until you run there: "
-                    "SELECT pg_drop_replication_slot('%s'); DROP PUBLICATION %s_inserts, %s_updates;",
-                    binding->slot, binding->slot, binding->slot)));
-    json_decref(mark);
-    return mark != NULL;
+    json_array_append_new(
+        removed,
+        json_pack(
+            "{so}", "note",
+            json_sprintf(
+                "The source is out of reach. If it comes back, its slot keeps all WAL until you run there: "
+                "SELECT pg_drop_replication_slot('%s'); DROP PUBLICATION %s_inserts, %s_updates;",
+                binding->slot, binding->slot, binding->slot)));
 }
 
 bool publisher_drop(const struct publication_config *config, const char *folder, bool dry_run,
@@ -105,10 +109,14 @@ bool publisher_drop(const struct publication_config *config, const char *folder,
     if (!binding_load(folder, &binding, err))
         return false;
     struct pg_address address = publisher_address(config);
-    struct servers servers;
-    bool ok = servers_open(&servers, &address, stop, err)
-                  ? drop_from_source(&servers, config, &binding, dry_run, removed, err)
-                  : leave_source(folder, &binding, removed, err);
+    struct servers servers = {0};
+    json_t *mark = NULL;
+    bool ok = state_load(folder, GIVEN_UP_FILE, &mark, err);
+    if (ok && servers_open(&servers, &address, stop, err))
+        ok = drop_from_source(&servers, config, &binding, mark != NULL, dry_run, removed, err);
+    else if ((ok = mark != NULL && err->kind != ERROR_STOPPED))
+        note_left_slot(&binding, removed);
+    json_decref(mark);
     servers_close(&servers);
     binding_free(&binding);
     if (!ok || !file_exists(folder))

@@ -11,7 +11,8 @@
 
 static const char health_query[] =
     "SELECT current_setting('synchronous_standby_names'), end_lsn - s.restart_lsn, end_lsn - s.confirmed_flush_lsn,"
-    " pg_current_snapshot(), s.confirmed_flush_lsn - '0/0', pg_is_in_recovery()"
+    " pg_current_snapshot(), s.confirmed_flush_lsn - '0/0', pg_is_in_recovery(),"
+    " CASE WHEN pg_is_in_recovery() THEN pg_is_wal_replay_paused() END"
     " FROM (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END end_lsn) one"
     " LEFT JOIN pg_replication_slots s ON s.slot_name = $1";
 
@@ -88,6 +89,9 @@ bool health_check(struct publisher *publisher, struct pg *primary, struct pg *st
     publisher->retained_wal_bytes = (uint64_t)GREATER(pg_integer(result, 0, 1), 0);
     publisher->unconfirmed_wal_bytes = (uint64_t)GREATER(pg_integer(result, 0, 2), 0);
     publisher->wal_is_measured = true;
+    if (pg_bool(result, 0, 6) && !publisher->is_replay_paused)
+        log_warning("waiting for " HEALTH_PAUSED_REPLAY);
+    publisher->is_replay_paused = pg_bool(result, 0, 6);
     recent_commits_forget(publisher->recent_commits, visibility_parse(PQgetvalue(result, 0, 3)));
     /* WAL is confirmed only at a commit, and the next heartbeat may be far off. */
     if (retention_source_is_overfull(publisher) || publisher->leaves_primary_at_lsn != 0)

@@ -4,6 +4,8 @@
 
 #include "publisher/shared.h"
 
+#define HEALTH_PAUSED_REPLAY "the standby, whose replay is paused until pg_wal_replay_resume()"
+
 /* Measures the WAL that the slot holds, and names the writers that a new slot is waiting for. `standby` may
  * be NULL. It fails if that was promoted, or is ready to take the slot over. */
 MUST_USE bool health_check(struct publisher *publisher, struct pg *primary, struct pg *standby,

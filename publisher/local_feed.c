@@ -5,6 +5,7 @@
 #include "core/base/memory.h"
 #include "publisher/capture/retention.h"
 #include "publisher/check.h"
+#include "publisher/health.h"
 #include "publisher/publisher.h"
 #include "publisher/snapshot/ranges.h"
 #include "publisher/snapshot/snapshots.h"
@@ -303,6 +304,8 @@ static enum feed_flow waiting_for(struct feed *feed, char *text, size_t size)
     else if (!is_capturing)
         text_format(text, size, "the publication %s, which is paused, blocked or without its source",
                     publisher->config->name);
+    else if (publisher->is_replay_paused)
+        text_copy(text, size, HEALTH_PAUSED_REPLAY);
     else if (is_held_up)
         text_format(text, size, "room at the publisher, where %s", full.message);
     else if (publisher->has_unpublished)

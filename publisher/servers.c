@@ -108,7 +108,9 @@ bool servers_choose_reader(const struct servers *servers, struct publisher *publ
         return false;
     if (servers->standby == NULL) {
         if (standby_is_meant(servers->primary))
-            log_info("reading the primary, for lack of a standby: %s", servers->absence.message);
+            log_warning(
+                "reading the primary until the standby is back, where a former slot keeps WAL meanwhile: %s",
+                servers->absence.message);
         return true;
     }
     if (*reader == servers->primary && !(hand_over(servers, publisher, name, &slot, err) &&

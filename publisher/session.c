@@ -201,6 +201,9 @@ static bool ensure_epoch(struct session *session, struct error *err)
     struct marker head = journal_head(session->publisher->journal);
     if (head.epoch == 0)
         return begin_epoch(session, "", err);
+    /* A standby goes on sending after its promotion, so the journal may have commits of its new timeline. */
+    if (session->publisher->source.started_us == session->source.started_us)
+        head.timeline = session->history.timeline;
     const char *reason = session->slot_loss != NULL && head.source_id == session->history.source_id
                              ? session->slot_loss
                              : continuity_break(&head, &session->history, &session->slot);

@@ -53,6 +53,7 @@ struct publisher {
     atomic_bool reads_standby;    /* see servers.h */
     atomic_bool waits_on_standby; /* for a new slot there */
     atomic_uint_fast64_t leaves_primary_at_lsn; /* once its slot there is confirmed so far; or zero */
+    atomic_bool is_replay_paused;               /* on the standby that is read */
     atomic_int waiting_backend; /* one that is creating a slot, and so waits for open writers; or zero */
 
     pthread_mutex_t lock; /* over the rest */

@@ -6,6 +6,7 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/base/thread.h"
+#include "core/pg/standby.h"
 #include "publisher/catalog/identities.h"
 #include "publisher/catalog/notices.h"
 #include "publisher/catalog/publications.h"
@@ -23,6 +24,8 @@
 #define HEALTH_INTERVAL_MS 1000
 /* A new slot on a standby waits for that check. */
 #define STARTING_HEALTH_INTERVAL_MS 200
+/* Between tries to reach one that is missing. Each may hold up the heartbeats. */
+#define STANDBY_INTERVAL_MS 60000
 #define MAX_ALIGNMENTS 5
 
 struct watch {
@@ -456,6 +459,15 @@ bool watch_look(struct watch *watch, struct error *err)
     return true;
 }
 
+/* The next session moves the slot there. */
+static bool lacks_standby_still(struct watch *watch, struct error *err)
+{
+    struct pg *standby = standby_open(watch->pg, err);
+    pg_close(standby);
+    error_set(err, ERROR_RETRY, "the standby is back");
+    return standby == NULL;
+}
+
 static void keep_watch(void *argument)
 {
     struct watch *watch = argument;
@@ -463,6 +475,10 @@ static void keep_watch(void *argument)
     struct error err;
     int64_t look_ms = clock_steady_ms() + publisher->config->heartbeat_ms;
     int64_t health_ms = 0;
+    int64_t standby_interval_ms = (int64_t)test_size("RUNNEL_STANDBY_INTERVAL_MS", STANDBY_INTERVAL_MS);
+    int64_t standby_ms = watch->standby == NULL && standby_is_meant(watch->pg)
+                             ? clock_steady_ms() + standby_interval_ms
+                             : INT64_MAX;
     bool ok = true;
     while (ok) {
         enum wait_result woken = bell_wait(&publisher->heartbeat_wanted, watch->stop,
@@ -477,6 +493,10 @@ static void keep_watch(void *argument)
                                                  ? STARTING_HEALTH_INTERVAL_MS
                                                  : HEALTH_INTERVAL_MS);
             ok = health_check(publisher, watch->pg, watch->standby, watch->names.slot, &err);
+        }
+        if (ok && clock_steady_ms() >= standby_ms) {
+            ok = lacks_standby_still(watch, &err);
+            standby_ms = clock_steady_ms() + standby_interval_ms;
         }
     }
     publisher->wal_is_measured = false;

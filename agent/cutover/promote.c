@@ -5,6 +5,8 @@
 #include "agent/cutover/migration.h"
 #include "core/base/clock.h"
 #include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/pg/identity.h"
 #include "feed/feed.h"
 #include "subscriber/member/member_topic.h"
 #include "subscriber/sinks/postgres/partition_states.h"
@@ -182,7 +184,22 @@ static bool drain(struct promotion *promotion, struct error *err)
 
 /* The source */
 
-static bool source_answers(const struct promotion *promotion)
+/* One that refuses the login runs too. */
+static bool primary_answers(const struct promotion *promotion, const char *url)
+{
+    const struct subscription_config *config = promotion->config;
+    struct pg_address address = pg_source_address(url, config->source_password_command, ANSWER_PATIENCE_MS);
+    struct pg_identity identity;
+    struct error failure;
+    struct pg *pg = pg_open(&address, PG_SQL, promotion->stop, &failure);
+    bool does = pg != NULL ? pg_identify(pg, &identity, &failure) &&
+                                 pg_database_id(&identity) == promotion->look.source_id
+                           : error_is_sqlstate(&failure, "28");
+    pg_close(pg);
+    return does;
+}
+
+static bool publisher_captures(const struct promotion *promotion)
 {
     struct task *task = promotion->request->task;
     struct feed *feed = task != NULL ? task->runner.feed : NULL;
@@ -196,16 +213,37 @@ static bool source_answers(const struct promotion *promotion)
            feed->ask->heartbeat(feed, ANSWER_PATIENCE_MS, promotion->stop, &time_us, &ignored);
 }
 
+/* NULL unless the publication is of this state folder. */
+static char *find_source(const struct promotion *promotion)
+{
+    struct error ignored; /* it is then not asked, which is said */
+    char *url = NULL;
+    if (promotion->config->source != NULL)
+        return memory_string(promotion->config->source);
+    if (promotion->publication == NULL)
+        return NULL;
+    char *folder = folder_of_task(promotion->request->state, TASK_PUBLICATION, promotion->publication);
+    (void)!publisher_stored_source(folder, &url, &ignored);
+    free(folder);
+    return url;
+}
+
 static void check_others(struct promotion *promotion)
 {
     struct error gap;
-    if (source_answers(promotion)) {
+    char *url = find_source(promotion);
+    if (url != NULL ? primary_answers(promotion, url) : publisher_captures(promotion)) {
         error_set(&gap, ERROR_BLOCKING,
                   "the source still answers, and what it commits from now on would be lost");
         error_hint(&gap, "Run \"runnel cutover %s\" instead. Or stop its applications, and " OR_ALLOW_GAPS,
                    promotion->config->name);
         note_gap(promotion, &gap);
+    } else if (url == NULL) {
+        error_set(&gap, ERROR_BLOCKING, "the source itself cannot be asked from here");
+        error_hint(&gap, "Make sure that no application can write to it.");
+        findings_add_warning(&promotion->findings, "source", &gap, NULL);
     }
+    free(url);
     if (promotion->request->task == NULL && promotion->look.has_agent) {
         error_set(&gap, ERROR_BLOCKING, "an agent with another state folder is applying %s",
                   promotion->config->name);
@@ -293,7 +331,14 @@ static json_t *conclude(struct promotion *promotion, bool was_promoted, struct e
 {
     const struct promote_request *request = promotion->request;
     const char *name = promotion->config->name;
-    json_t *result = promotion_run(promotion->target, name, request->dry_run, &promotion->findings, err);
+    json_t *result = pg_exec(promotion->target, err, "SET lock_timeout = %lld",
+                             (long long)LESSER(GREATER(request->timeout_ms, 1), INT32_MAX))
+                         ? promotion_run(promotion->target, name, request->dry_run, &promotion->findings, err)
+                         : NULL;
+    if (result == NULL && error_is_sqlstate(err, "55P03"))
+        error_hint(
+            err,
+            "End the target's transaction that has it locked, which pg_locks shows, and run the command again.");
     if (result == NULL)
         return NULL;
     bool is_refused = !findings_pass(&promotion->findings, err);

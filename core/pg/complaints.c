@@ -62,6 +62,8 @@ static const char *hint_for(const char *sqlstate, const char *message, enum pg_p
         {"3D000", "", "Correct the database's name in the URL, or create it with CREATE DATABASE."},
         {"", "unsupported startup parameter",
          "That is a connection pooler. Give the URL of a direct connection."},
+        {"", "not in hot standby",
+         "None of the URL's hosts answers as a standby. Start it, or take target_session_attrs out of the URL."},
         {"", "hot standby",
          "Name the primary in the URL, or list every host: postgresql://db1,db2/database. To read a standby, add target_session_attrs=standby to a source's URL."},
         {"", "translate host name", "Correct the host's name in the URL."},

@@ -1,5 +1,6 @@
 #include "publisher/catalog/sequences.h"
 
+#include "core/base/log.h"
 #include "core/change/record.h"
 #include "core/pg/quote.h"
 #include "core/pg/sequence_sql.h"
@@ -48,12 +49,17 @@ static bool is_published(const struct publication_config *config, const json_t *
     return answer;
 }
 
-/* Or has only readers that get every object by a dump. */
-static bool publishes_all(const struct publication_config *config)
+/* Of that schema. Or it has only readers that get every object by a dump. */
+static bool publishes_all(const struct publication_config *config, const char *schema)
 {
-    bool answer = config->tables.count == 0 && config->exclude_tables.count == 0;
-    for (size_t i = 0; i < config->rules.count; i++)
-        answer &= !rules_filter_rows(&config->rules.items[i]);
+    bool answer = config->tables.count == 0;
+    for (const struct pattern *pattern = config->tables.items;
+         pattern != config->tables.items + config->tables.count; pattern++)
+        answer |= pattern->has_wildcard && pattern_matches(pattern, schema, "");
+    answer &= config->exclude_tables.count == 0;
+    for (const struct table_rule *rule = config->rules.items;
+         rule != config->rules.items + config->rules.count; rule++)
+        answer &= !rules_filter_rows(rule) && rule->columns.count + rule->exclude_columns.count == 0;
     return answer || config->whole_readers == WHOLE_ALL;
 }
 
@@ -64,7 +70,7 @@ static json_t *describe(const struct publication_config *config, const json_t *c
     json_t *entry =
         json_pack("{ss ss sI}", "schema", text_field(found, "schema"), "name", text_field(found, "name"),
                   "increment", (json_int_t)number_field(found, "increment"));
-    if (json_array_size(feeds) == 0 && publishes_all(config))
+    if (json_array_size(feeds) == 0 && publishes_all(config, text_field(found, "schema")))
         return entry;
     for (size_t i = 0; i < json_array_size(feeds); i++) {
         const json_t *fed = json_array_get(feeds, i);
@@ -85,7 +91,7 @@ bool sequences_list(struct pg *pg, struct sequences *sequences, const struct pub
     json_t *all = pg_query_json(pg, list_query, NO_PARAMS, err);
     if (all == NULL)
         return false;
-    struct sequences now = {json_object(), json_object(),       json_object(),
+    struct sequences now = {json_object(), json_object(),       json_object(),      json_object(),
                             json_object(), sequences->owes_all, sequences->sent_lsn};
     const char *oid;
     json_t *found;
@@ -122,7 +128,8 @@ static void note_value(struct sequences *sequences, const char *oid, int64_t val
     json_object_set_new(sequences->moved, oid, json_true());
 }
 
-/* Notes the values in a result. For one that it lacks and never had, it adds a SELECT to `unasked`. */
+/* Notes the values in a result. For one that it lacks, and did not lack the last time, it adds a SELECT to
+ * `unasked`. */
 static void take_values(struct sequences *sequences, const PGresult *result, struct buffer *unasked)
 {
     struct arena arena = {0};
@@ -131,7 +138,8 @@ static void take_values(struct sequences *sequences, const PGresult *result, str
         const json_t *entry = json_object_get(sequences->listed, oid);
         if (!PQgetisnull(result, row, 1)) {
             note_value(sequences, oid, pg_integer(result, row, 1));
-        } else if (json_object_get(sequences->values, oid) == NULL) {
+            json_object_set_new(sequences->uncalled, oid, json_boolean(unasked == NULL));
+        } else if (!flag_field(sequences->uncalled, oid) && unasked != NULL) {
             buffer_separate(unasked, " UNION ALL ");
             buffer_format(unasked, "SELECT %s, last_value FROM %s", oid,
                           quote_qualified(&arena, text_field(entry, "schema"), text_field(entry, "name")));
@@ -149,10 +157,15 @@ static bool read_some(struct pg *pg, struct sequences *sequences, const char *oi
     if (result != NULL && unasked.size > 0) {
         PQclear(result);
         if ((result = pg_query(pg, buffer_text(&unasked), NO_PARAMS, err)) != NULL)
-            take_values(sequences, result, &unasked);
+            take_values(sequences, result, NULL);
     }
     PQclear(result);
     buffer_free(&unasked);
+    if (result == NULL && err->kind == ERROR_BLOCKING && !error_is_sqlstate(err, "42P01") &&
+        !error_is_sqlstate(err, "XX000")) {
+        error_context(err, "cannot read some sequences, so \"runnel promote\" would set them too low");
+        log_failure(LOG_LEVEL_WARNING, err);
+    }
     /* One was locked, dropped or renamed just now. The next look reads these again. */
     return result != NULL || err->kind == ERROR_BLOCKING || error_is_sqlstate(err, "55P03") ||
            error_is_sqlstate(err, "40P01");
@@ -175,11 +188,11 @@ bool sequences_follow(struct pg *pg, struct sequences *sequences, struct error *
     return ok;
 }
 
-/* No rows show how far a sequence has come that feeds no column. A subscriber bounds that by the WAL since
- * the last notice, so one is due now and then although nothing has moved. */
-static bool needs_place(const struct sequences *sequences, const json_t *entry, uint64_t lsn)
+/* Rows need not show how far a sequence has come. A subscriber bounds that by the WAL since the last notice,
+ * so one is due now and then although nothing has moved. */
+static bool needs_place(const struct sequences *sequences, uint64_t lsn)
 {
-    return json_object_get(entry, "table") == NULL && lsn - sequences->sent_lsn >= PLACE_EVERY_BYTES;
+    return lsn - sequences->sent_lsn >= PLACE_EVERY_BYTES;
 }
 
 void sequences_announce(struct sequences *sequences, uint64_t lsn, struct buffer *records)
@@ -189,7 +202,7 @@ void sequences_announce(struct sequences *sequences, uint64_t lsn, struct buffer
     json_t *entry;
     json_object_foreach (sequences->listed, oid, entry) {
         if (!sequences->owes_all && json_object_get(sequences->moved, oid) == NULL &&
-            !needs_place(sequences, entry, lsn))
+            !needs_place(sequences, lsn))
             continue;
         json_t *item = json_copy(entry);
         json_object_set(item, "value", json_object_get(sequences->values, oid));
@@ -215,4 +228,5 @@ void sequences_free(struct sequences *sequences)
     json_decref(sequences->files);
     json_decref(sequences->values);
     json_decref(sequences->moved);
+    json_decref(sequences->uncalled);
 }

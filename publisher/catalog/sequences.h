@@ -11,11 +11,12 @@
 
 /* It starts zeroed. */
 struct sequences {
-    json_t *listed; /* by oid, each as in the notice but for its value */
-    json_t *files;  /* by oid */
-    json_t *values; /* by oid, as they were last read */
-    json_t *moved;  /* as keys, the oids of those whose values are yet to be sent */
-    bool owes_all;  /* the next notice is to have every one */
+    json_t *listed;   /* by oid, each as in the notice but for its value */
+    json_t *files;    /* by oid */
+    json_t *values;   /* by oid, as they were last read */
+    json_t *moved;    /* as keys, the oids of those whose values are yet to be sent */
+    json_t *uncalled; /* by oid, whether it had yet to be called when it was last read */
+    bool owes_all;    /* the next notice is to have every one */
     uint64_t sent_lsn;
 };
 

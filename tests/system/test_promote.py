@@ -22,7 +22,9 @@ KINDS = """
     create sequence invoice; create table invoices (id text primary key default 'N' || nextval('invoice'));
     create sequence pooled increment 50; create table entity (id bigint primary key);
     create sequence restarted; alter sequence restarted restart with 70000;
-    create sequence ring maxvalue 9 cycle"""
+    create sequence wide; create table narrow (id smallint default nextval('wide'));
+    select setval('wide', 32000); create table queue (id serial); create sequence uncalled;
+    select nextval('uncalled'); create sequence ring maxvalue 9 cycle"""
 DEFAULTED = ["orders", "ident", "odd", "minus", "small", "parted", "invoices"]
 SEQUENCES = "select sequencename, last_value from pg_sequences where schemaname = 'public' order by 1"
 
@@ -73,15 +75,18 @@ def test_every_kind_of_sequence_goes_past_its_value_and_its_rows(source, target,
     agent.start()
     source.sql("select nextval('orders_id_seq') from generate_series(1, 5000)", ORDER, "delete from orders")
     agent.wait()
+    source.sql("select setval('uncalled', 5000000, false)")
+    agent.wait()
     # No heartbeat tells of these.
     source.sql(
         *(f"insert into {table} select from generate_series(1, 3000)" for table in ["ident", "odd", "minus"]),
         "insert into parted values (80000); insert into small default values",
+        "insert into queue select from generate_series(1, 3000); delete from queue",
         "insert into invoices select from generate_series(1, 3000)",
         "insert into entity select nextval('pooled') from generate_series(1, 3000)",
     )
     wait_until(lambda: target.count("entity"), "the last rows have come")
-    last = dict(source.rows(SEQUENCES)) | {"parted_id_seq": 80000, "restarted": 70000}
+    last = dict(source.rows(SEQUENCES)) | {"parted_id_seq": 80000, "restarted": 70000, "uncalled": 5000000}
     before = source.value("select now()")
     lose(agent)
 
@@ -98,6 +103,7 @@ def test_every_kind_of_sequence_goes_past_its_value_and_its_rows(source, target,
     assert now.pop("down") < last["down"] - 900
     assert now.pop("ring") <= 9
     assert 32001 < now.pop("small_id_seq") < 32100
+    assert 32001 < now.pop("wide") < 32100
     assert {name for name, value in now.items() if value < last[name] + 1000} == set()
     assert (now["Od d"] % 2, now["pooled"] % 50) == (1, 1)
     target.sql(*(f"insert into {table} default values" for table in DEFAULTED))
@@ -107,10 +113,19 @@ def test_every_kind_of_sequence_goes_past_its_value_and_its_rows(source, target,
 def test_a_promoted_target_takes_nothing_more_unasked(source, target, agent):
     start_mirror(agent)
     assert "still answers" in messages(move(agent, "promote", expect=3)["problems"])
+    agent.command("pause", "main")
+    assert "still answers" in messages(move(agent, "promote", expect=3)["problems"])
+    agent.stop()
+    assert "still answers" in messages(move(agent, "promote", expect=3)["problems"])
+    agent.start()
+    agent.command("resume", "main")
+    agent.wait()
+    target.sql("create sequence foreign_one; select setval('foreign_one', 77)")
     assert "--yes" in agent.command("promote", "main", expect=2).stderr
     lose(agent)
     assert "complete through 20" in agent.command("promote", "main", "--yes").stdout
     assert '"promote"' in (agent.state / "audit.log").read_text()
+    assert target.value("select nextval('foreign_one')") == 78
     own = target.value(ORDER)
     bring_back(source)
     source.sql(WRITE)

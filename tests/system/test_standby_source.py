@@ -97,6 +97,8 @@ def test_it_goes_on_after_a_backlog_a_restart_and_a_promotion(new_pair, target, 
     settle(agent, primary, target)
     assert agent.publication()["gulps"] > 0
 
+    standby.sql("select pg_wal_replay_pause()")
+    agent.wait_for_log("replay is paused")
     standby.server.stop()
     primary.sql(WRITE)
     agent.wait_for_log("retrying: cannot connect")
@@ -104,11 +106,27 @@ def test_it_goes_on_after_a_backlog_a_restart_and_a_promotion(new_pair, target, 
     standby.server.start()
     settle(agent, primary, target)
 
-    primary.server.kill()
     standby.server.promote()
     standby.sql(WRITE)
+    primary.server.kill()
     settle(agent, standby, target)
     assert reconciles(agent) == 0
+    assert "starts anew" not in agent.log
+
+
+def test_a_preferred_standby_is_read_again_once_it_is_back(new_pair, target, new_agent):
+    primary, standby = new_pair()
+    agent = new_agent(both(primary, standby).replace("=standby", "=prefer-standby"), target)
+    agent.shrink(standby_interval_ms=200)
+    agent.start()
+    agent.wait()
+    standby.server.stop()
+    primary.sql(WRITE)
+    settle(agent, primary, target)
+    standby.server.start()
+    wait_until(lambda: not primary.slots(), "the slot has moved back")
+    primary.sql(WRITE)
+    settle(agent, primary, target)
 
 
 def test_a_promotion_beside_a_primary_that_lives_on_is_noticed(new_pair, target, new_agent):

@@ -41,20 +41,23 @@ static const char store_statement[] =
 static const char list_query[] = WITH_TWINS
     ", last AS (SELECT seqrelid, max(last_value) most, min(last_value) least FROM twins GROUP BY 1),"
     " columns AS (SELECT seqrelid, bool_or(relid IN (SELECT relid FROM tables)) is_replicated,"
+    "  min(CASE WHEN " IS_NUMBER("a") " THEN CASE attlen WHEN 2 THEN 32767 WHEN 4 THEN 2147483647 END END) room,"
     "  json_agg(json_build_object('table', relid::regclass, 'column', quote_ident(attname), 'path', " SQL_USER_PATH("t", "tree") "))"
     "  FILTER (WHERE " IS_NUMBER("a") " AND has_schema_privilege(t.relnamespace, 'USAGE') AND has_column_privilege(relid, a.attnum, 'SELECT')) list"
     "  FROM feeds JOIN pg_attribute a USING (attname) JOIN pg_class t ON t.oid = attrelid,"
     "  array_append(ARRAY(SELECT p.relid::oid FROM pg_partition_tree(t.oid) p), t.oid) tree"
     "  WHERE attrelid = relid AND relkind IN ('r', 'p') AND NOT relispartition GROUP BY 1)"
     " SELECT coalesce(json_agg(json_build_object('quoted', seqrelid::regclass, 'oid', seqrelid::text,"
-    "  'known', (CASE WHEN seqincrement > 0 THEN most ELSE least END)::text, 'least', seqmin, 'most', seqmax,"
+    "  'known', (CASE WHEN seqincrement > 0 THEN most ELSE least END)::text, 'least', greatest(seqmin, -room - 1), 'most', least(seqmax, room),"
+    "  'is_ours', last.seqrelid IS NOT NULL OR is_replicated IS TRUE OR is_full,"
     "  'extreme', CASE WHEN seqincrement > 0 THEN 'max' ELSE 'min' END, 'columns', CASE WHEN NOT seqcycle THEN list END,"
     "  'grant', CASE WHEN NOT (has_schema_privilege(namespace, 'USAGE') AND has_sequence_privilege(seqrelid, 'SELECT')"
     "   AND has_sequence_privilege(seqrelid, 'UPDATE')) THEN format("
     "   'GRANT USAGE ON SCHEMA %I TO %I; GRANT SELECT, UPDATE ON SEQUENCE %s TO %2$I;', nspname, current_user, seqrelid::regclass) END)"
     "  ORDER BY nspname, relname), '[]')"
-    " FROM own LEFT JOIN last USING (seqrelid) LEFT JOIN columns USING (seqrelid)"
-    " WHERE last.seqrelid IS NOT NULL OR is_replicated IS NOT false OR EXISTS (SELECT FROM runnel.objects WHERE subscription = $1)";
+    " FROM own LEFT JOIN last USING (seqrelid) LEFT JOIN columns USING (seqrelid),"
+    " (SELECT EXISTS (SELECT FROM runnel.objects WHERE subscription = $1)) f(is_full)"
+    " WHERE last.seqrelid IS NOT NULL OR is_replicated IS NOT false OR is_full";
 
 static const char missing_query[] = WITH_TWINS
     " SELECT false, format('the target lacks the sequence %s, which last stood at %s', quoted, coalesce(last_value::text, 'an unknown value')),"
@@ -65,17 +68,17 @@ static const char missing_query[] = WITH_TWINS
     "  ' OWNED BY %s.%I; ALTER TABLE %1$s ALTER %2$I SET DEFAULT nextval(%L)', t.oid::regclass, column_name, name) END, ';') sql"
     " WHERE (schema_name, sequence_name) NOT IN (SELECT schema_name, sequence_name FROM twins) ORDER BY 2";
 
-/* $1 the subscription, $2 the sequence, $3 its known value, $4 the furthest in each of its columns, or NULL if it has none.
+/* $1 the subscription, $2 the sequence, $3 its known value, $4 the furthest in each of its columns, $5 and $6 its range.
  * It counts upwards, so a sequence that descends is mirrored. The result keeps the remainder by its increment, on which
  * servers that share a range of keys rely. A topic's positions are no LSNs. */
 #define VALUE_QUERY \
     "SELECT (way * least(passed + step * least(margin, floor(greatest(last - passed, 0) / step / 10)), last))::int8," \
-    " passed + step > last AND NOT seqcycle, NOT is_called OR own < greatest(known, rows) FROM %s, pg_sequence," \
+    " passed + step > last AND NOT seqcycle, NOT is_called OR own < greatest(known, rows) AND NOT seqcycle FROM %s, pg_sequence," \
     " LATERAL (SELECT sign(seqincrement::numeric) way, abs(seqincrement::numeric) step) a," \
-    " LATERAL (SELECT way * last_value own, way * $3::int8 known, greatest(way * seqmin, way * seqmax) last," \
-    "  (SELECT max(way * r) FROM unnest($4::numeric[]) r) rows, " MARGIN " + CASE WHEN $4::numeric[] IS NULL THEN coalesce(" \
+    " LATERAL (SELECT way * last_value own, way * $3::int8 known, greatest(way * $5::int8, way * $6::int8) last," \
+    "  (SELECT max(way * r) FROM unnest($4::numeric[]) r) rows, " MARGIN " + coalesce(" \
     "   (SELECT floor(greatest(end_lsn - (SELECT max(lsn) FROM runnel.sequences WHERE subscription = $1), 0) / " LEAST_WAL_PER_ROW ")" \
-    "    FROM runnel.subscriptions WHERE name = $1 AND topic = ''), 0) ELSE 0 END margin) b," \
+    "    FROM runnel.subscriptions WHERE name = $1 AND topic = ''), 0) margin) b," \
     " LATERAL (SELECT CASE WHEN known IS NULL THEN own ELSE known END base) c," \
     " LATERAL (SELECT base + step * ceil(greatest(own - base, rows - base, 0) / step) passed) d WHERE seqrelid = $2::oid"
 /* clang-format on */
@@ -133,8 +136,12 @@ static void warn_of_value(const char *quoted, bool is_unknown, bool is_used_up, 
         error_hint(&err, "Widen it with ALTER SEQUENCE, or set it by hand if a row has an outlying value.");
     } else if (is_unknown) {
         error_set(&err, ERROR_BLOCKING, "nothing says how far the sequence %s had come", quoted);
-        error_detail(&err, "No column of numbers uses it, and the publisher has sent no value of it.");
-        error_hint(&err, "Set it with setval() before the applications write.");
+        error_detail(
+            &err,
+            "The publisher has sent no value of it, so there are only the target's rows to go by, if any use it.");
+        error_hint(
+            &err,
+            "If the source may have given out more, set it with setval() before the applications write.");
     }
     if (is_used_up || is_unknown)
         findings_add_warning(findings, "target", &err, NULL);
@@ -149,13 +156,16 @@ static bool plan_one(struct pg *pg, const char *subscription, const json_t *sequ
     const char *rows;
     PGresult *result = find_furthest_rows(pg, sequence, &arena, &rows, err)
                            ? pg_query(pg, arena_format(&arena, VALUE_QUERY, quoted),
-                                      PARAMS(subscription, text_field(sequence, "oid"), known, rows), err)
+                                      PARAMS(subscription, text_field(sequence, "oid"), known, rows,
+                                             pg_number(number_field(sequence, "least")).text,
+                                             pg_number(number_field(sequence, "most")).text),
+                                      err)
                            : NULL;
     if (result == NULL) {
         error_context(err, "cannot tell where the sequence %s must go on", quoted);
     } else if (!is_repeat || pg_bool(result, 0, 2)) {
         json_object_set_new(plan, quoted, json_integer(pg_integer(result, 0, 0)));
-        warn_of_value(quoted, known == NULL && rows == NULL, pg_bool(result, 0, 1), findings);
+        warn_of_value(quoted, known == NULL, pg_bool(result, 0, 1), findings);
     }
     PQclear(result);
     arena_free(&arena);
@@ -170,6 +180,11 @@ json_t *sequences_plan(struct pg *pg, const char *subscription, bool is_repeat, 
     bool ok = sequences != NULL && inspect_by_query(pg, missing_query, PARAMS(subscription), findings, err);
     for (size_t i = 0; ok && i < json_array_size(sequences); i++) {
         const json_t *sequence = json_array_get(sequences, i);
+        /* It may be another application's. */
+        if (!flag_field(sequence, "is_ours")) {
+            warn_of_value(text_field(sequence, "quoted"), !is_repeat, false, findings);
+            continue;
+        }
         if (text_field(sequence, "grant")[0] == '\0') {
             ok = plan_one(pg, subscription, sequence, is_repeat, plan, findings, err);
             continue;
@@ -188,8 +203,11 @@ json_t *sequences_plan(struct pg *pg, const char *subscription, bool is_repeat, 
 bool sequences_advance(struct pg *pg, const json_t *plan, struct error *err)
 {
     char *text = json_dumps(plan, JSON_COMPACT);
-    bool ok = pg_run(pg, "SELECT count(setval(key::regclass, value::int8)) FROM json_each_text($1)",
-                     PARAMS(text), err);
+    bool ok = pg_run(
+        pg,
+        "SELECT count(setval(seqrelid, value::int8)) FROM json_each_text($1) JOIN pg_sequence ON seqrelid = key::regclass"
+        " WHERE (sign(seqincrement) * (pg_sequence_last_value(seqrelid) - value::numeric) >= 0) IS NOT TRUE",
+        PARAMS(text), err);
     free(text);
     if (!ok)
         error_context(err, "cannot set the sequences");
