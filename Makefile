@@ -193,8 +193,8 @@ test-versions:
 test-timescale:
 	@scripts/install-packages test
 	@$(MAKE) $(IN_PARALLEL) VARIANT=$(TESTED) all
-	@set -e; bin=$$(scripts/get-timescale); \
-	RUNNEL_TIMESCALE_BIN=$$bin $(MAKE) VARIANT=$(TESTED) system TEST_FILES=tests/system/test_timescale.py
+	@set -e; bin=$${RUNNEL_TIMESCALE_BIN:-$$(scripts/get-timescale)}; \
+	RUNNEL_TIMESCALE_BIN=$$bin $(MAKE) VARIANT=$(TESTED) system TEST_FILES='$(wildcard tests/system/test_timescale*.py)'
 
 KAFKA_TESTS = $(wildcard tests/system/test_kafka_*.py tests/system/test_debezium*.py) tests/system/test_sink_contract.py
 test-kafka:

@@ -15,6 +15,9 @@ struct reader_place {
     char *name;
     uint64_t segment;
     struct marker applied;
+    /* Of what it was handed: the last that it has applied, the first after that, and the last. Zeroed is
+     * none. */
+    struct block_end reached, awaited, latest;
 };
 
 struct readers {
@@ -105,8 +108,47 @@ void readers_advance(struct readers *readers, const char *name, const struct mar
         readers->changed |= place->segment != segment;
         place->segment = segment;
         place->applied = *marker;
+        if (place->awaited.segment != 0 && marker->commit.end_lsn >= place->awaited.lsn) {
+            bool has_all = marker->commit.end_lsn >= place->latest.lsn;
+            place->reached = has_all ? place->latest : place->awaited;
+            place->awaited = has_all ? (struct block_end){0} : place->latest;
+        }
     }
     pthread_mutex_unlock(&readers->lock);
+}
+
+void readers_note_fetch(struct readers *readers, const char *name, struct block_end end)
+{
+    pthread_mutex_lock(&readers->lock);
+    struct reader_place *place = find(readers, name);
+    if (place != NULL) {
+        place->latest = end;
+        place->awaited = place->awaited.segment == 0 ? end : place->awaited;
+    }
+    pthread_mutex_unlock(&readers->lock);
+}
+
+static uint64_t backlog_of(const struct reader_place *place, struct journal *journal)
+{
+    uint64_t bytes = journal_bytes_from(journal, place->segment);
+    return bytes - LESSER(bytes, place->reached.segment == place->segment ? place->reached.offset : 0);
+}
+
+uint64_t readers_backlog(struct readers *readers, struct journal *journal, const char *peer)
+{
+    uint64_t greatest = 0;
+    bool has_reader = false;
+    pthread_mutex_lock(&readers->lock);
+    for (const struct reader_place *place = readers->places; place < readers->places + readers->count;
+         place++) {
+        if (!text_starts_with(place->name, peer) || place->name[strlen(peer)] != '/')
+            continue;
+        uint64_t bytes = backlog_of(place, journal);
+        greatest = GREATER(greatest, bytes);
+        has_reader = true;
+    }
+    pthread_mutex_unlock(&readers->lock);
+    return has_reader ? greatest : journal_bytes(journal);
 }
 
 void readers_await_peers(struct readers *readers, const struct name_list *peers)
@@ -118,7 +160,7 @@ void readers_await_peers(struct readers *readers, const struct name_list *peers)
     pthread_mutex_unlock(&readers->lock);
 }
 
-json_t *readers_status(struct readers *readers)
+json_t *readers_status(struct readers *readers, struct journal *journal)
 {
     json_t *status = json_array();
     pthread_mutex_lock(&readers->lock);
@@ -126,7 +168,8 @@ json_t *readers_status(struct readers *readers)
          place++)
         json_array_append_new(
             status,
-            json_pack("{so so ss?}", "name", text_to_json(place->name), "applied_through",
+            json_pack("{so sI so ss?}", "name", text_to_json(place->name), "backlog_bytes",
+                      (json_int_t)backlog_of(place, journal), "applied_through",
                       clock_to_json(place->applied.commit.time_us), "applied_lsn",
                       place->applied.epoch != 0 ? lsn_format(place->applied.commit.end_lsn).text : NULL));
     pthread_mutex_unlock(&readers->lock);

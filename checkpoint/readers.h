@@ -2,7 +2,7 @@
 #ifndef RUNNEL_READERS_H
 #define RUNNEL_READERS_H
 
-#include "checkpoint/marker.h"
+#include "checkpoint/journal.h"
 #include "core/base/error.h"
 #include "core/change/name.h"
 
@@ -20,11 +20,20 @@ json_t *readers_list(struct readers *readers, const char *prefix);
 void readers_advance(struct readers *readers, const char *name, const struct marker *marker,
                      uint64_t segment);
 
+struct block_end {
+    uint64_t lsn, segment, offset;
+};
+
+/* It has been handed that block. */
+void readers_note_fetch(struct readers *readers, const char *name, struct block_end end);
+
 /* Peers that may read. Until each has a reader, nothing counts as applied. */
 void readers_await_peers(struct readers *readers, const struct name_list *peers);
 /* [{"name", "applied_through": the time of the last commit that it has said it has, since readers_open(),
- * "applied_lsn": its end}] */
-json_t *readers_status(struct readers *readers);
+ * "applied_lsn": its end, "backlog_bytes": of the journal, which it has yet to apply}] */
+json_t *readers_status(struct readers *readers, struct journal *journal);
+/* The greatest backlog among the peer's readers; the whole journal if it has none. */
+uint64_t readers_backlog(struct readers *readers, struct journal *journal, const char *peer);
 /* One of those that need the lowest segment, or "". */
 void readers_laggard(struct readers *readers, char *name, size_t size);
 

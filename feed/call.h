@@ -40,8 +40,8 @@ static inline bool call_reads_blocks(const struct call *call)
 
 /* Answers a CALL_QUERY, on the job's thread. */
 struct answerer {
-    bool (*answer)(void *context, const char *question, struct receiver receiver, const struct stop *stop,
-                   struct error *err);
+    bool (*answer)(void *context, const char *peer, const char *question, struct receiver receiver,
+                   const struct stop *stop, struct error *err);
     void *context;
 };
 

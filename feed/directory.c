@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/base/monitor.h"
 #include "core/base/text.h"
+#include "feed/contacts.h"
 #include "feed/line.h"
 
 #include <stdlib.h>
@@ -31,6 +32,7 @@ struct visit {
 struct directory {
     struct monitor monitor;
     struct roster roster;
+    struct contacts contacts;
     struct endpoint *endpoints;
     struct visit *visits;
 };
@@ -44,6 +46,7 @@ struct directory *directory_new(void)
 
 void directory_free(struct directory *directory)
 {
+    contacts_free(&directory->contacts);
     roster_free(&directory->roster);
     monitor_close(&directory->monitor);
     free(directory);
@@ -208,6 +211,14 @@ void directory_set_roster(struct directory *directory, struct roster *roster)
     roster_free(&former);
 }
 
+json_t *directory_peers(struct directory *directory)
+{
+    monitor_enter(&directory->monitor);
+    json_t *peers = contacts_list(&directory->contacts, &directory->roster);
+    monitor_leave(&directory->monitor);
+    return peers;
+}
+
 static enum visit_result check_room(const struct directory *directory, const char *peer, struct error *err)
 {
     size_t count = 0;
@@ -227,6 +238,7 @@ enum visit_result directory_begin_visit(struct directory *directory, const struc
     monitor_enter(&directory->monitor);
     enum visit_result result = judge(directory, claim, &peer, err);
     if (result == VISIT_OK && (result = check_room(directory, peer, err)) == VISIT_OK) {
+        contacts_note(&directory->contacts, peer, claim);
         *visit = memory_new(sizeof **visit);
         **visit = (struct visit){claim, memory_string(peer), stop_new(stop), NULL, directory->visits};
         directory->visits = *visit;

@@ -19,6 +19,9 @@ void directory_free(struct directory *directory);
  * at once. */
 void directory_set_roster(struct directory *directory, struct roster *roster);
 
+/* As contacts_list(). */
+json_t *directory_peers(struct directory *directory);
+
 void directory_publish(struct directory *directory, const char *publication, struct service *service);
 /* Returns when the service is no longer used. */
 void directory_withdraw(struct directory *directory, const struct service *service);

@@ -169,7 +169,7 @@ static bool answer_query(struct job *job, struct error *err)
     struct job_limits *limits = job->limits;
     bool ok = atomic_fetch_add(&limits->queries, 1) < JOB_MAX_QUERIES;
     if (ok) {
-        ok = limits->answerer.answer(limits->answerer.context, job->call.question,
+        ok = limits->answerer.answer(limits->answerer.context, job->peer, job->call.question,
                                      (struct receiver){send_answer, job}, job->stop, err);
     } else {
         error_set(err, ERROR_RETRY, "the publisher is already answering %d queries of other agents",
@@ -218,9 +218,10 @@ static void run(void *argument)
     buffer_free(&result);
 }
 
-void job_start(struct job *job, struct feed *feed)
+void job_start(struct job *job, struct feed *feed, const char *peer)
 {
     job->feed = feed;
+    job->peer = peer;
     job->thread = thread_start("job", run, job);
 }
 

@@ -31,6 +31,7 @@ struct job {
     struct arena arena;
     struct job_limits *limits;
     struct feed *feed;
+    const char *peer;
     struct stop *stop;
     pthread_t thread;
     struct ZSTD_CCtx_s *compressor;
@@ -39,7 +40,7 @@ struct job {
 
 /* Not yet started, and held once. NULL if the bytes are not a call. */
 struct job *job_new(uint64_t id, struct bytes call, struct job_limits *limits);
-void job_start(struct job *job, struct feed *feed);
+void job_start(struct job *job, struct feed *feed, const char *peer);
 /* Of one that was started: ends its work, closes its snapshot, and fails the requests that wait for it. */
 void job_cancel(struct job *job);
 

@@ -11,8 +11,8 @@
 
 struct member {
     const char *name;
-    bool has_token;
-    unsigned char digest[DIGEST_SIZE];
+    unsigned char (*digests)[DIGEST_SIZE];
+    size_t token_count;
     struct names publications;
     struct names offers;
 };
@@ -36,9 +36,10 @@ void roster_add(struct roster *roster, const struct peer *peer)
 {
     struct member *member = ARRAY_PUSH(roster->members, roster->count);
     member->name = arena_string(&roster->arena, peer->name);
-    member->has_token = peer->token != NULL;
-    if (member->has_token)
-        digest_token(peer->token, member->digest);
+    member->token_count = peer->tokens->count;
+    member->digests = arena_take(&roster->arena, member->token_count * DIGEST_SIZE);
+    for (size_t i = 0; i < member->token_count; i++)
+        digest_token(peer->tokens->items[i], member->digests[i]);
     member->publications = copy_names(&roster->arena, peer->publications);
     member->offers = copy_names(&roster->arena, peer->offers);
 }
@@ -58,6 +59,14 @@ static const struct member *find(const struct roster *roster, const char *name)
     return NULL;
 }
 
+static bool has_digest(const struct member *member, const unsigned char *digest)
+{
+    bool has = false;
+    for (size_t i = 0; i < member->token_count; i++)
+        has |= gnutls_memcmp(member->digests[i], digest, DIGEST_SIZE) == 0;
+    return has;
+}
+
 const struct member *roster_identify(const struct roster *roster, const struct claim *claim)
 {
     const struct member *found = NULL;
@@ -66,12 +75,12 @@ const struct member *roster_identify(const struct roster *roster, const struct c
         digest_token(claim->token, digest);
         for (const struct member *member = roster->members; member < roster->members + roster->count;
              member++)
-            if (member->has_token && gnutls_memcmp(member->digest, digest, DIGEST_SIZE) == 0)
+            if (has_digest(member, digest))
                 found = member;
         return found;
     }
     for (size_t i = 0; i < claim->names->count; i++)
-        if ((found = find(roster, claim->names->items[i])) != NULL && !found->has_token)
+        if ((found = find(roster, claim->names->items[i])) != NULL && found->token_count == 0)
             return found;
     return NULL;
 }
@@ -89,8 +98,11 @@ bool member_may(const struct member *member, const char *publication, bool is_of
 bool member_stays(const struct member *member, const struct roster *other, const char *publication)
 {
     const struct member *later = find(other, member->name);
-    return later != NULL && memcmp(member->digest, later->digest, DIGEST_SIZE) == 0 &&
-           member_may(later, publication, false);
+    bool stays = later != NULL && (member->token_count > 0 || later->token_count == 0) &&
+                 member_may(later, publication, false);
+    for (size_t i = 0; stays && i < member->token_count; i++)
+        stays = has_digest(later, member->digests[i]);
+    return stays;
 }
 
 const struct member *roster_member(const struct roster *roster, size_t index)

@@ -8,7 +8,7 @@
 
 struct peer {
     const char *name;
-    const char *token; /* NULL: it shows a certificate with its name */
+    const struct name_list *tokens; /* none: it shows a certificate with its name */
     const struct name_list *publications;
     const struct name_list *offers;
 };
@@ -19,6 +19,9 @@ struct claim {
     const struct name_list *names; /* of its verified certificate */
     const char *publication;
     bool is_offer;
+    const char *version; /* these two are NULL if it has not said */
+    const char *backlog; /* in bytes, of an offer */
+    int64_t expires_us;  /* of that certificate, or zero */
 };
 
 struct roster {
@@ -34,7 +37,7 @@ void roster_free(struct roster *roster);
 const struct member *roster_identify(const struct roster *roster, const struct claim *claim);
 const char *member_name(const struct member *member);
 bool member_may(const struct member *member, const char *publication, bool is_offer);
-/* Whether the other roster lets it read that publication under the same identity. */
+/* Whether the other roster lets it read that publication under each identity that it has. */
 bool member_stays(const struct member *member, const struct roster *other, const char *publication);
 /* NULL past the last. */
 const struct member *roster_member(const struct roster *roster, size_t index);

@@ -50,6 +50,11 @@ bool service_is_capturing(const struct service *service)
     return service->source.is_capturing(service->source.context);
 }
 
+uint64_t service_backlog(const struct service *service, const char *peer)
+{
+    return service->source.backlog(service->source.context, peer);
+}
+
 /* Sessions */
 
 static void release(struct session *session)
@@ -154,7 +159,7 @@ static struct session *hold_session(struct service *service, const char *peer,
                                   .reader = memory_format("%s/%s", peer, request->subscription),
                                   .holds = 1,
                                   .next = service->sessions};
-        found->feed = service->source.open(service->source.context, found->reader);
+        found->feed = service->source.open(service->source.context, peer, found->reader);
         pthread_mutex_init(&found->lock, NULL);
         service->sessions = found;
     }
@@ -221,7 +226,7 @@ static struct job *find_job(struct service *service, struct session *session,
     for (size_t i = session->job_count; call_reads_blocks(&job->call) && i-- > 0;)
         if (session->jobs[i]->call.kind == job->call.kind)
             drop_job(session, i);
-    job_start(job, session->feed);
+    job_start(job, session->feed, session->peer);
     return session->jobs[session->job_count++] = job;
 }
 

@@ -12,8 +12,9 @@
 
 struct feed_source {
     /* `reader` is PEER/SUBSCRIPTION. */
-    struct feed *(*open)(void *context, const char *reader);
+    struct feed *(*open)(void *context, const char *peer, const char *reader);
     bool (*is_capturing)(void *context);
+    uint64_t (*backlog)(void *context, const char *peer);
     void *context;
 };
 
@@ -31,5 +32,8 @@ bool service_answer(struct service *service, const char *peer, struct bytes requ
 /* Ends the peer's sessions, with their jobs and snapshots. */
 void service_dismiss(struct service *service, const char *peer);
 bool service_is_capturing(const struct service *service);
+
+/* The bytes of the journal that the peer has yet to apply. */
+uint64_t service_backlog(const struct service *service, const char *peer);
 
 #endif

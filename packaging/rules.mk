@@ -1,6 +1,6 @@
 # Installing and packaging. See docs/install.md.
 
-VERSION := $(shell sed -n 's/^.define RUNNEL_VERSION "\(.*\)"/\1/p' agent/commands/commands.h)
+VERSION := $(shell sed -n 's/^.define RUNNEL_VERSION "\(.*\)"/\1/p' core/base/version.h)
 
 PREFIX ?= /usr/local
 ZSH_FOLDER ?= share/zsh/site-functions

@@ -299,6 +299,7 @@ static bool survey_source(const struct servers *servers, const struct publicatio
                           : NULL;
     if (catalog != NULL) {
         survey->slot_exists = slot.exists;
+        survey->free_slots = number_field(server, "slots") - number_field(server, "used_slots");
         find_setup_problems(server, catalog, slot.exists, findings);
         if (check_publications(pg, &names, findings, err) && check_tables(pg, catalog, findings, err) &&
             plan_check_all(pg, config, catalog, NULL, findings, err))

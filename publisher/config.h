@@ -2,6 +2,7 @@
 #ifndef RUNNEL_PUBLISHER_CONFIG_H
 #define RUNNEL_PUBLISHER_CONFIG_H
 
+#include "core/change/event_time.h"
 #include "core/change/name.h"
 #include "core/change/schema.h"
 
@@ -40,6 +41,8 @@ struct table_rule {
     unsigned operations;
     char *where;
     char *time;
+    enum epoch_unit time_unit;
+    char *peer_column;
     struct name_list primary_tags;
     struct name_list tags;
     struct patterns tag_table; /* one, with no wildcard */
@@ -72,6 +75,7 @@ struct publication_config {
     struct patterns exclude_tables;
     unsigned operations; /* of enum operation */
     struct table_rules rules;
+    const char *offer_url;            /* no key: `offer_to.url`, or NULL */
     enum whole_readers whole_readers; /* no key */
     /* No key. Other agents read it, so it may be one of a sidecar on each server, which waits while its own
      * is a standby. */

@@ -7,6 +7,7 @@
 #include "publisher/check.h"
 #include "publisher/health.h"
 #include "publisher/publisher.h"
+#include "publisher/sieve.h"
 #include "publisher/snapshot/ranges.h"
 #include "publisher/snapshot/snapshots.h"
 
@@ -23,6 +24,9 @@ struct local_feed {
     struct feed feed;
     struct publisher *publisher;
     char *reader;
+    char *peer;
+    struct sieve sieve;
+    struct buffer sifted;
     struct cursor cursor;
     struct marker sought;
 
@@ -188,12 +192,28 @@ static bool seek(struct feed *feed, const struct marker *marker, const struct st
     return cursor_seek(&self->cursor, &segment, lsn, err) && check_passed(&self->cursor, marker, err);
 }
 
+static bool sift(struct local_feed *feed, struct bytes *block, struct error *err)
+{
+    if (!sieve_block(&feed->sieve, *block, &feed->sifted)) {
+        error_set(err, ERROR_GAP, "a block of the journal holds a malformed record");
+        return false;
+    }
+    *block = buffer_bytes(&feed->sifted);
+    return true;
+}
+
 static bool read_block(struct feed *feed, int64_t timeout_ms, const struct stop *stop, struct bytes *block,
                        struct error *err)
 {
     struct local_feed *self = local(feed);
     for (;;) {
         enum cursor_result result = cursor_next(&self->cursor, stop, timeout_ms, block, err);
+        if (result == CURSOR_BLOCK)
+            readers_note_fetch(self->publisher->readers, self->reader,
+                               (struct block_end){self->cursor.passed.commit.end_lsn, self->cursor.segment,
+                                                  self->cursor.reader.offset});
+        if (result == CURSOR_BLOCK && self->sieve.peer != NULL)
+            return sift(self, block, err);
         if (result == CURSOR_NOTHING_YET)
             *block = (struct bytes){"", 0};
         if (result != CURSOR_EPOCH_ENDED)
@@ -261,8 +281,13 @@ static bool open_snapshot(struct feed *feed, const struct names *tables, const s
     struct publisher *publisher = local(feed)->publisher;
     if (!wait_for_capture(publisher, stop, err))
         return false;
+    bool takes_turn = local(feed)->sieve.peer != NULL;
+    if (takes_turn && !snapshots_await_turn(publisher->snapshots, stop, err))
+        return false;
     publisher->snapshots_opening++;
     bool ok = snapshots_open(publisher, feed, tables, stop, snapshot, &lack, err);
+    if (takes_turn)
+        snapshots_end_turn(publisher->snapshots);
     publisher->snapshots_opened++;
     publisher->snapshots_opening--;
     if (!ok)
@@ -282,14 +307,15 @@ static void close_snapshot(struct feed *feed, uint64_t snapshot)
 static bool read_range(struct feed *feed, const struct feed_range *range, struct receiver receiver,
                        const struct stop *stop, struct error *err)
 {
-    return ranges_read(local(feed)->publisher, range, receiver, stop, err);
+    return ranges_read(local(feed)->publisher, local(feed)->peer, range, receiver, stop, err);
 }
 
 static bool hash_range(struct feed *feed, const struct feed_range *range, unsigned more_bits,
                        struct bucket *children, uint64_t *bytes_moved, const struct stop *stop,
                        struct error *err)
 {
-    return ranges_hash(local(feed)->publisher, range, more_bits, children, bytes_moved, stop, err);
+    return ranges_hash(local(feed)->publisher, local(feed)->peer, range, more_bits, children, bytes_moved,
+                       stop, err);
 }
 
 static enum feed_flow waiting_for(struct feed *feed, char *text, size_t size)
@@ -323,16 +349,18 @@ static void close_feed(struct feed *feed)
     struct local_feed *self = local(feed);
     close_snapshot(feed, 0);
     cursor_close(&self->cursor);
+    buffer_free(&self->sifted);
+    free(self->peer);
     free(self->reader);
     free(self);
 }
 
 static struct feed *open_reader(struct feed *feed)
 {
-    return publisher_feed(local(feed)->publisher, local(feed)->reader);
+    return publisher_feed(local(feed)->publisher, local(feed)->reader, local(feed)->peer);
 }
 
-struct feed *publisher_feed(struct publisher *publisher, const char *reader)
+struct feed *publisher_feed(struct publisher *publisher, const char *reader, const char *peer)
 {
     static const struct feed_operations operations = {
         .describe = describe,
@@ -356,6 +384,8 @@ struct feed *publisher_feed(struct publisher *publisher, const char *reader)
     feed->feed.ask = &operations;
     feed->publisher = publisher;
     feed->reader = memory_string(reader);
+    feed->peer = peer != NULL ? memory_string(peer) : NULL;
+    feed->sieve = sieve_for(publisher->config, feed->peer);
     cursor_open(&feed->cursor, publisher->journal);
     return &feed->feed;
 }

@@ -83,7 +83,7 @@ static void choose_chunks(json_t *chosen, const struct publishing *publishing, c
         number_field(known, "oid") != number_field(table, "oid"))
         return;
     json_object_foreach (json_object_get(table, "members"), oid, member)
-        if (json_object_get(json_object_get(known, "members"), oid) == NULL &&
+        if (json_object_get(json_object_get(known, "members"), oid) == NULL && member_is_leaf(member) &&
             number_field(member, "inserts") == 0)
             choose(chosen, label, oid, member);
 }
@@ -201,7 +201,8 @@ static const char *make_shape(struct reading *reading, const struct table_defini
         if (!column->is_sent)
             continue;
         shape.columns[shape.column_count++] =
-            (struct shape_column){column->name, false, column->type.oid, column->type.modifier};
+            (struct shape_column){column->name, false, column->type.oid, column->type.modifier,
+                                  text_equal(column->name, source->peer_column)};
         buffer_separate(&list, ", ");
         buffer_add_text(&list, quote_name(&reading->arena, column->name));
     }
@@ -242,6 +243,8 @@ static bool read_rows(struct reading *reading, const struct table_definition *so
         struct arena *arena = &reading->arena;
         if (reading->chunk != NULL && !text_equal(reading->chunk, pg_number(source->leaves[i].oid).text))
             continue;
+        if (!(reading->is_small = source->leaves[i].batches == 0))
+            break;
         const char *leaf = quote_qualified(arena, source->leaves[i].schema, source->leaves[i].name);
         const char *sql = arena_format(arena, "SELECT %s FROM ONLY %s " PLAN_ROW " WHERE %s", columns, leaf,
                                        plan_condition(plan, arena));

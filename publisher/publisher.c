@@ -146,6 +146,11 @@ static json_t *limits_to_json(const struct publisher *publisher)
         has_disk ? json_integer((json_int_t)disk.f_bavail * (json_int_t)disk.f_frsize) : json_null());
 }
 
+uint64_t publisher_backlog(struct publisher *publisher, const char *peer)
+{
+    return readers_backlog(publisher->readers, publisher->journal, peer);
+}
+
 json_t *publisher_status(struct publisher *publisher, bool is_brief)
 {
     const char *gear = publisher->gear;
@@ -173,7 +178,7 @@ json_t *publisher_status(struct publisher *publisher, bool is_brief)
     json_object_set_new(status, "wal_is_measured", json_boolean(wal_is_measured));
     json_object_set_new(status, "journal_unread_bytes", json_integer((json_int_t)unread));
     json_object_update_new(status, limits_to_json(publisher));
-    json_object_set_new(status, "readers", readers_status(publisher->readers));
+    json_object_set_new(status, "readers", readers_status(publisher->readers, publisher->journal));
     free(source);
     return status;
 }

@@ -34,8 +34,12 @@ void publisher_run(struct publisher *publisher, const struct stop *stop, struct 
  * many milliseconds it is due again, and does nothing before that. */
 int64_t publisher_tend_source(struct publisher *publisher, const struct stop *stop);
 
-/* The feed for `reader`, which is SUBSCRIPTION or PEER/SUBSCRIPTION. Close it with feed_close(). */
-struct feed *publisher_feed(struct publisher *publisher, const char *reader);
+/* Of the peer's subscription that is furthest behind, as readers_status() has it. */
+uint64_t publisher_backlog(struct publisher *publisher, const char *peer);
+
+/* The feed for `reader`, which is SUBSCRIPTION or PEER/SUBSCRIPTION. `peer` is as in sieve.h. Close it with
+ * feed_close(). */
+struct feed *publisher_feed(struct publisher *publisher, const char *reader, const char *peer);
 /* To read, without holding anything back. */
 struct journal *publisher_journal(const struct publisher *publisher);
 bool publisher_is_capturing(const struct publisher *publisher);
@@ -71,6 +75,7 @@ struct publisher_survey {
     json_t *history;       /* of the tables, for history/tables.h; NULL without a schema */
     json_t *unlogged;      /* as keys, the labels of the tables that are selected but write no WAL */
     bool slot_exists;
+    int64_t free_slots; /* on the server that is read */
 };
 
 /* Adds every problem and warning that it finds, and changes nothing. `folder` need not exist; if it is

@@ -25,7 +25,11 @@ static void overlay(struct table_rule *rule, const struct table_rule *entry)
     overlay_list(&rule->tags, &entry->tags);
     rule->operations = entry->operations != 0 ? entry->operations : rule->operations;
     rule->where = entry->where != NULL ? entry->where : rule->where;
-    rule->time = entry->time != NULL ? entry->time : rule->time;
+    rule->peer_column = entry->peer_column != NULL ? entry->peer_column : rule->peer_column;
+    if (entry->time != NULL) {
+        rule->time = entry->time;
+        rule->time_unit = entry->time_unit;
+    }
     rule->inherits = entry->inherits != INHERITS_UNSET ? entry->inherits : rule->inherits;
 }
 
@@ -136,6 +140,16 @@ static bool tighten_tags(struct table_rule *rule, const struct table_rule *other
     return differ;
 }
 
+/* Likewise with its peer column. */
+static bool tighten_peers(struct table_rule *rule, const struct table_rule *other)
+{
+    if (other->peer_column == NULL || text_same(rule->peer_column, other->peer_column))
+        return false;
+    rule->is_excluded |= rule->peer_column != NULL;
+    rule->peer_column = other->peer_column;
+    return true;
+}
+
 bool rules_tighten(struct table_rule *rule, const struct table_rule *other, struct arena *arena)
 {
     bool was_excluded = rule->is_excluded;
@@ -144,11 +158,15 @@ bool rules_tighten(struct table_rule *rule, const struct table_rule *other, stru
     withholds_more |= tighten_columns(rule, other, arena);
     withholds_more |= tighten_where(rule, other, arena);
     withholds_more |= tighten_tags(rule, other);
+    withholds_more |= tighten_peers(rule, other);
     if (rule->operations == 0)
         rule->operations = other->operations;
     else if ((rule->operations & other->operations) != 0)
         rule->operations &= other->operations;
-    rule->time = rule->time != NULL ? rule->time : other->time;
+    if (rule->time == NULL) {
+        rule->time = other->time;
+        rule->time_unit = other->time_unit;
+    }
     rule->primary_tags = rule->primary_tags.count > 0 ? rule->primary_tags : other->primary_tags;
     rule->tags = rule->tags.count > 0 ? rule->tags : other->tags;
     return withholds_more && !was_excluded;
@@ -157,6 +175,14 @@ bool rules_tighten(struct table_rule *rule, const struct table_rule *other, stru
 bool rules_filter_rows(const struct table_rule *rule)
 {
     return rule->where != NULL || rule->tag_table.count > 0;
+}
+
+bool rules_part_peers(const struct publication_config *config)
+{
+    for (size_t i = 0; i < config->rules.count; i++)
+        if (config->rules.items[i].peer_column != NULL)
+            return true;
+    return false;
 }
 
 struct names rules_names(const struct name_list *list)
@@ -187,8 +213,8 @@ bool rules_use_column(const struct table_rule *rule, const char *column)
     struct arena arena = {0};
     struct names filtered = rules_filtered_columns(rule, &arena);
     bool is_used = names_contain(&filtered, column) || text_same(rule->time, column) ||
-                   name_list_has(&rule->columns, column) || name_list_has(&rule->primary_tags, column) ||
-                   name_list_has(&rule->tags, column);
+                   text_same(rule->peer_column, column) || name_list_has(&rule->columns, column) ||
+                   name_list_has(&rule->primary_tags, column) || name_list_has(&rule->tags, column);
     arena_free(&arena);
     return is_used;
 }
@@ -198,7 +224,8 @@ struct short_text rules_digest(const struct table_rule *rule)
     const struct name_list *lists[] = {&rule->columns, &rule->exclude_columns, &rule->primary_tags,
                                        &rule->tags, &rule->tag_key};
     const char *texts[] = {rule->where, rule->time,
-                           rule->tag_table.count > 0 ? rule->tag_table.items[0].text : NULL};
+                           rule->tag_table.count > 0 ? rule->tag_table.items[0].text : NULL,
+                           rule->peer_column};
     struct buffer all = {0};
     for (size_t n = 0; n < COUNT_OF(lists); n++)
         for (size_t i = 0; i < lists[n]->count; i++)
@@ -208,6 +235,8 @@ struct short_text rules_digest(const struct table_rule *rule)
             buffer_format(&all, "t%zu:%zu:%s", n, strlen(texts[n]), texts[n]);
     if (rule->operations != ALL_OPERATIONS)
         buffer_format(&all, "o%u", rule->operations);
+    if (rule->time_unit != EPOCH_NONE)
+        buffer_format(&all, "u%d", (int)rule->time_unit);
     if (rule->inherits == INHERITS_NOTHING)
         buffer_add_text(&all, "i");
     struct short_text digest = {""};

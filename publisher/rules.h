@@ -27,6 +27,8 @@ bool rules_tighten(struct table_rule *rule, const struct table_rule *other, stru
 
 /* Whether it has `where` or a tag table. */
 bool rules_filter_rows(const struct table_rule *rule);
+/* Whether some table has a `peer_column`. */
+bool rules_part_peers(const struct publication_config *config);
 /* The same names, borrowed. */
 struct names rules_names(const struct name_list *list);
 /* Adds a borrowed name to a borrowed list, unless it is there. */

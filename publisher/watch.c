@@ -7,6 +7,7 @@
 #include "core/base/memory.h"
 #include "core/base/thread.h"
 #include "core/pg/standby.h"
+#include "publisher/catalog/batches.h"
 #include "publisher/catalog/identities.h"
 #include "publisher/catalog/notices.h"
 #include "publisher/catalog/publications.h"
@@ -193,7 +194,8 @@ static bool check_rules(struct watch *watch, json_t *catalog, struct error *err)
     return watch->has_checked_rules;
 }
 
-static void forget_emptiness(json_t *catalog)
+/* What holds only for this look. */
+static void forget_inspections(json_t *catalog)
 {
     const char *label;
     const char *oid;
@@ -201,8 +203,10 @@ static void forget_emptiness(json_t *catalog)
     json_t *member;
     json_object_foreach (json_object_get(catalog, "tables"), label, table)
         json_object_foreach (json_object_get(table, "members"), oid, member)
-            if (json_object_get(member, "is_empty") != NULL)
-                json_object_del(member, "is_empty");
+            for (const char *const *field = (const char *const[]){"is_empty", "is_untouched", NULL};
+                 *field != NULL; field++)
+                if (json_object_get(member, *field) != NULL)
+                    json_object_del(member, *field);
 }
 
 /* A new file alone, as from TRUNCATE, can wait. After a restart the old one may cost a needless comparison,
@@ -323,7 +327,7 @@ static bool announce(struct watch *watch, json_t *catalog, struct look *look, st
         json_t *followed = notices_follow_renames(watch->known, catalog);
         unproven_find(&watch->unproven, &look->moment, followed, catalog, &records);
         json_decref(followed);
-        forget_emptiness(catalog);
+        forget_inspections(catalog);
         json_share_values(json_object_get(catalog, "tables"));
         look->has_news = should_remember(watch, catalog);
     }
@@ -396,8 +400,9 @@ static bool look_closely(struct watch *watch, struct look *look, struct error *e
     json_t *catalog = read_aligned_catalog(watch, &findings, err);
     bool has_left_out = leave_out_unpublished(catalog);
     bool ok = catalog != NULL && carry_over(watch, catalog, err) &&
-              inspect_new_partitions(watch->pg, catalog, err) && check_rules(watch, catalog, err) &&
-              writers_note_early(watch->pg, watch->known, catalog, err);
+              inspect_new_partitions(watch->pg, catalog, err) &&
+              batches_inspect_new(watch->pg, watch->known, catalog, err) &&
+              check_rules(watch, catalog, err) && writers_note_early(watch->pg, watch->known, catalog, err);
     if (!ok && error_is_sqlstate(err, "55P03")) {
         error_context(err, "cannot look at a new partition yet");
         findings_add_problem(&findings, "source", err, NULL);

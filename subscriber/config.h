@@ -103,6 +103,7 @@ struct subscription_config {
     enum ownership own;
     char *origin_column;     /* NULL unless its tables are shared with other origins */
     char *origin;            /* what that column holds: the peer's name, or else the subscription's */
+    bool is_pulled;          /* `from` is the URL of another agent */
     bool is_remote;          /* its feed comes from another process, and is not trusted */
     bool is_of_fleet;        /* one of several peers, which share `max_connections` */
     int64_t max_connections; /* at least 2 */

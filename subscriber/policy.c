@@ -60,8 +60,10 @@ static struct stated stated_for(const struct subscription_config *config, const 
 struct placement policy_follow(const struct subscription_config *config, const json_t *former_names,
                                const char *schema, const char *table)
 {
-    struct placement placement = {
-        {COPY_HISTORY, {DEDUP_OVERRIDE, "", true}, WRITE_MIRROR, 0, DELETES_APPLY}, schema, table};
+    struct placement placement = {{COPY_HISTORY, {DEDUP_OVERRIDE, "", true}, WRITE_MIRROR, 0, DELETES_APPLY},
+                                  schema,
+                                  table,
+                                  config->is_pulled ? config->from : NULL};
     overlay(&placement.policy, &config->policy);
     bool is_first = true;
     for (size_t i = 0; i <= json_array_size(former_names); i++) {
@@ -149,8 +151,12 @@ const char *policy_topic(const struct subscription_config *config)
 
 struct kafka_settings policy_kafka(const struct subscription_config *config, const char *url)
 {
-    return (struct kafka_settings){url, &config->kafka, config->stall_timeout_ms,
-                                   (int)config->replication_factor};
+    return (struct kafka_settings){url,
+                                   &config->kafka,
+                                   config->stall_timeout_ms,
+                                   (int)config->replication_factor,
+                                   config->origin_column,
+                                   config->origin};
 }
 
 const char *policy_end_column(enum write_mode write)

@@ -16,6 +16,7 @@ struct placement {
     struct table_policy policy; /* nothing is unset */
     const char *schema;         /* on the target */
     const char *name;
+    const char *pulled_from; /* the URL of another agent, or NULL */
 };
 
 /* By that name alone. The target state knows better: see target_state_placement(). */

@@ -20,7 +20,8 @@
 struct review {
     const char *state;
     bool as_sql;
-    const char *side; /* if given, only its statements are in the script */
+    const char *side;  /* if given, only its statements are in the script */
+    json_t *new_slots; /* by server, how many the publications so far would make */
     long long problems;
     long long warnings;
 };
@@ -121,6 +122,29 @@ static bool has_been_cut_over(const struct review *review, const struct task_con
     return has;
 }
 
+/* Each publication's own check sees only whether one is free. */
+static void count_slot(struct review *review, const struct publisher_survey *survey,
+                       struct findings *findings)
+{
+    if (survey->schema == NULL || survey->slot_exists || survey->free_slots <= 0)
+        return;
+    char server[64];
+    text_format(server, sizeof server, "%llu %lld", (unsigned long long)survey->schema->source.system_id,
+                (long long)survey->schema->source.started_us);
+    int64_t count = number_field(review->new_slots, server) + 1;
+    json_object_set_new(review->new_slots, server, json_integer(count));
+    if (count <= survey->free_slots)
+        return;
+    struct error err;
+    error_set(&err, ERROR_BLOCKING, "the source's max_replication_slots is too low for all publications");
+    error_detail(&err, "It has %lld free, and the publications before this one take those.",
+                 (long long)survey->free_slots);
+    error_hint(
+        &err,
+        "Raise it and max_wal_senders, and restart the source. Or serve all peers from one publication, with \"peer_column\".");
+    findings_add_problem(findings, "source", &err, NULL);
+}
+
 static void check_family(struct review *review, const struct config *config,
                          const struct task_config *publication)
 {
@@ -128,6 +152,7 @@ static void check_family(struct review *review, const struct config *config,
     struct publisher_survey survey = {0};
     char *folder = folder_of_task(review->state, TASK_PUBLICATION, publication->name);
     publisher_check(&publication->section.publication, folder, NULL, &findings, &survey);
+    count_slot(review, &survey, &findings);
     check_offer(publication, &findings);
     report(review, publication, &findings);
     free(folder);
@@ -191,7 +216,10 @@ enum exit_status command_check(const struct arguments *arguments)
         config_free(&config);
         return command_fail(&err);
     }
-    struct review review = {.state = state, .as_sql = arguments->flags[FLAG_SQL] != NULL, .side = side};
+    struct review review = {.state = state,
+                            .as_sql = arguments->flags[FLAG_SQL] != NULL,
+                            .side = side,
+                            .new_slots = json_object()};
     report(&review, NULL, &config.warnings);
     heed_cutovers(&review, &config);
     if (config.monitoring.metrics_address != NULL)
@@ -208,6 +236,7 @@ enum exit_status command_check(const struct arguments *arguments)
     output_line("%s%s: %lld problem%s, %lld warning%s.", review.as_sql ? "-- " : "",
                 review.problems == 0 ? "Ready" : "Not ready", review.problems, text_plural(review.problems),
                 review.warnings, text_plural(review.warnings));
+    json_decref(review.new_slots);
     free(state);
     config_free(&config);
     return review.problems == 0 ? EXIT_DONE : EXIT_ANSWER_NO;

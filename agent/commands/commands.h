@@ -3,8 +3,7 @@
 #define RUNNEL_COMMANDS_H
 
 #include "agent/commands/arguments.h"
-
-#define RUNNEL_VERSION "0.1.0"
+#include "core/base/version.h"
 
 enum exit_status {
     EXIT_DONE = 0,
@@ -64,6 +63,7 @@ enum exit_status command_cutover(const struct arguments *arguments);
 enum exit_status command_rollback(const struct arguments *arguments);
 enum exit_status command_promote(const struct arguments *arguments);
 enum exit_status command_drop(const struct arguments *arguments);
+enum exit_status command_peer(const struct arguments *arguments);
 enum exit_status command_demo(const struct arguments *arguments);
 enum exit_status command_help(const struct arguments *arguments);
 

@@ -32,7 +32,7 @@ static const char behaviour[] =
     "| `retrying` | Failed in a way that may pass. It tries again without end, at most %d s apart. |\n"
     "| `blocked` | Needs a person. It tries again on `resume`, on `skip`, and when the agent restarts. |\n"
     "| `stopped` | No agent is running |\n\n"
-    "`status --json` prints `{\"running\", \"pid\", \"reload_error\", \"publications\", \"subscriptions\"}`. Each task has:\n\n"
+    "`status --json` prints `{\"running\", \"pid\", \"reload_error\", \"publications\", \"subscriptions\"}`. A running agent adds\n`peers`, each with `name`, `version`, `last_contact`, `backlog_bytes` and `certificate_expires`, and `certificates`, each with\n`name`, `file` and `expires`. Each task has:\n\n"
     "| Field | Meaning |\n|---|---|\n"
     "| `name`, `state`, `tables` | Its name, one of the states above, and an object for each table |\n"
     "| `error` | Why it is retrying or blocked: `id`, `message`, `detail`, `fix`, `sqlstate`, `table`, `key`; "
@@ -45,7 +45,7 @@ static const char behaviour[] =
     "| `lacks_slot`, `journal_max_bytes`, `max_source_wal_bytes`, `disk_bytes`, `disk_free_bytes` | Of a publication: what its [alerts](monitoring.md) go by |\n"
     "| `journal_unread_bytes` | Of a publication: the journal's segments that a subscriber still needs |\n"
     "| `wal_is_measured` | Of a publication: unless it is true, `retained_wal_bytes` is from an earlier connection, or 0 |\n"
-    "| `readers` | Of a publication: the `name` of each subscription for which it keeps changes; `PEER/SUBSCRIPTION` for one in another agent. `applied_through` and `applied_lsn` are the commit time and the LSN up to which it has read, once it has said so |\n"
+    "| `readers` | Of a publication: the `name` of each subscription for which it keeps changes; `PEER/SUBSCRIPTION` for one in another agent. `applied_through` and `applied_lsn` are the commit time and the LSN up to which it has read, once it has said so, and `backlog_bytes` is the part of the journal after that |\n"
     "| `offer` | Of a publication with `offer_to`: `url`, `connected` and `error`; else null |\n"
     "| `partitions` | Of a subscription that reads a topic: those that this agent works on |\n"
     "| `peer` | Of a subscription whose publisher dials in; else null |\n"
@@ -107,7 +107,7 @@ static const char values[] =
     "| RATE | `200kB/s`, `1.5MB/s`: bytes, not bits |\n"
     "| true, false | Also `yes`, `no`, `on` and `off`. As a flag with no value: true. |\n\n"
     "In any value, `${VAR}` stands for an environment variable, which must be set. `${VAR:-default}` allows "
-    "it to be\nunset or empty. Write `$${` for a literal `${`. Anchors, aliases and `<<` work.\n\n"
+    "it to be\nunset or empty. `${file:PATH}` stands for the text of a file, so that any secret can be kept in one. Write `$${` for a literal `${`. Anchors, aliases and `<<` work.\n\n"
     "[Limits](limits.md#sizes-counts-and-times) says how large the file may be, and how long a name or a token.\n";
 
 static const char folder[] =

@@ -222,6 +222,31 @@ static void print_task(enum task_kind kind, const json_t *task)
         print_subscription(task);
 }
 
+static void print_peer(const json_t *peer)
+{
+    output_blank_line();
+    output_line("peer %s%s", text_field(peer, "name"),
+                text_field(peer, "last_contact")[0] == '\0' ? ": has not called since the agent started"
+                                                            : "");
+    print_field("version", text_field(peer, "version"));
+    print_field("last contact", text_field(peer, "last_contact"));
+    print_bytes("backlog", peer, "backlog_bytes");
+    print_field("certificate until", text_field(peer, "certificate_expires"));
+}
+
+static void print_network(const json_t *status)
+{
+    size_t i;
+    json_t *item;
+    json_array_foreach (json_object_get(status, "peers"), i, item)
+        print_peer(item);
+    json_array_foreach (json_object_get(status, "certificates"), i, item) {
+        if (i == 0)
+            output_blank_line();
+        output_line("certificate %s: expires %.19sZ", text_field(item, "name"), text_field(item, "expires"));
+    }
+}
+
 static void print_status(const json_t *status)
 {
     bool is_empty = json_array_size(json_object_get(status, task_kind_plural(TASK_PUBLICATION))) == 0 &&
@@ -239,6 +264,7 @@ static void print_status(const json_t *status)
         for (size_t i = 0; i < json_array_size(tasks); i++)
             print_task(kind, json_array_get(tasks, i));
     }
+    print_network(status);
 }
 
 static enum exit_status print_page_address(const struct arguments *arguments)

@@ -126,6 +126,13 @@ const struct command commands[] = {
      {.flags = TAKES(FLAG_CONFIG) | TAKES(FLAG_YES) | TAKES(FLAG_DRY_RUN), .settings = SETTINGS_LOGIN,
       .operands = {"NAME"}, .required_operands = 1}, command_drop},
 
+    {"peer", "add NAME -c FILE",
+     "Enrol a box in a fleet",
+     "Makes a token in NAME.token beside the file, adds the peer to the file, has a running agent reload it, and prints "
+     "the box's configuration. The peer may offer what the file's fleets read, and read the publications that have a "
+     "`peer_column`.",
+     {.flags = TAKES(FLAG_CONFIG), .operands = {"add", "PEER"}, .required_operands = 2}, command_peer},
+
     {"demo", "[--duration DURATION] [--postgres DIR]",
      "Watch Runnel at work on two throw-away servers",
      "Writes live sensor data to one, shows it arriving on the other, kills and restarts the agent, compares "

@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/base/nearest.h"
 #include "core/base/text.h"
+#include "feed/kafka/address.h"
 #include "subscriber/subscription.h"
 
 #include <stdlib.h>
@@ -73,12 +74,15 @@ void task_config_complete(struct task_config *task)
     struct subscription_config *subscription = &task->section.subscription;
     const char *peer = task_name_split(task->name).peer;
     struct error err;
-    if (task->kind == TASK_PUBLICATION)
+    if (task->kind == TASK_PUBLICATION) {
+        task->section.publication.offer_url = task->section.offer_url;
         return;
+    }
     subscription->from = task->section.from.count > 0 ? task->section.from.items[0] : NULL;
     if (subscription->from != NULL && !address_parse(subscription->from, &task->feed, &err))
         abort();
     subscription->is_remote = task->feed.kind != FEED_LOCAL;
+    subscription->is_pulled = task->feed.kind == FEED_PULL;
     subscription->is_of_fleet = text_equal(task->feed.peer, EVERY_PEER);
     if (peer != NULL)
         text_copy(task->feed.peer, sizeof task->feed.peer, peer);
@@ -164,15 +168,36 @@ bool task_config_is_sibling(const struct task_config *a, const struct task_confi
            text_equal(task_name_split(a->name).own, task_name_split(b->name).own) && a->kind == b->kind;
 }
 
+void peer_config_complete(struct peer_config *peer)
+{
+    if (peer->token != NULL)
+        *ARRAY_PUSH(peer->tokens.items, peer->tokens.count) = memory_string(peer->token);
+    for (size_t i = 0; i < peer->token_files.count; i++)
+        *ARRAY_PUSH(peer->tokens.items, peer->tokens.count) = memory_string(peer->token_files.items[i].text);
+}
+
+void peer_config_free(struct peer_config *peer)
+{
+    options_free(SCOPE_PEER, peer);
+    name_list_free(&peer->tokens);
+    free(peer->name);
+}
+
+const struct peer_config *config_find_peer(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->peer_count; i++)
+        if (text_equal(config->peers[i].name, name))
+            return &config->peers[i];
+    return NULL;
+}
+
 void config_free(struct config *config)
 {
     for (size_t i = 0; i < config->task_count; i++)
         task_config_free(&config->tasks[i]);
     free(config->tasks);
-    for (size_t i = 0; i < config->peer_count; i++) {
-        options_free(SCOPE_PEER, &config->peers[i]);
-        free(config->peers[i].name);
-    }
+    for (size_t i = 0; i < config->peer_count; i++)
+        peer_config_free(&config->peers[i]);
     free(config->peers);
     findings_free(&config->warnings);
     options_free(SCOPE_FILE, config);
@@ -245,7 +270,14 @@ void config_expand_fleet(struct config *config)
         if (!name_list_has(&config->peers[i].offers, fleet.feed.publication))
             continue;
         char *name = memory_format("%s/%s", fleet.name, config->peers[i].name);
-        copy_as(ARRAY_PUSH(config->tasks, config->task_count), &fleet, name);
+        struct task_config *task = ARRAY_PUSH(config->tasks, config->task_count);
+        copy_as(task, &fleet, name);
+        /* A topic has one writer and one marker, and its keys are those of one source. */
+        if (kafka_is_url(fleet.section.subscription.target)) {
+            free(task->section.subscription.target);
+            task->section.subscription.target =
+                memory_format("%s.%s", fleet.section.subscription.target, config->peers[i].name);
+        }
         free(name);
     }
     if (config->task_count == others) {

@@ -114,7 +114,9 @@ struct monitoring_config {
 
 struct peer_config {
     char *name;
-    struct token token;
+    char *token;
+    struct named_files token_files;
+    struct name_list tokens; /* of either; none if it is known by its certificate */
     struct name_list publications;
     struct name_list offers;
 };
@@ -131,7 +133,12 @@ struct config {
     size_t task_count;
 };
 
+/* Derives the rest from the options, once they are set and their files read. */
+void peer_config_complete(struct peer_config *peer);
+void peer_config_free(struct peer_config *peer);
+
 void config_free(struct config *config);
+const struct peer_config *config_find_peer(const struct config *config, const char *name);
 /* The result is valid until the next addition or removal. */
 struct task_config *config_add(struct config *config, enum task_kind kind, const char *name);
 struct task_config *config_find(const struct config *config, enum task_kind kind, const char *name);

@@ -73,6 +73,15 @@ static bool check_tag_table(const struct table_rules *rules, const struct table_
     return false;
 }
 
+static bool check_time_unit(const struct table_rule *rule, struct error *err)
+{
+    if (rule->time_unit == EPOCH_NONE || rule->time != NULL)
+        return true;
+    error_set(err, ERROR_USAGE, "it needs \"time\"");
+    error_hint(err, "Name the column with \"time\", in the same entry.");
+    return false;
+}
+
 bool contradictions_check_rule(const struct table_rules *rules, const struct table_rule *rule,
                                const char **key, struct error *err)
 {
@@ -80,6 +89,8 @@ bool contradictions_check_rule(const struct table_rules *rules, const struct tab
         *key = "exclude_columns";
     else if (rule->time != NULL && !check_published(rule, rule->time, err))
         *key = "time";
+    else if (!check_time_unit(rule, err))
+        *key = "time_unit";
     else if (!check_primary_tags(rule, err))
         *key = "primary_tags";
     else if (!check_tag_table(rules, rule, err))

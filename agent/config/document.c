@@ -21,6 +21,7 @@ struct parser {
     yaml_parser_t yaml;
     yaml_event_t event;
     struct bytes text;
+    const char *path;
     struct arena *arena;
     struct anchor *anchors;
     size_t anchor_count;
@@ -269,7 +270,9 @@ static const struct node *parse_node(struct parser *parser, size_t depth)
         !read_properties(parser, &name))
         return NULL;
     struct node *node = arena_take(parser->arena, sizeof *node);
-    *node = (struct node){.line = current_line(parser), .text = ""};
+    *node = (struct node){.file = parser->path, .line = current_line(parser), .text = ""};
+    if (type == YAML_MAPPING_START_EVENT && parser->event.data.mapping_start.style == YAML_FLOW_MAPPING_STYLE)
+        node->flow_column = parser->event.end_mark.column;
     bool ok = type == YAML_SCALAR_EVENT           ? parse_scalar(parser, node)
               : type == YAML_SEQUENCE_START_EVENT ? parse_list(parser, node, depth)
                                                   : parse_map(parser, node, depth);
@@ -307,14 +310,14 @@ static const struct node *parse_stream(struct parser *parser)
     return NULL;
 }
 
-const struct node *document_parse(struct bytes text, struct arena *arena, struct error *err)
+const struct node *document_parse(struct bytes text, const char *path, struct arena *arena, struct error *err)
 {
     if (text.size > DOCUMENT_MAX_BYTES) {
         error_set(err, ERROR_USAGE, "it is larger than %s", text_bytes(DOCUMENT_MAX_BYTES).text);
         error_hint(err, "Select many tables with a pattern, such as \"sales.*\".");
         return NULL;
     }
-    struct parser parser = {.text = text, .arena = arena, .err = err};
+    struct parser parser = {.text = text, .path = path, .arena = arena, .err = err};
     if (!yaml_parser_initialize(&parser.yaml))
         abort();
     yaml_parser_set_input_string(&parser.yaml, (const unsigned char *)text.data, text.size);

@@ -20,7 +20,9 @@ enum node_kind {
 
 struct node {
     enum node_kind kind;
+    const char *file; /* the path of the document */
     size_t line;
+    size_t flow_column;     /* of a map in braces: that after the opening one, from zero */
     const char *text;       /* "" unless it is a scalar */
     bool has_double_quotes; /* around the scalar, which are not in its text */
     struct entry *entries;  /* of a list or a map, in order */
@@ -34,7 +36,8 @@ struct entry {
 };
 
 /* The tree lives in the arena. Fails with ERROR_USAGE and a message that starts with the line. */
-const struct node *document_parse(struct bytes text, struct arena *arena, struct error *err);
+const struct node *document_parse(struct bytes text, const char *path, struct arena *arena,
+                                  struct error *err);
 /* NULL if the node is no map or lacks the key. */
 const struct entry *document_find(const struct node *map, const char *key);
 

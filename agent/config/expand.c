@@ -1,5 +1,6 @@
 #include "agent/config/expand.h"
 
+#include "agent/config/files.h"
 #include "core/base/buffer.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
@@ -7,6 +8,7 @@
 #include <stdlib.h>
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+#define FILE_START "${file:"
 #define WHITE_SPACE " \t\r\n"
 
 /* `at` points behind "${". Returns what follows the closing brace, or NULL. */
@@ -19,7 +21,9 @@ static const char *add_variable(struct buffer *out, const char *at, struct error
     const char *end = has_default ? fallback + strcspn(fallback, "{}") : fallback;
     if (length == 0 || length >= sizeof name || *end != '}') {
         error_set(err, ERROR_USAGE, "\"${\" does not start a well-formed variable");
-        error_hint(err, "Write ${NAME} or ${NAME:-default}, with no braces inside, or $${ for a literal ${.");
+        error_hint(
+            err,
+            "Write ${NAME}, ${NAME:-default} or ${file:PATH}, with no braces inside, or $${ for a literal ${.");
         return NULL;
     }
     text_copy(name, length + 1, at);
@@ -34,13 +38,33 @@ static const char *add_variable(struct buffer *out, const char *at, struct error
     return end + 1;
 }
 
-char *expand_variables(const char *text, struct error *err)
+/* Likewise, behind FILE_START. */
+static const char *add_file(struct buffer *out, const char *at, const char *base, struct error *err)
+{
+    size_t length = strcspn(at, "{}");
+    if (length == 0 || at[length] != '}') {
+        error_set(err, ERROR_USAGE, "\"" FILE_START "\" is not followed by a path and a closing brace");
+        error_hint(err, "Write it as in " FILE_START "/run/secrets/kafka}.");
+        return NULL;
+    }
+    struct named_file file = {.path = memory_format("%.*s", (int)length, at)};
+    bool ok = files_load(&file, base, err);
+    if (ok)
+        buffer_add_text(out, file.text);
+    free(file.text);
+    free(file.path);
+    return ok ? at + length + 1 : NULL;
+}
+
+char *expand_variables(const char *text, const char *base, struct error *err)
 {
     struct buffer out = {0};
     while (text != NULL && *text != '\0') {
         if (text_starts_with(text, "$${")) {
             buffer_add_text(&out, "${");
             text += 3;
+        } else if (text_starts_with(text, FILE_START) && !text_starts_with(text, FILE_START "-")) {
+            text = add_file(&out, text + strlen(FILE_START), base, err);
         } else if (text_starts_with(text, "${")) {
             text = add_variable(&out, text + 2, err);
         } else {

@@ -8,7 +8,6 @@
 
 #define NAMED_FILE_MAX_BYTES MIB
 #define WHITE_SPACE " \t\r\n"
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 char *files_resolve(const char *path, const char *base)
 {
@@ -42,7 +41,7 @@ bool files_load(struct named_file *file, const char *base, struct error *err)
     if (ok && (text.size > NAMED_FILE_MAX_BYTES || strlen(buffer_text(&text)) != text.size)) {
         error_set(err, ERROR_USAGE, "%s is not a text of at most %s", value_quote(path).text,
                   text_bytes(NAMED_FILE_MAX_BYTES).text);
-        error_hint(err, "Certificates and keys must be in the PEM format.");
+        error_hint(err, "Save a secret as UTF-8, and certificates and keys in the PEM format.");
         ok = false;
     }
     if (ok) {

@@ -5,10 +5,17 @@
 #include "core/base/buffer.h"
 #include "core/base/error.h"
 
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
 /* It is read with the configuration, so that a reload sees it change. Zeroed is none. */
 struct named_file {
     char *path;
     char *text; /* without white space at its ends */
+};
+
+struct named_files {
+    struct named_file *items;
+    size_t count;
 };
 
 /* A relative path starts at the folder of the file `base`, and "~/" at the home folder. The caller frees it.

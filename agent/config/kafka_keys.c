@@ -3,11 +3,13 @@
 #include "core/base/text.h"
 #include "feed/kafka/address.h"
 
+#include <string.h>
+
 static bool is_about_tables(const char *key)
 {
-    static const char *const keys[] = {
-        "schema", "dedup",         "write",           "source_retention", "deletes",
-        "own",    "origin_column", "max_connections", "overrides",        "password_command"};
+    static const char *const keys[] = {"schema",           "dedup",     "write",
+                                       "source_retention", "deletes",   "own",
+                                       "max_connections",  "overrides", "password_command"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (text_equal(key, keys[i]))
             return true;
@@ -25,9 +27,13 @@ bool kafka_keys_check(const struct subscription_config *config, const char *key,
 {
     bool writes = kafka_is_url(config->target);
     bool reads = kafka_is_url(config->from);
-    if (writes && text_equal(key, "from") && (reads || config->is_of_fleet))
-        return refuse("a Kafka target takes one publication, and no topic or fleet",
-                      "Give each peer a subscription and a topic of its own.", err);
+    if (writes && text_equal(key, "from") && reads)
+        return refuse("a Kafka target takes publications, and no topic",
+                      "Read the topic's publication instead.", err);
+    if (writes && text_equal(key, "target") && config->is_of_fleet &&
+        strlen(kafka_url_topic(config->target)) > KAFKA_MAX_FLEET_TOPIC)
+        return refuse("the topic's name leaves no room for the peers' names", "Use up to 128 characters.",
+                      err);
     /* Debezium's events have no reader of Runnel's on which to set these. */
     bool is_for_events =
         text_equal(key, "own") || (text_equal(key, "copy") && config->policy.copy == COPY_NOTHING);

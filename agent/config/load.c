@@ -109,10 +109,12 @@ static bool read_peer(const struct loading *loading, const struct entry *named, 
         return false;
     struct peer_config *peer = ARRAY_PUSH(config->peers, config->peer_count);
     peer->name = memory_string(named->key);
-    return section_read(SCOPE_PEER, peer, named->value, err) &&
-           section_load_files(SCOPE_PEER, peer, named->value, loading->path, err) &&
-           (network_check_peer(config, peer, &key, err) ||
-            section_fail_at_key(named->value, key, named->line, err));
+    if (!section_read(SCOPE_PEER, peer, named->value, err) ||
+        !section_load_files(SCOPE_PEER, peer, named->value, loading->path, err))
+        return false;
+    peer_config_complete(peer);
+    return network_check_peer(config, peer, &key, err) ||
+           section_fail_at_key(named->value, key, named->line, err);
 }
 
 static bool read_each(const struct loading *loading, const char *key,
@@ -175,11 +177,11 @@ static bool read_root(const struct loading *loading, enum config_extent extent, 
            check_not_empty(loading, err);
 }
 
-static bool parse(struct config *config, struct bytes text, const char *path, enum config_extent extent,
-                  struct error *err)
+bool config_parse_file(struct config *config, struct bytes text, const char *path, enum config_extent extent,
+                       struct error *err)
 {
     struct arena arena = {0};
-    struct loading loading = {config, path, document_parse(text, &arena, err)};
+    struct loading loading = {config, path, document_parse(text, path, &arena, err)};
     bool ok = loading.root != NULL && read_root(&loading, extent, err);
     arena_free(&arena);
     if (ok)
@@ -191,14 +193,14 @@ static bool parse(struct config *config, struct bytes text, const char *path, en
 
 bool config_parse(struct config *config, struct bytes text, enum config_extent extent, struct error *err)
 {
-    return parse(config, text, "", extent, err);
+    return config_parse_file(config, text, "", extent, err);
 }
 
 bool config_load(struct config *config, const char *path, enum config_extent extent, struct error *err)
 {
     struct buffer text = {0};
     bool ok = files_read(path, DOCUMENT_MAX_BYTES, &text, err);
-    if (ok && !(ok = parse(config, buffer_bytes(&text), path, extent, err)))
+    if (ok && !(ok = config_parse_file(config, buffer_bytes(&text), path, extent, err)))
         error_context(err, "%s", path);
     buffer_free(&text);
     char *written = config->state;

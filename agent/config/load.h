@@ -12,7 +12,10 @@ enum config_extent {
 /* `config` starts empty, and is left empty on failure. */
 MUST_USE bool config_parse(struct config *config, struct bytes text, enum config_extent extent,
                            struct error *err);
-/* The same for a file. Relative paths in it start at its folder. */
+/* The same for the text of a file. Relative paths in it start at its folder. */
+MUST_USE bool config_parse_file(struct config *config, struct bytes text, const char *path,
+                                enum config_extent extent, struct error *err);
+/* And reads that text. */
 MUST_USE bool config_load(struct config *config, const char *path, enum config_extent extent,
                           struct error *err);
 

@@ -3,6 +3,7 @@
 #include "feed/http/offer.h"
 #include "feed/http/port.h"
 #include "feed/http/tls.h"
+#include "feed/kafka/address.h"
 
 #include <strings.h>
 
@@ -78,22 +79,33 @@ bool network_check_monitoring(const struct config *config, bool has_alerts, cons
     return check_token_at(&monitoring->metrics_token, "metrics_token", "metrics_token_file", key, err);
 }
 
-static bool check_identity(const struct config *config, const struct peer_config *peer, const char **key,
-                           struct error *err)
+static bool check_own_token(const struct config *config, const struct peer_config *peer, const char *token,
+                            struct error *err)
 {
-    const char *token = token_text(&peer->token);
-    if (token == NULL)
-        return config->listener.client_ca.path != NULL ||
-               refuse(key, "token", "the peer has none",
-                      "Give it one, or add \"tls.client_ca\" to know it by its certificate.", err);
     for (const struct peer_config *other = config->peers; other < peer; other++) {
-        if (token_text(&other->token) != NULL && text_equal(token_text(&other->token), token)) {
-            *key = peer->token.text != NULL ? "token" : "token_file";
+        if (name_list_has(&other->tokens, token)) {
             error_set(err, ERROR_USAGE, "the peer %s has the same token", other->name);
             error_hint(err, "A token says who a peer is, so give each its own: openssl rand -hex 32");
             return false;
         }
     }
+    return value_token(token, err);
+}
+
+static bool check_identity(const struct config *config, const struct peer_config *peer, const char **key,
+                           struct error *err)
+{
+    if (peer->tokens.count == 0)
+        return config->listener.client_ca.path != NULL ||
+               refuse(key, "token", "the peer has none",
+                      "Give it one, or add \"tls.client_ca\" to know it by its certificate.", err);
+    if (peer->token != NULL && peer->token_files.count > 0)
+        return refuse(key, "token_file", "it does not go together with \"token\"", "Keep one of the two.",
+                      err);
+    *key = peer->token != NULL ? "token" : "token_file";
+    for (size_t i = 0; i < peer->tokens.count; i++)
+        if (!check_own_token(config, peer, peer->tokens.items[i], err))
+            return false;
     return true;
 }
 
@@ -115,7 +127,7 @@ bool network_check_peer(const struct config *config, const struct peer_config *p
     for (size_t i = 0; i < peer->publications.count; i++)
         if (!config_check_publication(config, peer->publications.items[i], err))
             return false;
-    return check_token(&peer->token, key, err) && check_identity(config, peer, key, err);
+    return check_identity(config, peer, key, err);
 }
 
 /* The first that is set, or NULL. */
@@ -166,7 +178,7 @@ static bool check_fleet(const struct subscription_config *subscription, bool sta
     if (subscription->origin_column == NULL)
         return refuse(key, "origin_column", "it is missing, and the peers' rows would overwrite each other",
                       "Name a column for the peer's name, as in \"origin_column: edge\".", err);
-    return states_deletes ||
+    return states_deletes || kafka_is_url(subscription->target) ||
            refuse(
                key, "deletes", "it must be stated where peers share tables",
                "Write \"deletes: apply\" to mirror each peer, or \"deletes: ignore\" to keep what a peer removes.",

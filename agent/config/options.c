@@ -83,7 +83,7 @@ bool option_is_required(const struct option *option)
 bool option_is_list(const struct option *option)
 {
     return option->type == OPTION_PATTERNS || is_names(option) || option->type == OPTION_OPERATIONS ||
-           option->type == OPTION_RULES || option->type == OPTION_OVERRIDES;
+           option->type == OPTION_RULES || option->type == OPTION_OVERRIDES || option->type == OPTION_FILES;
 }
 
 bool option_is_switch(const struct option *option)
@@ -109,7 +109,7 @@ void option_add_placeholder(struct buffer *out, const struct option *option)
         [OPTION_COLUMNS] = "COLUMN",    [OPTION_OPERATIONS] = "OPERATION",
         [OPTION_FILTER] = "SQL",        [OPTION_DEDUP] = "",
         [OPTION_RULES] = "MAP",         [OPTION_OVERRIDES] = "MAP",
-        [OPTION_WORDS] = "WORD",
+        [OPTION_WORDS] = "WORD",        [OPTION_FILES] = "FILE",
     };
     buffer_add_text(out, placeholders[option->type]);
     size_t start = out->size;
@@ -268,6 +268,11 @@ bool option_set(const struct option *option, void *section, const char *text, st
     case OPTION_FILE:
         ((struct named_file *)field)->path = memory_string(text);
         return true;
+    case OPTION_FILES: {
+        struct named_files *files = field;
+        ARRAY_PUSH(files->items, files->count)->path = memory_string(text);
+        return true;
+    }
     case OPTION_OPERATIONS:
         return term_add_operations(text, field, err);
     case OPTION_DEDUP:
@@ -292,9 +297,21 @@ bool option_add_property(const struct option *option, void *section, const char 
     return true;
 }
 
+/* None for an option that names no file. */
+static struct named_files files_of(const struct option *option, const void *field)
+{
+    if (option->type == OPTION_FILES)
+        return *(const struct named_files *)field;
+    return (struct named_files){(struct named_file *)field, option->type == OPTION_FILE};
+}
+
 bool option_load_file(const struct option *option, void *section, const char *base, struct error *err)
 {
-    return option->type != OPTION_FILE || files_load(field_of(option, section), base, err);
+    struct named_files files = files_of(option, field_of(option, section));
+    for (size_t i = 0; i < files.count; i++)
+        if (!files_load(&files.items[i], base, err))
+            return false;
+    return true;
 }
 
 void option_start_list(const struct option *option, void *section)
@@ -332,6 +349,12 @@ static void copy_file(struct named_file *into, const struct named_file *file)
         *into = (struct named_file){memory_string(file->path), memory_string(file->text)};
 }
 
+static void copy_files(struct named_files *into, const struct named_files *files)
+{
+    for (size_t i = 0; i < files->count; i++)
+        copy_file(ARRAY_PUSH(into->items, into->count), &files->items[i]);
+}
+
 static void copy_properties(struct properties *into, const struct properties *properties)
 {
     for (size_t i = 0; i < properties->count; i++)
@@ -363,6 +386,8 @@ void options_copy(enum option_scope scope, void *into, const void *section)
             copy_properties(to, from);
         else if (option->type == OPTION_FILE)
             copy_file(to, from);
+        else if (option->type == OPTION_FILES)
+            copy_files(to, from);
         else if (option->type == OPTION_RULES)
             copy_rules(to, from);
         else if (option->type == OPTION_OVERRIDES)
@@ -383,9 +408,12 @@ static bool patterns_equal(const struct patterns *a, const struct patterns *b)
     return equal;
 }
 
-static bool files_equal(const struct named_file *a, const struct named_file *b)
+static bool files_equal(struct named_files a, struct named_files b)
 {
-    return text_same(a->path, b->path) && text_same(a->text, b->text);
+    bool equal = a.count == b.count;
+    for (size_t i = 0; equal && i < a.count; i++)
+        equal = text_same(a.items[i].path, b.items[i].path) && text_same(a.items[i].text, b.items[i].text);
+    return equal;
 }
 
 static bool rules_equal(const struct table_rules *a, const struct table_rules *b)
@@ -412,8 +440,8 @@ static bool fields_equal(const struct option *option, const void *a, const void 
         return name_list_equal(a, b);
     if (option->type == OPTION_PROPERTIES)
         return properties_equal(a, b);
-    if (option->type == OPTION_FILE)
-        return files_equal(a, b);
+    if (option->type == OPTION_FILE || option->type == OPTION_FILES)
+        return files_equal(files_of(option, a), files_of(option, b));
     if (option->type == OPTION_RULES)
         return rules_equal(a, b);
     if (option->type == OPTION_OVERRIDES)
@@ -435,6 +463,13 @@ static void free_file(struct named_file *file)
 {
     free(file->path);
     free(file->text);
+}
+
+static void free_files(struct named_files *files)
+{
+    for (size_t i = 0; i < files->count; i++)
+        free_file(&files->items[i]);
+    free(files->items);
 }
 
 static void free_rules(struct table_rules *rules)
@@ -462,6 +497,8 @@ void options_free(enum option_scope scope, void *section)
             properties_free(field_of(option, section));
         else if (option->type == OPTION_FILE)
             free_file(field_of(option, section));
+        else if (option->type == OPTION_FILES)
+            free_files(field_of(option, section));
         else if (option->type == OPTION_RULES)
             free_rules(field_of(option, section));
         else if (option->type == OPTION_OVERRIDES)

@@ -28,6 +28,7 @@ enum option_type {
     OPTION_WEBHOOK,     /* char * */
     OPTION_TOKEN,       /* char * */
     OPTION_FILE,        /* struct named_file */
+    OPTION_FILES,       /* struct named_files; each value adds one */
     OPTION_NAMES,       /* struct name_list; each value adds a task's name */
     OPTION_FEEDS,       /* struct name_list; each value adds an address */
     OPTION_WORDS,       /* struct name_list; each value adds one, as it is */

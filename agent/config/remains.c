@@ -66,17 +66,20 @@ static void keep_peer(struct config *config, const struct peer_config *running, 
 {
     struct peer_config read = {0};
     struct error ignored;
-    const char *token = token_text(&running->token);
-    if (map->kind == NODE_MAP && section_read(SCOPE_PEER, &read, map, &ignored) &&
-        section_load_files(SCOPE_PEER, &read, map, path, &ignored) &&
-        text_same(token, token_text(&read.token))) {
+    struct name_list tokens = {0};
+    bool is_read = map->kind == NODE_MAP && section_read(SCOPE_PEER, &read, map, &ignored) &&
+                   section_load_files(SCOPE_PEER, &read, map, path, &ignored);
+    if (is_read)
+        peer_config_complete(&read);
+    add_common(&tokens, &running->tokens, &read.tokens);
+    if (is_read && (tokens.count > 0 || running->tokens.count + read.tokens.count == 0)) {
         struct peer_config *peer = ARRAY_PUSH(config->peers, config->peer_count);
         peer->name = memory_string(running->name);
-        peer->token.text = token != NULL ? memory_string(token) : NULL;
+        peer->tokens = tokens;
         add_common(&peer->publications, &running->publications, &read.publications);
         add_common(&peer->offers, &running->offers, &read.offers);
     }
-    options_free(SCOPE_PEER, &read);
+    peer_config_free(&read);
 }
 
 static void read_root(struct remains *remains, const struct node *root, const char *path,
@@ -103,7 +106,7 @@ struct remains remains_load(const char *path, const struct config *running)
     struct arena arena = {0};
     struct error ignored; /* the failed load has told of it */
     const struct node *root = files_read(path, DOCUMENT_MAX_BYTES, &text, &ignored)
-                                  ? document_parse(buffer_bytes(&text), &arena, &ignored)
+                                  ? document_parse(buffer_bytes(&text), path, &arena, &ignored)
                                   : NULL;
     if (root != NULL && root->kind == NODE_MAP)
         read_root(&remains, root, path, running);

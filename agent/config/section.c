@@ -135,7 +135,7 @@ static bool read_value(const struct option *option, void *section, const struct 
         error_set(err, ERROR_USAGE, "it takes a single value, not a %s",
                   node->kind == NODE_LIST ? "list" : "map");
     else if (check_quotes(option, node, err))
-        text = expand_variables(node->kind == NODE_NULL ? "" : node->text, err);
+        text = expand_variables(node->kind == NODE_NULL ? "" : node->text, node->file, err);
     bool ok = text != NULL && option_set(option, section, text, err);
     free(text);
     if (!ok)
@@ -238,7 +238,7 @@ static bool read_properties(const struct option *option, void *section, const st
         if (entry->value->kind == NODE_LIST || entry->value->kind == NODE_MAP)
             error_set(err, ERROR_USAGE, "it takes a single value; write a name with dots as one key");
         else
-            text = expand_variables(entry->value->text, err);
+            text = expand_variables(entry->value->text, entry->value->file, err);
         if (text == NULL || !option_add_property(option, section, entry->key, text, err)) {
             error_context(err, "%s: %s", option->key, value_quote(entry->key).text);
             ok = section_fail_at(entry->line, err);

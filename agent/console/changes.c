@@ -158,6 +158,7 @@ bool changes_open(struct changes *changes, struct query *query, struct error *er
 {
     *changes =
         (struct changes){query, .tuple = arena_take(&query->arena, MAX_COLUMNS * sizeof(struct value))};
+    changes->reader.sieve = query->scope->sieve;
     bool ok = shelf_open(&changes->shelf, query->scope->folder, query->scope->journal, err);
     changes->ends = arena_take(&query->arena, (changes->shelf.count + 1) * sizeof *changes->ends);
     for (size_t i = 0; ok && i < changes->shelf.count; i++)

@@ -6,6 +6,7 @@
 #include "checkpoint/journal.h"
 #include "feed/feed.h"
 #include "publisher/config.h"
+#include "publisher/sieve.h"
 #include "subscriber/config.h"
 
 /* Where to look. Either configuration may be NULL. */
@@ -16,6 +17,7 @@ struct console_scope {
     const json_t *readers;    /* likewise; as readers_status() */
     bool knows_rules;         /* the publication's configuration is more than its URL */
     bool is_for_peer;         /* who may ask the journal only */
+    struct sieve sieve;       /* of that peer */
     int64_t journal_max_cost; /* and of the source */
     int64_t target_max_cost;
     struct feed *remote;   /* to the subscription's publisher, in place of a publication */

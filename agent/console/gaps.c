@@ -156,14 +156,16 @@ static const char *cause_of(enum notice_kind kind, const char *text)
     case NOTICE_TRUNCATED:
         return "a partition was truncated";
     case NOTICE_WRITTEN:
-        return "it was updated or deleted from, and lacks a replica identity";
+        return text[0] != '\0' ? text : "it was updated or deleted from, and lacks a replica identity";
     default:
         return NULL;
     }
 }
 
-static unsigned spared_by(enum notice_kind kind)
+static unsigned spared_by(enum notice_kind kind, const char *cause)
 {
+    if (cause != NULL && reason_code_of(cause) == REASON_UNSENT_INSERTS)
+        return 0;
     if (kind == NOTICE_RETIRED || kind == NOTICE_TRUNCATED)
         return 1U << CHANGE_INSERT | 1U << CHANGE_UPDATE;
     return kind == NOTICE_WRITTEN ? 1U << CHANGE_INSERT | 1U << CHANGE_TRUNCATE : 0;
@@ -175,7 +177,7 @@ void gaps_tell_notice(const struct changes *changes, const struct query_shape *n
 {
     enum notice_kind kind = shelf_notice_kind(&notice->shape);
     const char *cause = cause_of(kind, shelf_notice_text(&notice->shape));
-    struct gap gap = {notice->label, spared_by(kind), .most_lsn = transaction->lsn,
+    struct gap gap = {notice->label, spared_by(kind, cause), .most_lsn = transaction->lsn,
                       .most_us = transaction->time_us};
     struct error what;
     if (cause == NULL)

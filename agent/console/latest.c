@@ -97,7 +97,8 @@ static void choose_key(struct merge *merge, const struct shape *shape)
         query_note(query, "Without the agent or its file, the time and the primary tags of %s are not known.",
                    merge->pruning.table);
     const struct result *result = &query->result;
-    merge->time = (struct result_key){merge->time_place, FORM_TIME, false, false};
+    merge->time =
+        (struct result_key){merge->time_place, has_time ? merge->time.form : FORM_TIME, false, false};
     if (result->key_count > 0 && result->keys[0].place == merge->time_place)
         merge->time = result->keys[0];
     merge->pruning.is_fixed = merge->is_key;
@@ -232,7 +233,8 @@ static void order_by_time(struct query *query, const struct merge *merges, size_
     size_t place = merges->time_place;
     for (size_t i = 0; i < count; i++)
         place = merges[i].time_place == place ? place : COLUMN_COMMIT_TIME;
-    *ARRAY_PUSH(result->keys, result->key_count) = (struct result_key){place, FORM_TIME, false, false};
+    *ARRAY_PUSH(result->keys, result->key_count) =
+        (struct result_key){place, place == merges->time_place ? merges->time.form : FORM_TIME, false, false};
     result->holds_rows = true;
 }
 

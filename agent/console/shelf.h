@@ -4,6 +4,7 @@
 
 #include "checkpoint/journal.h"
 #include "core/change/shape.h"
+#include "publisher/sieve.h"
 
 /* Each segment's size ends after a whole transaction. All but the last are closed. */
 struct shelf {
@@ -48,6 +49,7 @@ struct shelf_reader {
     struct segment_reader file;
     uint64_t segment;
     struct block_codec codec;
+    struct sieve sieve;
     struct buffer records;
     struct commit open;
     uint64_t last_block_at;

@@ -7,11 +7,11 @@
 struct version {
     struct version *next;
     uint64_t rank;
-    size_t key_size, row_size;
+    size_t key_size, row_size, text_size;
     bool is_gone;
     bool has_time;
-    struct datum time; /* without its text */
-    char bytes[];      /* the key, and the row as a tuple */
+    struct datum time;
+    char bytes[]; /* the key, the row as a tuple, and the time's text unless that is of no use */
 };
 
 static int compare_keys(const struct versions *versions, const struct version *a, const struct version *b)
@@ -19,7 +19,7 @@ static int compare_keys(const struct versions *versions, const struct version *a
     const struct result_key *order = versions->order;
     int result = 0;
     if (order != NULL && a->has_time && b->has_time)
-        result = datum_compare(FORM_TIME, &a->time, &b->time) * (order->is_descending ? -1 : 1);
+        result = datum_compare(order->form, &a->time, &b->time) * (order->is_descending ? -1 : 1);
     else if (order != NULL)
         result = (b->has_time - a->has_time) * (order->has_nulls_first ? -1 : 1);
     if (result == 0)
@@ -42,12 +42,17 @@ bool versions_add(struct versions *versions, struct bytes key, const struct valu
     buffer_add(&memory, key);
     for (size_t i = 0; !is_gone && i < versions->width; i++)
         tuple_add(&memory, &row[i]);
-    struct version *version = memory_resize(memory.data, memory.size);
+    size_t row_size = memory.size - offsetof(struct version, bytes) - key.size;
     const struct value *time = versions->order != NULL ? &row[versions->order->place] : NULL;
-    *version = (struct version){NULL, rank, key.size,
-                                memory.size - offsetof(struct version, bytes) - key.size, .is_gone = is_gone};
-    version->has_time =
-        time != NULL && time->state == VALUE_TEXT && datum_read(FORM_TIME, time->text, &version->time);
+    bool has_text = time != NULL && time->state == VALUE_TEXT;
+    struct bytes text = has_text ? time->text : (struct bytes){"", 0};
+    size_t text_size = has_text && versions->order->form != FORM_TIME ? text.size : 0;
+    buffer_add(&memory, (struct bytes){text.data, text_size});
+    struct version *version = memory_resize(memory.data, memory.size);
+    *version = (struct version){NULL, rank, key.size, row_size, text_size, .is_gone = is_gone};
+    if (text_size > 0)
+        text.data = version->bytes + key.size + row_size;
+    version->has_time = has_text && datum_read(versions->order->form, text, &version->time);
     versions->heap =
         (struct version **)memory_grow((void *)versions->heap, versions->count, sizeof(struct version *));
     size_t at = versions->count++;
@@ -78,7 +83,7 @@ static struct version *pop(struct versions *versions)
         heap[at] = heap[child];
     }
     heap[at] = last;
-    versions->bytes -= offsetof(struct version, bytes) + first->key_size + first->row_size;
+    versions->bytes -= offsetof(struct version, bytes) + first->key_size + first->row_size + first->text_size;
     return first;
 }
 

@@ -48,7 +48,7 @@ static bool await_capture(const struct move *move, struct task *task, uint64_t l
     struct publisher *publisher = task->runner.publisher;
     const char *reader = move_starting(move)->subscription.name;
     publisher_expect(publisher, reader);
-    struct feed *feed = publisher_feed(publisher, reader);
+    struct feed *feed = publisher_feed(publisher, reader, NULL);
     int64_t time_us;
     bool ok;
     do

@@ -20,7 +20,8 @@
 #define DISK_ENDS_AT 0.88
 /* A slow reader lets capture go on for a moment each time that it has finished a segment. */
 #define JOURNAL_CALM_US 10000000
-#define RULE_COUNT 9
+#define CERTIFICATE_NOTICE_S (14 * 24 * 3600)
+#define RULE_COUNT 10
 
 enum verdict {
     VERDICT_UNDECIDED,
@@ -212,6 +213,20 @@ static enum verdict judge_reload(struct hearing *hearing)
     return is_new ? VERDICT_BAD_ANEW : VERDICT_BAD;
 }
 
+/* A peer's is unknown until it calls, which it cannot with one that has expired. */
+static enum verdict judge_certificate(struct hearing *hearing)
+{
+    const json_t *expires = json_object_get(hearing->sample, "expires");
+    if (expires == NULL)
+        return json_object_get(hearing->sample, "last_contact") != NULL ? VERDICT_FINE : VERDICT_UNDECIDED;
+    int64_t expires_s = (int64_t)json_number_value(expires);
+    text_format(hearing->text, sizeof hearing->text,
+                "%sis valid only until %.19sZ; renew it, and send SIGHUP to the agent that has it",
+                text_equal(text_field(hearing->sample, "kind"), "peer") ? "has a certificate that " : "",
+                clock_format(expires_s * 1000000).text);
+    return expires_s - hearing->now_us / 1000000 < CERTIFICATE_NOTICE_S ? VERDICT_BAD : VERDICT_FINE;
+}
+
 static const struct rule {
     const char *name;
     enum verdict (*judge)(struct hearing *hearing);
@@ -226,6 +241,7 @@ static const struct rule {
     {"journal_full", judge_journal, "has room in its journal again"},
     {"disk", judge_disk, "has room on its journal's disk again"},
     {"reload_failed", judge_reload, "has loaded its file"},
+    {"certificate", judge_certificate, "is no longer about to expire"},
 };
 
 static json_t *new_event(const struct watched_task *task, size_t rule, const char *status, const char *text,

@@ -41,6 +41,14 @@ static const struct family {
     {"runnel_offer_connected", "offer_is_connected", "Whether the agent of offer_to is reached."},
 };
 
+static const struct family network_families[] = {
+    {"runnel_peer_last_contact_timestamp_seconds", "last_contact", "When the peer last called."},
+    {"runnel_peer_backlog_bytes", "backlog_bytes",
+     "Part of the peer's journals that was yet to be applied then."},
+    {"runnel_certificate_expiry_timestamp_seconds", "expires",
+     "When a certificate of this agent or of a peer expires."},
+};
+
 static const char *const states[] = {"starting", "copying", "reconciling", "streaming", "waiting",
                                      "offline",  "paused",  "retrying",    "blocked"};
 
@@ -61,17 +69,17 @@ static void add_label(struct buffer *out, const char *before, const char *name, 
     buffer_add_byte(out, '"');
 }
 
-/* `state` may be NULL. */
-static void add_series(struct buffer *out, const char *name, const json_t *sample, const char *state,
-                       double value)
+/* With a further label, unless that is NULL. */
+static void add_series(struct buffer *out, const char *name, const json_t *sample, const char *label,
+                       const char *text, double value)
 {
     buffer_add_text(out, name);
     add_label(out, "{", "kind", text_field(sample, "kind"));
     add_label(out, ",", "name", text_field(sample, "name"));
     if (text_field(sample, "peer")[0] != '\0')
         add_label(out, ",", "peer", text_field(sample, "peer"));
-    if (state != NULL)
-        add_label(out, ",", "state", state);
+    if (label != NULL)
+        add_label(out, ",", label, text);
     buffer_format(out, "} %.16g\n", value);
 }
 
@@ -81,7 +89,7 @@ static void add_states(struct buffer *out, const json_t *samples)
     for (size_t i = 0; i < json_array_size(samples); i++) {
         const json_t *sample = json_array_get(samples, i);
         for (size_t n = 0; n < COUNT_OF(states); n++)
-            add_series(out, "runnel_task_state", sample, states[n],
+            add_series(out, "runnel_task_state", sample, "state", states[n],
                        text_equal(states[n], text_field(sample, "state")));
     }
 }
@@ -93,7 +101,8 @@ static void add_family(struct buffer *out, const struct family *family, const js
         const json_t *sample = json_array_get(samples, i);
         const json_t *value = json_object_get(sample, family->key);
         if (value != NULL)
-            add_series(out, family->name, sample, NULL, json_is_true(value) ? 1 : json_number_value(value));
+            add_series(out, family->name, sample, NULL, NULL,
+                       json_is_true(value) ? 1 : json_number_value(value));
     }
 }
 
@@ -102,6 +111,18 @@ void metrics_add_tasks(struct buffer *out, const json_t *samples)
     add_states(out, samples);
     for (size_t i = 0; i < COUNT_OF(families); i++)
         add_family(out, &families[i], samples);
+}
+
+void metrics_add_network(struct buffer *out, const json_t *samples)
+{
+    add_heading(out, "runnel_peer_info", "1, with the release that the peer runs.");
+    for (size_t i = 0; i < json_array_size(samples); i++) {
+        const json_t *sample = json_array_get(samples, i);
+        if (json_object_get(sample, "version") != NULL)
+            add_series(out, "runnel_peer_info", sample, "version", text_field(sample, "version"), 1);
+    }
+    for (size_t i = 0; i < COUNT_OF(network_families); i++)
+        add_family(out, &network_families[i], samples);
 }
 
 void metrics_add(struct buffer *out, const char *name, const char *help, double value)

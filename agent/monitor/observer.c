@@ -26,6 +26,7 @@ struct observer {
 
     pthread_mutex_t lock; /* over the rest */
     json_t *samples;      /* replaced whole, and never changed */
+    json_t *network;      /* likewise */
     char *token;
 };
 
@@ -47,6 +48,7 @@ void observer_free(struct observer *observer)
     alerter_free(observer->alerter);
     systemd_close(&observer->systemd);
     json_decref(observer->samples);
+    json_decref(observer->network);
     pthread_mutex_destroy(&observer->lock);
     free(observer->token);
     free(observer);
@@ -90,15 +92,18 @@ void observer_finish(struct observer *observer)
     alerter_finish(observer->alerter);
 }
 
-void observer_take(struct observer *observer, json_t *samples)
+void observer_take(struct observer *observer, json_t *samples, json_t *network)
 {
     pthread_mutex_lock(&observer->lock);
     json_decref(observer->samples);
     observer->samples = samples;
+    json_decref(observer->network);
+    observer->network = network;
     pthread_mutex_unlock(&observer->lock);
     observer->sampled_ms = clock_steady_ms();
     systemd_say_alive(&observer->systemd);
     json_t *all = json_copy(samples);
+    json_array_extend(all, network);
     json_array_append_new(all, json_pack("{ss ss ss}", "kind", "agent", "name", "runnel", "reload_error_id",
                                          observer->reload_error_id));
     alerter_review(observer->alerter, all);
@@ -121,11 +126,13 @@ static void show_metrics(struct observer *observer, enum audience audience,
     bool may_read = has_token ? page_request_has_token(request, observer->token)
                               : audience == AUDIENCE_ANY || request->is_local;
     json_t *samples = json_incref(observer->samples);
+    json_t *network = json_incref(observer->network);
     pthread_mutex_unlock(&observer->lock);
     if (may_read) {
         struct webhook_counts alerts = alerter_counts(observer->alerter);
         page->type = METRICS_TYPE;
         metrics_add_tasks(&page->body, samples);
+        metrics_add_network(&page->body, network);
         metrics_add(&page->body, "runnel_reload_failed",
                     "Whether the last reload of the configuration failed.", observer->has_failed_reload);
         metrics_add(&page->body, "runnel_alerts_queued", "Alerts that wait for the webhook.",
@@ -145,6 +152,7 @@ static void show_metrics(struct observer *observer, enum audience audience,
     /* Jansson's count does not order these reads before another thread's freeing. */
     pthread_mutex_lock(&observer->lock);
     json_decref(samples);
+    json_decref(network);
     pthread_mutex_unlock(&observer->lock);
 }
 

@@ -33,8 +33,9 @@ void observer_finish(struct observer *observer);
 void observer_set_phase(struct observer *observer, enum phase phase);
 /* Why the last reload failed, or NULL after one that did not. */
 void observer_note_reload(struct observer *observer, const struct error *failure);
-/* Takes over an array with a sample of each task. It is also the sign that the agent lives. */
-void observer_take(struct observer *observer, json_t *samples);
+/* Takes over an array with a sample of each task, and that of sample_network(). It is also the sign that the
+ * agent lives. */
+void observer_take(struct observer *observer, json_t *samples, json_t *network);
 
 /* /metrics, /healthz and /readyz. */
 struct routes observer_routes(struct observer *observer, enum audience audience);

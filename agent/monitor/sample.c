@@ -51,3 +51,29 @@ json_t *sample_new(enum task_kind kind, json_t *status)
                             json_boolean(text_equal(text_field(status, "gear"), "waiting")));
     return sample;
 }
+
+static void add_each(json_t *samples, const char *kind, json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *item = json_array_get(list, i);
+        json_t *sample = json_pack("{ss}", "kind", kind);
+        copy_text(sample, item, "name");
+        copy_text(sample, item, "version");
+        copy_time(sample, item, "last_contact");
+        copy_time(sample, item, "expires");
+        copy_time(sample, item, "certificate_expires");
+        json_object_set(sample, "expires", json_object_get(sample, "certificate_expires"));
+        if (json_is_integer(json_object_get(item, "backlog_bytes")))
+            json_object_set_new(sample, "backlog_bytes", json_integer(number_field(item, "backlog_bytes")));
+        json_array_append_new(samples, sample);
+    }
+    json_decref(list);
+}
+
+json_t *sample_network(json_t *peers, json_t *certificates)
+{
+    json_t *samples = json_array();
+    add_each(samples, "peer", peers);
+    add_each(samples, "certificate", certificates);
+    return samples;
+}

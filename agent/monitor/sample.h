@@ -11,4 +11,9 @@
  * where they apply. "retained_wal_bytes" is left out while it is not measured. */
 json_t *sample_new(enum task_kind kind, json_t *status);
 
+/* Of an agent's peers and certificates, which it takes over: [{"kind": "peer" or "certificate", "name",
+ * "version", "backlog_bytes", and in seconds since 1970 "last_contact" and "expires"}], where they are known.
+ */
+json_t *sample_network(json_t *peers, json_t *certificates);
+
 #endif

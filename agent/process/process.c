@@ -95,7 +95,8 @@ static void tend(struct process *process)
     }
     tasks_release(&held);
     web_take(process->agent.web, samples);
-    observer_take(process->observer, samples);
+    observer_take(process->observer, samples,
+                  sample_network(agent_peers(&process->agent), agent_certificates(&process->agent)));
     log_set_task(label);
     progress_show(&process->progress, sum);
     log_set_task("");

@@ -52,14 +52,6 @@ static void remove_tasks(struct agent *agent)
     }
 }
 
-static const struct peer_config *find_peer(const struct config *config, const char *name)
-{
-    for (size_t i = 0; i < config->peer_count; i++)
-        if (text_equal(config->peers[i].name, name))
-            return &config->peers[i];
-    return NULL;
-}
-
 static void name_locked_out(const struct agent *agent, struct error *err)
 {
     const struct config *allowed = &agent->remains.config;
@@ -67,7 +59,7 @@ static void name_locked_out(const struct agent *agent, struct error *err)
     struct buffer names = {0};
     for (size_t i = 0; i < agent->config.peer_count; i++) {
         const struct peer_config *peer = &agent->config.peers[i];
-        if (find_peer(allowed, peer->name) != NULL && (has_same_ca || token_text(&peer->token) != NULL))
+        if (config_find_peer(allowed, peer->name) != NULL && (has_same_ca || peer->tokens.count > 0))
             continue;
         buffer_separate(&names, ", ");
         buffer_add_text(&names, peer->name);

@@ -12,6 +12,7 @@
 #include "core/base/file.h"
 #include "core/base/log.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -75,6 +76,13 @@ static json_t *respond_status(const struct request *request, struct error *err)
         json_array_append_new(json_object_get(status, task_kind_plural(held.items[i]->config.kind)),
                               task_status(held.items[i]));
     tasks_release(&held);
+    json_object_set_new(status, "peers", agent_peers(request->agent));
+    json_object_set_new(status, "certificates", agent_certificates(request->agent));
+    const char *peer = request->name != NULL ? task_name_split(request->name).peer : NULL;
+    json_t *peers = json_object_get(status, "peers");
+    for (size_t i = json_array_size(peers); peer != NULL && i-- > 0;)
+        if (!text_equal(text_field(json_array_get(peers, i), "name"), peer))
+            json_array_remove(peers, i);
     json_object_set_new(status, "reload_error", agent_reload_error(request->agent));
     return status;
 }
@@ -435,6 +443,14 @@ static json_t *respond_drop(const struct request *request, struct error *err)
     return NULL;
 }
 
+/* The agent's pid may mean another process where the command runs. */
+static json_t *respond_reload(const struct request *request, struct error *err)
+{
+    (void)request;
+    (void)err;
+    return json_boolean(kill(getpid(), SIGHUP) == 0);
+}
+
 static const struct handler {
     const char *command;
     json_t *(*respond)(const struct request *request, struct error *err);
@@ -451,6 +467,7 @@ static const struct handler {
     {"query", respond_query, NEEDS_AGENT},           {"page", respond_page, NEEDS_AGENT},
     {"page_query", respond_page_query, NEEDS_AGENT}, {"cutover", respond_move, NEEDS_NOTHING},
     {"rollback", respond_move, NEEDS_NOTHING},       {"promote", respond_promote, NEEDS_LOCK},
+    {"reload", respond_reload, NEEDS_AGENT},
 };
 
 /* Also reads and checks the name, which may become a path. */
@@ -462,8 +479,9 @@ static const struct handler *find_handler(struct request *request, struct error 
         if (!text_equal(handler->command, command))
             continue;
         bool is_for_all = request->name == NULL &&
-                          (handler->respond == respond_status || handler->respond == respond_query ||
-                           handler->respond == respond_page || handler->respond == respond_page_query);
+                          (handler->respond == respond_status || handler->respond == respond_reload ||
+                           handler->respond == respond_query || handler->respond == respond_page ||
+                           handler->respond == respond_page_query);
         if (!is_for_all && !value_task_reference(text_field(request->fields, "name"), err))
             return NULL;
         request->is_reversed = !is_for_all && migration_is_reversed(request->state, request->name);

@@ -1,5 +1,6 @@
 #include "agent/supervisor/agent.h"
 
+#include "agent/config/certificates.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
@@ -55,6 +56,19 @@ void agent_note_reload(struct agent *agent, const struct error *failure)
     json_decref(agent->reload_error);
     agent->reload_error = failure != NULL ? error_to_json(failure) : NULL;
     pthread_mutex_unlock(&agent->list_lock);
+}
+
+json_t *agent_peers(struct agent *agent)
+{
+    return directory_peers(agent->gateway.directory);
+}
+
+json_t *agent_certificates(struct agent *agent)
+{
+    pthread_mutex_lock(&agent->list_lock);
+    json_t *list = json_deep_copy(agent->certificates);
+    pthread_mutex_unlock(&agent->list_lock);
+    return list;
 }
 
 json_t *agent_reload_error(struct agent *agent)
@@ -160,6 +174,7 @@ bool agent_open(struct agent *agent, enum refusal_scope refusal, struct error *e
     pthread_mutex_init(&agent->changing, NULL);
     pthread_mutex_init(&agent->list_lock, NULL);
     gateway_open(&agent->gateway, agent->routes);
+    agent->certificates = certificates_list(&agent->config);
     gateway_admit(&agent->gateway, &agent->config);
     if (!open_missing(agent, false, err) || !gateway_listen(&agent->gateway, &agent->config, err))
         return false;
@@ -245,6 +260,8 @@ bool agent_try_apply(struct agent *agent, struct error *err)
     end_admission(agent);
     if (!stop_requested(agent->stop)) {
         struct error port;
+        json_decref(agent->certificates);
+        agent->certificates = certificates_list(&agent->config);
         gateway_admit(&agent->gateway, agent->has_remains ? &agent->remains.config : &agent->config);
         for (size_t i = 0; i < agent->tasks.count; i++)
             end_if_outdated(agent, agent->tasks.items[i]);
@@ -300,6 +317,7 @@ bool agent_close(struct agent *agent)
     gateway_close(&agent->gateway);
     free(agent->tasks.items);
     json_decref(agent->reload_error);
+    json_decref(agent->certificates);
     config_free(&agent->config);
     pthread_mutex_destroy(&agent->list_lock);
     pthread_mutex_destroy(&agent->changing);

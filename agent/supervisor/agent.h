@@ -43,6 +43,7 @@ struct agent {
     struct gateway gateway;
     bool refused;
     json_t *reload_error;
+    json_t *certificates;
 };
 
 /* Set the fields above but the locks, then call this; and agent_close() whatever it returns. */
@@ -67,6 +68,10 @@ void agent_stop_if_idle(struct agent *agent);
  */
 void agent_note_reload(struct agent *agent, const struct error *failure);
 json_t *agent_reload_error(struct agent *agent);
+
+/* As contacts_list() and certificates_list(). */
+json_t *agent_peers(struct agent *agent);
+json_t *agent_certificates(struct agent *agent);
 
 /* See gateway_locate_page(). */
 MUST_USE char *agent_locate_page(struct agent *agent, struct error *err);

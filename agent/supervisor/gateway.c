@@ -34,10 +34,9 @@ void gateway_admit(struct gateway *gateway, const struct config *config)
     struct roster roster = {0};
     for (size_t i = 0; i < config->peer_count; i++) {
         const struct peer_config *peer = &config->peers[i];
-        if (trusts_others && token_text(&peer->token) == NULL)
+        if (trusts_others && peer->tokens.count == 0)
             continue;
-        roster_add(&roster,
-                   &(struct peer){peer->name, token_text(&peer->token), &peer->publications, &peer->offers});
+        roster_add(&roster, &(struct peer){peer->name, &peer->tokens, &peer->publications, &peer->offers});
     }
     directory_set_roster(gateway->directory, &roster);
 }

@@ -4,9 +4,15 @@
 #include "agent/remote.h"
 #include "feed/feed.h"
 
-static struct feed *open_feed(void *publisher, const char *reader)
+/* The agent that a publication dials has no name here, and gets every row. */
+static const char *name_in_rows(const char *peer)
 {
-    return publisher_feed(publisher, reader);
+    return text_equal(peer, OFFER_PEER) ? NULL : peer;
+}
+
+static struct feed *open_feed(void *publisher, const char *peer, const char *reader)
+{
+    return publisher_feed(publisher, reader, name_in_rows(peer));
 }
 
 static bool is_capturing(void *publisher)
@@ -14,10 +20,17 @@ static bool is_capturing(void *publisher)
     return publisher_is_capturing(publisher);
 }
 
-static bool answer_query(void *scope, const char *question, struct receiver peer, const struct stop *stop,
-                         struct error *err)
+static uint64_t backlog(void *publisher, const char *peer)
 {
-    return console_answer_peer(*(const struct console_scope *)scope, question, peer, stop, err);
+    return publisher_backlog(publisher, peer);
+}
+
+static bool answer_query(void *journal, const char *peer, const char *question, struct receiver receiver,
+                         const struct stop *stop, struct error *err)
+{
+    struct console_scope scope = *(const struct console_scope *)journal;
+    scope.sieve = sieve_for(scope.publication, name_in_rows(peer));
+    return console_answer_peer(scope, question, receiver, stop, err);
 }
 
 static void serve(struct runner *runner, const struct task_config *config, const char *folder)
@@ -29,7 +42,7 @@ static void serve(struct runner *runner, const struct task_config *config, const
                                              .journal_max_cost = config->section.max_query_cost};
     uint64_t max_rate = config->section.max_rate;
     struct offer_options offer = remote_offer_options(config);
-    runner->service = service_new((struct feed_source){open_feed, is_capturing, runner->publisher},
+    runner->service = service_new((struct feed_source){open_feed, is_capturing, backlog, runner->publisher},
                                   (struct answerer){answer_query, &runner->journal},
                                   max_rate != SIZE_UNLIMITED ? max_rate : 0);
     directory_publish(runner->directory, config->name, runner->service);
@@ -49,7 +62,7 @@ bool runner_open(struct runner *runner, const struct task_config *config, const 
     if (upstream != NULL)
         publisher_expect(upstream->publisher, config->name);
     if (config->feed.kind != FEED_KAFKA)
-        runner->feed = upstream != NULL ? publisher_feed(upstream->publisher, config->name)
+        runner->feed = upstream != NULL ? publisher_feed(upstream->publisher, config->name, NULL)
                                         : remote_open_feed(config, directory);
     runner->subscription = subscription_open(&config->section.subscription, folder, runner->feed, err);
     if (runner->subscription == NULL)

@@ -15,6 +15,7 @@
     DO(dom, js, SCRIPT) \
     DO(format, js, SCRIPT) \
     DO(main, js, SCRIPT) \
+    DO(peers, js, SCRIPT) \
     DO(problems, js, SCRIPT) \
     DO(tasks, js, SCRIPT)
 

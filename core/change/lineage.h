@@ -12,4 +12,7 @@ struct hop {
 
 struct hop lineage_hop(const struct pg_identity *database, const char *slot, const char *table_label);
 
+/* Rows that a subscription has pulled from this URL have that agent's address as a hop. */
+struct hop lineage_agent_hop(const char *url);
+
 #endif

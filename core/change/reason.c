@@ -19,6 +19,7 @@ static const char *const texts[] = {
     [REASON_ALTERED_OBJECTS] = "objects",
     [REASON_ALTERED_PARTITIONS] = "partitions",
     [REASON_ALTERED_SEQUENCES] = "sequences",
+    [REASON_UNSENT_INSERTS] = "rows of a chunk may have been inserted with no event",
     [REASON_JOURNAL_IS_NEW] = "the journal is new, and the slot does not go on where the target ends",
     [REASON_DIVERGES] = "the source's history does not pass through the target's last commit",
 };

@@ -26,6 +26,7 @@ enum reason_code {
     REASON_ALTERED_PARTITIONS,
     REASON_ALTERED_SEQUENCES, /* by TRUNCATE ... RESTART IDENTITY */
 
+    REASON_UNSENT_INSERTS, /* of NOTICE_WRITTEN */
     /* Of a gap. */
     REASON_JOURNAL_IS_NEW, /* the marker is from before the publisher's state folder */
     REASON_DIVERGES,       /* the marker is of another history */

@@ -57,7 +57,7 @@ enum notice_kind {
     NOTICE_BEHIND = 'b',
     /* Of no one table: where sequences stand. The text is JSON, as docs/formats.md has it. */
     NOTICE_SEQUENCES = 'q',
-    NOTICE_WRITTEN = 'w', /* a hint to compare it soon: the statistics count writes that are not published */
+    NOTICE_WRITTEN = 'w', /* a hint to compare it soon: there were writes without events */
 };
 
 struct record {

@@ -102,6 +102,18 @@ static struct column_definition *columns_of(struct arena *arena, const json_t *a
     return columns;
 }
 
+static struct dimension *dimensions_of(struct arena *arena, const json_t *array, size_t *count)
+{
+    *count = json_array_size(array);
+    struct dimension *dimensions = arena_take(arena, *count * sizeof *dimensions);
+    for (size_t i = 0; i < *count; i++) {
+        const json_t *item = json_array_get(array, i);
+        dimensions[i] = (struct dimension){text_of(arena, item, "column"), number_field(item, "width"),
+                                           (int16_t)number_field(item, "slices")};
+    }
+    return dimensions;
+}
+
 static struct leaf_definition *leaves_of(struct arena *arena, const json_t *array, size_t *count)
 {
     *count = json_array_size(array);
@@ -115,6 +127,10 @@ static struct leaf_definition *leaves_of(struct arena *arena, const json_t *arra
             .name = text_of(arena, leaf, "name"),
             .pages = (uint32_t)number_field(leaf, "pages"),
             .bytes = (uint64_t)number_field(leaf, "bytes"),
+            .bound = text_of(arena, leaf, "bound"),
+            .batches = (uint32_t)number_field(leaf, "batches"),
+            .batches_file = (uint32_t)number_field(leaf, "batches_file"),
+            .is_partial = flag_field(leaf, "is_partial"),
         };
     }
     return leaves;
@@ -157,9 +173,12 @@ void schema_add_table(struct schema *schema, const json_t *table)
     added->has_unsent_deletes = flag_field(table, "has_unsent_deletes");
     added->lacks_rows = flag_field(table, "lacks_rows");
     added->time = text_of(arena, table, "time");
+    added->time_unit = event_time_unit(table);
+    added->peer_column = text_of(arena, table, "peer_column");
     added->primary_tags = names_from_json(arena, json_object_get(table, "primary_tags"));
     added->lineage = names_from_json(arena, json_object_get(table, "lineage"));
     added->has_partitions = flag_field(table, "has_partitions");
+    added->dimensions = dimensions_of(arena, json_object_get(table, "dimensions"), &added->dimension_count);
     added->retired = retired_of(arena, json_object_get(table, "retired"), &added->retired_count);
 }
 

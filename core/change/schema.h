@@ -4,6 +4,7 @@
 #define RUNNEL_SCHEMA_H
 
 #include "core/base/arena.h"
+#include "core/change/event_time.h"
 #include "core/pg/identity.h"
 
 #include <stdatomic.h>
@@ -78,7 +79,19 @@ struct leaf_definition {
     const char *schema;
     const char *name;
     uint32_t pages;
-    uint64_t bytes; /* with its TOAST table */
+    uint64_t bytes;    /* with its TOAST table */
+    const char *bound; /* that its rows meet, and no leaf's with another; "" if that is not known */
+    /* Only at the publisher, and of a compressed chunk: its table of batches, and whether it has rows beside
+     * those. */
+    uint32_t batches, batches_file;
+    bool is_partial;
+};
+
+/* One of the columns that choose a hypertable's chunk. */
+struct dimension {
+    const char *column;
+    int64_t width; /* of a chunk, in microseconds for a time; or zero */
+    int slices;    /* if it is hashed */
 };
 
 /* A partition that the source has dropped or detached. */
@@ -115,16 +128,20 @@ struct table_definition {
     struct names linked;   /* the oids of the tables at the other end of a foreign key, either way */
     struct leaf_definition *leaves;
     size_t leaf_count;
-    bool has_partitions; /* or chunks or children, or may get them */
+    bool has_partitions;          /* or chunks or children, or may get them */
+    struct dimension *dimensions; /* of a hypertable, the time first */
+    size_t dimension_count;
     struct retired_leaf *retired;
     size_t retired_count;
     unsigned operations;
-    uint64_t deletes;          /* that the statistics have counted */
-    bool has_unsent_deletes;   /* some leaf publishes none */
-    bool lacks_rows;           /* the snapshot does not have them, and a later one will */
-    bool is_sent_again;        /* it did, and not for the first time */
-    bool has_all_inserts;      /* and only for updates or deletes that had no event */
-    const char *time;          /* the column with the event time: a timestamp or a date; or "" */
+    uint64_t deletes;        /* that the statistics have counted */
+    bool has_unsent_deletes; /* some leaf publishes none */
+    bool lacks_rows;         /* the snapshot does not have them, and a later one will */
+    bool is_sent_again;      /* it did, and not for the first time */
+    bool has_all_inserts;    /* and only for updates or deletes that had no event */
+    const char *time;        /* the column with the event time, or "" */
+    enum epoch_unit time_unit;
+    const char *peer_column;   /* only at the publisher; "" if every peer gets every row */
     struct names primary_tags; /* name a series; with `time`, they name a row */
     struct names lineage;      /* see lineage.h; it ends with this table */
 };

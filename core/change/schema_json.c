@@ -41,25 +41,32 @@ json_t *schema_table_to_json(const struct table_definition *table)
     json_t *retired = json_array();
     for (size_t i = 0; i < table->leaf_count; i++) {
         const struct leaf_definition *leaf = &table->leaves[i];
-        json_array_append_new(leaves, json_pack("{sI sI ss ss sI sI}", "oid", (json_int_t)leaf->oid,
-                                                "filenode", (json_int_t)leaf->filenode, "schema",
-                                                leaf->schema, "name", leaf->name, "pages",
-                                                (json_int_t)leaf->pages, "bytes", (json_int_t)leaf->bytes));
+        json_array_append_new(
+            leaves, json_pack("{sI sI ss ss sI sI ss*}", "oid", (json_int_t)leaf->oid, "filenode",
+                              (json_int_t)leaf->filenode, "schema", leaf->schema, "name", leaf->name, "pages",
+                              (json_int_t)leaf->pages, "bytes", (json_int_t)leaf->bytes, "bound",
+                              leaf->bound != NULL && leaf->bound[0] != '\0' ? leaf->bound : NULL));
     }
     for (size_t i = 0; i < table->retired_count; i++)
         json_array_append_new(retired, json_pack("{sI ss}", "oid", (json_int_t)table->retired[i].oid, "bound",
                                                  table->retired[i].bound));
-    return json_pack("{sI si ss ss so so sb so sb so so si ss so so so sb sb so*}", "oid",
-                     (json_int_t)table->oid, "column_slots", table->column_slots, "schema", table->schema,
-                     "name", table->name, "columns", columns_to_json(table->columns, table->column_count),
-                     "primary_key", names_to_json(&table->primary_key), "key_is_deferrable",
-                     table->key_is_deferrable, "identity", names_to_json(&table->identity),
-                     "identity_is_unique", table->identity_is_unique, "leaves", leaves, "retired", retired,
-                     "withheld_operations", (int)(ALL_OPERATIONS & ~table->operations), "time", table->time,
-                     "primary_tags", names_to_json(&table->primary_tags), "lineage",
-                     names_to_json(&table->lineage), "first_unique", names_to_json(&table->first_unique),
-                     "has_several_keys", table->has_several_keys, "has_full_identity",
-                     table->has_full_identity, "has_partitions", table->has_partitions ? json_true() : NULL);
+    json_t *dimensions = table->dimension_count > 0 ? json_array() : NULL;
+    for (const struct dimension *each = table->dimensions; each != table->dimensions + table->dimension_count;
+         each++)
+        json_array_append_new(dimensions, json_pack("{ss sI si}", "column", each->column, "width",
+                                                    (json_int_t)each->width, "slices", each->slices));
+    return json_pack(
+        "{so* so* sI si ss ss so so sb so sb so so si ss so so so sb sb so*}", "dimensions", dimensions,
+        "time_unit", table->time_unit != EPOCH_NONE ? json_integer(table->time_unit) : NULL, "oid",
+        (json_int_t)table->oid, "column_slots", table->column_slots, "schema", table->schema, "name",
+        table->name, "columns", columns_to_json(table->columns, table->column_count), "primary_key",
+        names_to_json(&table->primary_key), "key_is_deferrable", table->key_is_deferrable, "identity",
+        names_to_json(&table->identity), "identity_is_unique", table->identity_is_unique, "leaves", leaves,
+        "retired", retired, "withheld_operations", (int)(ALL_OPERATIONS & ~table->operations), "time",
+        table->time, "primary_tags", names_to_json(&table->primary_tags), "lineage",
+        names_to_json(&table->lineage), "first_unique", names_to_json(&table->first_unique),
+        "has_several_keys", table->has_several_keys, "has_full_identity", table->has_full_identity,
+        "has_partitions", table->has_partitions ? json_true() : NULL);
 }
 
 static json_t *type_to_json(const struct type_definition *type)

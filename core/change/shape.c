@@ -2,6 +2,9 @@
 
 #include "core/change/tuple.h"
 
+#define COLUMN_IS_KEY 1
+#define COLUMN_NAMES_PEER 2
+
 void shape_encode(struct buffer *out, const struct shape *shape)
 {
     buffer_add_string(out, shape->schema);
@@ -12,7 +15,8 @@ void shape_encode(struct buffer *out, const struct shape *shape)
     buffer_add_varint(out, shape->column_count);
     for (size_t i = 0; i < shape->column_count; i++) {
         buffer_add_string(out, shape->columns[i].name);
-        buffer_add_byte(out, shape->columns[i].is_key);
+        buffer_add_byte(out, (shape->columns[i].is_key ? COLUMN_IS_KEY : 0) |
+                                 (shape->columns[i].names_peer ? COLUMN_NAMES_PEER : 0));
         buffer_add_varint(out, shape->columns[i].type_oid);
         buffer_add_varint(out, (uint32_t)shape->columns[i].type_modifier + 1);
     }
@@ -35,7 +39,9 @@ bool shape_decode(struct bytes bytes, struct arena *arena, struct shape *shape)
     bool has_key = false;
     for (size_t i = 0; i < shape->column_count; i++) {
         shape->columns[i].name = reader_string(&in);
-        shape->columns[i].is_key = reader_u8(&in) != 0;
+        uint8_t flags = reader_u8(&in);
+        shape->columns[i].is_key = (flags & COLUMN_IS_KEY) != 0;
+        shape->columns[i].names_peer = (flags & COLUMN_NAMES_PEER) != 0;
         shape->columns[i].type_oid = (uint32_t)reader_varint(&in);
         shape->columns[i].type_modifier = (int32_t)(uint32_t)(reader_varint(&in) - 1);
         has_key |= shape->columns[i].is_key;

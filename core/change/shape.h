@@ -25,6 +25,7 @@ struct shape_column {
     bool is_key;
     uint32_t type_oid; /* on the source, when the change was made */
     int32_t type_modifier;
+    bool names_peer; /* it is the table's `peer_column` */
 };
 
 struct shape {

@@ -54,6 +54,7 @@ struct pg {
     int64_t heard_ms; /* when the server last showed life */
     bool is_probe;
     bool is_standby;
+    bool silences_timescale;         /* it is in replica mode, on a server that has loaded TimescaleDB */
     bool was_referred;               /* to this primary, by the standby that the URL names */
     struct guarded_session *guarded; /* give_way.c's */
     uint64_t statements_id;          /* for whoever prepares statements on it, to know them again */

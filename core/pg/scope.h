@@ -13,7 +13,7 @@ struct scope {
     int64_t from_us; /* event times from this one, and NULL times too unless there is an end; or zero */
     int64_t to_us;   /* and before this one, or zero */
     /* A JSON array, or NULL for all rows. A part is a series, as an array with the text of every primary tag,
-     * or a key, as an object with the text of each of its columns. */
+     * a key, as an object with the text of each of its columns, or a plain bound. */
     const char *parts;
 };
 

@@ -22,7 +22,9 @@
     "(" type ".typsubscript = 'array_subscript_handler'::regproc AND " type ".typlen = -1 AND " type         \
     ".typstorage <> 'p' AND " type ".typtype = 'b')"
 
+/* A regular expression for the names of chunks, and of their tables of batches. */
+#define SQL_CHUNK_START "^_hyper_[0-9]+_[0-9]+_chunk"
 /* Whether the pg_class row `relation`, a child of another table, is a chunk of a TimescaleDB hypertable. */
-#define SQL_IS_CHUNK(relation) "(" relation ".relname ~ '^_hyper_[0-9]+_[0-9]+_chunk$')"
+#define SQL_IS_CHUNK(relation) "(" relation ".relname ~ '" SQL_CHUNK_START "$')"
 
 #endif

@@ -86,13 +86,22 @@ static const char *find_path(struct pg *pg, const char *sql, bool has_calls, str
     return enter;
 }
 
+/* TimescaleDB passes DDL on to a hypertable's chunks by event triggers, which replica mode would silence. */
+#define SET_ROLE_FOR_TIMESCALE(role)                                                                         \
+    "SELECT pg_catalog.set_config('session_replication_role', '" role                                        \
+    "', true) FROM pg_catalog.pg_extension WHERE extname = 'timescaledb';"
+
 static bool attempt(struct pg *pg, const char *enter, const char *sql, struct error *err)
 {
     struct error later;
     const char *leave = enter[0] != '\0' ? "; " SET_OWN_PATH : "";
+    bool wakes = pg->silences_timescale && strstr(sql, " TABLE runnel.") == NULL &&
+                 strstr(sql, " EXISTS runnel.") == NULL;
+    const char *before = wakes ? SET_ROLE_FOR_TIMESCALE("origin") : "";
     if (PQtransactionStatus(pg->conn) == PQTRANS_IDLE)
-        return pg_exec(pg, err, "%s%s", enter, sql);
-    if (pg_exec(pg, err, "SAVEPOINT define; %s%s%s; RELEASE define", enter, sql, leave))
+        return pg_exec(pg, err, "%s%s%s", before, enter, sql);
+    if (pg_exec(pg, err, "SAVEPOINT define; %s%s%s%s; %s RELEASE define", before, enter, sql, leave,
+                wakes ? SET_ROLE_FOR_TIMESCALE("replica") : ""))
         return true;
     /* After an error of syntax, not even the savepoint was made. */
     if (err->kind == ERROR_BLOCKING && !error_is_sqlstate(err, "42601") &&

@@ -3,6 +3,7 @@
 #include "core/base/clock.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
+#include "core/base/version.h"
 #include "feed/http/transfer.h"
 #include "feed/wire.h"
 
@@ -30,15 +31,33 @@ struct handle {
 struct http_client {
     struct credentials credentials;
     enum feed_end self;
-    struct curl_slist *headers;
     pthread_mutex_t lock;
     struct handle *idle; /* the one used last comes first */
 };
 
-static void add_header(struct http_client *client, const char *line)
+static void add_header(struct curl_slist **headers, const char *line)
 {
-    if ((client->headers = curl_slist_append(client->headers, line)) == NULL)
+    if ((*headers = curl_slist_append(*headers, line)) == NULL)
         abort();
+}
+
+static struct curl_slist *list_headers(const struct http_client *client, const char *own)
+{
+    struct curl_slist *headers = NULL;
+    add_header(&headers, HTTP_VERSION_HEADER ": " HTTP_VERSION);
+    add_header(&headers, HTTP_RELEASE_HEADER ": " RUNNEL_VERSION);
+    add_header(&headers, "Content-Type: " HTTP_MESSAGE_TYPE);
+    /* A name alone takes a header away. This one would cost a round trip. */
+    add_header(&headers, "Expect:");
+    add_header(&headers, "Accept:");
+    if (own != NULL)
+        add_header(&headers, own);
+    if (client->credentials.token != NULL) {
+        char *line = memory_format("Authorization: " HTTP_BEARER "%s", client->credentials.token);
+        add_header(&headers, line);
+        free(line);
+    }
+    return headers;
 }
 
 struct http_client *http_client_new(const struct credentials *credentials, enum feed_end self)
@@ -48,16 +67,6 @@ struct http_client *http_client_new(const struct credentials *credentials, enum 
     client->credentials = *credentials;
     client->self = self;
     pthread_mutex_init(&client->lock, NULL);
-    add_header(client, HTTP_VERSION_HEADER ": " HTTP_VERSION);
-    add_header(client, "Content-Type: " HTTP_MESSAGE_TYPE);
-    /* A name alone takes a header away. This one would cost a round trip. */
-    add_header(client, "Expect:");
-    add_header(client, "Accept:");
-    if (credentials->token != NULL) {
-        char *line = memory_format("Authorization: " HTTP_BEARER "%s", credentials->token);
-        add_header(client, line);
-        free(line);
-    }
     return client;
 }
 
@@ -74,7 +83,6 @@ static void free_handles(struct handle *handle)
 void http_client_free(struct http_client *client)
 {
     free_handles(client->idle);
-    curl_slist_free_all(client->headers);
     pthread_mutex_destroy(&client->lock);
     free(client);
 }
@@ -113,7 +121,6 @@ static struct handle *new_handle(const struct http_client *client)
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
-    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, client->headers);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, take_body);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, handle);
     curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, take_header);
@@ -220,9 +227,9 @@ static enum exchange_result judge_response(const struct handle *handle, enum fee
     return status == 429 || status >= 500 ? EXCHANGE_BROKEN : EXCHANGE_REFUSED;
 }
 
-enum exchange_result http_post(struct http_client *client, const char *url, struct bytes message,
-                               int64_t timeout_ms, const struct stop *stop, struct buffer *reply,
-                               struct error *err)
+enum exchange_result http_post(struct http_client *client, const char *url, const char *header,
+                               struct bytes message, int64_t timeout_ms, const struct stop *stop,
+                               struct buffer *reply, struct error *err)
 {
     struct handle *handle = take_handle(client);
     buffer_reset(reply);
@@ -233,7 +240,10 @@ enum exchange_result http_post(struct http_client *client, const char *url, stru
     curl_easy_setopt(handle->easy, CURLOPT_POSTFIELDSIZE, (long)message.size);
     curl_easy_setopt(handle->easy, CURLOPT_POSTFIELDS, message.data);
     curl_easy_setopt(handle->easy, CURLOPT_TIMEOUT_MS, (long)timeout_ms);
+    struct curl_slist *headers = list_headers(client, header);
+    curl_easy_setopt(handle->easy, CURLOPT_HTTPHEADER, headers);
     CURLcode code = transfer_run(handle->multi, handle->easy, stop);
+    curl_slist_free_all(headers);
     enum exchange_result result = code == CURLE_OK        ? judge_response(handle, client->self, url, err)
                                   : stop_check(stop, err) ? explain_failure(handle, code, url, err)
                                                           : EXCHANGE_REFUSED;

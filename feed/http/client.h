@@ -20,10 +20,10 @@ struct http_client;
 struct http_client *http_client_new(const struct credentials *credentials, enum feed_end self);
 void http_client_free(struct http_client *client);
 
-/* As the exchange of a carrier. */
-enum exchange_result http_post(struct http_client *client, const char *url, struct bytes message,
-                               int64_t timeout_ms, const struct stop *stop, struct buffer *reply,
-                               struct error *err);
+/* As the exchange of a carrier. `header` is a further line, or NULL. */
+enum exchange_result http_post(struct http_client *client, const char *url, const char *header,
+                               struct bytes message, int64_t timeout_ms, const struct stop *stop,
+                               struct buffer *reply, struct error *err);
 
 /* An agent's address holds no secret, so it may be shown. These fail with ERROR_USAGE, and repeat no text. */
 MUST_USE bool http_check_url(const char *url, struct error *err);

@@ -50,14 +50,14 @@ static char *offer_url(const struct offer_options *options)
     return memory_format("%.*s/%s" HTTP_OFFER_SUFFIX, (int)length, options->url, options->publication);
 }
 
-static bool post(struct http_client *client, const char *url, const struct wire_poll *poll,
-                 int64_t stall_timeout_ms, const struct stop *stop, struct buffer *message,
-                 struct wire_order *order, struct error *err)
+static bool post(struct http_client *client, const char *url, const char *header,
+                 const struct wire_poll *poll, int64_t stall_timeout_ms, const struct stop *stop,
+                 struct buffer *message, struct wire_order *order, struct error *err)
 {
     struct buffer body = {0};
     wire_encode_poll(&body, poll);
-    bool ok = http_post(client, url, buffer_bytes(&body), poll->wait_ms + stall_timeout_ms, stop, message,
-                        err) == EXCHANGE_DONE &&
+    bool ok = http_post(client, url, header, buffer_bytes(&body), poll->wait_ms + stall_timeout_ms, stop,
+                        message, err) == EXCHANGE_DONE &&
               (wire_decode_order(buffer_bytes(message), order) || wire_malformed("a request", err));
     buffer_free(&body);
     return ok;
@@ -168,10 +168,13 @@ static void work(void *argument)
         struct wire_poll poll = {.answered = answered, .reply = buffer_bytes(&reply)};
         struct wire_order order = {0};
         struct error err;
+        char backlog[64];
+        text_format(backlog, sizeof backlog, HTTP_BACKLOG_HEADER ": %llu",
+                    (unsigned long long)service_backlog(offer->service, OFFER_PEER));
         begin_poll(worker, &poll);
         bool ok = check_allowed(offer, &err) &&
-                  post(offer->client, offer->url, &poll, offer->options.stall_timeout_ms, offer->stop,
-                       &message, &order, &err) &&
+                  post(offer->client, offer->url, backlog, &poll, offer->options.stall_timeout_ms,
+                       offer->stop, &message, &order, &err) &&
                   check_allowed(offer, &err);
         buffer_free(&reply);
         if (!end_poll(worker, &order, ok ? NULL : &err))
@@ -239,8 +242,8 @@ bool offer_check(const struct offer_options *options, struct error *err)
     char *url = offer_url(options);
     struct buffer message = {0};
     struct wire_order order;
-    bool ok =
-        post(client, url, &(struct wire_poll){0}, options->stall_timeout_ms, NULL, &message, &order, err);
+    bool ok = post(client, url, NULL, &(struct wire_poll){0}, options->stall_timeout_ms, NULL, &message,
+                   &order, err);
     buffer_free(&message);
     free(url);
     http_client_free(client);

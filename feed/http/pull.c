@@ -45,7 +45,7 @@ static enum exchange_result exchange(struct carrier *carrier, struct bytes reque
         size_t index = (first + i) % pull->urls->count;
         struct error cause;
         enum exchange_result own =
-            http_post(pull->client, pull->urls->items[index], request, timeout_ms, stop, reply, &cause);
+            http_post(pull->client, pull->urls->items[index], NULL, request, timeout_ms, stop, reply, &cause);
         if (own != EXCHANGE_DONE && !stop_check(stop, err))
             return EXCHANGE_REFUSED;
         pull->is_failing = own != EXCHANGE_DONE;
@@ -67,7 +67,7 @@ static void tell(struct carrier *carrier, struct bytes request)
     struct pull *pull = pull_of(carrier);
     struct buffer reply = {0};
     struct error err;
-    if (!pull->is_failing && http_post(pull->client, pull->urls->items[pull->current], request,
+    if (!pull->is_failing && http_post(pull->client, pull->urls->items[pull->current], NULL, request,
                                        TELL_PATIENCE_MS, NULL, &reply, &err) != EXCHANGE_DONE)
         log_debug("%s", err.message);
     buffer_free(&reply);

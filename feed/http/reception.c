@@ -67,6 +67,8 @@ static void read_claim(struct feed_request *request, struct MHD_Connection *conn
     request->claim =
         (struct claim){.names = &request->names, .publication = request->publication, .is_offer = is_offer};
     request->claim.token = mhd_token(connection);
+    request->claim.version = mhd_header(connection, HTTP_RELEASE_HEADER);
+    request->claim.backlog = mhd_header(connection, HTTP_BACKLOG_HEADER);
 }
 
 static unsigned check_terms(const struct reception *reception, struct feed_request *request,
@@ -89,7 +91,7 @@ static unsigned admit(const struct reception *reception, struct feed_request *re
 {
     if (request->claim.token == NULL && reception->trusts_certificates &&
         !tls_read_client(MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session,
-                         &request->names, &request->err))
+                         &request->names, &request->claim.expires_us, &request->err))
         return statuses[VISIT_UNKNOWN_PEER];
     enum visit_result result = directory_begin_visit(reception->directory, &request->claim, reception->stop,
                                                      &request->visit, &request->err);

@@ -6,6 +6,8 @@
 
 #define HTTP_VERSION_HEADER "Runnel-Protocol"
 #define HTTP_VERSION "2"
+#define HTTP_RELEASE_HEADER "Runnel-Version"
+#define HTTP_BACKLOG_HEADER "Runnel-Backlog"
 #define HTTP_BEARER "Bearer "
 #define HTTP_OFFER_SUFFIX "/offer"
 #define HTTP_MESSAGE_TYPE "application/octet-stream"

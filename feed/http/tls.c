@@ -50,16 +50,31 @@ bool tls_check_authorities(const char *ca, struct error *err)
     return count > 0;
 }
 
+static int64_t expiry_of(gnutls_x509_crt_t certificate)
+{
+    return gnutls_x509_crt_get_expiration_time(certificate) * 1000000LL;
+}
+
+int64_t tls_expiry_us(const char *pem, enum tls_bundle bundle)
+{
+    gnutls_x509_crt_t *list = NULL;
+    unsigned count = 0;
+    gnutls_datum_t text = datum_of(pem);
+    int64_t end_us = 0;
+    if (gnutls_x509_crt_list_import2(&list, &count, &text, GNUTLS_X509_FMT_PEM, 0) < 0)
+        return 0;
+    for (unsigned i = 0; i < count; i++) {
+        if (i == 0 || (expiry_of(list[i]) < end_us) == (bundle == TLS_CHAIN))
+            end_us = expiry_of(list[i]);
+        gnutls_x509_crt_deinit(list[i]);
+    }
+    gnutls_free(list);
+    return end_us;
+}
+
 bool tls_check_current(const char *cert, struct error *err)
 {
-    gnutls_x509_crt_t certificate;
-    gnutls_datum_t text = datum_of(cert);
-    if (gnutls_x509_crt_init(&certificate) != 0)
-        abort();
-    int64_t end_us = gnutls_x509_crt_import(certificate, &text, GNUTLS_X509_FMT_PEM) == 0
-                         ? gnutls_x509_crt_get_expiration_time(certificate) * 1000000LL
-                         : 0;
-    gnutls_x509_crt_deinit(certificate);
+    int64_t end_us = tls_expiry_us(cert, TLS_CHAIN);
     if (end_us <= 0 || end_us > clock_wall_us())
         return true;
     error_set(err, ERROR_USAGE, "the certificate in tls.cert expired on %.10s, so peers will refuse it",
@@ -75,14 +90,17 @@ static void add_name(struct name_list *names, const char *name, size_t size)
         *ARRAY_PUSH(names->items, names->count) = memory_string(name);
 }
 
-static void add_names(const gnutls_datum_t *encoded, struct name_list *names)
+/* Returns when it expires. */
+static int64_t read_certificate(const gnutls_datum_t *encoded, struct name_list *names)
 {
+    int64_t expires_us = 0;
     gnutls_x509_crt_t certificate;
     char name[NAME_SIZE] = "";
     size_t size = sizeof name;
     if (gnutls_x509_crt_init(&certificate) != 0)
         abort();
     if (gnutls_x509_crt_import(certificate, encoded, GNUTLS_X509_FMT_DER) == 0) {
+        expires_us = expiry_of(certificate);
         if (gnutls_x509_crt_get_dn_by_oid(certificate, GNUTLS_OID_X520_COMMON_NAME, 0, 0, name, &size) == 0)
             add_name(names, name, size);
         for (unsigned i = 0; i < MAX_ALTERNATIVE_NAMES; i++) {
@@ -92,9 +110,10 @@ static void add_names(const gnutls_datum_t *encoded, struct name_list *names)
         }
     }
     gnutls_x509_crt_deinit(certificate);
+    return expires_us;
 }
 
-bool tls_read_client(void *session, struct name_list *names, struct error *err)
+bool tls_read_client(void *session, struct name_list *names, int64_t *expires_us, struct error *err)
 {
     unsigned count = 0;
     unsigned status = 0;
@@ -103,7 +122,7 @@ bool tls_read_client(void *session, struct name_list *names, struct error *err)
         return true;
     gnutls_typed_vdata_st purpose = {GNUTLS_DT_KEY_PURPOSE_OID, (unsigned char *)GNUTLS_KP_TLS_WWW_CLIENT, 0};
     if (gnutls_certificate_verify_peers(session, &purpose, 1, &status) == 0 && status == 0) {
-        add_names(chain, names);
+        *expires_us = read_certificate(chain, names);
         return true;
     }
     error_set(err, ERROR_RETRY, "the client certificate %s",

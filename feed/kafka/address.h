@@ -7,6 +7,7 @@
 
 #define KAFKA_SCHEME "kafka://"
 #define KAFKA_TOPIC_SIZE 250
+#define KAFKA_MAX_FLEET_TOPIC 128
 #define KAFKA_MAX_PARTITIONS 64
 #define KAFKA_MAX_REPLICAS 16
 #define KAFKA_NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
@@ -22,7 +23,9 @@ struct kafka_settings {
     const char *url;
     const struct properties *properties;
     int64_t stall_timeout_ms;
-    int replicas; /* of a topic that is created; zero for one on each broker, up to three */
+    int replicas;              /* of a topic that is created; zero for one on each broker, up to three */
+    const char *origin_header; /* that each message gets, or NULL */
+    const char *origin;
 };
 
 bool kafka_is_url(const char *url);

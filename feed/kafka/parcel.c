@@ -77,7 +77,8 @@ static bool place_tables(struct parcel *parcel, struct partition_reader *reader,
                                        table->schema,
                                        table->name,
                                        (uint32_t)json_array_size(spans),
-                                       (uint64_t)number_field(sent, "bytes") % SCHEMA_MAX_TABLE_BYTES};
+                                       (uint64_t)number_field(sent, "bytes") % SCHEMA_MAX_TABLE_BYTES,
+                                       .bound = ""};
         for (size_t i = 0; i < table->leaf_count; i++)
             leaf.oid = LESSER(leaf.oid, table->leaves[i].oid);
         table->leaves = arena_take(&schema->arena, sizeof leaf);

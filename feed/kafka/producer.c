@@ -270,8 +270,11 @@ static bool begin(struct producer *producer, struct error *err)
 static rd_kafka_resp_err_t hand_over(const struct producer *producer, const struct outlet *outlet,
                                      const struct message *message)
 {
-    rd_kafka_headers_t *headers =
-        message->header_count > 0 ? rd_kafka_headers_new(message->header_count) : NULL;
+    const struct kafka_settings *settings = &producer->kafka->settings;
+    size_t count = message->header_count + (settings->origin_header != NULL);
+    rd_kafka_headers_t *headers = count > 0 ? rd_kafka_headers_new(count) : NULL;
+    if (settings->origin_header != NULL)
+        rd_kafka_header_add(headers, settings->origin_header, -1, settings->origin, -1);
     for (size_t i = 0; i < message->header_count; i++)
         rd_kafka_header_add(headers, message->headers[i].name, -1, message->headers[i].value.data,
                             (ssize_t)message->headers[i].value.size);

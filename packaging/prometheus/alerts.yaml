@@ -103,6 +103,12 @@ groups:
         annotations:
           summary: "The journal of {{ $labels.name }} has {{ $value | humanize1024 }}B left on its disk."
 
+      - alert: RunnelCertificateExpiring
+        expr: runnel_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.name }} expires within 14 days."
+
       - alert: RunnelOfferNotConnected
         expr: runnel_offer_connected == 0
         for: 15m

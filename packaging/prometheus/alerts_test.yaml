@@ -218,3 +218,16 @@ tests:
           - exp_labels: {severity: critical, instance: a}
             exp_annotations:
               summary: "a has failed to reload its file. `runnel status` shows the cause, and who is locked out."
+
+  - name: a certificate that comes within two weeks of its end
+    interval: 1m
+    input_series:
+      - {series: 'runnel_certificate_expiry_timestamp_seconds{kind="peer",name="a"}', values: 1209690x5}
+    alert_rule_test:
+      - {alertname: RunnelCertificateExpiring, eval_time: 1m}
+      - alertname: RunnelCertificateExpiring
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: peer, name: a}
+            exp_annotations:
+              summary: "The certificate of a expires within 14 days."

@@ -3,7 +3,7 @@
 #include "core/base/memory.h"
 #include "core/base/text.h"
 #include "core/change/departure.h"
-#include "publisher/catalog/timescale.h"
+
 #include "publisher/new_tables.h"
 #include "publisher/watch.h"
 
@@ -84,7 +84,7 @@ static bool take_begin(struct decoder *decoder, struct error *err)
     decoder->in_transaction = true;
     decoder->has_effect = false;
     decoder->has_watch_message = false;
-    decoder->compressions = 0;
+    decoder->compression = (struct compression){0};
     decoder->change_lsn = decoder->transaction.lsn;
     builder_begin(decoder->builder, &decoder->transaction);
     return true;
@@ -231,10 +231,6 @@ static bool publish_change(struct decoder *decoder, struct relation *relation, s
     bool is_wanted = (relation->operations & judgement.operation) != 0;
     if (!is_wanted && !relation->is_filtered)
         return true;
-    /* The watch refuses the table at its next look. Until then, rows that only move must not be lost or
-     * doubled. */
-    if (decoder->compressions > 0)
-        return withhold_change(decoder, relation, "a chunk was compressed or decompressed", err);
     if (relation->unsendable != NULL)
         return withhold_change(decoder, relation, relation->unsendable, err);
     if (relation->is_filtered &&
@@ -300,12 +296,46 @@ static bool note_other_rules(struct decoder *decoder, struct relation *relation,
            add_notice(decoder, NOTICE_UNPROVEN, &relation->watched_as, "", err);
 }
 
+/* Once in a transaction. */
+static bool doubt_chunk(struct decoder *decoder, struct relation *batches, struct error *err)
+{
+    if (!batches->is_selected || batches->stale_lsn == decoder->transaction.lsn)
+        return true;
+    struct buffer text = {0};
+    departure_format(&text, &(struct departure){batches->batches_of, batches->bound, false});
+    batches->stale_lsn = decoder->transaction.lsn;
+    bool ok =
+        passed_keys_upset(decoder->keys, UPSET_LEAF, batches->root_oid, batches->batches_of, err) &&
+        add_notice(decoder, NOTICE_UNPROVEN, &batches->shape, buffer_text(&text), err) &&
+        add_notice(decoder, NOTICE_WRITTEN, &batches->shape,
+                   decoder->message.kind == MESSAGE_INSERT ? reason_text(REASON_UNSENT_INSERTS)
+                                                           : "compressed rows were deleted in whole batches",
+                   err);
+    buffer_free(&text);
+    return ok;
+}
+
+static bool take_foreign_message(struct decoder *decoder, struct error *err)
+{
+    uint32_t oid = decoder->message.is_transactional
+                       ? compression_take_message(&decoder->compression, decoder->message.prefix)
+                       : 0;
+    if (oid == 0)
+        return true;
+    struct relation *batches = relations_find(decoder->relations, oid, &decoder->transaction, err);
+    return batches != NULL && doubt_chunk(decoder, batches, err);
+}
+
 static bool take_change(struct decoder *decoder, size_t size, struct error *err)
 {
     struct message *message = &decoder->message;
     struct relation *relation = relations_find(decoder->relations, message->oid, &decoder->transaction, err);
     if (relation == NULL || !note_other_rules(decoder, relation, err))
         return false;
+    if (compression_takes_change(&decoder->compression, relation, message))
+        return true;
+    if (relation->batches_of != 0)
+        return doubt_chunk(decoder, relation, err);
     if (!relation->is_selected && relation->follower_count == 0)
         return true;
     if ((message->old_row.is_present && message->old_row.count != relation->columns.sent_count) ||
@@ -375,6 +405,12 @@ static bool take_truncate(struct decoder *decoder, struct error *err)
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
         leaves[i] = relations_find(decoder->relations, reader_u32(&oids), &decoder->transaction, err);
+        if (leaves[i] != NULL &&
+            (leaves[i]->batches_of != 0 ||
+             compression_takes_change(&decoder->compression, leaves[i], &decoder->message))) {
+            leaves[i] = NULL;
+            continue;
+        }
         ok = leaves[i] != NULL && note_other_rules(decoder, leaves[i], err) &&
              follow_tags(decoder, leaves[i], NULL, err) &&
              (leaves[i]->filter.table_filter == NULL ||
@@ -437,10 +473,8 @@ bool decoder_take(struct decoder *decoder, uint64_t lsn, struct bytes bytes, str
     if (!pgoutput_parse(bytes, message))
         return malformed(decoder, err);
     if (message->kind == MESSAGE_LOGICAL &&
-        !(message->is_transactional && text_equal(message->prefix, decoder->prefix))) {
-        decoder->compressions += message->is_transactional ? timescale_marker(message->prefix) : 0;
-        return true;
-    }
+        !(message->is_transactional && text_equal(message->prefix, decoder->prefix)))
+        return take_foreign_message(decoder, err);
     if (decoder->in_transaction == (message->kind == MESSAGE_BEGIN))
         return malformed(decoder, err);
     switch (message->kind) {

@@ -3,6 +3,7 @@
 #ifndef RUNNEL_DECODER_H
 #define RUNNEL_DECODER_H
 
+#include "publisher/capture/compression.h"
 #include "publisher/capture/departed.h"
 #include "publisher/capture/pgoutput.h"
 #include "publisher/capture/row_filter.h"
@@ -23,7 +24,7 @@ struct decoder {
     bool has_effect; /* it changes a row, or the remembered catalog */
     struct commit transaction;
     bool has_watch_message;
-    int compressions; /* that TimescaleDB has begun and not ended in it, or decompressions */
+    struct compression compression;
     uint64_t message_lsn;
     uint64_t change_lsn; /* of the transaction's last change in the journal */
     bool is_urgent;      /* an urgent heartbeat has passed; the caller clears it */

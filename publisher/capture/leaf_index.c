@@ -1,5 +1,6 @@
 #include "publisher/capture/leaf_index.h"
 
+#include "publisher/catalog/batches.h"
 #include "publisher/catalog/catalog.h"
 #include "publisher/catalog/timescale.h"
 
@@ -177,6 +178,13 @@ bool leaf_index_find_lost_chunk(struct leaf_index *index, uint32_t leaf, const s
     json_t *hypertable;
     json_array_foreach (json_object_get(index->remembered, "hypertables"), i, hypertable) {
         bool is_gone;
+        json_t *batches = batches_recognise(json_array_get(hypertable, 0), shape->schema, shape->table);
+        if (batches != NULL) {
+            *found =
+                json_pack("[OoO]", json_array_get(hypertable, 0), batches, json_array_get(hypertable, 2));
+            json_object_set_new(index->remembered, pg_number(leaf).text, *found);
+            return true;
+        }
         if (!timescale_names_chunk(json_array_get(hypertable, 0), shape->schema, shape->table))
             continue;
         if (!pg_query_bool(index->pg, "SELECT NOT EXISTS (SELECT FROM pg_class WHERE oid = $1::oid)",

@@ -44,7 +44,8 @@ MUST_USE bool leaf_index_find(struct leaf_index *index, uint32_t leaf, struct le
 MUST_USE bool leaf_index_find_retired(struct leaf_index *index, uint32_t oid,
                                       const struct commit *transaction, json_t **found, struct error *err);
 /* A chunk that came and went while nobody looked is in no catalog, but its name says whose it was. An archive
- * needs its rows. Call it after leaf_index_find() has found nothing. */
+ * needs its rows. So with a table of batches, of which one may have been deleted. Call it after
+ * leaf_index_find() has found nothing. */
 MUST_USE bool leaf_index_find_lost_chunk(struct leaf_index *index, uint32_t leaf, const struct shape *shape,
                                          json_t **found, struct error *err);
 

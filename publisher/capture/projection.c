@@ -19,12 +19,13 @@ struct projection projection_apply(const struct projection_input *input, struct 
     struct column_match match = columns_match(input->history, input->leaf_columns, shape, arena);
     bool is_guarded = columns_are_guarded(input->history, input->rule);
     size_t *positions = arena_take(arena, shape->column_count * sizeof *positions);
-    struct projection projection = {.sent_count = shape->column_count,
-                                    .positions = positions,
-                                    .numbers = match.numbers,
-                                    .has_strange_names = !match.is_in_order,
-                                    .is_unsafe = (is_guarded || rules_filter_rows(input->rule)) &&
-                                                 (!match.is_in_order || match.may_hide_one)};
+    struct projection projection = {
+        .sent_count = shape->column_count,
+        .positions = positions,
+        .numbers = match.numbers,
+        .has_strange_names = !match.is_in_order,
+        .is_unsafe = (is_guarded || rules_filter_rows(input->rule) || input->rule->peer_column != NULL) &&
+                     (!match.is_in_order || match.may_hide_one)};
     struct shape_column *kept = arena_take(arena, shape->column_count * sizeof *kept);
     shape->column_count = 0;
     for (size_t i = 0; i < projection.sent_count; i++) {

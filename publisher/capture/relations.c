@@ -4,6 +4,7 @@
 #include "publisher/capture/leaf_index.h"
 #include "publisher/capture/pgoutput.h"
 #include "publisher/catalog/catalog.h"
+#include "publisher/catalog/timescale.h"
 #include "publisher/filter/table_filters.h"
 #include "publisher/filter/tag_load.h"
 #include "publisher/history/history.h"
@@ -104,7 +105,7 @@ size_t relations_leaf_count(const struct relations *relations, const struct rela
     size_t counted = 0;
     size_t seen = 0;
     for (const struct entry *entry = relations->entries; entry != NULL; entry = entry->hh.next) {
-        if (entry->relation.root_oid == leaf->root_oid) {
+        if (entry->relation.root_oid == leaf->root_oid && entry->relation.batches_of == 0) {
             counted = GREATER(counted, entry->relation.leaf_count);
             seen++;
         }
@@ -214,6 +215,20 @@ static bool has_joined_stricter_table(const struct relations *relations, const s
     return other != NULL && history_withholds_more(relations->config, other, known->called);
 }
 
+/* Returns whether the changes have it. */
+static bool mark_peer_column(struct relation *relation, const struct resolution *known)
+{
+    const char *wanted = columns_present_name(known->called, known->rule.peer_column);
+    const json_t *present = json_object_get(known->called, "column_names");
+    for (size_t i = 0; i < relation->shape.column_count; i++) {
+        struct shape_column *column = &relation->shape.columns[i];
+        const char *number = relation->columns.numbers[relation->columns.positions[i]];
+        if ((column->names_peer = number != NULL && text_equal(text_field(present, number), wanted)))
+            return true;
+    }
+    return false;
+}
+
 static bool choose_columns(struct relations *relations, struct entry *entry, struct resolution *known,
                            struct error *err)
 {
@@ -240,6 +255,8 @@ static bool choose_columns(struct relations *relations, struct entry *entry, str
         relation->unsendable = "a part of it has joined a table with stricter rules";
     else if (relation->is_filtered && filter->table_filter == NULL)
         relation->unsendable = "it was dropped or renamed before its changes could be filtered";
+    else if (known->rule.peer_column != NULL && !mark_peer_column(relation, known))
+        relation->unsendable = "its changes lacked the peer column";
     return true;
 }
 
@@ -278,6 +295,9 @@ static void place_under_root(struct relations *relations, struct entry *entry, s
     relation->bound =
         columns_publish_bound(known->called, &known->rule, bound) ? arena_string(&entry->arena, bound) : "";
     relation->leaf_count = GREATER(count_leaves(known->table), 1);
+    relation->is_chunk = table_is_hypertable(known->table) && relation->root_oid != entry->oid;
+    relation->batches_of = (uint32_t)strtoul(text_field(known->member, "chunk"), NULL, 10);
+    relation->is_lost = flag_field(known->member, "is_lost");
 }
 
 static void choose_identity(struct entry *entry, const json_t *member)
@@ -327,9 +347,10 @@ static bool resolve(struct relations *relations, struct entry *entry, const stru
                                                         : json_object_get(relations->index.live, "history")};
     place_under_root(relations, entry, &known);
     compare_names(entry, &known);
-    bool ok = history_check(known.called, err) && find_followers(relations, entry, err) &&
-              inspect_leaf(relations, entry, &known, transaction, err) &&
-              choose_columns(relations, entry, &known, err);
+    bool ok = history_check(known.called, err) &&
+              (relation->batches_of != 0 || (find_followers(relations, entry, err) &&
+                                             inspect_leaf(relations, entry, &known, transaction, err) &&
+                                             choose_columns(relations, entry, &known, err)));
     json_decref(known.present);
     json_decref(known.called);
     arena_free(&known.arena);

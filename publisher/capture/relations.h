@@ -28,6 +28,10 @@ struct relation {
     const char *bound; /* of a leaf that is not its table's only one; "" if it has no usable one */
     size_t leaf_count; /* of its table when it was looked up, retired ones included */
     uint32_t root_oid;
+    bool is_chunk;
+    uint32_t
+        batches_of; /* the chunk, if it is a table of batches: see catalog/batches.h. `bound` is that one's */
+    bool is_lost;   /* such a one that was never published for deletes */
     /* The name under which the catalog publishes it, if the one that it has here calls for other rules. Else
      * the oid is zero. */
     struct shape watched_as;

@@ -61,9 +61,7 @@ static const char objects_query[] =
  * A partition is "born" one if some column is untouched since its creation, for ATTACH updates them all.
  * A bound is unstable if it depends on sibling partitions (DEFAULT) or on a collation's order. */
 /* clang-format off */
-#define PUBLISHED_BY(name) \
-    "coalesce((SELECT oid::int8 FROM pg_publication_rel WHERE prrelid = c.oid" \
-    " AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = " name ")), 0)"
+
 static const char members_query[] =
     "WITH RECURSIVE tree(root, oid, link, stable) AS ("
     " SELECT r, r, '', true FROM unnest($1::oid[]) r UNION ALL"
@@ -80,12 +78,12 @@ static const char members_query[] =
     "  'has_primary_key', coalesce(k.usable AND k.indisprimary, false), 'key', k.columns,"
     "  'key_spans_root', EXISTS (SELECT FROM pg_index WHERE indrelid = t.root"
     "    AND indexrelid = pg_partition_root(k.indexrelid) AND indisvalid),"
-    "  'inserts', " PUBLISHED_BY("$2") ", 'updates', " PUBLISHED_BY("$3") "),"
+    "  'inserts', " SQL_PUBLISHED_BY("$2") ", 'updates', " SQL_PUBLISHED_BY("$3") "),"
     " json_build_object('file', c.relfilenode::int8, 'columns', a.versions,"
     "  'toast', c.reltoastrelid::int8, 'keys', (SELECT coalesce(string_agg(coalesce(o.oid, indexrelid)::text, ' ' ORDER BY indisprimary), '')"
     "   FROM pg_index LEFT JOIN pg_constraint o ON conrelid = indrelid AND conindid = indexrelid AND contype <> 'f'"
     "   WHERE indrelid = c.oid AND (indisprimary OR indisreplident)),"
-    "  'writes', " SQL_WRITES("c.oid") "),"
+    "  'is_full', c.relreplident = 'f', 'writes', " SQL_WRITES("c.oid") "),"
     " CASE WHEN t.oid = t.root THEN json_build_object('oid', c.oid::int8, 'schema', n.nspname, 'name', c.relname,"
     "  'version', (SELECT xmin::text FROM pg_type WHERE oid = c.reltype), 'columns', a.forms,"
     "  'has_own_types', a.own_types) END"
@@ -186,7 +184,8 @@ bool member_is_leaf(const json_t *member)
 
 bool member_has_unsent_writes(const json_t *table, const json_t *member)
 {
-    return number_field(member, "updates_by") == 0 && member_is_leaf(member) &&
+    return number_field(member, "updates_by") == 0 &&
+           (member_is_leaf(member) || flag_field(member, "wants_updates")) &&
            !flag_field(table, "only_grows");
 }
 
@@ -281,12 +280,24 @@ static bool select_roots(struct pg *pg, const struct publication_config *config,
     PGresult *roots = pg_query(pg, roots_query, PARAMS(catalog_keeps_apart(config)), err);
     if (roots == NULL)
         return false;
+    /* They would go back where they came from. After the roots, for a table is made along with its lineage.
+     */
+    json_t *pulled = config->offer_url != NULL && flag_field(catalog, "has_upstream")
+                         ? upstream_pulled_from(pg, config->offer_url, err)
+                         : json_null();
+    if (pulled == NULL) {
+        PQclear(roots);
+        return false;
+    }
     crash_point("roots_selected");
     buffer_add_byte(oids, '{');
     for (int row = 0; row < PQntuples(roots); row++) {
         const char *schema = PQgetvalue(roots, row, 1);
         const char *table = PQgetvalue(roots, row, 2);
-        if (!selects_root(config, history, roots, row) && !rules_need_tags_of(config, schema, table))
+        bool is_own =
+            !flag_field(pulled, name_label(schema, table).text) || rules_name_exactly(config, schema, table);
+        if (!(is_own && selects_root(config, history, roots, row)) &&
+            !rules_need_tags_of(config, schema, table))
             continue;
         if (!PQgetisnull(roots, row, 5))
             json_object_set_new(catalog, "has_children_apart", json_true());
@@ -301,6 +312,7 @@ static bool select_roots(struct pg *pg, const struct publication_config *config,
         report_idle_exclusions(roots, config, history, findings);
         history_report(config, history, findings);
     }
+    json_decref(pulled);
     PQclear(roots);
     return true;
 }
@@ -317,10 +329,13 @@ static void add_rules(json_t *table, const struct publication_config *config, co
     struct arena arena = {0};
     struct table_rule rule = history_rule(config, history, &arena);
     json_object_set_new(table, "rules", json_string(rules_digest(&rule).text));
-    if (rules_filter_rows(&rule)) {
+    if (rules_filter_rows(&rule))
         json_object_set_new(table, "is_filtered", json_true());
+    if (rules_filter_rows(&rule) || rule.peer_column != NULL)
         json_object_set_new(table, "filter_reads", columns_filtered(history, &rule));
-    }
+    if (rule.peer_column != NULL)
+        json_object_set_new(table, "peer_column",
+                            text_to_json(columns_present_name(history, rule.peer_column)));
     if (rule.tag_table.count > 0) {
         const struct pattern *tags = &rule.tag_table.items[0];
         json_object_set_new(table, "tag_table", text_to_json(name_label(tags->schema, tags->table).text));
@@ -407,6 +422,11 @@ static bool add_member(void *context, const PGresult *row, struct error *err)
     if (activity == NULL)
         return false;
     add_publishers(member, root);
+    const char *peer_column = json_string_value(json_object_get(table, "peer_column"));
+    if (peer_column != NULL && !flag_field(activity, "is_full") && !flag_field(table, "only_grows") &&
+        !(flag_field(member, "has_identity") && field_lists(member, "key", peer_column)))
+        json_object_set_new(member, "hides_peer", json_true());
+    json_object_del(activity, "is_full");
     if (member != root)
         json_share_values(member);
     if (member_has_unsent_writes(table, member))

@@ -23,7 +23,7 @@
  * descends from it retired     by oid: leaves that were dropped or detached, and the LSN `until` which they
  * were members. One that `was_truncated` went with its rows, so the target has none to keep
  *
- * timescale.h adds fields for hypertables, and refusals.h for tables that cannot be read whole.
+ * timescale.h and batches.h add fields for hypertables, and refusals.h for tables that cannot be read whole.
  *
  * A caller may set and delete the keys of a catalog and of its "tables". What is below is shared with the
  * other catalogs in the process (core/base/json_pool.h), but for the partitions of a live one.
@@ -46,6 +46,11 @@
 /* The value of "publications", given their names as $1 and $2. */
 #define SQL_PUBLICATION_OIDS                                                                                 \
     "(SELECT string_agg(oid::text, ' ' ORDER BY pubname) FROM pg_publication WHERE pubname IN ($1, $2) HAVING count(*) = 2)"
+
+/* The oid of the entry for the pg_class row `c` in the publication with that name, or zero. */
+#define SQL_PUBLISHED_BY(name)                                                                               \
+    "coalesce((SELECT oid::int8 FROM pg_publication_rel WHERE prrelid = c.oid"                               \
+    " AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = " name ")), 0)"
 
 /* Whether the pg_inherits row `i` makes a table a part of another. `apart` is from catalog_keeps_apart(). */
 #define SQL_MAKES_PART(apart)                                                                                \

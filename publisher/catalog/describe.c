@@ -4,6 +4,7 @@
 #include "core/pg/types.h"
 #include "publisher/catalog/catalog.h"
 #include "publisher/catalog/extensions.h"
+#include "publisher/catalog/hypertables.h"
 #include "publisher/catalog/refusals.h"
 #include "publisher/catalog/timescale.h"
 #include "publisher/catalog/upstream.h"
@@ -134,6 +135,9 @@ static void apply_rule(json_t *table, const struct publication_config *config, c
         json_array_append_new(primary_tags, text_to_json(rule.primary_tags.items[i]));
     json_object_set_new(table, "primary_tags", primary_tags);
     json_object_set_new(table, "time", text_to_json(rule.time != NULL ? rule.time : ""));
+    json_object_set_new(table, "time_unit", json_integer(rule.time_unit));
+    if (rule.peer_column != NULL)
+        json_object_set_new(table, "peer_column", text_to_json(rule.peer_column));
     json_object_set_new(table, "withheld_operations", json_integer(ALL_OPERATIONS & ~rule.operations));
     withhold_columns(json_object_get(table, "columns"), &rule);
     withhold_index(table, "first_unique", &rule);
@@ -167,8 +171,13 @@ static void add_departures(json_t *table, const json_t *known)
         if (member_has_unsent_writes(known, leaf))
             json_object_set_new(table, "has_unsent_deletes", json_true());
     }
-    json_array_foreach (json_object_get(table, "leaves"), i, leaf)
-        json_object_del(gone, pg_number(number_field(leaf, "oid")).text);
+    json_array_foreach (json_object_get(table, "leaves"), i, leaf) {
+        struct short_text key = pg_number(number_field(leaf, "oid"));
+        const json_t *member = json_object_get(members, key.text);
+        json_object_set(leaf, "bound",
+                        json_object_get(member, member_is_chunk(member) ? "time_range" : "bound"));
+        json_object_del(gone, key.text);
+    }
     json_object_foreach (gone, oid, leaf)
         if (!flag_field(leaf, "was_truncated"))
             json_array_append_new(retired, json_pack("{sI ss}", "oid", strtoll(oid, NULL, 10), "bound",
@@ -180,24 +189,25 @@ static void add_departures(json_t *table, const json_t *known)
                                      !member_is_leaf(table_root(known))));
 }
 
-static void add_table(struct schema *schema, json_t *table, const struct publication_config *config,
-                      const json_t *catalog, const json_t *upstream)
-{
-    const json_t *known = json_object_get(json_object_get(catalog, "tables"), member_label(table).text);
-    if (number_field(known, "oid") != number_field(table, "oid") || flag_field(known, "is_hidden"))
-        return;
-    apply_rule(table, config, catalog);
-    add_lineage(table, &schema->source, catalog, upstream);
-    add_departures(table, known);
-    schema_add_table(schema, table);
-}
-
 struct description {
     struct schema *schema;
     const struct publication_config *config;
     const json_t *catalog;
     const json_t *upstream;
+    json_t *hypertables;
 };
+
+static void add_table(const struct description *of, json_t *table)
+{
+    const json_t *known = json_object_get(json_object_get(of->catalog, "tables"), member_label(table).text);
+    if (number_field(known, "oid") != number_field(table, "oid") || flag_field(known, "is_hidden"))
+        return;
+    apply_rule(table, of->config, of->catalog);
+    add_lineage(table, &of->schema->source, of->catalog, of->upstream);
+    add_departures(table, known);
+    hypertables_complete(table, of->hypertables);
+    schema_add_table(of->schema, table);
+}
 
 static bool add_row(void *context, const PGresult *row, struct error *err)
 {
@@ -205,7 +215,7 @@ static bool add_row(void *context, const PGresult *row, struct error *err)
     json_t *parsed = pg_json(row, 0, 0, err);
     if (parsed == NULL)
         return false;
-    add_table(of->schema, parsed, of->config, of->catalog, of->upstream);
+    add_table(of, parsed);
     json_decref(parsed);
     return true;
 }
@@ -235,11 +245,13 @@ static struct schema *describe_around(struct pg *pg, const struct publication_co
     struct schema *schema = schema_new();
     const char *sent = catalog_sent_generated(pg);
     json_t *upstream = flag_field(catalog, "has_upstream") ? upstream_read(pg, false, err) : json_null();
-    struct description description = {schema, config, catalog, upstream};
+    struct description description = {schema, config, catalog, upstream, NULL};
     bool ok = upstream != NULL && refusals_check(pg, catalog, err) && pg_identify(pg, &schema->source, err) &&
+              (description.hypertables = hypertables_describe(pg, catalog, err)) != NULL &&
               pg_query_rows(pg, tables_query, PARAMS(roots, sent, locked, catalog_keeps_apart(config)),
                             (struct row_receiver){add_row, &description}, err) &&
               add_types(pg, config, schema, err);
+    json_decref(description.hypertables);
     json_decref(upstream);
     free(roots);
     schema->refused = refusals_labels(catalog, &schema->arena);

@@ -114,6 +114,15 @@ static bool may_work_later(const struct pg *pg, const struct error *err)
             error_is_sqlstate(err, "22012"));
 }
 
+static bool needs_full(const json_t *member, bool table_wants_identity)
+{
+    bool is_keyless = !flag_field(member, "has_identity");
+    if (is_keyless && flag_field(member, "wants_updates"))
+        return true;
+    return member_is_leaf(member) && !member_is_chunk(member) &&
+           ((is_keyless && table_wants_identity) || flag_field(member, "hides_peer"));
+}
+
 /* Writes their oids as an array's text. */
 static bool list_candidates(json_t *catalog, struct buffer *oids)
 {
@@ -122,11 +131,10 @@ static bool list_candidates(json_t *catalog, struct buffer *oids)
     json_t *table;
     json_t *member;
     json_object_foreach (json_object_get(catalog, "tables"), label, table) {
-        if (!flag_field(table, "wants_identity") || flag_field(table, "is_held_back"))
-            continue;
-        json_object_foreach (json_object_get(table, "members"), oid, member)
-            if (member_is_leaf(member) && !flag_field(member, "has_identity") &&
-                (!table_is_hypertable(table) || member == table_root(table)))
+        bool wants = flag_field(table, "wants_identity") && !flag_field(table, "is_held_back");
+        bool may_need = wants || table_is_hypertable(table) || json_object_get(table, "peer_column") != NULL;
+        json_object_foreach (may_need ? json_object_get(table, "members") : NULL, oid, member)
+            if (needs_full(member, wants))
                 buffer_format(oids, "%c%s", oids->size == 0 ? '{' : ',', oid);
     }
     buffer_add_byte(oids, '}');

@@ -1,4 +1,5 @@
-/* `replica_identity: full`: gives REPLICA IDENTITY FULL to the leaves that have no usable one.
+/* `replica_identity: full`: gives REPLICA IDENTITY FULL to the leaves that have no usable one. Tables of
+ * batches get it under any setting (batches.h).
  *
  * What each had before is kept in the comment on the publication for updates: a JSON object with, by oid, the
  * words that follow REPLICA IDENTITY. It commits with the change, and outlives the state folder.

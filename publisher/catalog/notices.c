@@ -38,8 +38,7 @@ static bool lost_chunks_to_truncate(const json_t *before, const json_t *now, con
 
 static json_t *retire(const json_t *leaf, bool was_truncated, uint64_t lsn)
 {
-    const char *bound =
-        text_field(leaf, json_object_get(leaf, "time_range") != NULL ? "time_range" : "bound");
+    const char *bound = text_field(leaf, member_is_chunk(leaf) ? "time_range" : "bound");
     return json_pack("{ss sO* sI sO*}", "bound", bound, "own_columns", json_object_get(leaf, "own_columns"),
                      "until", (json_int_t)lsn, "was_truncated", was_truncated ? json_true() : NULL);
 }
@@ -250,8 +249,8 @@ static const char *leaf_staleness(const struct comparison *both, const json_t *o
     const json_t *was = json_object_get(json_object_get(both->before, "activity"), oid);
     const json_t *is = json_object_get(json_object_get(both->now, "activity"), oid);
     if (old == NULL) {
-        if (number_field(leaf, "inserts") != 0)
-            return "was not published from its start";
+        if (number_field(leaf, "inserts") != 0) /* a chunk is then only unproven */
+            return member_is_chunk(leaf) ? NULL : "was not published from its start";
         bool came_back = json_object_get(json_object_get(old_table, "retired"), oid) != NULL;
         if (came_back || (!flag_field(leaf, "is_empty") && !was_born_here(old_members, members, leaf)))
             return "was attached with rows";
@@ -276,8 +275,7 @@ static const char *hypertable_staleness(const struct comparison *both, const jso
     /* It may have dropped a chunk that no catalog ever had, and whose rows were sent. */
     if (lost_chunks_to_truncate(both->before, both->now, old, table))
         return "it was truncated, which drops its chunks";
-    if (json_object_get(old, "settings") != NULL && !same_field(old, table, "settings"))
-        return "its settings changed, so it may have been compressed for a while";
+
     return NULL;
 }
 

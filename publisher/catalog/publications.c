@@ -2,6 +2,7 @@
 
 #include "core/pg/quote.h"
 #include "core/pg/user_path.h"
+#include "publisher/catalog/batches.h"
 #include "publisher/catalog/refusals.h"
 #include "publisher/catalog/timescale.h"
 
@@ -100,11 +101,15 @@ static void want_table(json_t *table, json_t *inserts, json_t *updates)
     const char *oid;
     json_t *member;
     json_object_foreach (members, oid, member) {
-        if (is_partitioned ? member == root : member_is_leaf(member) && !flag_field(member, "by_schema"))
+        if (is_partitioned
+                ? member == root
+                : (member_is_leaf(member) || member_is_batches(member)) && !flag_field(member, "by_schema"))
             json_object_set(inserts, oid, member);
         if (flag_field(table, "only_grows"))
             continue;
-        if (by_root ? member == root : member_is_leaf(member) && flag_field(member, "has_identity"))
+        if (by_root ? member == root
+                    : (member_is_leaf(member) || flag_field(member, "wants_updates")) &&
+                          flag_field(member, "has_identity"))
             json_object_set(updates, oid, member);
     }
 }

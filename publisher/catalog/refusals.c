@@ -1,4 +1,5 @@
 #include "publisher/catalog/refusals.h"
+#include "publisher/catalog/timescale.h"
 
 #include <stdlib.h>
 
@@ -15,11 +16,12 @@ static const struct refusal {
     {"compression", "timescaledb_information.hypertables",
      "SELECT c.oid FROM timescaledb_information.hypertables h JOIN pg_namespace n ON n.nspname = h.hypertable_schema"
      " JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = h.hypertable_name"
-     " WHERE h.compression_enabled AND c.oid = ANY ($1::oid[])",
-     "it is a hypertable with compression enabled",
-     "Compressing a chunk moves its rows to another table. The WAL shows that as deletes, and decompressing as "
-     "inserts, which no application made.",
-     "Exclude the table, or decompress its chunks and set timescaledb.compress = false on it."},
+     " WHERE h.compression_enabled AND c.oid = ANY ($1::oid[]) AND (NOT " SQL_TIMESCALE_FROM(
+         "2,19") " OR current_setting('timescaledb.enable_compression_wal_markers', true) = 'off'"
+                 " OR current_setting('timescaledb.restoring', true) = 'on')",
+     "its compression cannot be told from an application's changes",
+     "Compressing a chunk moves its rows to another table. TimescaleDB marks that in the WAL, unless it is too old or told not to.",
+     "Use TimescaleDB 2.19 or later, with timescaledb.enable_compression_wal_markers on and timescaledb.restoring off. Or exclude the table."},
     {"citus", "pg_catalog.pg_dist_partition",
      "SELECT logicalrelid::oid FROM pg_dist_partition WHERE logicalrelid::oid = ANY ($1::oid[])",
      "Citus manages it", "Its rows are in shards, which are other tables, and often on other servers.",

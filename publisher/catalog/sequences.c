@@ -36,7 +36,8 @@ static bool is_published(const struct publication_config *config, const json_t *
                          const char *column_number)
 {
     const json_t *table = json_object_get(json_object_get(catalog, "tables"), label);
-    if (table == NULL || flag_field(table, "is_hidden") || flag_field(table, "is_filtered"))
+    if (table == NULL || flag_field(table, "is_hidden") || flag_field(table, "is_filtered") ||
+        json_object_get(table, "peer_column") != NULL)
         return false;
     if (text_field(table, "rules")[0] == '\0')
         return true;
@@ -59,7 +60,8 @@ static bool publishes_all(const struct publication_config *config, const char *s
     answer &= config->exclude_tables.count == 0;
     for (const struct table_rule *rule = config->rules.items;
          rule != config->rules.items + config->rules.count; rule++)
-        answer &= !rules_filter_rows(rule) && rule->columns.count + rule->exclude_columns.count == 0;
+        answer &= !rules_filter_rows(rule) && rule->peer_column == NULL &&
+                  rule->columns.count + rule->exclude_columns.count == 0;
     return answer || config->whole_readers == WHOLE_ALL;
 }
 

@@ -19,7 +19,7 @@
     ", pg_catalog.pg_attrdef, pg_catalog.pg_trigger, pg_catalog.pg_rewrite, pg_catalog.pg_policy,"           \
     "pg_catalog.pg_proc, pg_catalog.pg_statistic_ext, pg_catalog.pg_collation,"                              \
     "pg_catalog.pg_operator, pg_catalog.pg_cast, pg_catalog.pg_default_acl, pg_catalog.pg_event_trigger,"    \
-    "pg_catalog.pg_description"
+    "pg_catalog.pg_description, _timescaledb_catalog.bgw_job, _timescaledb_config.bgw_job"
 
 static const char writes_query[] =
     "SELECT place - 1, writes FROM unnest($1::oid[]) WITH ORDINALITY t(oid, place),"

@@ -3,6 +3,7 @@
 #include "core/pg/bound.h"
 #include "core/pg/quote.h"
 #include "core/pg/sql.h"
+#include "publisher/catalog/batches.h"
 #include "publisher/rules.h"
 
 #include <fnmatch.h>
@@ -14,16 +15,17 @@
  * chunk. Among the children, one that is no chunk is null. */
 /* clang-format off */
 #define HYPERTABLES_QUERY(schema_entry) \
-    "WITH chunks AS MATERIALIZED (SELECT c.oid, v.*, (SELECT xmin FROM pg_type WHERE oid = c.reltype) created" \
+    "WITH chunks AS MATERIALIZED (SELECT c.oid, v.*, (SELECT xmin FROM pg_type WHERE oid = c.reltype) created," \
+    "  (SELECT xmin::text FROM _timescaledb_catalog.chunk WHERE id = " SQL_CHUNK_ID("c.relname") ") state" \
     "  FROM timescaledb_information.chunks v JOIN pg_namespace n ON n.nspname = v.chunk_schema" \
     "  JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = v.chunk_name)" \
     " SELECT json_agg(json_build_object('schema', n.nspname, 'name', c.relname, 'oid', c.oid::int8," \
     "  'chunk_schema', h.associated_schema_name, 'chunk_prefix', h.associated_table_prefix," \
     "  'chunks_by', " schema_entry "," \
-    "  'is_superuser', current_setting('is_superuser')::bool, 'settings', h.xmin::text," \
+    "  'is_superuser', current_setting('is_superuser')::bool, 'names_batches', " SQL_TIMESCALE_FROM("2,29") "," \
     "  'dimensions', h.num_dimensions, 'no_rows', format('(%I IS NULL)', d.column_name)," \
     "  'children', (SELECT json_object_agg(i.inhrelid, CASE WHEN k.oid IS NOT NULL THEN json_build_object(" \
-    "    'is_born', k.created = i.xmin, 'time_range', CASE WHEN d.partitioning_func IS NOT NULL THEN ''" \
+    "    'is_born', k.created = i.xmin, 'state', k.state, 'time_range', CASE WHEN d.partitioning_func IS NOT NULL THEN ''" \
     "     WHEN d.column_type = 'timestamptz'::regtype THEN" \
     "      format('(%1$I >= %2$L::%4$s AND %1$I < %3$L::%4$s)', d.column_name, k.range_start, k.range_end, d.column_type)" \
     "     WHEN d.column_type IN ('timestamp'::regtype, 'date'::regtype) THEN" \
@@ -43,21 +45,42 @@ static const char hypertables_query[] = HYPERTABLES_QUERY(
     " JOIN pg_namespace s ON s.oid = e.pnnspid WHERE p.pubname = $2 AND s.nspname = h.associated_schema_name)");
 static const char hypertables_query_14[] = HYPERTABLES_QUERY("0");
 
+/* A column that chooses the chunk is in every unique index. An integer may be a time, unless it counts or names rows. */
 static const char may_become_hypertable_query[] =
     "SELECT CASE WHEN EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = $1::oid AND " SQL_IS_COLUMN("a")
-    " AND a.atttypid IN ('timestamptz'::regtype, 'timestamp'::regtype, 'date'::regtype))"
-    " THEN pg_relation_size($1::oid) = 0 END";
+    " AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = a.attrelid AND indisunique AND a.attnum <> ALL (indkey))"
+    " AND (a.atttypid IN ('timestamptz'::regtype, 'timestamp'::regtype, 'date'::regtype)"
+    "  OR a.atttypid IN ('int4'::regtype, 'int8'::regtype) AND a.attidentity = '' AND NOT EXISTS (SELECT FROM pg_attrdef"
+    "   WHERE adrelid = a.attrelid AND adnum = a.attnum AND pg_get_expr(adbin, adrelid) LIKE 'nextval(%')"
+    "  AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = a.attrelid AND (contype = 'f' AND a.attnum = ANY (conkey)"
+    "   OR contype IN ('p', 'u') AND conkey = ARRAY[a.attnum] AND a.attname ~* 'id$')))) THEN pg_relation_size($1::oid) = 0 END";
+
+/* For the catalog's "objects". */
+static const char settings_query[] =
+    "SELECT md5(concat((SELECT string_agg((job_id, schedule_interval, scheduled, config)::text, '' ORDER BY job_id) FROM timescaledb_information.jobs),"
+    " (SELECT string_agg(d::text, '' ORDER BY id) FROM _timescaledb_catalog.dimension d),"
+    " (SELECT string_agg(xmin::text, ' ' ORDER BY id) FROM _timescaledb_catalog.hypertable),"
+    " (SELECT string_agg(s::text, '' ORDER BY relid) FROM _timescaledb_catalog.compression_settings s"
+    "  WHERE relid NOT IN (SELECT inhrelid FROM pg_inherits))))";
 /* clang-format on */
 
 bool timescale_owns(const char *schema, const char *table)
 {
-    return fnmatch("_timescaledb_*", schema, 0) == 0 || fnmatch("_hyper_[0-9]*_[0-9]*_chunk", table, 0) == 0;
+    return fnmatch("_timescaledb_*", schema, 0) == 0 || fnmatch("_hyper_[0-9]*_[0-9]*_chunk*", table, 0) == 0;
 }
 
-int timescale_marker(const char *prefix)
+bool timescale_compresses(struct pg *pg, bool *answer, struct error *err)
 {
-    return (fnmatch("::timescaledb-*compression-start", prefix, 0) == 0) -
-           (fnmatch("::timescaledb-*compression-end", prefix, 0) == 0);
+    return pg_query_bool(
+        pg,
+        "SELECT " SQL_TIMESCALE_FROM(
+            "2,19") " FROM timescaledb_information.hypertables WHERE compression_enabled LIMIT 1",
+        NO_PARAMS, answer, err);
+}
+
+bool member_is_chunk(const json_t *member)
+{
+    return json_object_get(member, "time_range") != NULL;
 }
 
 bool table_is_hypertable(const json_t *table)
@@ -84,6 +107,8 @@ static void mark_chunk(json_t *chunk, const json_t *facts, const json_t *table, 
     json_object_set_new(chunk, "time_range", text_to_json(range));
     json_object_set_new(chunk, "bound",
                         text_to_json(number_field(hypertable, "dimensions") == 1 ? range : ""));
+    if (!flag_field(table, "shows_batches"))
+        json_object_set(chunk, "state", json_object_get(facts, "state"));
     /* TimescaleDB allows a unique index only if it has every column that chooses the chunk. */
     json_object_set_new(
         chunk, "key_spans_root",
@@ -103,7 +128,8 @@ static void mark_hypertable(json_t *catalog, json_t *table, const json_t *hypert
     bool may_add = flag_field(hypertable, "is_superuser") && version >= FIRST_WITH_SCHEMA_PUBLICATIONS;
     json_object_set(table, "chunk_schema", json_object_get(hypertable, "chunk_schema"));
     json_object_set(table, "chunk_prefix", json_object_get(hypertable, "chunk_prefix"));
-    json_object_set(table, "settings", json_object_get(hypertable, "settings"));
+    json_object_set_new(table, "shows_batches",
+                        json_boolean(chunks_by != 0 && flag_field(hypertable, "names_batches")));
     json_object_set_new(table, "chunks_by", json_integer(chunks_by));
     json_object_set_new(table, "wants_schema", json_boolean(chunks_by != 0 || may_add));
     /* A truncate lists the root beside its chunks, and can go by bounds only if each has one. */
@@ -134,7 +160,7 @@ static void warn_of_unpublished_schema(const struct pg *pg, const struct source_
     struct label label = member_label(table);
     struct error err;
     const char *fix = NULL;
-    error_set(&err, ERROR_BLOCKING, "each new chunk of %s will cost a reconcile of the table", label.text);
+    error_set(&err, ERROR_BLOCKING, "each new chunk of %s will cost a comparison of that chunk", label.text);
     error_table(&err, label.text);
     if (pg->version < FIRST_WITH_SCHEMA_PUBLICATIONS) {
         error_detail(&err,
@@ -185,8 +211,9 @@ static void warn_of_held_back(const char *label, struct findings *findings)
 {
     struct error err;
     error_set(&err, ERROR_BLOCKING, "%s is replicated once it has a row or is a hypertable", label);
-    error_detail(&err,
-                 "It is empty and has a time column, and create_hypertable fails on a published table.");
+    error_detail(
+        &err,
+        "It is empty and has a column that may be a time, and create_hypertable fails on a published table.");
     error_table(&err, label);
     findings_add_warning(findings, "source", &err, NULL);
 }
@@ -214,15 +241,29 @@ static bool hold_back_empty_tables(struct pg *pg, const struct publication_confi
     return true;
 }
 
+static bool add_settings(struct pg *pg, json_t *catalog, struct error *err)
+{
+    if (json_object_get(catalog, "objects") == NULL)
+        return true;
+    char *digest = pg_query_text(pg, settings_query, NO_PARAMS, err);
+    if (digest == NULL)
+        return false;
+    json_object_set_new(catalog, "objects", json_sprintf("%s %s", text_field(catalog, "objects"), digest));
+    free(digest);
+    return true;
+}
+
 bool timescale_read(struct pg *pg, const struct publication_config *config, const struct source_names *names,
                     json_t *catalog, struct findings *findings, struct error *err)
 {
-    bool is_installed;
+    bool is_installed, compresses;
     if (!pg_query_bool(pg, "SELECT true FROM pg_extension WHERE extname = 'timescaledb'", NO_PARAMS,
                        &is_installed, err))
         return false;
     if (!is_installed)
         return true;
     return read_hypertables(pg, names, catalog, findings, err) &&
+           timescale_compresses(pg, &compresses, err) &&
+           (!compresses || batches_read(pg, names, catalog, err)) && add_settings(pg, catalog, err) &&
            hold_back_empty_tables(pg, config, catalog, findings, err);
 }

@@ -10,18 +10,27 @@
  *   a table's
  *     chunk_schema  where its new chunks are made; only a hypertable has one
  *     chunk_prefix  how their names begin
- *     settings      changes when compression is turned on or off
+ *     shows_batches its tables of batches are published from their start, and named for their chunks
  *     chunks_by     the oid of that schema's entry in the publication, or 0
  *     wants_schema  that entry is there, or this role can add it
  *     is_held_back  it may yet become a hypertable, which it cannot once it is published
  *   a chunk's
  *     time_range    a plain bound, or "". It is also its "bound", unless other chunks can share the range
+ *     state         unless the table "shows_batches": changes when it is compressed or decompressed
  *     by_schema     it needs no entry of its own in the publication for inserts
  */
 #ifndef RUNNEL_TIMESCALE_H
 #define RUNNEL_TIMESCALE_H
 
 #include "publisher/catalog/catalog.h"
+
+/* clang-format off */
+/* Of a chunk with that name, or of its batches. */
+#define SQL_CHUNK_ID(name) "substring(" name " from '_([0-9]+)_chunk')::int"
+/* Given a version as "2,19". */
+#define SQL_TIMESCALE_FROM(version) \
+    "(SELECT regexp_match(extversion, '([0-9]+).([0-9]+)')::int[] >= '{" version "}' FROM pg_extension WHERE extname = 'timescaledb')"
+/* clang-format on */
 
 /* Whether it is one of TimescaleDB's own tables, or is named as a chunk is. */
 bool timescale_owns(const char *schema, const char *table);
@@ -32,10 +41,10 @@ MUST_USE bool timescale_read(struct pg *pg, const struct publication_config *con
                              const struct source_names *names, json_t *catalog, struct findings *findings,
                              struct error *err);
 
-/* Of a logical message: 1 if it begins the compression or decompression of rows, -1 if it ends one, else 0.
- */
-int timescale_marker(const char *prefix);
+/* Whether any hypertable has compression enabled, so that the catalogs say where the batches are. */
+MUST_USE bool timescale_compresses(struct pg *pg, bool *answer, struct error *err);
 
+bool member_is_chunk(const json_t *member);
 bool table_is_hypertable(const json_t *table);
 /* Whether that is the name which TimescaleDB gives to a chunk of this table. */
 bool timescale_names_chunk(const json_t *table, const char *schema, const char *name);

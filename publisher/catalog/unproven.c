@@ -2,7 +2,9 @@
 
 #include "core/change/departure.h"
 #include "core/change/record.h"
+#include "publisher/catalog/batches.h"
 #include "publisher/catalog/catalog.h"
+#include "publisher/catalog/timescale.h"
 
 #include <stdlib.h>
 
@@ -34,8 +36,9 @@ static bool may_have_been_unlogged(const char *oid, const json_t *leaf, const js
 {
     if (was == NULL)
         return !text_equal(pg_number(number_field(is, "file")).text, oid);
-    return number_field(leaf, "inserts") == 0 && number_field(leaf, "updates") == 0 &&
-           number_field(was, "file") != number_field(is, "file") &&
+    /* Compression gives a chunk a new file. */
+    return number_field(leaf, "batches") == 0 && number_field(leaf, "inserts") == 0 &&
+           number_field(leaf, "updates") == 0 && number_field(was, "file") != number_field(is, "file") &&
            (number_field(is, "toast") == 0 || number_field(was, "toast") != number_field(is, "toast"));
 }
 
@@ -45,14 +48,22 @@ static void find_leaves(const json_t *before, const json_t *now, const json_t *o
     const char *oid;
     json_t *leaf;
     json_object_foreach (json_object_get(table, "members"), oid, leaf) {
-        if (!member_is_leaf(leaf) || leaf == table_root(table) ||
-            !(unproven_joined_late(entry(old, "members", oid), leaf) ||
-              may_have_been_unlogged(oid, leaf, entry(before, "activity", oid), entry(now, "activity", oid))))
+        if (!member_is_leaf(leaf) || leaf == table_root(table))
+            continue;
+        const json_t *was = entry(old, "members", oid);
+        bool is_chunk = member_is_chunk(leaf);
+        bool may_lack_rows = is_chunk && ((was == NULL && number_field(leaf, "inserts") != 0) ||
+                                          batches_may_have_changed(old, table, oid));
+        if (!may_lack_rows && !unproven_joined_late(was, leaf) &&
+            !may_have_been_unlogged(oid, leaf, entry(before, "activity", oid), entry(now, "activity", oid)))
             continue;
         struct buffer text = {0};
-        departure_format(
-            &text, &(struct departure){(uint32_t)strtoul(oid, NULL, 10), text_field(leaf, "bound"), false});
+        departure_format(&text,
+                         &(struct departure){(uint32_t)strtoul(oid, NULL, 10),
+                                             text_field(leaf, is_chunk ? "time_range" : "bound"), false});
         add_notice(records, NOTICE_UNPROVEN, table, buffer_text(&text));
+        if (may_lack_rows)
+            add_notice(records, NOTICE_WRITTEN, table, reason_text(REASON_UNSENT_INSERTS));
         buffer_free(&text);
     }
 }

@@ -12,4 +12,7 @@
 /* By label, an array of hops; or, with `as_digests`, a text that changes when that does. */
 json_t *upstream_read(struct pg *pg, bool as_digests, struct error *err);
 
+/* An object whose keys are the labels of the tables that get their rows from the agent at that URL. */
+json_t *upstream_pulled_from(struct pg *pg, const char *url, struct error *err);
+
 #endif

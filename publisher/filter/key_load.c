@@ -2,6 +2,7 @@
 
 #include "core/pg/quote.h"
 #include "core/pg/user_path.h"
+#include "publisher/catalog/batches.h"
 #include "publisher/catalog/catalog.h"
 #include "publisher/filter/tag_load.h"
 
@@ -65,6 +66,8 @@ struct reading {
     struct key_set *set;
     struct arena arena;
     const char *name; /* of the leaf, as SQL; NULL if it is gone */
+    const char *bare_name;
+    bool is_compressed; /* then it has no pages to go by */
     struct names key;
     const char *basis;
     uint32_t filenode;
@@ -81,6 +84,7 @@ static bool find_leaf(struct reading *reading, struct error *err)
     if (!json_is_null(leaf))
         reading->name =
             quote_qualified(&reading->arena, text_field(leaf, "schema"), text_field(leaf, "name"));
+    reading->bare_name = arena_string(&reading->arena, text_field(leaf, "name"));
     json_t *key = json_object_get(leaf, "key");
     uint32_t *type_oids = arena_take(&reading->arena, json_object_size(key) * sizeof *type_oids);
     reading->key.items = (const char **)arena_take(&reading->arena, json_object_size(key) * sizeof(char *));
@@ -110,7 +114,9 @@ static bool lock_leaf(struct reading *reading, struct error *err)
     reading->filenode = (uint32_t)pg_integer(result, 0, 0);
     reading->pages = (uint32_t)pg_integer(result, 0, 1);
     PQclear(result);
-    return user_path_prime_leaf(reading->pg, reading->name, err);
+    return user_path_prime_leaf(reading->pg, reading->name, err) &&
+           batches_exist(reading->pg, (uint32_t)reading->set->subject, reading->bare_name,
+                         &reading->is_compressed, err);
 }
 
 static bool take_key(void *context, struct bytes row, struct error *err)
@@ -134,9 +140,10 @@ static bool read_keys(struct reading *reading, const char *rows, struct error *e
         buffer_separate(&columns, ", ");
         buffer_add_text(&columns, quote_name(arena, reading->key.items[i]));
     }
-    const char *sql = arena_format(
-        arena, "COPY (SELECT %s FROM ONLY %s " PLAN_ROW " WHERE %s AND %s) TO STDOUT",
-        arena_move_text(arena, &columns), reading->name, rows, plan_condition(reading->plan, arena));
+    const char *sql =
+        arena_format(arena, "COPY (SELECT %s FROM %s %s " PLAN_ROW " WHERE %s AND %s) TO STDOUT",
+                     arena_move_text(arena, &columns), reading->is_compressed ? "" : "ONLY", reading->name,
+                     rows, plan_condition(reading->plan, arena));
     PGresult *end = pg_copy_out(reading->pg, sql, (struct receiver){take_key, reading}, err)
                         ? pg_command(reading->pg, err, "COMMIT; SELECT pg_current_wal_insert_lsn() - '0/0'")
                         : NULL;
@@ -182,10 +189,15 @@ static bool read_pages(struct reading *reading, struct error *err)
     } else if (set->filenode != reading->filenode) {
         return restart(reading, err);
     }
-    uint32_t end = set->next_page + LESSER(set->end_page - set->next_page, PAGES_AT_ONCE);
-    if (!read_keys(reading,
-                   arena_format(&reading->arena, "ctid >= '(%u,0)' AND ctid < '(%u,0)'", set->next_page, end),
-                   err))
+    uint32_t end = reading->is_compressed
+                       ? set->end_page
+                       : set->next_page + LESSER(set->end_page - set->next_page, PAGES_AT_ONCE);
+    if (!read_keys(
+            reading,
+            reading->is_compressed
+                ? "true"
+                : arena_format(&reading->arena, "ctid >= '(%u,0)' AND ctid < '(%u,0)'", set->next_page, end),
+            err))
         return false;
     set->next_page = end;
     set->loaded_lsn = set->exact_from_lsn;

@@ -66,6 +66,11 @@ static struct names time_of(const struct table_rule *rule)
     return (struct names){(const char **)&rule->time, rule->time != NULL};
 }
 
+static struct names peer_column_of(const struct table_rule *rule)
+{
+    return (struct names){(const char **)&rule->peer_column, rule->peer_column != NULL};
+}
+
 static bool check_all_names(const struct rule_facts *facts, struct error *err)
 {
     const struct table_rule *rule = facts->rule;
@@ -75,6 +80,7 @@ static bool check_all_names(const struct rule_facts *facts, struct error *err)
                                        : check_names("exclude_columns", rules_names(&rule->exclude_columns),
                                                      table, NULL, false, err)) &&
            check_names("time", time_of(rule), table, NULL, true, err) &&
+           check_names("peer_column", peer_column_of(rule), table, NULL, true, err) &&
            check_names("primary_tags", rules_names(&rule->primary_tags), table, NULL, true, err) &&
            check_names("tags", rules_names(&rule->tags), table, facts->tag_table, false, err) &&
            check_names("where", facts->filtered, table, facts->tag_table, true, err) &&
@@ -88,11 +94,35 @@ static bool check_time(const struct rule_facts *facts, struct error *err)
         return true;
     const json_t *column = facts_column(facts->table, facts->rule->time);
     const char *kind = text_field(column, "kind");
-    if (text_equal(kind, "timestamptz") || text_equal(kind, "timestamp") || text_equal(kind, "date"))
+    const char *type = text_field(column, "type");
+    bool is_number = text_equal(kind, "integer") || text_equal(type, "double precision") ||
+                     (text_starts_with(type, "numeric") && strchr(type, '[') == NULL);
+    bool is_time =
+        text_equal(kind, "timestamptz") || text_equal(kind, "timestamp") || text_equal(kind, "date");
+    if (facts->rule->time_unit != EPOCH_NONE ? is_number : is_time)
         return true;
     error_set(err, ERROR_BLOCKING, "time names the column \"%s\", which is of type %s", facts->rule->time,
               text_field(column, "type"));
-    error_hint(err, "Name a column of type timestamptz, timestamp or date, or leave time out.");
+    error_hint(
+        err,
+        is_time ? "Leave time_unit out, which is for numbers."
+        : is_number
+            ? "Say what it counts since 1970, with time_unit: s, ms, us or ns."
+            : "Name a column of type timestamptz, timestamp or date, or a number with time_unit. Or leave time out.");
+    return false;
+}
+
+/* A char(n) is padded, and would match no name. */
+static bool check_peer_column(const struct rule_facts *facts, struct error *err)
+{
+    const char *name = facts->rule->peer_column;
+    if (name == NULL || text_field(facts_column(facts->table, name), "kind")[0] != '\0')
+        return true;
+    error_set(err, ERROR_BLOCKING, "peer_column names the column \"%s\", which is of type %s", name,
+              text_field(facts_column(facts->table, name), "type"));
+    error_hint(
+        err,
+        "Its text is compared with a peer's name. Name one of type text, varchar, uuid, an enum or an integer.");
     return false;
 }
 
@@ -105,6 +135,8 @@ static const char *key_role(const struct rule_facts *facts, const char *name)
         return "part of the primary key or the replica identity";
     if (names_contain(&time, name))
         return "the event time";
+    if (text_same(facts->rule->peer_column, name))
+        return "the peer column";
     return names_contain(&primary_tags, name) ? "a primary tag" : NULL;
 }
 
@@ -264,7 +296,7 @@ bool validate_rule(const struct rule_facts *facts, struct error *err)
 {
     bool has_tags = facts->tag_table != NULL;
     return (!has_tags || check_tag_table(facts, err)) && check_all_names(facts, err) &&
-           check_time(facts, err) && check_withheld(facts, err) &&
+           check_time(facts, err) && check_peer_column(facts, err) && check_withheld(facts, err) &&
            (!has_tags || (check_key_types(facts, err) && check_key_is_unique(facts, err) &&
                           check_key_is_identity(facts, err)));
 }

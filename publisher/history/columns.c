@@ -231,6 +231,7 @@ json_t *columns_filtered(const json_t *table, const struct table_rule *rule)
     struct arena arena = {0};
     json_t *numbers = json_array();
     add_numbers(numbers, table, rules_filtered_columns(rule, &arena));
+    add_numbers(numbers, table, (struct names){(const char **)&rule->peer_column, rule->peer_column != NULL});
     if (rule->tag_table.count > 0)
         add_numbers(numbers, table, rules_names(&rule->primary_tags));
     arena_free(&arena);
@@ -317,6 +318,8 @@ void columns_rename_in_rule(const json_t *table, struct table_rule *rule, struct
     rename_list(table, &rule->tags, arena);
     if (rule->time != NULL)
         rule->time = (char *)arena_string(arena, columns_present_name(table, rule->time));
+    if (rule->peer_column != NULL)
+        rule->peer_column = (char *)arena_string(arena, columns_present_name(table, rule->peer_column));
     /* An exclusion whose column was renamed or dropped has done its work, and is no misspelling. */
     rule->exclude_columns = (struct name_list){0};
     for (size_t i = 0; i < configured.exclude_columns.count; i++)

@@ -3,6 +3,7 @@
 #include "core/pg/quote.h"
 #include "core/pg/sql.h"
 #include "core/pg/user_path.h"
+#include "publisher/catalog/hypertables.h"
 #include "publisher/snapshot/snapshots.h"
 
 #include <stdlib.h>
@@ -10,8 +11,10 @@
 #define CHUNK_BYTES (128 * KIB)
 
 struct reading {
+    const char *peer;
     struct arena arena;
     struct snapshot_view view;
+    const struct leaf_definition *leaf;
     const char *from_where;
     const char *columns;
     struct row_terms terms;
@@ -60,6 +63,15 @@ static bool lock_leaf(struct reading *reading, const struct feed_range *range,
                          err) &&
            (is_same || void_for_table(range, err)) && prime(pg, name, err) &&
            pg_exec(pg, err, "ROLLBACK TO checking; RELEASE checking");
+}
+
+/* Before a reading and after it, for no lock keeps a chunk's rows from being compressed. */
+static bool check_batches(struct reading *reading, const struct feed_range *range, struct error *err)
+{
+    bool is_same;
+    return reading->leaf->batches == 0 ||
+           (hypertables_check_batches(reading->view.pg, reading->leaf, &is_same, err) &&
+            (is_same || void_for_table(range, err)));
 }
 
 static bool lock_tag_table(struct reading *reading, const struct feed_range *range, const struct plan *plan,
@@ -148,6 +160,16 @@ static bool has_types_of_snapshot(struct reading *reading, const struct feed_ran
     return ok;
 }
 
+/* By its text, as the stream is sifted. */
+static const char *peer_condition(struct reading *reading, const struct table_definition *table)
+{
+    struct arena *arena = &reading->arena;
+    return reading->peer == NULL || table->peer_column[0] == '\0'
+               ? "true"
+               : arena_format(arena, "format('%%s', " PLAN_ROW ".%s) = %s COLLATE \"C\"",
+                              quote_name(arena, table->peer_column), quote_literal(arena, reading->peer));
+}
+
 static bool begin_reading(struct publisher *publisher, const struct feed_range *range,
                           const struct stop *stop, struct reading *reading, struct error *err)
 {
@@ -160,19 +182,19 @@ static bool begin_reading(struct publisher *publisher, const struct feed_range *
         error_set(err, ERROR_OUTDATED, "the snapshot lacks the rows of %s", range->table);
         return false;
     }
-    const struct leaf_definition *leaf = &table->leaves[range->leaf];
+    const struct leaf_definition *leaf = reading->leaf = &table->leaves[range->leaf];
     const struct plan *plan = snapshots_plan(&reading->view, table);
     struct arena *arena = &reading->arena;
     const char *pages =
-        range->first_page == 0 && range->end_page == ALL_PAGES
+        range->first_page == 0 && (range->end_page == ALL_PAGES || leaf->batches != 0)
             ? "true"
             : arena_format(arena, "ctid >= '(%u,0)' AND ctid < '(%u,0)'", range->first_page, range->end_page);
-    reading->from_where = arena_format(arena, "FROM ONLY %s " PLAN_ROW " WHERE %s AND %s AND %s",
-                                       quote_qualified(arena, leaf->schema, leaf->name), pages,
-                                       scope_condition(arena, table, &range->scope),
-                                       plan != NULL ? plan_condition(plan, arena) : "true");
-    return lock_leaf(reading, range, leaf, err) && lock_tag_table(reading, range, plan, err) &&
-           list_columns(reading, range, table, err) &&
+    reading->from_where = arena_format(
+        arena, "FROM %s %s " PLAN_ROW " WHERE %s AND %s AND %s AND %s", leaf->batches != 0 ? "" : "ONLY",
+        quote_qualified(arena, leaf->schema, leaf->name), pages, scope_condition(arena, table, &range->scope),
+        plan != NULL ? plan_condition(plan, arena) : "true", peer_condition(reading, table));
+    return lock_leaf(reading, range, leaf, err) && check_batches(reading, range, err) &&
+           lock_tag_table(reading, range, plan, err) && list_columns(reading, range, table, err) &&
            (!range->is_binary || has_types_of_snapshot(reading, range, table, err));
 }
 
@@ -235,10 +257,10 @@ static bool take_row(void *context, struct bytes row, struct error *err)
     return chunker->chunk.size < CHUNK_BYTES || pass_chunk(chunker, err);
 }
 
-bool ranges_read(struct publisher *publisher, const struct feed_range *range, struct receiver receiver,
-                 const struct stop *stop, struct error *err)
+bool ranges_read(struct publisher *publisher, const char *peer, const struct feed_range *range,
+                 struct receiver receiver, const struct stop *stop, struct error *err)
 {
-    struct reading reading = {0};
+    struct reading reading = {.peer = peer};
     struct chunker chunker = {.receiver = receiver};
     bool ok = begin_reading(publisher, range, stop, &reading, err) &&
               pg_copy_out(reading.view.pg,
@@ -246,7 +268,8 @@ bool ranges_read(struct publisher *publisher, const struct feed_range *range, st
                                        reading.columns, reading.from_where,
                                        buckets_condition(&reading.arena, &reading.terms, &range->buckets),
                                        range->is_binary ? " (FORMAT binary)" : ""),
-                          (struct receiver){take_row, &chunker}, err);
+                          (struct receiver){take_row, &chunker}, err) &&
+              check_batches(&reading, range, err);
     if (!ok && !chunker.receiver_failed)
         explain(range, err);
     ok = end_reading(publisher, &reading, ok) && pass_chunk(&chunker, err);
@@ -254,13 +277,15 @@ bool ranges_read(struct publisher *publisher, const struct feed_range *range, st
     return ok;
 }
 
-bool ranges_hash(struct publisher *publisher, const struct feed_range *range, unsigned more_bits,
-                 struct bucket *children, uint64_t *bytes_moved, const struct stop *stop, struct error *err)
+bool ranges_hash(struct publisher *publisher, const char *peer, const struct feed_range *range,
+                 unsigned more_bits, struct bucket *children, uint64_t *bytes_moved, const struct stop *stop,
+                 struct error *err)
 {
-    struct reading reading = {0};
+    struct reading reading = {.peer = peer};
     bool ok = begin_reading(publisher, range, stop, &reading, err) &&
               buckets_add_rows(reading.view.pg, reading.from_where, &reading.terms, &range->buckets,
-                               more_bits, children, bytes_moved, err);
+                               more_bits, children, bytes_moved, err) &&
+              check_batches(&reading, range, err);
     if (!ok)
         explain(range, err);
     return end_reading(publisher, &reading, ok);

@@ -1,5 +1,6 @@
 #include "publisher/snapshot/snapshots.h"
 
+#include "core/base/clock.h"
 #include "core/base/crash.h"
 #include "core/base/memory.h"
 #include "core/base/random.h"
@@ -11,6 +12,10 @@
 /* The server ends an idle one after this, so that a subscriber that vanishes leaves only the holder. */
 #define IDLE_CONNECTION_MS 30000
 #define TURN_POLL_MS 5
+#define MAX_HELD_IN_TURN 6
+#define ROOM_POLL_MS 50
+/* One that nobody has read for so long gives way to a peer that waits. Its own may be offline. */
+#define GIVE_WAY_MS 60000
 
 struct held_snapshot {
     struct held_snapshot *next;
@@ -24,11 +29,13 @@ struct held_snapshot {
     struct contents contents;
     struct pg *idle[MAX_IDLE_CONNECTIONS];
     size_t idle_count;
+    int64_t used_ms;
 };
 
 struct snapshots {
     pthread_mutex_t lock;
     struct held_snapshot *list;
+    size_t turns; /* that have yet to add to the list */
     atomic_bool is_taking_one;
 };
 
@@ -77,6 +84,40 @@ void snapshots_close(struct snapshots *snapshots, const void *owner, uint64_t id
 void snapshots_void_all(struct snapshots *snapshots)
 {
     snapshots_close(snapshots, NULL, 0);
+}
+
+static bool take_turn(struct snapshots *snapshots)
+{
+    pthread_mutex_lock(&snapshots->lock);
+    size_t count = snapshots->turns;
+    struct held_snapshot **unused = NULL;
+    for (struct held_snapshot **link = &snapshots->list; *link != NULL; link = &(*link)->next, count++)
+        if ((*link)->users == 1 && clock_steady_ms() - (*link)->used_ms > GIVE_WAY_MS)
+            unused = link;
+    bool has_room = count < MAX_HELD_IN_TURN;
+    if (!has_room && unused != NULL) {
+        struct held_snapshot *held = *unused;
+        *unused = held->next;
+        release(held);
+    }
+    snapshots->turns += has_room;
+    pthread_mutex_unlock(&snapshots->lock);
+    return has_room;
+}
+
+bool snapshots_await_turn(struct snapshots *snapshots, const struct stop *stop, struct error *err)
+{
+    while (!take_turn(snapshots))
+        if (!stop_sleep(stop, ROOM_POLL_MS))
+            return stop_check(stop, err);
+    return true;
+}
+
+void snapshots_end_turn(struct snapshots *snapshots)
+{
+    pthread_mutex_lock(&snapshots->lock);
+    snapshots->turns--;
+    pthread_mutex_unlock(&snapshots->lock);
 }
 
 static bool import_snapshot(struct pg *pg, const char *export_name, struct error *err)
@@ -163,6 +204,7 @@ static bool enlist(struct publisher *publisher, struct held_snapshot *held, uint
                       journal_head(publisher->journal).epoch == epoch;
     if (is_current) {
         pthread_mutex_lock(&publisher->snapshots->lock);
+        held->used_ms = clock_steady_ms();
         held->next = publisher->snapshots->list;
         publisher->snapshots->list = held;
         pthread_mutex_unlock(&publisher->snapshots->lock);
@@ -261,6 +303,7 @@ void snapshots_leave(struct snapshots *snapshots, struct snapshot_view *view, bo
         is_sound && pg_exec(view->pg, &ignored, "COMMIT; SET idle_session_timeout = %llu",
                             (unsigned long long)test_size("RUNNEL_IDLE_READER_MS", IDLE_CONNECTION_MS));
     pthread_mutex_lock(&snapshots->lock);
+    held->used_ms = clock_steady_ms();
     if (is_sound && held->idle_count < MAX_IDLE_CONNECTIONS)
         held->idle[held->idle_count++] = view->pg;
     else

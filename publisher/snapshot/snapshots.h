@@ -12,6 +12,10 @@ struct snapshots *snapshots_new(void);
 /* No snapshot may be in use. */
 void snapshots_free(struct snapshots *snapshots);
 
+/* Around snapshots_open(), so that a fleet does not use up the source's connections. */
+MUST_USE bool snapshots_await_turn(struct snapshots *snapshots, const struct stop *stop, struct error *err);
+void snapshots_end_turn(struct snapshots *snapshots);
+
 /* `tables` is as in feed.h, and `owner` is for snapshots_close(). */
 MUST_USE bool snapshots_open(struct publisher *publisher, const void *owner, const struct names *tables,
                              const struct stop *stop, struct snapshot *snapshot, struct snapshot_lack *lack,

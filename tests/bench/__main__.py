@@ -58,6 +58,7 @@ SCENARIOS: dict[str, Callable[[Rig], list[Figure]]] = {
     "console": console.measure,
     "query-load": console.beside_replication,
     "fleet": fleet.measure,
+    "downlink": fleet.measure_with_downlink,
     "far-link": far_link.measure,
     "wire-bytes": edge.wire_bytes,
     "idle": edge.idle,

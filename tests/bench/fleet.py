@@ -3,6 +3,7 @@
 Each is a process with a slot, a journal and a token of its own. They publish one table of one server, since
 every slot reads all of a server's WAL. Each leaves out another device, so that no two have the same rows.
 They make their first copies, follow live rows, and then all bring a backlog at once.
+With a downlink, each also takes its set-points from one publication of the same agent.
 """
 
 import contextlib
@@ -26,6 +27,11 @@ HISTORY_SECONDS, LIVE, BACKLOG = 3, range(3, 6), range(6, 36)
 SAMPLE_SECONDS = 0.02
 # Every slot of the shared server decodes every heartbeat, so their cost grows with the square of the fleet.
 SHARING = {"mode": "batch", "heartbeat": "1h"}
+
+BOXES = "boxes"  # the database that has a table of set-points for each
+SETPOINTS = """create table setpoints (id int primary key, box text, value float8);
+    insert into setpoints select g, 'box' || g % {count}, 0 from generate_series(1, 100 * {count}) g"""
+HAND_OVER = "update setpoints set value = random(), box = 'box' || (id + id / {count} % 2) % {count}"
 
 STREAMS = "select count(*) from pg_replication_slots where slot_name = %s and active"
 SESSIONS = "pg_stat_activity where datname = current_database() and application_name = 'runnel'"
@@ -68,8 +74,44 @@ def measure(rig: Rig) -> list[Figure]:
     return [speed, memory, sessions]
 
 
+def measure_with_downlink(rig: Rig) -> list[Figure]:
+    if RUNNEL not in rig.tools:
+        return []
+    count = min(rig.scaled(200, at_least=2), sensors.DEVICES)
+    memory = PeakMemory(f"Fleet of {count} with a downlink, the cloud", Target("worst", "under", 256))
+    for _ in range(rig.runs):
+        with _open_fleet(rig, count, has_downlink=True) as (source, cloud):
+            cloud.target.sql(SETPOINTS.format(count=count))
+            cloud.start()
+            cloud.wait(timeout=PATIENCE_SECONDS)
+            _await_setpoints(cloud.target, source.server.database(BOXES), count)
+            peak_bytes = cloud.peak_memory_bytes()
+            progress(f"  first copies are done, in {peak_bytes:,} bytes")
+            cloud.stop()
+
+            sensors.write(source, BACKLOG)
+            cloud.target.sql(HAND_OVER.format(count=count))
+            wait_until_journaled(source)
+            cloud.start()
+            cloud.wait(timeout=PATIENCE_SECONDS)
+            _await_setpoints(cloud.target, source.server.database(BOXES), count)
+            memory.add_bytes(max(peak_bytes, cloud.peak_memory_bytes()))
+            cloud.stop()
+            _assert_each_has_its_rows(source, cloud.target, count)
+    return [memory]
+
+
+def _await_setpoints(cloud: Database, boxes: Database, count: int) -> None:
+    def has_its_own(name: str) -> bool:
+        own = cloud.rows("select * from setpoints where box = %s order by id", name)
+        return boxes.has_table(name) and boxes.rows(f"select * from {name} order by id") == own
+
+    for name in (f"box{number}" for number in range(count)):
+        wait_until(lambda name=name: has_its_own(name), f"{name} has its set-points", PATIENCE_SECONDS)
+
+
 @contextlib.contextmanager
-def _open_fleet(rig: Rig, count: int) -> Iterator[tuple[Database, Agent]]:
+def _open_fleet(rig: Rig, count: int, has_downlink: bool = False) -> Iterator[tuple[Database, Agent]]:
     """The boxes are running, and the cloud is not."""
     room = {
         "max_replication_slots": 3 * count,
@@ -86,14 +128,23 @@ def _open_fleet(rig: Rig, count: int) -> Iterator[tuple[Database, Agent]]:
         }
         subscription = {"from": "peer://*/main", "origin_column": "box", "deletes": "apply", "on_gap": "stop"}
         subscription["max_connections"] = CONNECTIONS
-        cloud.configure_subscriber(
-            subscription, listen=cloud.address, tls=authority.for_loopback(), peers=peers
-        )
+        top = {"listen": cloud.address, "tls": authority.for_loopback(), "peers": peers}
+        if has_downlink:
+            boxes = source.server.create_database(BOXES)
+            tables = [{"name": "setpoints", "peer_column": "box"}]
+            top["publications"] = {"down": {"source": cloud.target.url, "tables": tables, "heartbeat": "30s"}}
+            top["peers"] = {name: peer | {"publications": ["down"]} for name, peer in peers.items()}
+        cloud.configure_subscriber(subscription, **top)
         for number, (name, peer) in enumerate(peers.items()):
             box = cleanup.enter_context(Agent(source, ""))
             offer = {"url": f"https://{cloud.address}", "token": peer["token"], "ca": authority.ca}
             table = {"name": "readings", "where": f"device_id <> {number}"}
-            box.configure_publisher({"slot": name, "tables": [table], "offer_to": offer} | SHARING)
+            down = {}
+            if has_downlink:
+                keys = {"from": f"{offer['url']}/down", "token": peer["token"], "ca": authority.ca}
+                into = [{"name": "setpoints", "into": f"public.{name}"}]
+                down["subscriptions"] = {name: keys | {"target": boxes.url, "overrides": into}}
+            box.configure_publisher({"slot": name, "tables": [table], "offer_to": offer} | SHARING, **down)
             box.start()
             wait_until(lambda name=name: source.value(STREAMS, name), f"{name} streams", PATIENCE_SECONDS)
         with showing_logs(box, cloud):

@@ -20,6 +20,7 @@ from tests.harness import (
     source_bin,
     target_bin,
 )
+from tests.harness.server import TIMESCALE_SETTINGS, timescale_bin
 from tests.releases import RELEASES, stage
 
 from .topics import Relay
@@ -32,9 +33,9 @@ SANITIZED_SHARE = 1 / 3  # of the tests for any version, in a sample
 ANY_VERSION = {
     "apply", "archive_corrections", "backfill", "beside_the_stream", "commands", "commit_times",
     "completeness", "configuration", "connections", "crashes", "dedup", "demo", "dial_out", "distrust",
-    "drop", "feed_limits", "filtered_workload", "fleet", "formats", "freshness", "guides", "hold_table",
+    "downlink", "drop", "enrolment", "feed_limits", "filtered_workload", "fleet", "formats", "freshness", "guides", "hold_table",
     "inferred_deletes", "journal", "loops", "manual", "monitoring", "origin", "ownership", "packaging",
-    "page", "plain_role", "pool", "progress", "promote", "pull", "refusals", "releases", "renamed_rules",
+    "page", "plain_role", "plant", "pool", "progress", "promote", "pull", "refusals", "releases", "renamed_rules",
     "restarts",
     "resume", "retention", "row_identity", "security", "series_combined", "sidecar", "signals", "skip",
     "stalls", "state_folder", "table_list", "tag_table", "unlike_target", "withheld_rows", "write_modes",
@@ -105,6 +106,16 @@ def new_database(cleanup: contextlib.ExitStack) -> Callable[..., Database]:
         return database
 
     return create
+
+
+@pytest.fixture(scope="session")
+def timescale_server() -> Iterator[Server]:
+    """Its new databases have the extension."""
+    folder = timescale_bin()
+    assert folder is not None
+    with Server(folder, **SMALL_SERVER, **TIMESCALE_SETTINGS) as server:
+        server.database("template1").sql("create extension timescaledb")
+        yield server
 
 
 @pytest.fixture

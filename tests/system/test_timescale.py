@@ -2,14 +2,13 @@
 
 import pytest
 
-from tests.harness import Server, user_tables, wait_until
+from tests.harness import user_tables, wait_until
 from tests.harness.ends import Ends
-from tests.harness.server import TIMESCALE_SETTINGS, timescale_bin
+from tests.harness.server import timescale_bin
 
-from .conftest import SMALL_SERVER
+from .hypertables import DROP_FIRST_DAY, FULL, KEYED, SHAPES, TELEGRAF, TSBS, day, repair, shapes, stream
 from .steps import (
     apply,
-    assert_refused,
     catch_up,
     insert_only_tables,
     start_and_catch_up,
@@ -18,46 +17,6 @@ from .steps import (
 )
 
 pytestmark = pytest.mark.skipif(not timescale_bin(), reason="RUNNEL_TIMESCALE_BIN is not set")
-
-TELEGRAF = """
-    create table cpu (time timestamptz, host text, cpu text, usage_idle float8, usage_user float8);
-    select create_hypertable('cpu', 'time', chunk_time_interval => interval '1 day')"""
-TSBS = """
-    create table tags (id serial primary key, hostname text, region text);
-    insert into tags (hostname, region) values ('host_0', 'eu-west-1'), ('host_1', 'us-east-1');
-    create table cpu (
-        time timestamptz, tags_id int, usage_idle float8, usage_user float8, additional_tags jsonb);
-    create index on cpu (tags_id, time desc);
-    select create_hypertable('cpu', 'time', 'tags_id', 2, chunk_time_interval => interval '1 day')"""
-KEYED = TELEGRAF.replace("usage_user float8", "usage_user float8, primary key (host, time)")
-FULL = TELEGRAF + "; alter table cpu replica identity full"
-SHAPES = {"telegraf": TELEGRAF, "tsbs": TSBS, "keyed": KEYED, "full": FULL}
-
-DROP_FIRST_DAY = "select drop_chunks('cpu', older_than => timestamptz '2024-01-02 00:00+00')"
-COMPRESS = (
-    "select compress_chunk(c) from show_chunks('cpu', older_than => timestamptz '2024-01-02 00:00+00') c"
-)
-DECOMPRESS = "select decompress_chunk(c, true) from show_chunks('cpu') c"
-
-
-def day(number, shape=TELEGRAF, table="cpu"):
-    """96 rows of four series, on that day of January 2024."""
-    column, series = ("tags_id", "s") if shape == TSBS else ("host", "'host_' || s")
-    return f"""
-        insert into {table} (time, {column}, usage_idle, usage_user)
-        select timestamptz '2024-01-{number:02} 00:00+00' + h * interval '1 hour', {series}, h, s
-        from generate_series(0, 23) h, generate_series(1, 4) s"""
-
-
-def shapes(*names):
-    return pytest.mark.parametrize("shape", [SHAPES[name] for name in names], ids=names)
-
-
-@pytest.fixture(scope="module")
-def timescale_server():
-    with Server(timescale_bin(), **SMALL_SERVER, **TIMESCALE_SETTINGS) as server:
-        server.database("template1").sql("create extension timescaledb")
-        yield server
 
 
 @pytest.fixture
@@ -71,41 +30,12 @@ def hyper_agent(source, timescale_server, new_database, new_agent):
     return new_agent(source, new_database(timescale_server))
 
 
-def can_compress(source):
-    return source.value("show timescaledb.license") == "timescale"
-
-
-@pytest.fixture
-def compression(source):
-    if not can_compress(source):
-        pytest.skip("this build of TimescaleDB has no compression")
-
-
-def set_compression(source, is_on):
-    """Where the build cannot compress, this sets the mark that enabling compression leaves."""
-    if can_compress(source):
-        return f"alter table cpu set (timescaledb.compress = {is_on})"
-    return (
-        f"update _timescaledb_catalog.hypertable set compression_state = {is_on:d} where table_name = 'cpu'"
-    )
-
-
-def stream(agent, *transactions):
-    apply(agent, *transactions)
-    catch_up(agent, "cpu")
-
-
 def silently(source, statement):
     source.sql("set track_counts = off", statement)
 
 
 def warnings(agent):
     return [words_of(warning) for warning in agent.publication()["warnings"]]
-
-
-def repair(agent):
-    agent.command("verify", "main", "--repair", expect=None)
-    agent.command("verify", "main")
 
 
 @shapes(*SHAPES)
@@ -225,31 +155,50 @@ def test_rows_arrive_although_the_schema_was_taken_out_of_the_publication(source
     stream(agent, day(2))
 
 
-def test_table_can_still_become_a_hypertable(source, agent):
+def test_table_can_still_become_a_hypertable(source, target, agent):
     create, convert = TELEGRAF.split(";")
     source.sql("create table item (id int primary key)")
     start_and_catch_up(agent, "item")
-    source.sql(create, "create table event (at timestamptz primary key)")
+    source.sql(
+        create,
+        "create table event (at timestamptz primary key)",
+        "create table ts_kv (entity uuid, key int, ts bigint, primary key (entity, key, ts))",
+        "create table device (id serial primary key, made timestamptz, size bigint)",
+    )
     agent.wait()
     assert any("public.cpu is replicated once it has a row" in warning for warning in warnings(agent))
+    assert user_tables(target) == ["public.device", "public.item"]
     source.sql(convert, day(1), "insert into event values (now())")
-    catch_up(agent, "cpu", "event")
+    source.sql(
+        "select create_hypertable('ts_kv', 'ts', chunk_time_interval => 86400000)",
+        "insert into ts_kv values (gen_random_uuid(), 1, 1700000000000)",
+    )
+    catch_up(agent, "cpu", "event", "ts_kv")
 
 
-def test_without_a_superuser_new_chunks_heal_and_a_warning_has_the_fix(source, target, new_agent):
+@pytest.mark.parametrize("shape", [KEYED, TSBS + "; alter table cpu replica identity full"], ids=["1", "2"])
+def test_without_a_superuser_a_new_chunk_is_compared_alone_and_a_warning_has_the_fix(
+    source, target, new_agent, shape
+):
     owner = source.as_new_role("replication")
-    source.sql(TELEGRAF, day(1))
+    kind = KEYED if shape == KEYED else TSBS
+    source.sql(shape, day(1, kind), "drop table if exists tags")
     role = owner.value("select current_user")
     source.sql(f"alter table cpu owner to {role}; grant create on database {source.name} to {role}")
     agent = new_agent(owner, target)
     assert "ADD TABLES IN SCHEMA" in agent.check().output
-    start_and_catch_up(agent, "cpu")
-    source.sql(day(2))
-    catch_up(agent, "cpu")
+    agent.start("--verbose")
+    agent.wait()
+    target.sql("delete from cpu where usage_idle = 1")  # only a look at the first day would bring them back
+    source.sql(day(2, kind))
+    agent.wait()
+    assert target.count("cpu") == 2 * 96 - 4
+    assert "compared public.cpu: 96 rows" in agent.log
+    repair(agent)
     [warning] = [warning for warning in warnings(agent) if "each new chunk of public.cpu" in warning]
     source.sql(warning[warning.index("ALTER PUBLICATION") :].split(";")[0])
     catch_up(agent, "cpu")
-    stream(agent, day(3))
+    stream(agent, day(3, kind))
     assert not any("each new chunk" in warning for warning in warnings(agent))
 
 
@@ -329,88 +278,6 @@ def test_truncating_a_chunk_or_the_table_removes_just_those_rows(source, agent, 
     catch_up(agent, "cpu")
 
 
-def test_hypertable_with_compression_is_refused(source, agent):
-    source.sql(TELEGRAF, set_compression(source, True))
-    assert_refused(agent, "public.cpu", "compression", "deletes")
-
-
-def test_compression_that_is_enabled_later_deletes_nothing_on_the_target(source, target, agent):
-    source.sql(FULL, day(1), day(2), "create table item (id int primary key)")
-    start_and_catch_up(agent, "cpu")
-    agent.stop()
-    source.sql(set_compression(source, True), "delete from cpu", "insert into item values (1)")
-    agent.start()
-    agent.wait_for_log("compression enabled")
-    wait_until(lambda: target.count("item") == 1, "the other table goes on")
-    assert "compression" in agent.command("wait", "main", "--timeout", "2s", expect=None).output
-    assert target.count("cpu") == 192
-    source.sql(day(2), day(3), set_compression(source, False))
-    catch_up(agent, "cpu")
-
-
-@pytest.mark.usefixtures("compression")
-def test_hypertable_with_compressed_chunks_is_refused(source, agent):
-    source.sql(TELEGRAF, day(1), day(2), set_compression(source, True), COMPRESS)
-    assert_refused(agent, "public.cpu", "compression")
-
-
-@pytest.mark.usefixtures("compression")
-@pytest.mark.parametrize("how", ["truncate_only", "truncate_disabled"])
-def test_chunk_that_is_compressed_before_the_next_heartbeat_loses_no_row(source, target, agent, how):
-    source.sql(KEYED, day(1), day(2), "create table item (id int primary key)")
-    agent.configure({"heartbeat": "1h"})
-    start_and_catch_up(agent, "cpu")
-    source.sql(
-        set_compression(source, True),
-        f"set timescaledb.compress_truncate_behaviour = {how}; {COMPRESS}",
-        "insert into item values (1)",
-    )
-    wait_until_journaled(source)
-    agent.command("wait", "main", "--timeout", "1s", expect=3)
-    agent.wait_for_log("cannot replicate public.cpu")
-    wait_until(lambda: target.count("item") == 1, "the other table goes on")
-    assert target.count("cpu") == 192
-    source.sql(DECOMPRESS, set_compression(source, False))
-    catch_up(agent, "cpu")
-
-
-@pytest.mark.usefixtures("compression")
-def test_comparison_never_reads_a_chunk_that_was_compressed_since_the_last_heartbeat(source, target, agent):
-    source.sql(TELEGRAF, day(1), day(2))
-    agent.configure({"heartbeat": "1h"}, {"own": True})
-    start_and_catch_up(agent, "cpu")
-    source.sql(set_compression(source, True), COMPRESS)
-    assert "compression" in agent.command("verify", "main", "--repair", expect=1).output
-    assert target.count("cpu") == 192
-
-
-@pytest.mark.usefixtures("compression")
-def test_chunk_that_is_compressed_during_the_copy_is_not_copied_as_empty(source, agent):
-    source.sql(TELEGRAF, day(1), day(2))
-    agent.configure({"heartbeat": "1h"})
-    agent.start(hold_at="tables_created")
-    agent.wait_until_held()
-    source.sql(set_compression(source, True), COMPRESS)
-    agent.release()
-    agent.wait_for_log("compression enabled")
-    assert "copied public.cpu" not in agent.log
-    source.sql(DECOMPRESS, set_compression(source, False))
-    catch_up(agent, "cpu")
-
-
-@pytest.mark.usefixtures("compression")
-@shapes("telegraf", "full")
-def test_compression_that_comes_and_goes_while_the_agent_is_stopped_is_seen(source, agent, shape):
-    source.sql(shape, day(1), day(2))
-    start_and_catch_up(agent, "cpu")
-    agent.stop()
-    source.sql(set_compression(source, True), COMPRESS.replace("01-02", "01-03"))
-    source.sql(
-        "delete from cpu where time < '2024-01-02 00:00+00'", DECOMPRESS, set_compression(source, False)
-    )
-    start_and_catch_up(agent, "cpu")
-
-
 @shapes(*SHAPES)
 def test_hypertable_as_target(source, hyper_agent, shape):
     agent, target = hyper_agent, hyper_agent.target
@@ -470,3 +337,29 @@ def test_an_archive_gets_the_hypertable_and_chunks_that_came_and_went_while_it_w
     ends.subscriber.start()
     ends.subscriber.wait()
     assert (target.count("cpu"), target.count("mem")) == (2 * 96, 3 * 96)
+
+
+@shapes("keyed", "tsbs")
+def test_hypertable_arrives_as_one(source, hyper_agent, shape):
+    source.sql(shape, day(1, shape), "create table ms (at bigint, v int)")
+    source.sql("select create_hypertable('ms', 'at', chunk_time_interval => 500)")
+    start_and_catch_up(hyper_agent, "cpu", "ms")
+    source.sql("alter table cpu add extra int default 7, alter usage_user type numeric", day(2, shape))
+    catch_up(hyper_agent, "cpu")
+    unique = "pg_index join pg_inherits on inhrelid = indrelid where indisunique"
+    assert hyper_agent.target.count(unique) == source.count(unique)
+    dimensions = "select * from timescaledb_information.dimensions order by 2, 3"
+    assert hyper_agent.target.rows(dimensions) == source.rows(dimensions)
+
+
+def test_rows_that_only_move_between_markers_are_passed_over(source, target, agent):
+    def marked(kind, statements):
+        mark = "select pg_logical_emit_message(true, '::timescaledb-%s-%s', '')"
+        return f"{mark % (kind, 'start')}; {statements}; {mark % (kind, 'end')}"
+
+    source.sql(FULL, day(1), "create table item (id int primary key)")
+    start_and_catch_up(agent, "cpu")
+    apply(agent, marked("compression", "delete from cpu; insert into item values (1)"))
+    assert (target.count("cpu"), target.count("item")) == (96, 1)
+    stream(agent, marked("decompression", day(1)) + "; update cpu set usage_user = 0 where usage_idle = 3")
+    assert agent.subscription()["reconciles"] == 0

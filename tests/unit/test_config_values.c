@@ -109,7 +109,7 @@ END_TEST
 static void assert_expands(const char *text, const char *wanted)
 {
     struct error err;
-    char *expanded = expand_variables(text, &err);
+    char *expanded = expand_variables(text, "", &err);
     ASSERT_OK(expanded != NULL, &err);
     ck_assert_str_eq(expanded, wanted);
     free(expanded);
@@ -133,7 +133,7 @@ START_TEST(test_unset_or_malformed_variable_is_refused)
     struct error err;
     unsetenv("ABSENT");
     for (size_t i = 0; i < COUNT_OF(refused); i++)
-        ck_assert_ptr_null(expand_variables(refused[i], &err));
+        ck_assert_ptr_null(expand_variables(refused[i], "", &err));
     ck_assert_str_eq(err.message, "the environment variable ABSENT is not set");
 }
 END_TEST

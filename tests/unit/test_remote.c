@@ -107,15 +107,15 @@ static void close_feed(struct feed *feed)
     open_positions--;
 }
 
-static struct feed *open_feed(void *context, const char *reader);
+static struct feed *open_feed(void *context, const char *peer, const char *reader);
 
 static struct feed *open_reader(struct feed *feed)
 {
     (void)feed;
-    return open_feed(NULL, "cloud/archive");
+    return open_feed(NULL, "cloud", "cloud/archive");
 }
 
-static struct feed *open_feed(void *context, const char *reader)
+static struct feed *open_feed(void *context, const char *peer, const char *reader)
 {
     static const struct feed_operations operations = {.seek = seek,
                                                       .read = read_block,
@@ -187,13 +187,14 @@ static void close_carrier(struct carrier *carrier)
 }
 
 /* The query's text is the parts to answer with, one on each line; or else it goes to a console. */
-static bool answer(void *context, const char *question, struct receiver peer, const struct stop *stop,
-                   struct error *err)
+static bool answer(void *context, const char *name, const char *question, struct receiver peer,
+                   const struct stop *stop, struct error *err)
 {
     (void)context;
     json_t *fields = json_loads(question, 0, NULL);
     const char *line = text_field(fields, "sql");
     bool is_sql = text_starts_with(line, "select");
+    (void)name;
     bool ok = !is_sql || console_answer_peer((struct console_scope){0}, question, peer, stop, err);
     for (; ok && !is_sql && *line != '\0'; line += strcspn(line, "\n") + 1)
         ok = peer.take(peer.context, (struct bytes){line, strcspn(line, "\n")}, err);
@@ -206,8 +207,8 @@ static struct feed *connect_ends(void)
     static const struct carrier_operations operations = {
         .exchange = exchange, .tell = tell, .close = close_carrier};
     static struct carrier carrier = {&operations};
-    wire.service =
-        service_new((struct feed_source){open_feed, is_capturing, NULL}, (struct answerer){answer, NULL}, 0);
+    wire.service = service_new((struct feed_source){open_feed, is_capturing, NULL, NULL},
+                               (struct answerer){answer, NULL}, 0);
     return remote_feed(&carrier, &(struct remote_options){"archive", 30000, MAX_BLOCK_SIZE});
 }
 

@@ -3,6 +3,7 @@ import { ask, forgetToken, hasToken, problemOf, setToken } from "./agent.js";
 import { showCharts } from "./charts.js";
 import { clearConsole, offerTasks } from "./console.js";
 import { byId, show } from "./dom.js";
+import { showPeers } from "./peers.js";
 import { needsPerson, problemCard, showProblems } from "./problems.js";
 import { showTasks } from "./tasks.js";
 
@@ -31,6 +32,7 @@ function showAll(status, history) {
   showProblems(tasks, status.reload_error);
   showCharts(history.points, status);
   showTasks(tasks, Date.parse(history.now));
+  showPeers(status, Date.parse(history.now));
   offerTasks(tasks);
 }
 

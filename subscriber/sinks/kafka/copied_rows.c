@@ -15,8 +15,10 @@ struct shape *copied_rows_shape(struct arena *arena, const struct table_definiti
         const struct column_definition *column = &table->columns[i];
         if (column->is_sent)
             shape->columns[shape->column_count++] =
-                (struct shape_column){column->name, names_contain(&table->identity, column->name),
-                                      column->type.oid, column->type.modifier};
+                (struct shape_column){.name = column->name,
+                                      names_contain(&table->identity, column->name),
+                                      column->type.oid,
+                                      column->type.modifier};
     }
     return shape;
 }

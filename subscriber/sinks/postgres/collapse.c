@@ -2,6 +2,7 @@
 
 #include "core/pg/quote.h"
 #include "core/pg/user_path.h"
+#include "subscriber/sinks/postgres/hypertables.h"
 #include "subscriber/sinks/postgres/skipped.h"
 
 bool collapse_finds_twins(struct pg *pg, const struct mapping *mapping, bool *found, struct error *err)
@@ -17,14 +18,27 @@ bool collapse_finds_twins(struct pg *pg, const struct mapping *mapping, bool *fo
 
 bool collapse_twins(struct pg *pg, const struct mapping *mapping, struct error *err)
 {
+    const struct target_table *table = mapping->table;
     struct arena arena = {0};
+    struct thawed thawed = {"true", table->rows};
+    bool ok =
+        table->chunk_column == NULL ||
+        hypertables_thaw(
+            pg, table,
+            arena_format(
+                &arena,
+                "SELECT at FROM (SELECT %s at, count(*) OVER (PARTITION BY %s) FROM %s WHERE %s) k WHERE count > 1",
+                table->chunk_column->quoted, mapping->key_list, table->rows, mapping->rows),
+            &arena, &thawed, err);
     const char *twins =
         arena_format(&arena,
                      "(SELECT tableoid leaf, ctid place, row_number() OVER (PARTITION BY %s) turn"
-                     " FROM %s WHERE %s) p",
-                     mapping->key_list, mapping->table->rows, mapping->rows);
-    bool ok =
-        pg_exec(pg, err, "%s", mapping_removal(&arena, mapping, twins, DIFF_PRESENT_ROW " AND p.turn > 1"));
+                     " FROM %s t WHERE %s) p",
+                     mapping->key_list, thawed.rows, mapping->rows);
+    ok = ok && pg_exec(pg, err, "%s",
+                       mapping_removal(
+                           &arena, mapping, twins,
+                           arena_format(&arena, DIFF_PRESENT_ROW " AND p.turn > 1 AND %s", thawed.within)));
     arena_free(&arena);
     return ok;
 }
@@ -150,7 +164,7 @@ static bool spare_where(const struct diff *diff, const char *condition, struct e
     return pg_exec(diff->pg, err,
                    "UPDATE %s p SET differs = false FROM %s w, %s t"
                    " WHERE " DIFF_WANTED_ROW " AND " DIFF_PRESENT_ROW " AND " DIFF_IS_CHANGED " AND (%s)",
-                   diff->pairs, diff->wanted, diff->mapping->table->rows, condition);
+                   diff->pairs, diff->wanted, diff->rows, condition);
 }
 
 /* The wanted row takes the target's values where it has none. */
@@ -170,7 +184,7 @@ static bool spare_by_merge(const struct diff *diff, struct error *err)
               (pg_exec(diff->pg, err,
                        "UPDATE %s w SET %s FROM %s p, %s t WHERE " DIFF_WANTED_ROW " AND " DIFF_PRESENT_ROW
                        " AND " DIFF_IS_CHANGED,
-                       diff->wanted, buffer_text(&assignments), diff->pairs, mapping->table->rows) &&
+                       diff->wanted, buffer_text(&assignments), diff->pairs, diff->rows) &&
                spare_where(diff, buffer_text(&same), err));
     buffer_free(&same);
     buffer_free(&assignments);

@@ -106,7 +106,7 @@ static const char *with_forms(struct arena *arena, const struct diff *diff, cons
         "  UNION ALL SELECT p.id, kind, content, false, leaf, place, t.is_kept"
         "  FROM (SELECT tableoid leaf, ctid place, %s is_kept, %s FROM %s WHERE %s AND NOT %s) t LEFT JOIN %s p USING (leaf, place)"
         "  WHERE CASE WHEN p.id IS NULL THEN t.is_kept ELSE " DIFF_IS_EXTRA " END%s)",
-        diff->pairs, terms, diff->wanted, mapping->kept, terms, mapping->table->rows, mapping->rows,
+        diff->pairs, terms, diff->wanted, mapping->kept, terms, diff->rows, mapping->rows,
         diff_equal_rows(arena, diff), diff->pairs,
         likeness->is_time ? " AND (t.at < (SELECT min(at) FROM missing)) IS NOT TRUE" : "");
 }

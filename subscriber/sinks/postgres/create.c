@@ -4,6 +4,7 @@
 #include "core/change/name.h"
 #include "core/pg/quote.h"
 #include "core/pg/user_path.h"
+#include "subscriber/sinks/postgres/hypertables.h"
 #include "subscriber/sinks/postgres/schema/extension_rows.h"
 #include "subscriber/sinks/postgres/schema/type_records.h"
 
@@ -423,7 +424,7 @@ static bool ensure_table(struct creation *creation, const struct table_definitio
         ok = create_leaves_out(creation->config, &table->columns[i]) ||
              set_storage(creation, table, &table->columns[i], err);
     buffer_free(&sql);
-    return ok;
+    return ok && hypertables_create(creation->pg, table, err);
 }
 
 bool create_column_type(struct pg *pg, const struct subscription_config *config, const struct schema *schema,

@@ -227,7 +227,7 @@ bool departures_count(const struct diff *diff, const struct table_record *record
         pg_command(diff->pg, err,
                    "SAVEPOINT departed; SELECT count(*) FROM (SELECT tableoid, ctid FROM %s WHERE %s) t"
                    " JOIN %s p ON " DIFF_PRESENT_ROW " AND " DIFF_IS_EXTRA,
-                   diff->mapping->table->rows, departed, diff->pairs);
+                   diff->rows, departed, diff->pairs);
     /* A bound that does not fit the target's columns is as good as none. */
     *count = result != NULL ? (uint64_t)pg_integer(result, 0, 0) : diff->extra;
     bool ok = result != NULL || err->kind == ERROR_BLOCKING;

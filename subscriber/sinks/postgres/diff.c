@@ -3,6 +3,7 @@
 #include "core/base/random.h"
 #include "core/pg/quote.h"
 #include "core/pg/user_path.h"
+#include "subscriber/sinks/postgres/hypertables.h"
 
 /* Equal rows pair up first, then what is left of each key. */
 #define PAIRS_STATEMENT                                                                                       \
@@ -18,7 +19,8 @@
 bool diff_begin(struct diff *diff, struct pg *pg, const struct mapping *mapping, struct error *err)
 {
     unsigned long long id = random_id();
-    *diff = (struct diff){.pg = pg, .mapping = mapping};
+    *diff = (struct diff){.pg = pg, .mapping = mapping, .rows = mapping->table->rows, .within = "true"};
+    text_format(diff->present, sizeof diff->present, "runnel.present_%016llx", id);
     text_format(diff->wanted, sizeof diff->wanted, "runnel.wanted_%016llx", id);
     text_format(diff->pairs, sizeof diff->pairs, "runnel.pairs_%016llx", id);
     /* Without the target's constraints, so that a row which it would refuse can still be named. */
@@ -82,12 +84,12 @@ bool diff_end_rows(struct diff *diff, struct error *err)
 
 /* By equality where it can, for that may use an index. A key with a NULL, or a whole row, goes by its text.
  */
-static const char *rows_with_wanted_keys(struct arena *arena, const struct diff *diff)
+static const char *rows_with_wanted_keys(struct arena *arena, const struct diff *diff, const char *columns)
 {
     const struct mapping *mapping = diff->mapping;
     const char *key = mapping->key_list;
-    const char *select = arena_format(arena, "SELECT tableoid, ctid, * FROM %s WHERE %s",
-                                      mapping->table->rows, mapping->pairable);
+    const char *select =
+        arena_format(arena, "SELECT %s FROM %s WHERE %s", columns, diff->rows, mapping->pairable);
     const char *by_text = arena_format(arena, "%s AND ROW(%s)::text IN (SELECT ROW(%s)::text FROM %s)",
                                        select, key, key, diff->wanted);
     if (mapping->source->time[0] != '\0') {
@@ -127,8 +129,35 @@ static bool pair_equal_keys(struct diff *diff, struct arena *arena, struct error
                " JOIN %s q ON q.wanted = w." DIFF_NUMBER " AND q.place IS NULL) m),"
                " gone AS (DELETE FROM %s p USING m WHERE p.id = m.other)"
                " UPDATE %s p SET leaf = m.leaf, place = m.place, is_kept = false FROM m WHERE p.id = m.id",
-               diff->pairs, mapping->table->rows, diff->wanted, is_equal, diff->pairs, diff->pairs,
-               diff->pairs);
+               diff->pairs, diff->rows, diff->wanted, is_equal, diff->pairs, diff->pairs, diff->pairs);
+}
+
+static const char *rows_in_question(struct arena *arena, const struct diff *diff, const char *columns)
+{
+    const struct mapping *mapping = diff->mapping;
+    struct row_terms terms = {diff->method, mapping->list, mapping->key_list};
+    return diff->buckets == NULL
+               ? rows_with_wanted_keys(arena, diff, columns)
+               : arena_format(arena, "FROM %s WHERE %s AND %s", diff->rows, mapping->pairable,
+                              buckets_condition(arena, &terms, diff->buckets));
+}
+
+/* Without a key, a row that is kept may be the old form of a wanted one: see corrections.h. */
+static bool copy_present(struct diff *diff, struct arena *arena, struct error *err)
+{
+    const struct mapping *mapping = diff->mapping;
+    const struct target_column *time = mapping->table->chunk_column;
+    const char *or_kept = "";
+    for (size_t i = 0; diff->buckets != NULL && !mapping->has_key && i < mapping->column_count; i++)
+        if (mapping->targets[i] == time)
+            or_kept = arena_format(arena, " OR %s AND %s AND %s >= (SELECT %s FROM %s ORDER BY 1 LIMIT 1)",
+                                   mapping->rows, mapping->kept, time->quoted, time->quoted, diff->wanted);
+    bool ok =
+        pg_define_plainly(diff->pg, err, "CREATE UNLOGGED TABLE %s (LIKE %s)", diff->present, diff->rows) &&
+        pg_exec(diff->pg, err, "INSERT INTO %s SELECT * %s%s; ANALYZE %s", diff->present,
+                rows_in_question(arena, diff, "*"), or_kept, diff->present);
+    diff->rows = diff->present;
+    return ok;
 }
 
 bool diff_pair(struct diff *diff, enum hash_method method, const struct bucket_set *buckets,
@@ -136,20 +165,16 @@ bool diff_pair(struct diff *diff, enum hash_method method, const struct bucket_s
 {
     const struct mapping *mapping = diff->mapping;
     struct arena arena = {0};
-    struct row_terms terms = {method, mapping->list, mapping->key_list};
     diff->method = method;
     diff->buckets = buckets;
     const char *wanted =
         numbered_rows(&arena, mapping, DIFF_NUMBER, "false", arena_format(&arena, "FROM %s", diff->wanted));
-    const char *present = buckets == NULL
-                              ? rows_with_wanted_keys(&arena, diff)
-                              : arena_format(&arena, "FROM %s WHERE %s AND %s", mapping->table->rows,
-                                             mapping->pairable, buckets_condition(&arena, &terms, buckets));
     bool ok =
+        (mapping->table->chunk_column == NULL || copy_present(diff, &arena, err)) &&
         pg_exec(diff->pg, err, PAIRS_STATEMENT, diff->pairs, wanted,
                 numbered_rows(&arena, mapping, "ctid",
                               arena_format(&arena, "(%s OR %s IS NOT TRUE)", mapping->kept, mapping->rows),
-                              present),
+                              rows_in_question(&arena, diff, "tableoid, ctid, *")),
                 diff->pairs) &&
         pair_equal_keys(diff, &arena, err);
     arena_free(&arena);
@@ -183,7 +208,46 @@ json_t *diff_samples(const struct diff *diff, struct error *err)
     return samples;
 }
 
+/* Rows that are alike in every column may stand for each other. */
+#define PLACES_STATEMENT                                                                                                        \
+    "UPDATE %s p SET leaf = h.leaf, place = h.place FROM (SELECT *, row_number() OVER (PARTITION BY form) twin FROM"            \
+    "  (SELECT p.id, ROW(%s)::text COLLATE \"C\" form %s) s) s JOIN (SELECT *, row_number() OVER (PARTITION BY form) twin FROM" \
+    "  (SELECT t.tableoid leaf, t.ctid place, ROW(%s)::text COLLATE \"C\" form FROM %s t) h) h USING (form, twin) WHERE p.id = s.id"
+
+bool diff_thaw(struct diff *diff, bool takes_extra, struct error *err)
+{
+    const struct mapping *mapping = diff->mapping;
+    const struct target_table *table = mapping->table;
+    if (table->chunk_column == NULL)
+        return true;
+    struct arena *arena = &diff->arena;
+    const char *time = table->chunk_column->quoted;
+    const char *from =
+        arena_format(arena, "FROM %s p JOIN %s t ON " DIFF_PRESENT_ROW " WHERE " DIFF_IS_CHANGED "%s",
+                     diff->pairs, diff->present, takes_extra ? " OR " DIFF_IS_EXTRA : "");
+    const char *times = arena_format(arena, "SELECT t.%s %s", time, from);
+    for (size_t i = 0; mapping->write == WRITE_SOFT_DELETE && i < mapping->column_count; i++)
+        if (mapping->targets[i] == table->chunk_column) /* a missing row may come back in place */
+            times = arena_format(arena,
+                                 "%s UNION ALL SELECT w.%s FROM %s p JOIN %s w ON " DIFF_WANTED_ROW
+                                 " WHERE " DIFF_IS_MISSING,
+                                 times, time, diff->pairs, diff->wanted);
+    struct buffer list = {0};
+    for (size_t i = 0; i < table->column_count; i++)
+        buffer_format(&list, "%st.%s", i > 0 ? ", " : "", table->columns[i].quoted);
+    const char *columns = arena_move_text(arena, &list);
+    struct thawed thawed = {"false", ""};
+    bool is_due = diff->changed > 0 || takes_extra || mapping->write == WRITE_SOFT_DELETE;
+    bool ok = !is_due ||
+              (hypertables_thaw(diff->pg, table, times, arena, &thawed, err) &&
+               pg_exec(diff->pg, err, PLACES_STATEMENT, diff->pairs, columns, from, columns, thawed.rows));
+    diff->rows = table->rows;
+    diff->within = thawed.within;
+    return ok;
+}
+
 bool diff_end(struct diff *diff, struct error *err)
 {
-    return pg_define_plainly(diff->pg, err, "DROP TABLE %s, %s", diff->wanted, diff->pairs);
+    return pg_define_plainly(diff->pg, err, "DROP TABLE IF EXISTS %s, %s, %s", diff->wanted, diff->pairs,
+                             diff->present);
 }

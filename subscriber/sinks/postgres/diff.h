@@ -4,6 +4,9 @@
  *   wanted   the source's rows in those buckets
  *   pairs    each difference: the number of the wanted row, the place of the target's row, or both
  *
+ * A hypertable's rows have no places (hypertables.h). A third table, `present`, has a copy of those in
+ * question, and the pairs point into that until they are to be mended.
+ *
  * Rows pair up by the text of their key, and twins by their number. What is left pairs by equal keys. */
 #ifndef RUNNEL_DIFF_H
 #define RUNNEL_DIFF_H
@@ -28,6 +31,10 @@ struct diff {
     const struct mapping *mapping;
     char wanted[48];
     char pairs[48];
+    char present[48];
+    const char *rows;   /* SQL: the table that the pairs' places are in */
+    const char *within; /* SQL: what a statement that writes by them must also ask of `t` */
+    struct arena arena; /* the caller frees it */
     /* What diff_pair() was given. */
     enum hash_method method;
     const struct bucket_set *buckets;
@@ -52,6 +59,8 @@ const char *diff_equal_rows(struct arena *arena, const struct diff *diff);
 MUST_USE bool diff_count(struct diff *diff, struct error *err);
 /* {"missing": [key], "extra": [key], "changed": [key]}, with a few of each. */
 json_t *diff_samples(const struct diff *diff, struct error *err);
+/* Before the table is written. The extra rows stay compressed unless they are to be deleted. */
+MUST_USE bool diff_thaw(struct diff *diff, bool takes_extra, struct error *err);
 MUST_USE bool diff_end(struct diff *diff, struct error *err);
 
 #endif

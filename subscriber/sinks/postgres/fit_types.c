@@ -1,6 +1,7 @@
 /* Whether the target's columns keep the source's values whole. Most types refuse what they cannot hold. These
  * round or cut it without a word, and a verify, which compares what the target would store, sees nothing. */
 #include "core/pg/quote.h"
+#include "subscriber/sinks/postgres/common_type.h"
 #include "subscriber/sinks/postgres/create.h"
 #include "subscriber/sinks/postgres/fit.h"
 
@@ -107,13 +108,17 @@ static bool report(const struct fit *fit, const struct target_table *table,
                   there->quoted, table->label, there->exact_type,
                   type[0] != '\0' ? type : quote_qualified(&arena, column->type.schema, column->type.name));
         error_table(&problem, table->source_label);
-        error_hint(&problem, "Alter the column on the target to a type that holds %s.",
-                   table->share.origin != NULL ? "the values of every origin"
-                                               : "the source's values, then run \"runnel verify --repair\"");
-        if (table->share.origin != NULL)
+        if (table->share.origin != NULL) {
+            error_hint(&problem,
+                       "Alter the column on the target to a type that holds the values of every origin: %s",
+                       common_type_statement(&arena, table, there, column->type.oid));
             findings_add_problem(fit->findings, "target", &problem, NULL);
-        else
+        } else {
+            error_hint(
+                &problem,
+                "Alter the column on the target to a type that holds the source's values, then run \"runnel verify --repair\".");
             findings_add_warning(fit->findings, "target", &problem, NULL);
+        }
     }
     arena_free(&arena);
     return type != NULL;

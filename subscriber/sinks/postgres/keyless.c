@@ -25,7 +25,7 @@ struct fates {
 static bool is_plain(const struct route *route)
 {
     bool is = route->shape.column_count > 0 && route->shape.identity == IDENTITY_FULL && !route->has_key &&
-              route->table->order_count == 0 && !route->table->is_hypertable && !route->is_partial &&
+              route->table->order_count == 0 && route->table->chunk_column == NULL && !route->is_partial &&
               !route->may_meet_key && !route->record->has_repeats && route->newest_column == NO_COLUMN &&
               route->copy_statement != NULL;
     for (size_t i = 0; is && i < route->shape.column_count; i++)

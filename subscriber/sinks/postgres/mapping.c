@@ -1,6 +1,8 @@
 #include "subscriber/sinks/postgres/mapping.h"
 
 #include "core/base/clock.h"
+#include "core/change/departure.h"
+#include "core/pg/bound.h"
 #include "subscriber/sinks/postgres/kept.h"
 
 #include <stdlib.h>
@@ -70,13 +72,80 @@ static bool compares_alike(const struct mapping *mapping, json_t *key)
 static const char *stale_parts(struct arena *arena, const struct mapping *mapping, const json_t *parts)
 {
     for (size_t i = 0; i < json_array_size(parts); i++)
-        if (json_is_object(json_array_get(parts, i)) && !compares_alike(mapping, json_array_get(parts, i)))
+        if (json_is_string(json_array_get(parts, i)) ||
+            (json_is_object(json_array_get(parts, i)) && !compares_alike(mapping, json_array_get(parts, i))))
             return NULL;
     char *text = json_dumps(parts, JSON_COMPACT);
     const char *copy =
         json_array_size(parts) > 0 && strlen(text) <= SCOPE_MAX_BYTES ? arena_string(arena, text) : NULL;
     free(text);
     return copy;
+}
+
+static bool target_has_columns(const struct mapping *mapping, const char *bound)
+{
+    struct buffer name = {0};
+    bool has = bound_is_plain(bound);
+    for (const char *at = bound; has && bound_next_column(&at, &name);) {
+        const struct column_definition *column = table_column(mapping->source, buffer_text(&name));
+        const struct target_column *there = tables_column(mapping->table, buffer_text(&name));
+        has = column != NULL && column->is_sent && there != NULL &&
+              type_name_equal(&column->type, &there->declared);
+    }
+    buffer_free(&name);
+    return has;
+}
+
+/* As keys, the bounds of the leaves that are named, where those that have left are done with. NULL for the
+ * whole table. */
+static json_t *find_bounds(const struct mapping *mapping, const json_t *parts)
+{
+    const struct table_definition *source = mapping->source;
+    json_t *bounds = json_object();
+    bool is_narrow = json_array_size(parts) > 0;
+    for (size_t n = 0; is_narrow && n < json_array_size(parts); n++) {
+        const char *text = json_string_value(json_array_get(parts, n));
+        struct departure leaf = departure_parse(text != NULL ? text : "");
+        is_narrow = target_has_columns(mapping, leaf.bound);
+        for (size_t i = 0; is_narrow && i < source->leaf_count; i++)
+            if (source->leaves[i].oid == leaf.oid &&
+                (is_narrow = text_equal(source->leaves[i].bound, leaf.bound)))
+                json_object_set_new(bounds, leaf.bound, json_true());
+    }
+    if (is_narrow)
+        return bounds;
+    json_decref(bounds);
+    return NULL;
+}
+
+/* Both sides go by the bounds, so it is only quicker to leave out the leaves that have others. */
+static void narrow_to_leaves(struct arena *arena, struct mapping *mapping, const json_t *parts)
+{
+    json_t *bounds = find_bounds(mapping, parts);
+    json_t *list = json_array();
+    const char *bound;
+    json_t *unused;
+    json_object_foreach (bounds, bound, unused)
+        json_array_append_new(list, json_string(bound));
+    char *text = json_dumps(list, JSON_COMPACT);
+    if (bounds != NULL && strlen(text) <= SCOPE_MAX_BYTES) {
+        struct table_definition *source = arena_take(arena, sizeof *source);
+        *source = *mapping->source;
+        source->leaves = arena_take(arena, source->leaf_count * sizeof *source->leaves);
+        for (size_t i = 0; i < source->leaf_count; i++) {
+            struct leaf_definition *leaf = &source->leaves[i];
+            *leaf = mapping->source->leaves[i];
+            if (leaf->bound[0] != '\0' ? json_object_get(bounds, leaf->bound) == NULL
+                                       : json_object_size(bounds) == 0)
+                leaf->pages = 0;
+        }
+        mapping->source = source;
+        mapping->scope.parts = arena_string(arena, text);
+        mapping->is_of_leaves = true;
+    }
+    free(text);
+    json_decref(list);
+    json_decref(bounds);
 }
 
 /* Rows that were never copied are left out, except of a first copy. */
@@ -119,14 +188,19 @@ struct mapping mapping_make(struct arena *arena, const struct snapshot *snapshot
         key = table_record_is_exact(state, record) ? table_key(source) : (struct names){0};
     match_columns(&mapping, key);
     mapping.scope = scope != NULL ? *scope : implied_scope(arena, snapshot, &mapping, record);
+    if (scope == NULL && !table_record_is_filling(record) && !snapshot->is_one_way)
+        narrow_to_leaves(arena, &mapping, record->series);
     mapping.is_of_keys = scope_has_only_keys(&mapping.scope, key);
     mapping.is_indexed =
         table_key(source).count > 0 && scope_has_only_keys(&mapping.scope, table_key(source));
-    mapping.rows =
-        arena_format(arena, "(%s AND %s)", scope_condition(arena, source, &mapping.scope), current);
+    mapping.rows = arena_format(arena, "(%s AND %s)",
+                                mapping.is_of_leaves && text_equal(mapping.scope.parts, "[]")
+                                    ? "false"
+                                    : scope_condition(arena, source, &mapping.scope),
+                                current);
     /* A row's time may have crossed a bound of the scope, unless it is part of the key. */
     bool may_cross = mapping.has_key && source->time[0] != '\0' && !names_contain(&key, source->time);
-    mapping.pairable = may_cross && !mapping.is_of_keys ? current : mapping.rows;
+    mapping.pairable = may_cross && !mapping.is_of_keys && !mapping.is_of_leaves ? current : mapping.rows;
     mapping.kept = mapping.retired;
     if (table_record_retention_ms(record) != 0 && record->base.state != TABLE_COPYING) {
         mapping.expiry_us = snapshot->time_us - table_record_retention_ms(record) * 1000;

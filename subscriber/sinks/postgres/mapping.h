@@ -24,6 +24,7 @@ struct mapping {
     bool collapses; /* the source may repeat the key, and the target has it once */
 
     struct scope scope;
+    bool is_of_leaves;    /* the scope has only some bounds, and `source` no pages outside them */
     bool is_of_keys;      /* the scope has only some keys, */
     bool is_indexed;      /* by which the source has an index */
     const char *rows;     /* SQL: true for the share's current rows within the scope */

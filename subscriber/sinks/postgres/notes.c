@@ -1,6 +1,5 @@
 #include "subscriber/sinks/postgres/notes.h"
 
-#include "core/base/datetime.h"
 #include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/guard.h"
 #include "subscriber/sinks/postgres/reuse.h"
@@ -54,6 +53,8 @@ void notes_take_notices(struct target_state *state, const struct batch *batch)
         if (state->config->schema == SCHEMA_FULL &&
             (kind == NOTICE_GONE || kind == NOTICE_RETIRED || kind == NOTICE_ALTERED))
             state_want(&state->base, notice->label);
+        if (record != NULL && notice->reason_code == REASON_UNSENT_INSERTS)
+            table_record_set_fact(record, FACT_MAY_LACK_ROWS, json_true());
         if (record != NULL && kind != NOTICE_UNPROVEN && kind != NOTICE_WRITTEN)
             take_notice(state, record, notice);
     }
@@ -89,7 +90,7 @@ void notes_take_event_times(const struct batch *batch)
         if (change->kind != RECORD_INSERT || route == NULL || route->time_column == NO_COLUMN)
             continue;
         (void)!tuple_decode(change->new_tuple, values, route->time_column + 1);
-        if (!datetime_parse_utc(values[route->time_column].text, &time_us))
+        if (!event_time_parse(route->time_unit, values[route->time_column].text, &time_us))
             continue;
         struct table_record *record = route->record;
         record->late_rows += record->newest_time_us != 0 && time_us < record->newest_time_us;

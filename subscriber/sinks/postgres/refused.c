@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/pg/lsn.h"
 #include "core/pg/quote.h"
+#include "subscriber/sinks/postgres/common_type.h"
 
 #include <stdlib.h>
 
@@ -152,6 +153,10 @@ bool refused_set_aside(const struct target_state *state, struct answers *answers
         struct skipped_row row = refused_describe(change, &arena);
         skipped_explain(err, state->config->name, record->base.label, &row,
                         arena_format(&arena, "%s %llu", row.lsn, (unsigned long long)change->ordinal));
+        const struct route *route = change->shape->route;
+        for (size_t i = 0; i < route->shape.column_count; i++)
+            common_type_advise(route->table, route->shape.columns[i].name, route->shape.columns[i].type_oid,
+                               err);
         arena_free(&arena);
     }
     change->is_skipped = answers_has(answers, err->id, ANSWER_SKIP);

@@ -35,8 +35,9 @@ bool repair_delete_extra(struct repair *repair, struct error *err)
     struct arena arena = {0};
     PGresult *result =
         pg_command(diff->pg, err, "%s%s", user_path_enter(&arena, diff->mapping->table->path),
-                   mapping_removal(&arena, diff->mapping, arena_format(&arena, "%s p", diff->pairs),
-                                   DIFF_PRESENT_ROW " AND " DIFF_IS_EXTRA));
+                   mapping_removal(
+                       &arena, diff->mapping, arena_format(&arena, "%s p", diff->pairs),
+                       arena_format(&arena, DIFF_PRESENT_ROW " AND " DIFF_IS_EXTRA " AND %s", diff->within)));
     arena_free(&arena);
     if (result == NULL && error_is_sqlstate(err, "23503"))
         error_hint(err, "Let the role set session_replication_role, or drop the foreign key on the target.");
@@ -71,9 +72,9 @@ static const char *render_replace(struct arena *arena, const struct diff *diff, 
     }
     struct mapping in_place = *mapping;
     in_place.write = mapping->write == WRITE_HISTORY ? WRITE_HISTORY : WRITE_MIRROR;
-    const char *removal =
-        mapping_removal(arena, &in_place, arena_format(arena, "%s p", diff->pairs),
-                        arena_format(arena, DIFF_PRESENT_ROW " AND " DIFF_IS_CHANGED " AND %s", span));
+    const char *removal = mapping_removal(
+        arena, &in_place, arena_format(arena, "%s p", diff->pairs),
+        arena_format(arena, DIFF_PRESENT_ROW " AND " DIFF_IS_CHANGED " AND %s AND %s", span, diff->within));
     /* The sort has every row deleted before the first is inserted. */
     return arena_format(
         arena,
@@ -120,10 +121,10 @@ static const char *render_insert(struct arena *arena, const struct diff *diff, c
     return arena_format(
         arena,
         "WITH revived AS (UPDATE %s t SET %s%s" DELETED_AT " = NULL FROM %s AND t." DELETED_AT
-        " IS NOT NULL%s"
+        " IS NOT NULL%s AND %s"
         " AND ROW(%s)::text COLLATE \"C\" = p.key RETURNING p.id) %s AND NOT EXISTS (SELECT FROM revived WHERE revived.id = p.id)",
         mapping->table->rows, assignments, assignments[0] != '\0' ? ", " : "", missing, share->and_condition,
-        old_key, insert);
+        diff->within, old_key, insert);
 }
 
 static struct repair_statements render(struct arena *arena, const struct diff *diff,
@@ -143,9 +144,10 @@ static struct repair_statements render(struct arena *arena, const struct diff *d
                       ? NULL
                       : arena_format(arena,
                                      "UPDATE %s t SET %s%.*s FROM %s p JOIN %s w ON " DIFF_WANTED_ROW
-                                     " WHERE " DIFF_PRESENT_ROW " AND " DIFF_IS_CHANGED " AND %s",
+                                     " WHERE " DIFF_PRESENT_ROW " AND " DIFF_IS_CHANGED " AND %s AND %s",
                                      mapping->table->rows, assignments, (int)resets->size,
-                                     resets->size > 0 ? resets->data : "", diff->pairs, diff->wanted, span),
+                                     resets->size > 0 ? resets->data : "", diff->pairs, diff->wanted, span,
+                                     diff->within),
         .replace = render_replace(arena, diff, span),
         .insert = render_insert(arena, diff, assignments, span),
         .count_changed = arena_format(arena, "SELECT count(*) FROM %s p WHERE " DIFF_IS_CHANGED " AND %s",

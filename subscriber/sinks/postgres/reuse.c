@@ -141,7 +141,7 @@ bool reuse_meet_diff(const struct diff *diff, enum key_reuse reuse, const char *
     const struct target_table *table = mapping->table;
     struct arena arena = {0};
     const char *changed = arena_format(&arena, "%s t, %s p WHERE " DIFF_PRESENT_ROW " AND " DIFF_IS_CHANGED,
-                                       table->rows, diff->pairs);
+                                       diff->rows, diff->pairs);
     /* A missing row takes the place of a soft-deleted one with its key. */
     const char *revived =
         arena_format(&arena,

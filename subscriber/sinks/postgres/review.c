@@ -18,6 +18,12 @@ static bool forget_table(struct pg *pg, struct target_state *state, struct table
 /* The table may have gained a trigger since it was listed, or the role may have lost replica mode. */
 static bool check_triggers(const struct target *target, const struct target_table *table, struct error *err)
 {
+    if (target->is_replica && table->needs_triggers) {
+        error_set(err, ERROR_RETRY,
+                  "%s has a continuous aggregate now, which needs a connection where triggers fire",
+                  table->label);
+        return false;
+    }
     if (target->is_replica || !table->has_triggers)
         return true;
     char *grant = replica_mode_grant(target->pg, err);

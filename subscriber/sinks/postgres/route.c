@@ -105,6 +105,7 @@ static bool choose_dedup_key(struct route *route, const struct target_state *sta
     /* Two keys of the source that the target rounds to one are no repeat, but a row that it refuses. */
     route->may_upsert = route->rule == DEDUP_OVERRIDE && route->reuse == REUSE_HARMLESS &&
                         route->write == WRITE_MIRROR && !table_record_collapses(record) &&
+                        (route->table->chunk_column == NULL || route->table->index_count == 1) &&
                         (route->may_meet_key || !rounds) && has_index_on(route, route->dedup_key);
     return true;
 }
@@ -259,6 +260,7 @@ struct route *route_new(struct bytes encoded_shape, const struct target_state *s
     route->write = policy->write;
     route->newest_column = route->rule == DEDUP_NEWEST ? find_column(route, policy->dedup.column) : NO_COLUMN;
     route->time_column = find_column(route, text_field(record->source, "time"));
+    route->time_unit = event_time_unit(record->source);
     route->retention_ms = table_record_retention_ms(record);
     route->is_partial =
         shape->presence != PRESENCE_CERTAIN || record->lacks_history || route->retention_ms != 0;

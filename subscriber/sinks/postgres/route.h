@@ -81,6 +81,7 @@ struct route {
     enum write_mode write;
     size_t newest_column; /* this and the next may be NO_COLUMN */
     size_t time_column;
+    enum epoch_unit time_unit;
     int64_t retention_ms;
 
     const char *copy_statement;

@@ -78,7 +78,8 @@ static bool send_update(const struct sending *sending, const struct value *old_r
     bool leaves_a_mark = has_new_key && route->write == WRITE_SOFT_DELETE;
     bool needs_move = (has_new_key && route->newest_column != NO_COLUMN) ||
                       changes_identity_column(route, old_row, new_row) ||
-                      (old_row != new_row && route->table->is_hypertable);
+                      (old_row != new_row &&
+                       route->table->chunk_column != NULL); /* no update may move it to another chunk */
     bool moves = leaves_a_mark || (needs_move && route->may_delete_freely);
     bool purges = leaves_a_mark ||
                   (has_new_key && route->may_meet_key && route->may_upsert && route->may_delete_freely);

@@ -168,8 +168,10 @@ static bool send_in_parts(const struct sending *sending, enum purpose purpose, s
 bool sending_many(const struct sending *sending, enum purpose purpose, struct tuples tuples, bool is_counted,
                   struct error *err)
 {
-    return tuples.count < SMALLEST_SET ? send_singly(sending, purpose, tuples, is_counted, err)
-                                       : send_in_parts(sending, purpose, tuples, NULL, is_counted, err);
+    bool joins_table = purpose == FOR_UPDATE || purpose == FOR_OVERWRITE || purpose == FOR_DELETE;
+    return tuples.count < SMALLEST_SET || (joins_table && sending->route->table->chunk_column != NULL)
+               ? send_singly(sending, purpose, tuples, is_counted, err)
+               : send_in_parts(sending, purpose, tuples, NULL, is_counted, err);
 }
 
 bool sending_pairs(const struct sending *sending, enum purpose purpose, struct tuples tuples,

@@ -129,11 +129,27 @@ static const char *match_whole_row(struct draft *draft, enum provenance from)
     const struct route *route = draft->route;
     struct buffer quick = {0};
     for (size_t i = 0; i < route->shape.column_count; i++)
-        if (route_writes(route, i) && route->columns[i]->equals[0] != '\0')
+        if (route_writes(route, i) && route->columns[i] == route->table->chunk_column)
+            buffer_format(&quick, "%s AND ", equality(draft, from, i));
+        else if (route_writes(route, i) && route->columns[i]->equals[0] != '\0')
             buffer_format(&quick, "(%s OR %s IS NULL) AND ", equality(draft, from, i),
                           parameter(draft, from, i));
     return if_in_share(draft, SQL("%s %s = %s", arena_move_text(&draft->arena, &quick), row_text(draft, NULL),
                                   row_text(draft, &from)));
+}
+
+/* One of the rows that match. A hypertable's have no places (hypertables.h), so there the first sets a flag,
+ * which the subquery clears once for each run. */
+static const char *one_of(struct draft *draft, const char *match)
+{
+    const struct target_table *table = draft->route->table;
+    if (table->chunk_column == NULL)
+        return SQL("(t.tableoid, t.ctid) = (SELECT t.tableoid, t.ctid FROM %s t WHERE %s LIMIT 1)",
+                   table->rows, match);
+    return SQL(
+        "%s AND CASE WHEN %s THEN (SELECT pg_catalog.set_config('runnel.taken', '', true)) = pg_catalog.current_setting('runnel.taken', true)"
+        " AND pg_catalog.set_config('runnel.taken', 'yes', true) <> '' END",
+        match, match);
 }
 
 /* The one current row that an update or a delete is for. */
@@ -142,8 +158,7 @@ static const char *match_old_row(struct draft *draft)
     const struct route *route = draft->route;
     if (route->has_key)
         return if_current(draft, match_key(draft, route->finds_row, FROM_OLD_ROW));
-    return SQL("(t.tableoid, t.ctid) = (SELECT t.tableoid, t.ctid FROM %s t WHERE %s LIMIT 1)",
-               route->table->rows, if_current(draft, match_whole_row(draft, FROM_OLD_ROW)));
+    return one_of(draft, if_current(draft, match_whole_row(draft, FROM_OLD_ROW)));
 }
 
 static const char *unless_older(struct draft *draft, const char *match)
@@ -160,9 +175,11 @@ static const char *unless_expired(struct arena *arena, const struct route *route
                                   const char *now)
 {
     const char *time = quote_name(arena, text_field(route->record->source, "time"));
-    return arena_format(arena,
-                        "%s AND (t.%s OPERATOR(pg_catalog.>=) (%s - interval '%lld ms') OR t.%s IS NULL)",
-                        match, time, now, (long long)route->retention_ms, time);
+    return arena_format(arena, "%s AND (t.%s OPERATOR(pg_catalog.>=) %s OR t.%s IS NULL)", match, time,
+                        event_time_from(arena, route->time_unit,
+                                        arena_format(arena, "(%s - interval '%lld ms')", now,
+                                                     (long long)route->retention_ms)),
+                        time);
 }
 
 /* Statements */
@@ -172,8 +189,11 @@ static const char *assignments(struct draft *draft, const bool *key)
 {
     const struct route *route = draft->route;
     struct buffer list = {0};
+    /* A compressed chunk may refuse to have it set, even to what it is. A new one is written as a move. */
+    bool keeps_key =
+        route->table->chunk_column != NULL && (draft->purpose != FOR_UPDATE || route->may_delete_freely);
     for (size_t i = 0; i < route->shape.column_count; i++)
-        if (route_writes(route, i) && !route->columns[i]->is_always_identity &&
+        if (route_writes(route, i) && !route->columns[i]->is_always_identity && !(keeps_key && key[i]) &&
             !(draft->is_set ? key[i] : draft->mask[i] == MASK_UNCHANGED))
             add_item(&list, ", ", SQL("%s = %s", route->columns[i]->quoted, next_value(draft, i, "t")));
     return arena_move_text(&draft->arena, &list);
@@ -270,12 +290,11 @@ static const char *render_add(struct draft *draft, const bool *key)
     if (draft->route->write != WRITE_SOFT_DELETE || key == NULL)
         return SQL("%s WHERE %s", insert_select(draft, NULL), is_absent);
     const char *list = assignments(draft, key);
-    return SQL("WITH revived AS (UPDATE %s t SET %s%s" DELETED_AT " = NULL WHERE (t.tableoid, t.ctid) ="
-               " (SELECT t.tableoid, t.ctid FROM %s t WHERE %s LIMIT 1) AND %s RETURNING 1),"
+    return SQL("WITH revived AS (UPDATE %s t SET %s%s" DELETED_AT " = NULL WHERE %s AND %s RETURNING 1),"
                " added AS (%s WHERE NOT EXISTS (SELECT FROM %s t WHERE %s) RETURNING 1)"
                " SELECT FROM revived UNION ALL SELECT FROM added",
-               table, list, list[0] != '\0' ? ", " : "", table, match, is_absent, insert_select(draft, NULL),
-               table, match);
+               table, list, list[0] != '\0' ? ", " : "", one_of(draft, match), is_absent,
+               insert_select(draft, NULL), table, match);
 }
 
 static const char *render_delete(struct draft *draft)

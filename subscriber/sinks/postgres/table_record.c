@@ -1,6 +1,8 @@
 /* One table's record in the target state: what it says, and how reasons to compare it add up. No I/O. */
 #include "core/base/json_pool.h"
 #include "core/base/memory.h"
+#include "core/change/departure.h"
+#include "core/change/lineage.h"
 #include "core/change/record.h"
 #include "core/pg/scope.h"
 #include "subscriber/sinks/postgres/kept.h"
@@ -129,6 +131,8 @@ void table_record_note_source(struct table_record *table, const struct table_def
                   "withheld", (int)(ALL_OPERATIONS & ~source->operations), "generated");
     for (size_t i = 0; i < COUNT_OF(lasting_facts); i++)
         json_object_set(facts, lasting_facts[i], json_object_get(table->source, lasting_facts[i]));
+    if (source->time_unit != EPOCH_NONE)
+        json_object_set_new(facts, "time_unit", json_integer(source->time_unit));
     json_t *known = json_object_get(table->source, "columns");
     json_object_set_new(facts, "columns", known != NULL ? json_incref(known) : known_new(source));
     json_object_set_new(facts, "is_one_leaf",
@@ -142,6 +146,9 @@ void table_record_note_source(struct table_record *table, const struct table_def
     json_object_set_new(facts, "lineage", json_array());
     for (size_t i = 0; i < source->lineage.count; i++)
         json_array_append_new(json_object_get(facts, "lineage"), json_string(source->lineage.items[i]));
+    if (table->placement.pulled_from != NULL)
+        json_array_append_new(json_object_get(facts, "lineage"),
+                              text_to_json(lineage_agent_hop(table->placement.pulled_from).text));
     for (size_t i = 0; i < source->primary_tags.count; i++)
         json_array_append_new(json_object_get(facts, "tags"), json_string(source->primary_tags.items[i]));
     for (size_t i = 0; i < key.columns.count; i++)
@@ -204,6 +211,14 @@ void table_record_mark_part_stale(struct table_record *table, json_t *part, cons
     json_decref(part);
 }
 
+void table_record_add_leaves(struct table_record *table, const json_t *bounds)
+{
+    const char *oid;
+    json_t *bound;
+    json_object_foreach ((json_t *)bounds, oid, bound)
+        json_array_append_new(table->series, json_sprintf("%s %s", oid, json_string_value(bound)));
+}
+
 void table_record_note_repeat(struct table_record *table)
 {
     table->base.is_dirty |= !table->has_repeats && table_record_collapses(table);
@@ -212,7 +227,13 @@ void table_record_note_repeat(struct table_record *table)
 
 void table_record_settle(struct table_record *table)
 {
-    if (json_array_size(table->series) == 0)
+    json_t *leaves = table->base.unproven_leaves;
+    for (size_t i = 0; i < json_array_size(table->series); i++)
+        if (json_is_string(json_array_get(table->series, i)))
+            json_object_del(
+                leaves,
+                pg_number(departure_parse(json_string_value(json_array_get(table->series, i))).oid).text);
+    if (json_array_size(table->series) == 0 || (leaves != NULL && json_object_size(leaves) == 0))
         table->base.unproven_lsn = 0;
     table_mark_synced(&table->base);
     table->has_repeats &= table_record_collapses(table);

@@ -6,6 +6,7 @@
 #include "core/pg/quote.h"
 #include "core/pg/sql.h"
 #include "core/pg/user_path.h"
+#include "subscriber/sinks/postgres/hypertables.h"
 #include "subscriber/sinks/postgres/target_state.h"
 
 #include <assert.h>
@@ -83,15 +84,15 @@ static const char tables_query[] =
     "   JOIN pg_class x ON x.oid = i.indexrelid JOIN pg_am m ON m.oid = x.relam AND m.amname = 'btree'"
     "   WHERE i.indrelid = c.oid AND i.indisvalid AND i.indexprs IS NULL),"
     " 'unlogged', (SELECT min(oid)::regclass::text FROM pg_class WHERE oid = ANY (tree.oids) AND relpersistence = 'u'),"
-    " 'is_hypertable', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'ts_insert_blocker')"
-    "   OR EXISTS (SELECT FROM pg_class k WHERE k.oid = ANY (tree.oids) AND " SQL_IS_CHUNK("k") "),"
+    " 'has_timescale', EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb'),"
+    " 'needs_triggers', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = '" HYPERTABLE_AGGREGATE_TRIGGER "'),"
     " 'is_table', c.relkind IN ('r', 'p'), 'indexes', " INDEXES ","
     " 'has_heirs', c.relkind = 'r' AND EXISTS (SELECT FROM pg_class k WHERE k.oid = ANY (tree.oids) AND k.oid <> c.oid AND NOT " SQL_IS_CHUNK("k") "),"
     " 'generation', CASE WHEN NOT c.relispartition THEN (WITH RECURSIVE above(oid, n) AS (SELECT c.oid, 0 UNION ALL"
     "   SELECT inhparent, n + 1 FROM above JOIN pg_inherits ON inhrelid = oid) SELECT max(n) FROM above) END,"
     " 'is_partitioned', c.relkind = 'p', 'crossing_index', " CROSSING_INDEX ","
     " 'has_triggers', EXISTS (SELECT FROM pg_trigger"
-    "   WHERE tgrelid = ANY (tree.oids) AND tgenabled = 'O' AND NOT tgisinternal),"
+    "   WHERE tgrelid = ANY (tree.oids) AND tgenabled = 'O' AND NOT tgisinternal AND tgname NOT IN ('ts_insert_blocker', '" HYPERTABLE_AGGREGATE_TRIGGER "')),"
     " 'has_replica_triggers', EXISTS (SELECT FROM pg_trigger"
     "   WHERE tgrelid = ANY (tree.oids) AND tgenabled IN ('R', 'A')),"
     " 'references', (SELECT json_agg(DISTINCT coalesce(pg_partition_root(confrelid), confrelid)::oid::text)"
@@ -189,7 +190,7 @@ static void add_table(struct target_tables *tables, const struct subscription_co
         .orders = arena_take(arena, json_array_size(orders) * sizeof(struct names)),
         .order_count = json_array_size(orders),
         .oid = (uint32_t)number_field(row, "oid"),
-        .is_hypertable = flag_field(row, "is_hypertable"),
+        .needs_triggers = flag_field(row, "needs_triggers"),
         .is_partitioned = flag_field(row, "is_partitioned"),
         .is_table = flag_field(row, "is_table"),
         .columns = arena_take(arena, json_array_size(columns) * sizeof(struct target_column)),
@@ -246,14 +247,16 @@ bool tables_are_littered(const struct target_tables *tables)
 struct loading {
     struct target_tables *tables;
     const struct subscription_config *config;
+    bool has_timescale;
 };
 
 static bool take_row(void *context, const PGresult *result, struct error *err)
 {
-    const struct loading *loading = context;
+    struct loading *loading = context;
     json_t *columns = pg_json(result, 0, 0, err);
     json_t *row = columns != NULL ? pg_json(result, 0, 2, err) : NULL;
     bool ok = row != NULL;
+    loading->has_timescale = flag_field(row, "has_timescale");
     if (ok)
         add_table(loading->tables, loading->config, columns, PQgetvalue(result, 0, 1), row);
     json_decref(row);
@@ -266,21 +269,27 @@ bool tables_load_more(struct pg *pg, const struct subscription_config *config, j
 {
     for (size_t i = 0; i < json_array_size(names); i++)
         tables_forget(tables, json_string_value(json_array_get(json_array_get(names, i), 2)));
-    struct loading loading = {tables, config};
+    struct loading loading = {tables, config, false};
     char *wanted = json_dumps(names, JSON_COMPACT);
     size_t count = json_array_size(names);
     json_decref(names);
     char *query = memory_format(tables_query, columns_query, path_query);
-    bool is_many = count >= MANY_TABLES;
-    bool ok = count == 0 || ((!is_many || pg_exec(pg, err, "SET enable_seqscan = off")) &&
+    char *scans =
+        count >= MANY_TABLES
+            ? pg_query_text(
+                  pg, "SELECT current_setting('enable_seqscan'), set_config('enable_seqscan', 'off', false)",
+                  NO_PARAMS, err)
+            : NULL;
+    bool ok = count == 0 || ((count < MANY_TABLES || scans != NULL) &&
                              pg_query_rows(pg, query, PARAMS(wanted, config->origin_column),
                                            (struct row_receiver){take_row, &loading}, err));
     struct error later; /* then the transaction has failed, and takes the setting with it */
-    if (is_many && !pg_exec(pg, ok ? err : &later, "RESET enable_seqscan"))
+    if (scans != NULL && !pg_exec(pg, ok ? err : &later, "SET enable_seqscan = %s", scans))
         ok = false;
+    free(scans);
     free(query);
     free(wanted);
-    return ok;
+    return ok && (!loading.has_timescale || hypertables_mark(pg, tables, err));
 }
 
 bool tables_load(struct pg *pg, const struct subscription_config *config, json_t *names,

@@ -56,9 +56,9 @@ struct target_table {
     int64_t stamp; /* changes with its columns, indexes or triggers */
     bool is_table;
     bool is_partitioned;
-    bool is_in_family;  /* under `schema: full`: it inherits from a table, or has heirs */
-    int generation;     /* and how many are above it */
-    bool is_hypertable; /* where an update cannot move a row to another chunk */
+    bool is_in_family; /* under `schema: full`: it inherits from a table, or has heirs */
+    int generation;    /* and how many are above it */
+    const struct target_column *chunk_column; /* the time of a hypertable, or NULL: see hypertables.h */
     struct target_column *columns;
     size_t column_count;
     struct share share;
@@ -70,6 +70,7 @@ struct target_table {
     const char *unlogged;      /* SQL: itself or a partition that is, or "" */
     bool has_triggers;         /* that replica mode silences */
     bool has_replica_triggers; /* that it does not */
+    bool needs_triggers;       /* one that replica mode must not silence */
     struct names references;   /* the oids of the tables that its foreign keys point at */
     bool is_referenced;
     bool has_cascades; /* a delete elsewhere may delete its rows */

@@ -1,18 +1,34 @@
 #include "subscriber/sinks/postgres/target.h"
 
 #include "core/pg/replica_mode.h"
+#include "subscriber/sinks/postgres/hypertables.h"
 
 /* What is acknowledged to the publisher must be on the disk. */
 static const char durable_commits[] =
     "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
 
+/* Whether replica mode would leave continuous aggregates or chunks wrong, and whether the server has
+ * TimescaleDB. On 14, only a superuser can leave that mode for a statement. A late row may decompress any
+ * number of others. */
+static const char timescale_query[] =
+    "SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb' AND (current_setting('server_version_num')::int < 150000"
+    " AND NOT current_setting('is_superuser')::bool OR EXISTS (SELECT FROM pg_trigger WHERE tgname = '" HYPERTABLE_AGGREGATE_TRIGGER
+    "'))),"
+    " current_setting('timescaledb.disable_load', true) IS NOT NULL, set_config('timescaledb.max_tuples_decompressed_per_dml_transaction', '0', false)";
+
 static bool set_up(struct target *target, struct error *err)
 {
     struct pg *pg = target->pg;
-    bool ok = pg != NULL && pg_run(pg, durable_commits, NO_PARAMS, err) &&
-              replica_mode_enter(pg, &target->is_replica, err);
-    if (!ok)
+    PGresult *timescale = pg != NULL && pg_run(pg, durable_commits, NO_PARAMS, err)
+                              ? pg_query(pg, timescale_query, NO_PARAMS, err)
+                              : NULL;
+    bool ok =
+        timescale != NULL && (pg_bool(timescale, 0, 0) || replica_mode_enter(pg, &target->is_replica, err));
+    if (ok)
+        pg->silences_timescale = target->is_replica && pg_bool(timescale, 0, 1);
+    else
         target_close(target);
+    PQclear(timescale);
     return ok;
 }
 

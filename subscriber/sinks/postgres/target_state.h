@@ -206,6 +206,9 @@ void table_record_mark_stale(struct table_record *table, const char *reason, uns
  */
 void table_record_mark_part_stale(struct table_record *table, json_t *part, const char *reason,
                                   unsigned traits);
+/* Narrows a table that has just become stale to some leaves, given by oid with their bounds. Each becomes a
+ * part, as the text of a departure. */
+void table_record_add_leaves(struct table_record *table, const json_t *bounds);
 void table_record_note_repeat(struct table_record *table);
 void table_record_settle(struct table_record *table);
 

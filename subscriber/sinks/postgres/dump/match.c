@@ -122,6 +122,7 @@ static bool bring_and_compare(struct mirror *mirror, struct match *match, struct
         return true;
     }
     struct pg *pg = mirror->target->pg;
+    mirror->is_cutover = !match->is_rehearsal;
     if (!mirror_look_at_both(mirror, NULL, err) || !pg_exec(pg, err, "BEGIN") ||
         !preflight_check(mirror->source_pg, &mirror->source, mirror->target, mirror->state->config->name,
                          findings, err) ||

@@ -180,7 +180,8 @@ json_t *mirror_reverse(const struct mirror *mirror)
 
 static bool rests(const struct mirror *mirror, const struct dump_entry *entry)
 {
-    return entry_is(entry, "ACCESS") && (mirror->source.is_fenced || mirror->there.is_fenced);
+    return (entry_is(entry, "ACCESS") && (mirror->source.is_fenced || mirror->there.is_fenced)) ||
+           (entry_is(entry, "CUTOVER") && !mirror->is_cutover);
 }
 
 bool mirror_leaves_out(const struct mirror *mirror, const struct dump_entry *entry)
@@ -328,7 +329,9 @@ enum standing mirror_standing(const struct mirror *mirror, const struct dump_ent
         return STANDING_BROUGHT;
     if (entry_is(entry, "LAYOUT"))
         return STANDING_FOREIGN;
-    return record != NULL || entry_is(entry, "DETAIL,ACL,DEFAULT ACL,COMMENT,SCHEMA,SEQUENCE," RELATION_TYPES)
+    return record != NULL ||
+                   entry_is(entry,
+                            "DETAIL,HYPERTABLE,ACL,DEFAULT ACL,COMMENT,SCHEMA,SEQUENCE," RELATION_TYPES)
                ? STANDING_CHANGED
                : STANDING_FOREIGN;
 }

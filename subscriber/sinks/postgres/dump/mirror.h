@@ -29,6 +29,7 @@ struct mirror {
     json_t *records; /* by key: "origin" (source/oid there/identity here), "source_digest", "target_digest" */
     json_t *done;    /* the keys that were brought since the target's survey */
     json_t *given_up;     /* those that the target has refused, and that are reported */
+    bool is_cutover;      /* and no rehearsal of one */
     bool is_first;        /* nothing was brought before, so all comes in the dump's order */
     bool is_outdated;     /* that survey */
     uint64_t definitions; /* the connection's count at that survey */

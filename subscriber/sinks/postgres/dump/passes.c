@@ -5,6 +5,7 @@
 #include "subscriber/sinks/postgres/dump/indexes.h"
 #include "subscriber/sinks/postgres/dump/objects.h"
 #include "subscriber/sinks/postgres/dump/roles.h"
+#include "subscriber/sinks/postgres/dump/timescale.h"
 
 /* A replacement may take dependents along, which the next pass finds missing. */
 #define MAX_PASSES 3
@@ -103,7 +104,7 @@ bool passes_refresh_views(struct mirror *mirror, bool takes_all, struct findings
         else
             log_failure(LOG_LEVEL_WARNING, err);
     }
-    return true;
+    return dump_timescale_fill(mirror, takes_all, err);
 }
 
 void passes_log_warnings(const struct mirror *mirror, uint64_t definitions_before,

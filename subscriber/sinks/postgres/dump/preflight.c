@@ -12,7 +12,7 @@
 /* $1 has the tables that are left out. */
 static const char source_query[] =
     "WITH rel AS (SELECT c.*, c.oid::regclass name FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
-    "  WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'runnel') AND NOT $1::jsonb ? c.oid::regclass::text)"
+    "  WHERE " SQL_IS_USERS_SCHEMA " AND NOT $1::jsonb ? c.oid::regclass::text)"
     " SELECT true, format('%s inherits from %s, and is not published as a table of its own', min(inhrelid::regclass::text), name),"
     "  'Give this subscription a publication that selects both, and that has no reader without \"schema: full\"."
     " Or leave the parent out, or use \"schema: tables\", which makes one table of them.', NULL"

@@ -58,6 +58,8 @@ static const char *const *words_for(const struct pg *pg, const char *role, const
                                          "--no-subscriptions",
                                          "--no-tablespaces",
                                          "--exclude-schema=runnel",
+                                         "--exclude-schema=_timescaledb_*",
+                                         "--exclude-table=*._hyper_[0-9]+_[0-9]+_chunk*",
                                          "--lock-wait-timeout=5000"};
     size_t count = COUNT_OF(always);
     const char **words =

@@ -69,9 +69,10 @@ bool rehearsal_run(struct pg *source_pg, struct pg *target, const struct schema 
     int relations = 0;
     bool has_extension_rows = false;
     bool has_gaps = false; /* what fails may only lack something that came before it */
-    SCRIPT_EACH(&source->script, entry)
-    {
-        if (entry_is(entry, "DETAIL,LAYOUT,INDEX ATTACH," DATABASE_TYPES) ||
+    for (size_t step = 0; step < 2 * source->script.count; step++) {
+        const struct dump_entry *entry = &source->script.entries[step % source->script.count];
+        if (entry->is_late != (step >= source->script.count) ||
+            entry_is(entry, "DETAIL,LAYOUT,INDEX ATTACH," DATABASE_TYPES) ||
             script_find(&there->script, entry->key) != NULL)
             continue;
         if (entry_is(entry, LOCKING_TYPES) && ++relations > MOST_RELATIONS) {

@@ -114,8 +114,11 @@ static const char *identify(struct script *script, const struct dump_entry *entr
 static void end_entry(struct parser *parser)
 {
     struct script *script = parser->script;
-    /* The survey has defaults, partitions and valid checks from the catalog. */
+    /* The survey has defaults, partitions and valid checks from the catalog. TimescaleDB makes its own
+     * triggers. */
     if (parser->entry.type != NULL && !entry_is(&parser->entry, "DEFAULT,TABLE ATTACH") &&
+        !(entry_is(&parser->entry, "TRIGGER") &&
+          strstr(buffer_text(&parser->sql), " FUNCTION _timescaledb_") != NULL) &&
         (!entry_is(&parser->entry, "CHECK CONSTRAINT") ||
          strstr(buffer_text(&parser->sql), " NOT VALID;") != NULL)) {
         parser->is_late |= entry_is(&parser->entry, LATE_TYPES);

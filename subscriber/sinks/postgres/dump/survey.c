@@ -3,15 +3,17 @@
 #include "core/change/name.h"
 #include "core/pg/identity.h"
 #include "core/pg/sql.h"
+#include "core/pg/stamp.h"
 #include "subscriber/sinks/postgres/dump/database.h"
 #include "subscriber/sinks/postgres/dump/preflight.h"
 #include "subscriber/sinks/postgres/dump/program.h"
+#include "subscriber/sinks/postgres/dump/timescale.h"
 
 /* clang-format off */
 #define USERS_RELATIONS \
     "rel AS (SELECT c.*, nspname, c.oid::regclass::text name, coalesce(pg_partition_root(c.oid), c.oid) root," \
     "  (SELECT count(*) FROM pg_partition_ancestors(c.oid)) depth FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace" \
-    " WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'runnel') AND relkind IN ('r', 'p', 'f', 'm', 'v', 'S')" \
+    " WHERE " SQL_IS_USERS_SCHEMA " AND relname !~ '" SQL_CHUNK_START "' AND relkind IN ('r', 'p', 'f', 'm', 'v', 'S')" \
     "  AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e'))"
 
 static const char relations_query[] =
@@ -159,16 +161,21 @@ bool survey_finish(struct survey *survey, struct pg *pg, const char *snapshot, c
     survey->indexes = pg_query_json(pg, indexes_query, NO_PARAMS, err);
     survey->holders = survey->indexes != NULL ? pg_query_json(pg, holders_query, NO_PARAMS, err) : NULL;
     PGresult *details = survey->holders != NULL ? pg_query(pg, details_query, NO_PARAMS, err) : NULL;
+    json_t *timescale = details != NULL ? dump_timescale_read(pg, err) : NULL;
     struct findings unreadable = {0};
-    bool ok = details != NULL && pg_query_bool(pg, SQL_IS_FENCED, NO_PARAMS, &survey->is_fenced, err) &&
+    dump_timescale_add_first(survey, timescale);
+    bool ok = timescale != NULL && pg_query_bool(pg, SQL_IS_FENCED, NO_PARAMS, &survey->is_fenced, err) &&
               database_add_entries(pg, target_name, &survey->script, err) &&
               preflight_check_reading(pg, survey->left_out, &unreadable, err) && pg_exec(pg, err, "COMMIT") &&
               findings_pass(&unreadable, err) &&
               program_dump(pg, snapshot, survey->left_out, &survey->script, err);
     survey->has_dump = ok;
     findings_free(&unreadable);
-    if (ok)
+    if (ok) {
         add_details(survey, details);
+        dump_timescale_add_last(survey, timescale);
+    }
+    json_decref(timescale);
     PQclear(details);
     return ok;
 }

@@ -208,9 +208,10 @@ static bool choose_oldest_hashed(const struct comparison *comparison, const stru
     const char *time = quote_name(&arena, mapping->source->time);
     PGresult *result =
         pg_command(comparison->target->pg, err,
-                   "SELECT (extract(epoch FROM min(greatest(%s::timestamptz, '0002-01-01'))) * 1e6)::int8"
+                   "SELECT (extract(epoch FROM min(greatest(%s, '0002-01-01'))) * 1e6)::int8"
                    " FROM (SELECT %s FROM %s WHERE %s AND %s ORDER BY 1 DESC LIMIT %llu) newest",
-                   time, time, mapping->table->rows, mapping_rows_from(&arena, mapping, 0),
+                   event_time_as_timestamp(&arena, mapping->source->time_unit, time), time,
+                   mapping->table->rows, mapping_rows_from(&arena, mapping, 0),
                    scope_condition(&arena, mapping->source, &(struct scope){.to_us = mapping->expiry_us}),
                    (unsigned long long)count);
     arena_free(&arena);

@@ -64,10 +64,15 @@ bool copy_note_newest(struct pg *pg, const struct mapping *mapping, struct table
         return true;
     if (!user_path_prime(pg, mapping->table->quoted, mapping->table->path, err))
         return false;
+    struct arena arena = {0};
+    enum epoch_unit unit = mapping->source->time_unit;
+    const char *when = event_time_as_timestamp(&arena, unit, time->quoted);
     PGresult *result = pg_command(
         pg, err,
-        "SELECT (extract(epoch FROM max(%s)::timestamptz) * 1e6)::int8 FROM %s WHERE %s AND %s::timestamptz < '10000-01-01' AND %s::timestamptz > 'epoch'",
-        time->quoted, mapping->table->rows, mapping->table->share.condition, time->quoted, time->quoted);
+        "SELECT (extract(epoch FROM %s) * 1e6)::int8 FROM (SELECT max(%s) newest FROM %s WHERE %s AND %s < '10000-01-01' AND %s > 'epoch') t",
+        event_time_as_timestamp(&arena, unit, "newest"), time->quoted, mapping->table->rows,
+        mapping->table->share.condition, when, when);
+    arena_free(&arena);
     if (result == NULL)
         return false;
     table->newest_time_us = GREATER(table->newest_time_us, pg_integer(result, 0, 0));

@@ -89,11 +89,14 @@ bool fill_look_at_target(struct pg *pg, const struct target_table *there, struct
     if (!user_path_prime(pg, there->quoted, there->path, err))
         return false;
     if (table->history_from_us != 0 && time != NULL) {
+        struct arena arena = {0};
+        const char *when = event_time_as_timestamp(&arena, event_time_unit(table->source), time->quoted);
         PGresult *result =
             pg_command(pg, err,
-                       "SELECT (extract(epoch FROM min(greatest(%s::timestamptz, '1970-01-02'))) * 1e6)::int8"
-                       " FROM %s WHERE %s AND %s::timestamptz < now()",
-                       time->quoted, there->rows, there->share.condition, time->quoted);
+                       "SELECT (extract(epoch FROM min(greatest(%s, '1970-01-02'))) * 1e6)::int8"
+                       " FROM %s WHERE %s AND %s < now()",
+                       when, there->rows, there->share.condition, when);
+        arena_free(&arena);
         if (result == NULL)
             return false;
         table->oldest_time_us = pg_integer(result, 0, 0);

@@ -1,7 +1,9 @@
 #include "subscriber/sinks/postgres/sync/reconcile.h"
 
 #include "core/pg/user_path.h"
+#include "subscriber/guard.h"
 #include "subscriber/sinks/postgres/collapse.h"
+#include "subscriber/sinks/postgres/common_type.h"
 #include "subscriber/sinks/postgres/corrections.h"
 #include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/guard.h"
@@ -30,13 +32,30 @@ static bool has_all_inserts(const struct reconcile *work)
            !table->lacks_history && work->state->skipped == 0;
 }
 
+/* The guard weighs a loss against the whole table. */
+static bool count_other_leaves(const struct reconcile *work, uint64_t *count, struct error *err)
+{
+    const struct mapping *mapping = work->mapping;
+    *count = 0;
+    if (!mapping->is_of_leaves)
+        return true;
+    PGresult *result =
+        pg_command(work->comparison->target->pg, err,
+                   "SELECT count(*) FROM (SELECT FROM %s WHERE %s AND %s IS NOT TRUE LIMIT %llu) t",
+                   mapping->table->rows, mapping->table->share.condition, mapping->rows,
+                   (unsigned long long)work->extra * GUARD_DIVISOR);
+    *count = result != NULL ? (uint64_t)pg_integer(result, 0, 0) : 0;
+    PQclear(result);
+    return result != NULL;
+}
+
 static bool may_delete(struct reconcile *work, const struct diff *diff, uint64_t target_rows,
                        struct error *err)
 {
-    uint64_t departed;
+    uint64_t departed, others;
     /* Without a key, each updated row is both missing and extra. */
     uint64_t updated = !work->mapping->has_key && has_all_inserts(work) ? work->missing : 0;
-    if (!departures_count(diff, work->table, &departed, err) ||
+    if (!departures_count(diff, work->table, &departed, err) || !count_other_leaves(work, &others, err) ||
         (departed > 0 && !departures_permit(work->state, work->table, work->answers, err)))
         return false;
     struct loss loss = {work->state,
@@ -50,8 +69,8 @@ static bool may_delete(struct reconcile *work, const struct diff *diff, uint64_t
                         .gone = work->extra,
                         .explained = departed + updated,
                         .missing = work->missing - updated,
-                        .target_rows = target_rows,
-                        .source_rows = work->source_rows};
+                        .target_rows = target_rows + others,
+                        .source_rows = work->source_rows + others};
     /* Each of some keys had an event, and the source may rightly have none of them. */
     return work->mapping->is_of_keys || guard_permit(&loss, work->guard_id, err);
 }
@@ -139,25 +158,27 @@ static bool keep_own_values(const struct reconcile *work, struct repair *repair,
             own = arena_format(&arena, "%s%s%s", own, own[0] != '\0' ? ", " : "", column->quoted);
             buffer_format(&repair->resets, ", %s = DEFAULT", column->quoted);
         }
+    struct target_table placed = *table;
+    placed.rows = diff->rows;
     const char *join = arena_format(&arena, "JOIN %s p ON " DIFF_PRESENT_ROW " WHERE " DIFF_IS_CHANGED "%s",
                                     diff->pairs, work->extra > 0 ? " OR " DIFF_IS_EXTRA : "");
-    const char *former = own[0] != '\0' ? former_rows_take(diff->pg, table, join, &arena, err) : "";
+    const char *former = own[0] != '\0' ? former_rows_take(diff->pg, &placed, join, &arena, err) : "";
     bool ok = former != NULL && (former[0] == '\0' || former_rows_leave(diff->pg, table, former, own, err));
     arena_free(&arena);
     return ok;
 }
 
-static bool mend(struct reconcile *work, struct repair *repair, uint64_t target_rows, struct error *err)
+static bool mend(struct reconcile *work, struct diff *diff, struct repair *repair, uint64_t target_rows,
+                 struct error *err)
 {
     bool is_debris = work->table->base.state == TABLE_COPYING;
     if (!meet_reused_keys(work, repair->diff, err) || (!is_debris && !keep_own_values(work, repair, err)))
         return false;
-    if (work->extra > 0 && (is_debris || table_record_owns(work->state, work->table))) {
-        if (!(is_debris || may_delete(work, repair->diff, target_rows, err)) ||
-            !repair_delete_extra(repair, err))
-            return false;
-        work->deleted = work->extra;
-    }
+    bool deletes = work->extra > 0 && (is_debris || table_record_owns(work->state, work->table));
+    if ((deletes && !is_debris && !may_delete(work, repair->diff, target_rows, err)) ||
+        !diff_thaw(diff, deletes, err) || (deletes && !repair_delete_extra(repair, err)))
+        return false;
+    work->deleted = deletes ? work->extra : 0;
     if ((!is_debris && !may_keep_extra(work, err)) || !repair_write_wanted(repair, err))
         return false;
     work->left_out = repair->left_out;
@@ -205,7 +226,7 @@ static bool keeps_extra(const struct reconcile *work)
         return work->is_backfill;
     if (table->has_former_rows || reuse_spares_extra(table, work->comparison->snapshot->time_us))
         return true;
-    if (work->mapping->scope.parts != NULL)
+    if (work->mapping->scope.parts != NULL && !work->mapping->is_of_leaves)
         return table->placement.policy.deletes == DELETES_IGNORE ||
                table_record_withholds(table, OPERATION_DELETE);
     return table_record_keeps_deleted(table);
@@ -268,7 +289,7 @@ static bool look_at_rows(struct reconcile *work, struct diff *diff, const struct
     } else {
         work->extra = diff->extra;
     }
-    bool ok = !work->repairs || mend(work, &repair, target_rows, err);
+    bool ok = !work->repairs || mend(work, diff, &repair, target_rows, err);
     buffer_free(&repair.resets);
     return ok && diff_end(diff, err);
 }
@@ -281,6 +302,10 @@ static bool explain(const struct reconcile *work, bool ok, struct error *err)
         if (error_is_sqlstate(err, "22"))
             error_hint(err, "Alter the target's column or its type so that it takes the source's values.");
     }
+    const struct mapping *mapping = work->mapping;
+    for (size_t i = 0; !ok && i < mapping->source->column_count; i++)
+        common_type_advise(mapping->table, mapping->source->columns[i].name,
+                           mapping->source->columns[i].type.oid, err);
     return ok;
 }
 
@@ -305,7 +330,7 @@ bool reconcile_table(struct reconcile *work, struct error *err)
     const struct comparison *comparison = work->comparison;
     struct pg *pg = comparison->target->pg;
     struct suspects suspects = {0};
-    struct diff diff;
+    struct diff diff = {0};
     bool ok =
         prime(work, err) && drop_twins(work, err) &&
         comparison_narrow(comparison, work->mapping, work->is_proof && keeps_extra(work), &suspects, err) &&
@@ -319,6 +344,7 @@ bool reconcile_table(struct reconcile *work, struct error *err)
     ok = ok && (!differs || look_at_rows(work, &diff, &suspects.buckets, suspects.target_rows, err));
     work->bytes_moved = suspects.bytes_moved;
     free(suspects.ids);
+    arena_free(&diff.arena);
     return explain(work, ok, err);
 }
 
@@ -326,9 +352,10 @@ bool reconcile_pages(struct reconcile *work, const struct feed_range *range, str
 {
     struct feed *feed = work->comparison->feed;
     struct pg *pg = work->comparison->target->pg;
-    struct diff diff;
+    struct diff diff = {0};
     bool ok = prime(work, err) && diff_begin(&diff, pg, work->mapping, err) &&
               feed->ask->read_range(feed, range, pg_copy_receiver(pg), pg->stop, err) &&
               look_at_rows(work, &diff, NULL, 0, err);
+    arena_free(&diff.arena);
     return explain(work, ok, err);
 }

@@ -3,7 +3,7 @@
 #include "core/base/clock.h"
 #include "core/base/crash.h"
 #include "core/base/log.h"
-#include "core/pg/bound.h"
+
 #include "subscriber/engine/pages.h"
 #include "subscriber/sinks/postgres/departures.h"
 #include "subscriber/sinks/postgres/fit.h"
@@ -106,26 +106,6 @@ static enum proof_verdict judge(const struct reconcile *work)
     return work->missing <= (uint64_t)work->state->skipped ? VERDICT_LACKS_SKIPPED : VERDICT_DIFFERS;
 }
 
-/* Leaves out the other leaves of the source, and on the target the rows outside these leaves' bounds. */
-static void narrow(struct arena *arena, struct mapping *mapping, const json_t *bounds)
-{
-    struct table_definition *source = arena_take(arena, sizeof *source);
-    const char *within = "false";
-    *source = *mapping->source;
-    source->leaves = arena_take(arena, source->leaf_count * sizeof *source->leaves);
-    for (size_t i = 0; i < source->leaf_count; i++) {
-        source->leaves[i] = mapping->source->leaves[i];
-        const char *bound = text_field(bounds, pg_number(source->leaves[i].oid).text);
-        if (bound[0] != '\0' && bound_is_plain(bound))
-            within = arena_format(arena, "%s OR (%s)", within, bound);
-        else
-            source->leaves[i].pages = 0;
-    }
-    mapping->source = source;
-    mapping->rows = arena_format(arena, "(%s AND (%s))", mapping->rows, within);
-    mapping->pairable = arena_format(arena, "(%s AND (%s))", mapping->pairable, within);
-}
-
 static bool prove_table(struct verification *verification, const struct table_definition *source,
                         const struct target_table *there, struct table_record *table, struct error *err)
 {
@@ -136,10 +116,10 @@ static bool prove_table(struct verification *verification, const struct table_de
     if (!fill_look_at_target(pg, there, table, err))
         return false;
     struct arena arena = {0};
+    json_array_clear(table->series);
+    table_record_add_leaves(table, bounds);
     struct mapping mapping =
         mapping_make(&arena, verification->sync->snapshot, source, there, &verification->sync->state, NULL);
-    if (json_object_size(bounds) > 0)
-        narrow(&arena, &mapping, bounds);
     struct reconcile work = {&verification->comparison, &mapping, &verification->sync->state, table,
                              .is_proof = true};
     bool ok = pg_exec(pg, err, "SAVEPOINT one") && reconcile_table(&work, err) &&
@@ -266,5 +246,7 @@ void verify_take_verdicts(struct target_state *state, json_t *results)
                                     STALE_ROUTINE | STALE_AGREED);
         else if (verdict == VERDICT_DIFFERS)
             table_record_mark_stale(table, reason_text(REASON_DIFFERENCE), STALE_ROUTINE);
+        if (verdict != VERDICT_EQUAL)
+            table_record_add_leaves(table, table->base.unproven_leaves);
     }
 }
