@@ -3,7 +3,7 @@
 # make dist        a source archive of the last commit, in build/
 #
 # These first install the packages that they need, and say so:
-# make deb         a Debian package, in build/
+# make deb         a Debian package, in build/; with ARCH=arm64 one for ARM, in build/arm64/
 # make demo        shows Runnel at work between two throw-away servers
 # make test        unit and system tests; PYTEST_ARGS='-k journal' or MARKERS=heavy narrows the latter
 # make test-asan   the same under AddressSanitizer and UBSan
@@ -12,6 +12,7 @@
 # make test-timescale   hypertables, on Debian 13's PostgreSQL and TimescaleDB
 #                  SANITIZE=1 runs test-versions and test-timescale under the sanitizers
 # make test-kafka       a real broker, and the real Debezium connector to compare with; both come through Maven
+# make test-arm64  the unit tests for ARM under qemu, and a state folder that goes from one architecture to the other
 # make lint        formatting, static analysis, compiler warnings, layers; `make format` mends the first
 # make bench       compares with native logical replication and with Debezium; takes BENCH_ARGS
 # make fuzz        the parsers under libFuzzer; takes FUZZ_SECONDS and FUZZ_TARGETS
@@ -42,6 +43,19 @@ FLAGS_asan := $(FLAGS_test) -O1 -g1 -fsanitize=address,undefined -fno-sanitize-r
 FLAGS_tsan := $(FLAGS_test) -O1 -g1 -fsanitize=thread
 OUT := $(OUT_$(VARIANT))
 
+# ARCH=arm64 cross-compiles. Only the command line counts, because other tools leave an ARCH in the environment.
+PKG_CONFIG ?= pkg-config
+CROSS := $(if $(filter command,$(origin ARCH)),$(filter-out $(shell dpkg --print-architecture),$(ARCH)))
+EMULATOR :=
+ifneq ($(CROSS),)
+SYSROOT := $(or $(shell scripts/get-sysroot $(CROSS)),$(error Cannot build for ARCH=$(CROSS)))
+CC := aarch64-linux-gnu-gcc --sysroot=$(SYSROOT)
+PKG_CONFIG := PKG_CONFIG_SYSROOT_DIR=$(SYSROOT) PKG_CONFIG_PATH= \
+    PKG_CONFIG_LIBDIR=$(SYSROOT)/usr/lib/aarch64-linux-gnu/pkgconfig:$(SYSROOT)/usr/share/pkgconfig pkg-config
+EMULATOR := qemu-aarch64 -L $(SYSROOT)
+OUT := $(OUT:build%=build/$(CROSS)%)
+endif
+
 # _FORTIFY_SOURCE needs optimization, and some compilers set a level of their own.
 FORTIFY := $(shell $(CC) $(CPPFLAGS) $(CFLAGS) -dM -E -x c /dev/null 2>/dev/null | \
     awk '$$2 == "__OPTIMIZE__" { on = 1 } $$2 == "_FORTIFY_SOURCE" { set = 1 } END { if (on && !set) print "-D_FORTIFY_SOURCE=2" }')
@@ -50,11 +64,11 @@ SANITIZED = $(findstring -fsanitize=,$(CFLAGS) $(FLAGS_$(VARIANT)))
 HARDEN_COMPILE = $(if $(SANITIZED),,$(FORTIFY) -fstack-protector-strong -fstack-clash-protection -fPIE)
 HARDEN_LINK = $(if $(SANITIZED),,-pie -Xlinker -zrelro -Xlinker -znow)
 
-INCLUDES = -std=c11 -D_GNU_SOURCE -I. $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
+INCLUDES = -std=c11 -D_GNU_SOURCE -I. $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES)))
 COMPILE = $(CC) $(INCLUDES) $(CPPFLAGS) $(WARNINGS) $(HARDEN_COMPILE) $(CFLAGS) $(FLAGS_$(VARIANT)) -pthread -fvisibility=hidden
 LINK = $(CC) $(HARDEN_LINK) $(CFLAGS) $(FLAGS_$(VARIANT)) $(LDFLAGS) -pthread
 # libpg_query has no pkg-config file. It comes after libxxhash, of which it exports a copy.
-LIBS = $(shell pkg-config --libs $(LIBRARIES)) -lpg_query -lm
+LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lpg_query -lm
 
 SOURCES := $(sort $(shell find $(LAYERS) -name '*.c'))
 OBJECTS := $(SOURCES:%.c=$(OUT)/obj/%.o)
@@ -100,7 +114,7 @@ $(OUT)/obj/agent/web/assets.o: COMPILE += -fno-lto
 $(UNIT_PROGRAMS): $(OUT)/unit/%: $(OUT)/obj/tests/unit/%.o $(UNIT_SUPPORT) $(filter-out %/agent/main.o,$(OBJECTS))
 	$(PRINT) link $@
 	@mkdir -p $(@D)
-	$(Q)$(LINK) -o $@ $^ $(LIBS) $(shell pkg-config --libs check)
+	$(Q)$(LINK) -o $@ $^ $(LIBS) $(shell $(PKG_CONFIG) --libs check)
 
 # Programs through which system tests reach one layer.
 $(DRIVERS): $(OUT)/%: $(OUT)/obj/tests/drivers/%.o $(filter $(OUT)/obj/core/% $(OUT)/obj/filters/%,$(OBJECTS))
@@ -110,11 +124,11 @@ $(DRIVERS): $(OUT)/%: $(OUT)/obj/tests/drivers/%.o $(filter $(OUT)/obj/core/% $(
 toolchain:
 	@missing=; \
 	for tool in $(firstword $(CC)) pkg-config; do command -v $$tool >/dev/null || missing="$$missing $$tool"; done; \
-	for library in $(LIBRARIES); do pkg-config --exists $$library 2>/dev/null || missing="$$missing $$library"; done; \
+	for library in $(LIBRARIES); do $(PKG_CONFIG) --exists $$library 2>/dev/null || missing="$$missing $$library"; done; \
 	$(CC) $(CPPFLAGS) -E -include pg_query.h -x c /dev/null >/dev/null 2>&1 || missing="$$missing libpg_query"; \
 	if [ -n "$$missing" ]; then \
 	    echo "Cannot build without:$$missing" >&2; \
-	    echo "On Debian or Ubuntu, scripts/install-packages build installs what is missing." >&2; \
+	    echo "On Debian or Ubuntu, scripts/install-packages $(or $(CROSS),build) installs what is missing." >&2; \
 	    exit 1; \
 	fi
 
@@ -160,7 +174,7 @@ chaos-mutants:
 AND_MARKERS = $(if $(MARKERS), and ($(MARKERS)))
 TESTED = $(if $(SANITIZE),asan,test)
 
-.PHONY: test test-asan test-tsan test-versions test-timescale test-kafka test-full unit system run-chaos
+.PHONY: test test-asan test-tsan test-versions test-timescale test-kafka test-arm64 test-full unit system run-chaos
 test:
 	@scripts/install-packages test
 	@$(MAKE) $(IN_PARALLEL) VARIANT=test all unit
@@ -205,13 +219,23 @@ test-kafka:
 	RUNNEL_SOURCE_BIN=$$bin RUNNEL_TARGET_BIN=$$bin RUNNEL_KAFKA_JARS=$$jars RUNNEL_DEBEZIUM_JARS=$$debezium \
 	    $(MAKE) VARIANT=$(TESTED) system TEST_FILES='$(KAFKA_TESTS)'
 
+# -O1 compiles sooner. The system test takes this machine's build as one agent, and the emulated build as the other.
+test-arm64:
+	@[ "$$(dpkg --print-architecture)" != arm64 ] || { echo "This machine is arm64, so run make test." >&2; exit 1; }
+	@scripts/install-packages test arm64
+	@$(MAKE) $(IN_PARALLEL) VARIANT=test ARCH=arm64 CFLAGS='-O1 -g1' build/arm64/test/runnel unit
+	@$(MAKE) $(IN_PARALLEL) VARIANT=test all
+	@set -e; sysroot=$$(scripts/get-sysroot arm64); \
+	RUNNEL_OTHER_ARCHITECTURE="qemu-aarch64 -L '$$sysroot' '$(abspath build/arm64/test/runnel)'" \
+	    $(MAKE) VARIANT=test system TEST_FILES=tests/system/test_other_architecture.py
+
 test-full: test
 	@$(MAKE) test-versions
 	@$(MAKE) test-timescale
 	@$(MAKE) test-kafka
 
 unit: $(UNIT_PROGRAMS)
-	@for program in $^; do $$program || failed="$$failed $$program"; done; \
+	@for program in $^; do $(EMULATOR) $$program || failed="$$failed $$program"; done; \
 	test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }
 
 system: $(OUT)/runnel $(DRIVERS)

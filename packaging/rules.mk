@@ -34,7 +34,7 @@ install: $(OUT)/runnel
 	$(Q)set -e; for entry in $(COPIED_FILES); do install -D -m 644 "$${entry%:*}" '$(ROOT)'/"$${entry#*:}"; done
 	$(Q)set -e; for entry in $(PRINTED_FILES); do \
 	    install -D -m 644 /dev/null '$(ROOT)'/"$${entry#*:}"; \
-	    $< help "$${entry%:*}" >'$(ROOT)'/"$${entry#*:}"; \
+	    $(EMULATOR) $< help "$${entry%:*}" >'$(ROOT)'/"$${entry#*:}"; \
 	done
 	$(Q)install -D -m 644 /dev/null '$(ROOT)/$(SERVICE)'
 	$(Q)sed 's|@PREFIX@|$(PREFIX)|' packaging/systemd/runnel.service.in >'$(ROOT)/$(SERVICE)'
@@ -54,6 +54,6 @@ dist:
 	$(Q)git archive --prefix=runnel-$(VERSION)/ --output=$(ARCHIVE) HEAD
 
 deb:
-	@scripts/install-packages deb
+	@scripts/install-packages deb $(CROSS)
 	@$(MAKE) $(IN_PARALLEL) all
-	$(Q)packaging/make-deb $(VERSION) $(OUT)
+	$(Q)RUNNEL_EMULATOR='$(EMULATOR)' packaging/make-deb $(VERSION) $(OUT) $(if $(CROSS),$(CROSS) $(SYSROOT))

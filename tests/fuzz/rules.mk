@@ -26,7 +26,7 @@ $(REPLAYS): $(OUT)/replay/%: $(TARGET_OBJECTS) $(OUT)/obj/tests/fuzz/replay.o $(
                              $(filter-out %/agent/main.o,$(OBJECTS))
 	$(PRINT) link $@
 	@mkdir -p $(@D)
-	$(Q)$(LINK) $(WRAP) -o $@ $^ $(LIBS) $(shell pkg-config --libs check)
+	$(Q)$(LINK) $(WRAP) -o $@ $^ $(LIBS) $(shell $(PKG_CONFIG) --libs check)
 
 .PHONY: fuzz fuzzers run-fuzzers $(FUZZ_TARGETS:%=run-fuzzer/%)
 IN_FUZZ_BUILD = VARIANT=fuzz OUT=build/fuzz CC=$(FUZZ_CC)
