@@ -36,7 +36,8 @@ def measure(rig: Rig) -> list[Figure]:
     memory = PeakMemory("Whole migration", MEMORY_TARGET)
     with scratch_database(rig.source) as source:
         source.sql(
-            "create table owners as select generate_series(1, 100) id; alter table owners add primary key (id)"
+            "create table owners as select generate_series(1, 100) id;"
+            " alter table owners add primary key (id)"
         )
         source.sql(*(TABLE.format(name=f"t{number}", rows=rows) for number, rows in enumerate(sizes)))
         settle(source)

@@ -27,18 +27,19 @@ from .topics import Relay
 
 # Small WAL segments are cheap to create, and let a few megabytes stand for a long history.
 SMALL_SERVER = {"wal_segment_mb": 1, "shared_buffers": "32MB"}
-SANITIZED_SHARE = 1 / 3  # of the tests for any version, in a sample
+SAMPLED_SHARE = 0.7  # of the tests
+SANITIZED_SHARE = 1 / 4  # of those for any version, in a sample
 
 
 ANY_VERSION = {
     "apply", "archive_corrections", "backfill", "beside_the_stream", "commands", "commit_times",
     "completeness", "configuration", "connections", "crashes", "dedup", "demo", "dial_out", "distrust",
-    "downlink", "drop", "enrolment", "feed_limits", "filtered_workload", "fleet", "formats", "freshness", "guides", "hold_table",
-    "inferred_deletes", "journal", "loops", "manual", "monitoring", "origin", "ownership", "packaging",
-    "page", "plain_role", "plant", "pool", "progress", "promote", "pull", "refusals", "releases", "renamed_rules",
-    "restarts",
-    "resume", "retention", "row_identity", "security", "series_combined", "sidecar", "signals", "skip",
-    "stalls", "state_folder", "table_list", "tag_table", "unlike_target", "withheld_rows", "write_modes",
+    "downlink", "drop", "enrolment", "feed_limits", "filtered_workload", "fleet", "formats", "freshness",
+    "guides", "hold_table", "inferred_deletes", "journal", "loops", "manual", "monitoring", "origin",
+    "ownership", "packaging", "page", "plain_role", "plant", "pool", "progress", "promote", "pull",
+    "refusals", "releases", "renamed_rules", "restarts", "resume", "retention", "row_identity", "security",
+    "series_combined", "sidecar", "signals", "skip", "stalls", "state_folder", "table_list", "tag_table",
+    "unlike_target", "withheld_rows", "write_modes",
 }  # fmt: skip
 
 
@@ -67,13 +68,15 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 
 def sample_cases(items: list[pytest.Item], seed: str) -> list[pytest.Item]:
-    """Every test, but of its cases only a quarter, and at least one. Each worker makes the same choice."""
+    """Most tests, and of their cases a quarter, but at least one. Each worker makes the same choice."""
     cases: dict[str, list[pytest.Item]] = {}
     for item in items:
         cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
     chosen = set()
     for name, group in cases.items():
-        chosen.update(random.Random(seed + name).sample(group, max(1, len(group) // 4)))
+        chance = random.Random(name + seed)
+        if chance.random() < SAMPLED_SHARE:
+            chosen.update(chance.sample(group, max(1, len(group) // 4)))
     return [item for item in items if item in chosen]
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.harness import Agent
+
 from .steps import apply, catch_up
 
 TELEGRAF = """
@@ -21,7 +23,7 @@ SHAPES = {"telegraf": TELEGRAF, "tsbs": TSBS, "keyed": KEYED, "full": FULL}
 DROP_FIRST_DAY = "select drop_chunks('cpu', older_than => timestamptz '2024-01-02 00:00+00')"
 
 
-def day(number, shape=TELEGRAF, table="cpu"):
+def day(number: int, shape: str = TELEGRAF, table: str = "cpu") -> str:
     """96 rows of four series, on that day of January 2024."""
     column, series = ("tags_id", "s") if shape == TSBS else ("host", "'host_' || s")
     return f"""
@@ -30,15 +32,15 @@ def day(number, shape=TELEGRAF, table="cpu"):
         from generate_series(0, 23) h, generate_series(1, 4) s"""
 
 
-def shapes(*names):
+def shapes(*names: str) -> pytest.MarkDecorator:
     return pytest.mark.parametrize("shape", [SHAPES[name] for name in names], ids=names)
 
 
-def stream(agent, *transactions):
+def stream(agent: Agent, *transactions: str) -> None:
     apply(agent, *transactions)
     catch_up(agent, "cpu")
 
 
-def repair(agent):
+def repair(agent: Agent) -> None:
     agent.command("verify", "main", "--repair", expect=None)
     agent.command("verify", "main")
