@@ -13,6 +13,7 @@
 #define NUMBER_AT 28
 
 #define FLAG_CONTINUED 1
+#define FLAG_PEER_ROWS 2
 #define COMPRESSION_NONE 0
 #define COMPRESSION_ZSTD 1
 #define VALUES_AS_TEXT 0
@@ -34,7 +35,8 @@ static void add_header(struct buffer *out, const struct block_header *header)
     buffer_add_integer(out, MAGIC, 4);
     buffer_add_integer(out, 0, 8);
     buffer_add_byte(out, BLOCK_VERSION);
-    buffer_add_byte(out, header->is_continued ? FLAG_CONTINUED : 0);
+    buffer_add_byte(out, (header->is_continued ? FLAG_CONTINUED : 0) |
+                             (header->has_peer_rows ? FLAG_PEER_ROWS : 0));
     buffer_add_byte(out, COMPRESSION_NONE);
     buffer_add_byte(out, VALUES_AS_TEXT);
     for (int size = 0; size < 3; size++)
@@ -109,7 +111,9 @@ bool block_read_header(struct bytes block, struct block_header *header)
     bool known = reader_u32(&in) == MAGIC;
     reader_u64(&in);
     known &= reader_u8(&in) == BLOCK_VERSION;
-    header->is_continued = (reader_u8(&in) & FLAG_CONTINUED) != 0;
+    uint8_t flags = reader_u8(&in);
+    header->is_continued = (flags & FLAG_CONTINUED) != 0;
+    header->has_peer_rows = (flags & FLAG_PEER_ROWS) != 0;
     uint8_t compression = reader_u8(&in);
     header->is_compressed = compression == COMPRESSION_ZSTD;
     known &= reader_u8(&in) == VALUES_AS_TEXT && compression <= COMPRESSION_ZSTD;

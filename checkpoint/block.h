@@ -14,6 +14,7 @@
 struct block_header {
     uint64_t number;
     bool is_continued;     /* its last transaction goes on in the next block */
+    bool has_peer_rows;    /* one of its shapes has a peer column */
     uint64_t start_lsn;    /* the end_lsn of the last commit before it */
     int64_t first_time_us; /* of its first commit */
     struct marker end;     /* after its last commit */

@@ -3,6 +3,7 @@
 #include "core/base/arena.h"
 #include "core/base/memory.h"
 #include "core/change/name.h"
+#include "core/change/shape.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -72,6 +73,7 @@ static bool append_block(struct builder *builder, bool is_continued, struct erro
                         buffer_bytes(&builder->records), err))
         return false;
     builder->header.first_time_us = 0;
+    builder->header.has_peer_rows = false;
     builder->was_continued = is_continued;
     builder->block++;
     builder->shape_count = builder->table_count = 0;
@@ -119,6 +121,9 @@ static void number_shape(struct builder *builder, struct block_shape *shape)
     struct reader names = reader_of(shape->encoded);
     const char *schema = reader_string(&names);
     size_t table = table_index(builder, schema, reader_string(&names));
+    struct shape decoded;
+    builder->header.has_peer_rows |= shape_decode(shape->encoded, &builder->arena, &decoded) &&
+                                     shape_peer_column(&decoded) < decoded.column_count;
     add_place(builder, &builder->shape_places, shape->encoded, builder->shape_count);
     *ARRAY_PUSH(builder->table_of_shape, builder->shape_count) = table;
     record_encode(&builder->records, &(struct record){.kind = RECORD_SHAPE, .new_tuple = shape->encoded});

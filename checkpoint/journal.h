@@ -21,8 +21,8 @@ void journal_close(struct journal *journal);
 MUST_USE bool journal_begin_epoch(struct journal *journal, const struct marker *start, const char *reason,
                                   struct error *err);
 
-/* Seals the records as the next block and writes it. It reads is_continued, first_time_us, end.timeline and
- * end.commit of `header`. */
+/* Seals the records as the next block and writes it. It reads is_continued, has_peer_rows, first_time_us,
+ * end.timeline and end.commit of `header`. */
 MUST_USE bool journal_append(struct journal *journal, const struct block_header *header,
                              const struct table_counts *counts, size_t count_count, struct bytes records,
                              struct error *err);

@@ -194,6 +194,9 @@ static bool seek(struct feed *feed, const struct marker *marker, const struct st
 
 static bool sift(struct local_feed *feed, struct bytes *block, struct error *err)
 {
+    struct block_header header;
+    if (block_read_header(*block, &header) && !sieve_applies(&feed->sieve, &header))
+        return true;
     if (!sieve_block(&feed->sieve, *block, &feed->sifted)) {
         error_set(err, ERROR_GAP, "a block of the journal holds a malformed record");
         return false;
@@ -212,7 +215,7 @@ static bool read_block(struct feed *feed, int64_t timeout_ms, const struct stop 
             readers_note_fetch(self->publisher->readers, self->reader,
                                (struct block_end){self->cursor.passed.commit.end_lsn, self->cursor.segment,
                                                   self->cursor.reader.offset});
-        if (result == CURSOR_BLOCK && self->sieve.peer != NULL)
+        if (result == CURSOR_BLOCK)
             return sift(self, block, err);
         if (result == CURSOR_NOTHING_YET)
             *block = (struct bytes){"", 0};
@@ -281,7 +284,7 @@ static bool open_snapshot(struct feed *feed, const struct names *tables, const s
     struct publisher *publisher = local(feed)->publisher;
     if (!wait_for_capture(publisher, stop, err))
         return false;
-    bool takes_turn = local(feed)->sieve.peer != NULL;
+    bool takes_turn = local(feed)->sieve.has_rules;
     if (takes_turn && !snapshots_await_turn(publisher->snapshots, stop, err))
         return false;
     publisher->snapshots_opening++;

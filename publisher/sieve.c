@@ -31,7 +31,14 @@ struct sifting {
 
 struct sieve sieve_for(const struct publication_config *config, const char *peer)
 {
-    return (struct sieve){.config = config, .peer = rules_part_peers(config) ? peer : NULL};
+    return (struct sieve){
+        .config = config, .peer = peer, .has_rules = peer != NULL && rules_part_peers(config)};
+}
+
+/* Rows stay their peer's when the rule is gone. */
+bool sieve_applies(const struct sieve *sieve, const struct block_header *header)
+{
+    return sieve->has_rules || (sieve->peer != NULL && header->has_peer_rows);
 }
 
 /* A shape marks the column, whatever its name was. One from before the rule was written does not. */
@@ -41,9 +48,7 @@ static void add_shape(struct sifting *sifting, struct bytes encoded)
     const struct shape *shape = &added->shape;
     if ((sifting->is_malformed = !shape_decode(encoded, &sifting->arena, &added->shape)))
         return;
-    while (added->place < shape->column_count && !shape->columns[added->place].names_peer)
-        added->place++;
-    if (added->place < shape->column_count)
+    if ((added->place = shape_peer_column(shape)) < shape->column_count)
         return;
     const char *name = rules_for(sifting->sieve->config, shape->schema, shape->table).peer_column;
     added->is_shared = name == NULL;

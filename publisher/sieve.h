@@ -9,6 +9,7 @@
 struct sieve {
     const struct publication_config *config;
     const char *peer; /* NULL: there is nothing to keep back */
+    bool has_rules;   /* that apply to it */
     /* Of the open transaction, which may span blocks. */
     int64_t skipped_step;
     uint32_t stale_oid;
@@ -17,7 +18,9 @@ struct sieve {
 /* `peer` is NULL for a reader that gets every row. */
 struct sieve sieve_for(const struct publication_config *config, const char *peer);
 
-/* These take a sieve that has a peer, and blocks in order. They are false if the records are malformed. */
+bool sieve_applies(const struct sieve *sieve, const struct block_header *header);
+
+/* These take the blocks to which it applies, in order. They are false if the records are malformed. */
 MUST_USE bool sieve_records(struct sieve *sieve, struct buffer *records);
 /* Replaces `out` with a block that has no statistics. */
 MUST_USE bool sieve_block(struct sieve *sieve, struct bytes block, struct buffer *out);

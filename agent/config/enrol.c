@@ -149,14 +149,18 @@ static const char *make_token(struct arena *arena)
     return arena_move_text(arena, &text);
 }
 
-static bool check_result(const struct enrolment *work, const char *text, struct config *config,
+static bool check_result(struct enrolment *work, const char *entry, const char *text, struct config *config,
                          struct error *err)
 {
-    if (config_parse_file(config, bytes_of(text), work->path, CONFIG_WHOLE, err) &&
-        config_find_peer(config, work->name) != NULL)
+    const struct node *root = document_parse(bytes_of(text), work->path, &work->arena, err);
+    const struct entry *peers = root != NULL ? document_find(root, "peers") : NULL;
+    if (peers == NULL || document_find(peers->value, work->name) == NULL) {
+        error_set(err, ERROR_USAGE, "Runnel cannot edit \"peers\" as it is written there");
+        error_hint(err, "Write it as a plain map. Or make a token with \"openssl rand -hex 32\", and add: %s",
+                   entry);
+    } else if (config_parse_file(config, bytes_of(text), work->path, CONFIG_WHOLE, err)) {
         return true;
-    if (config->peer_count > 0)
-        error_set(err, ERROR_USAGE, "its \"peers\" are not written out in it");
+    }
     error_context(err, "cannot add %s to %s", work->name, work->path);
     return false;
 }
@@ -180,7 +184,7 @@ static bool write_both(struct enrolment *work, const char *entry, struct config 
     const char *text = insert_peer(work, entry);
     char *token_path = files_resolve(arena_format(&work->arena, "%s.token", work->name), work->path);
     bool has_token = create_file(work, token_path, work->owner.st_mode & 0640, make_token(&work->arena), err);
-    bool ok = has_token && check_result(work, text, config, err) && replace_file(work, text, err);
+    bool ok = has_token && check_result(work, entry, text, config, err) && replace_file(work, text, err);
     if (!has_token && file_exists(token_path))
         error_hint(err, "Remove it if it is of a former peer, or choose another name.");
     if (has_token && !ok)

@@ -26,6 +26,8 @@ static struct query_shape *find_shape(struct changes *changes, struct bytes enco
     encoded = arena_copy(arena, encoded);
     known->is_wanted = shape_decode(encoded, arena, &known->shape) &&
                        patterns_match(&changes->query->tables, known->shape.schema, known->shape.table);
+    changes->reads_all |= known->is_wanted && changes->reader.sieve.peer != NULL &&
+                          shape_peer_column(&known->shape) < known->shape.column_count;
     if (known->is_wanted)
         known->label = arena_string(arena, name_label(known->shape.schema, known->shape.table).text);
     HASH_ADD_KEYPTR(hh, changes->shapes, encoded.data, encoded.size, known);
@@ -78,6 +80,12 @@ static void meet_shapes(struct changes *changes, struct bytes summary)
         known->last_lsn = GREATER(known->last_lsn, part.last_lsn);
         known->last_us = GREATER(known->last_us, part.last_us);
     }
+}
+
+void changes_note_notice(struct query_shape *shape, const struct commit *transaction)
+{
+    shape->last_lsn = GREATER(shape->last_lsn, transaction->lsn);
+    shape->last_us = GREATER(shape->last_us, transaction->time_us);
 }
 
 static int compare_ages(const struct query_shape *a, const struct query_shape *b)
@@ -159,6 +167,7 @@ bool changes_open(struct changes *changes, struct query *query, struct error *er
     *changes =
         (struct changes){query, .tuple = arena_take(&query->arena, MAX_COLUMNS * sizeof(struct value))};
     changes->reader.sieve = query->scope->sieve;
+    changes->reads_all = query->request->reads_all || query->scope->sieve.has_rules;
     bool ok = shelf_open(&changes->shelf, query->scope->folder, query->scope->journal, err);
     changes->ends = arena_take(&query->arena, (changes->shelf.count + 1) * sizeof *changes->ends);
     for (size_t i = 0; ok && i < changes->shelf.count; i++)

@@ -42,7 +42,11 @@ struct changes {
     struct short_text time, lsn, xid;
     struct buffer old;
     bool wants_old;
+    bool reads_all; /* as asked, or for a peer where the statistics are of other peers' rows too */
 };
+
+/* For a notice that a scan meets. One that a peer's sieve has made is in no index. */
+void changes_note_notice(struct query_shape *shape, const struct commit *transaction);
 
 /* Finds the tables and their columns, and binds the query. Close it either way. */
 MUST_USE bool changes_open(struct changes *changes, struct query *query, struct error *err);

@@ -26,6 +26,7 @@ static bool take(void *context, void *shape, const struct record *change, const 
     if (query->request->follows && result_is_full(&query->result, NULL))
         return true;
     if (change->kind == RECORD_NOTICE) {
+        changes_note_notice(shape, transaction);
         if (scan->is_live)
             gaps_tell_notice(&scan->changes, shape, transaction);
         return true;

@@ -110,8 +110,7 @@ static void *meet_shape(void *context, struct bytes encoded)
 {
     struct merge *merge = context;
     struct query_shape *shape = changes_shape(merge->changes, encoded);
-    bool is_own = shape != NULL && text_equal(shape->label, merge->pruning.table);
-    return is_own && !shelf_is_notice(&shape->shape) ? shape : NULL;
+    return shape != NULL && text_equal(shape->label, merge->pruning.table) ? shape : NULL;
 }
 
 static bool take_truncate(void *context, void *shape, const struct record *change,
@@ -119,6 +118,8 @@ static bool take_truncate(void *context, void *shape, const struct record *chang
 {
     (void)shape, (void)transaction, (void)err;
     struct merge *merge = context;
+    if (change->kind == RECORD_NOTICE)
+        return true;
     merge->rank += 2;
     if (change->kind == RECORD_TRUNCATE && change->text[0] == '\0')
         merge->emptied_at = GREATER(merge->emptied_at, merge->rank);
@@ -150,6 +151,10 @@ static bool take(void *context, void *shape, const struct record *change, const 
                  struct error *err)
 {
     struct merge *merge = context;
+    if (change->kind == RECORD_NOTICE) {
+        changes_note_notice(shape, transaction);
+        return true;
+    }
     if ((merge->rank += 2) <= merge->emptied_at || transaction->lsn <= merge->rekeyed_lsn ||
         change->kind == RECORD_TRUNCATE)
         return true;

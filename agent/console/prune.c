@@ -74,7 +74,7 @@ static enum verdict judge(struct pruner *pruner, struct group *group)
         else if (zone->is_known && zone->has_values)
             pruning->kinds[i] = changes_span(zone->form, "least", "most");
     }
-    if (query->request->reads_all ||
+    if (pruner->changes->reads_all ||
         ((pruning->is_fixed != NULL || query->request->is_wide) && group->kind == CHANGE_TRUNCATE))
         return VERDICT_UNKNOWN;
     return query->predicate != NULL ? predicate_judge(query->predicate, pruner->zones) : VERDICT_IN;
@@ -105,9 +105,8 @@ static void aim(struct pruner *pruner, struct group *group, struct visit *visit,
     const struct result_key *guide = pruner->pruning->guide;
     bool is_tight;
     struct datum best;
-    struct zone zone = guide != NULL && !pruner->query->request->reads_all
-                           ? zone_of(group, guide->place, &is_tight)
-                           : (struct zone){0};
+    struct zone zone = guide != NULL && !pruner->changes->reads_all ? zone_of(group, guide->place, &is_tight)
+                                                                    : (struct zone){0};
     visit->has_best =
         (is_first || visit->has_best) && zone.is_known && !zone.has_null && zone.form == guide->form &&
         datum_read(zone.form,

@@ -122,7 +122,6 @@ bool console_answer_peer(struct console_scope scope, const char *question, struc
         .sql = text_field(fields, "sql"),
         .explains = flag_field(fields, "explain"),
         .follows = flag_field(fields, "follow"),
-        .reads_all = scope.sieve.peer != NULL, /* the statistics are of all peers' rows */
         .is_wide = flag_field(fields, "wide"),
         .max_cost = LESSER(number_field(fields, "max_cost"), scope.journal_max_cost),
         .timeout_ms = LESSER(GREATER(number_field(fields, "timeout_ms"), 0), LONGEST_TIMEOUT_MS)};

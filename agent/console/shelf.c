@@ -167,7 +167,7 @@ bool shelf_visit(const struct shelf *shelf, struct shelf_reader *reader, const s
             return malformed(err);
         reader->records.size = header.records_size;
         reader->records_size += header.records_size;
-        if (reader->sieve.peer != NULL && !sieve_records(&reader->sieve, &reader->records))
+        if (sieve_applies(&reader->sieve, &header) && !sieve_records(&reader->sieve, &reader->records))
             return malformed(err);
         if (!visit_records(reader, visitor, err))
             return false;

@@ -59,3 +59,11 @@ size_t shape_find_column(const struct shape *shape, const char *name)
         place++;
     return place;
 }
+
+size_t shape_peer_column(const struct shape *shape)
+{
+    size_t place = 0;
+    while (place < shape->column_count && !shape->columns[place].names_peer)
+        place++;
+    return place;
+}

@@ -44,5 +44,7 @@ void shape_encode(struct buffer *out, const struct shape *shape);
 MUST_USE bool shape_decode(struct bytes bytes, struct arena *arena, struct shape *shape);
 /* Its place, or the number of columns if there is none. */
 size_t shape_find_column(const struct shape *shape, const char *name);
+/* Likewise. */
+size_t shape_peer_column(const struct shape *shape);
 
 #endif

@@ -7,6 +7,7 @@
 #include "publisher/new_tables.h"
 #include "publisher/watch.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct decoder *decoder_new(struct builder *builder, struct relations *relations, struct passed_keys *keys,
@@ -372,6 +373,7 @@ static bool add_truncate(struct decoder *decoder, const struct shape *shape, con
 static bool truncate_table(struct decoder *decoder, struct relation **leaves, size_t count, struct error *err)
 {
     const struct relation *first = leaves[0];
+    assert(first != NULL);
     size_t listed = 0;
     bool all_have_bounds = true;
     for (size_t i = 0; i < count; i++) {

@@ -343,7 +343,7 @@ static void add_rules(json_t *table, const struct publication_config *config, co
     if ((rule.operations & (OPERATION_UPDATE | OPERATION_DELETE)) == 0 &&
         !rules_need_tags_of(config, schema, name))
         json_object_set_new(table, "only_grows", json_true());
-    else if (config->replica_identity == IDENTITY_POLICY_FULL)
+    else if (config->replica_identity == IDENTITY_POLICY_FULL || rule.peer_column != NULL)
         json_object_set_new(table, "wants_identity", json_true());
     arena_free(&arena);
 }

@@ -132,7 +132,7 @@ static bool list_candidates(json_t *catalog, struct buffer *oids)
     json_t *member;
     json_object_foreach (json_object_get(catalog, "tables"), label, table) {
         bool wants = flag_field(table, "wants_identity") && !flag_field(table, "is_held_back");
-        bool may_need = wants || table_is_hypertable(table) || json_object_get(table, "peer_column") != NULL;
+        bool may_need = wants || table_is_hypertable(table);
         json_object_foreach (may_need ? json_object_get(table, "members") : NULL, oid, member)
             if (needs_full(member, wants))
                 buffer_format(oids, "%c%s", oids->size == 0 ? '{' : ',', oid);

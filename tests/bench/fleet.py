@@ -28,7 +28,6 @@ SAMPLE_SECONDS = 0.02
 # Every slot of the shared server decodes every heartbeat, so their cost grows with the square of the fleet.
 SHARING = {"mode": "batch", "heartbeat": "1h"}
 
-BOXES = "boxes"  # the database that has a table of set-points for each
 SETPOINTS = """create table setpoints (id int primary key, box text, value float8);
     insert into setpoints select g, 'box' || g % {count}, 0 from generate_series(1, 100 * {count}) g"""
 HAND_OVER = "update setpoints set value = random(), box = 'box' || (id + id / {count} % 2) % {count}"
@@ -80,11 +79,15 @@ def measure_with_downlink(rig: Rig) -> list[Figure]:
     count = min(rig.scaled(200, at_least=2), sensors.DEVICES)
     memory = PeakMemory(f"Fleet of {count} with a downlink, the cloud", Target("worst", "under", 256))
     for _ in range(rig.runs):
-        with _open_fleet(rig, count, has_downlink=True) as (source, cloud):
+        # Not the source's server, where every slot would decode what all boxes apply.
+        with (
+            Server(source_bin(), max_connections=4 * count + 20) as server,
+            _open_fleet(rig, count, boxes := server.create_database()) as (source, cloud),
+        ):
             cloud.target.sql(SETPOINTS.format(count=count))
             cloud.start()
             cloud.wait(timeout=PATIENCE_SECONDS)
-            _await_setpoints(cloud.target, source.server.database(BOXES), count)
+            _await_setpoints(cloud.target, boxes, count)
             peak_bytes = cloud.peak_memory_bytes()
             progress(f"  first copies are done, in {peak_bytes:,} bytes")
             cloud.stop()
@@ -94,7 +97,7 @@ def measure_with_downlink(rig: Rig) -> list[Figure]:
             wait_until_journaled(source)
             cloud.start()
             cloud.wait(timeout=PATIENCE_SECONDS)
-            _await_setpoints(cloud.target, source.server.database(BOXES), count)
+            _await_setpoints(cloud.target, boxes, count)
             memory.add_bytes(max(peak_bytes, cloud.peak_memory_bytes()))
             cloud.stop()
             _assert_each_has_its_rows(source, cloud.target, count)
@@ -111,8 +114,8 @@ def _await_setpoints(cloud: Database, boxes: Database, count: int) -> None:
 
 
 @contextlib.contextmanager
-def _open_fleet(rig: Rig, count: int, has_downlink: bool = False) -> Iterator[tuple[Database, Agent]]:
-    """The boxes are running, and the cloud is not."""
+def _open_fleet(rig: Rig, count: int, boxes: Database | None = None) -> Iterator[tuple[Database, Agent]]:
+    """The boxes are running, and the cloud is not. `boxes` gets a table of set-points for each."""
     room = {
         "max_replication_slots": 3 * count,
         "max_wal_senders": 3 * count,
@@ -129,8 +132,7 @@ def _open_fleet(rig: Rig, count: int, has_downlink: bool = False) -> Iterator[tu
         subscription = {"from": "peer://*/main", "origin_column": "box", "deletes": "apply", "on_gap": "stop"}
         subscription["max_connections"] = CONNECTIONS
         top = {"listen": cloud.address, "tls": authority.for_loopback(), "peers": peers}
-        if has_downlink:
-            boxes = source.server.create_database(BOXES)
+        if boxes is not None:
             tables = [{"name": "setpoints", "peer_column": "box"}]
             top["publications"] = {"down": {"source": cloud.target.url, "tables": tables, "heartbeat": "30s"}}
             top["peers"] = {name: peer | {"publications": ["down"]} for name, peer in peers.items()}
@@ -140,7 +142,7 @@ def _open_fleet(rig: Rig, count: int, has_downlink: bool = False) -> Iterator[tu
             offer = {"url": f"https://{cloud.address}", "token": peer["token"], "ca": authority.ca}
             table = {"name": "readings", "where": f"device_id <> {number}"}
             down = {}
-            if has_downlink:
+            if boxes is not None:
                 keys = {"from": f"{offer['url']}/down", "token": peer["token"], "ca": authority.ca}
                 into = [{"name": "setpoints", "into": f"public.{name}"}]
                 down["subscriptions"] = {name: keys | {"target": boxes.url, "overrides": into}}

@@ -14,6 +14,11 @@ NAMES = ["one", "two"]
 KEYS = {"in the key": "primary key (box, id)", "beside it": "primary key (id)", "no key": "check (true)"}
 
 
+def ask(agent, sql, expect=None):
+    output = agent.command("query", sql, "--on", "down", "--format", "json", expect=expect)
+    return [json.loads(line) for line in output.stdout.splitlines()]
+
+
 @pytest.fixture
 def site(source, new_agent):
     return Site(source, new_agent)
@@ -70,7 +75,9 @@ def test_uplink_goes_on_and_leaves_out_what_came_down(site, source, start):
 def test_large_value_changes_hands_and_a_box_that_was_away_catches_up(site, source, start):
     start(KEYS["in the key"], on_gap="reconcile")
     source.sql(f"update setpoints set value = {noise(20000)} from (select 1) t(g) where id = 3")
+    site.boxes["two"].wait()
     site.boxes["two"].stop()
+    before = source.value("select pg_current_wal_insert_lsn()")
     source.sql(
         "update setpoints set box = 'two' where id = 3",
         "insert into setpoints select g, (array['one', 'two'])[g % 2 + 1], repeat('x', 100)"
@@ -86,6 +93,26 @@ def test_large_value_changes_hands_and_a_box_that_was_away_catches_up(site, sour
     assert backlog("two") > 10000
     site.boxes["two"].start()
     site.assert_each_has_its_own()
+    ask(site.boxes["two"], f"select id from journal.setpoints where _lsn > '{before}' and id = 3", 3)
+
+
+@pytest.mark.parametrize("table", ["setpoints", "units"], ids=["rule", "table"])
+def test_past_rows_stay_their_peers_when_the_rule_is_taken_out(site, source, start, table):
+    source.sql("create table units (id int primary key)")
+    start(tables=[SETPOINTS, "units"], on_gap="stop" if table == "setpoints" else "reconcile")
+    box = site.boxes["one"]
+    box.stop()
+    source.sql("insert into setpoints values (10, 'one', 'mine'), (11, 'two', 'secret')")
+    source.sql("delete from setpoints where id = 11")
+    site.boxes["two"].wait()
+    site.start_cloud(NAMES, [table])
+    box.start()
+    wait_until(lambda: ask(box, "select id from journal.setpoints"), "the console answers")
+    assert ask(box, "select value from journal.setpoints") == [{"value": "mine"}]
+    assert [*ask(box, "select max(value) from journal.setpoints")[0].values()] == ["mine"]
+    if table == "units":
+        box.wait()
+        assert box.target.column("select distinct box from setpoints") == ["one"]
 
 
 def test_repair_and_console_show_a_box_only_its_own(site, source, start):
@@ -96,10 +123,6 @@ def test_repair_and_console_show_a_box_only_its_own(site, source, start):
     box.target.sql("delete from setpoints")
     box.command("verify", "down", "--repair")
     site.assert_each_has_its_own()
-
-    def ask(agent, sql):
-        output = agent.command("query", sql, "--on", "down", "--format", "json", expect=None)
-        return [json.loads(line) for line in output.stdout.splitlines()]
 
     for backend in "journal", "latest":
         assert {row["box"] for row in ask(box, f"select box from {backend}.setpoints")} == {"one"}
@@ -122,7 +145,8 @@ def test_rule_follows_renames_and_new_tables(site, source, start):
 
     site.boxes.pop("one").stop()  # which would lose all its rows, and ask about that
     source.sql("alter table targets drop owner, add box text default 'two'")
-    site.assert_each_has_its_own("targets")
+    site.boxes["two"].wait()
+    assert site.boxes["two"].target.column("select id from targets order by 1") == [*range(1, 10)]
 
     source.sql("alter table targets drop box; insert into targets values (99, 'of nobody')")
     wait_until(lambda: site.cloud.publication("down")["state"] == "blocked", "the publication blocks")

@@ -71,6 +71,9 @@ def test_enrolment_that_is_refused_changes_nothing(cloud):
         assert words in result.stderr
     assert {path.name: path.read_bytes() for path in cloud.folder.iterdir() if path.is_file()} == before
 
+    cloud.write_config(cloud.config_file.read_text().partition("peers:")[0] + "peers: ~\n")
+    assert "plain map" in cloud.command("peer", "add", "two", expect=2).stderr
+
 
 def test_enrolled_box_replicates_and_its_token_rotates_with_an_overlap(cloud, box, target):
     cloud.start()

@@ -3,6 +3,8 @@
 import dataclasses
 import re
 
+import pytest
+
 from .site import Site
 from .steps import words_of
 
@@ -96,33 +98,44 @@ def test_every_reading_is_archived_once_and_set_points_come_down(
     assert source.rows("select box, id from device order by 1") == [(name, 1) for name in sorted(STACKS)]
 
 
+@pytest.mark.parametrize("is_late", [False, True], ids=["stream", "copy"])
+@pytest.mark.parametrize(
+    ("first", "second", "wanted"),
+    [
+        (f"{2**60 + 1}::bigint", "4.5::float8", "numeric"),
+        ("0.1::float8", f"{2**60 + 1}::bigint", "numeric"),
+        ("true", "1", "text"),
+        ("now()", "'fast'::text", "text"),
+    ],
+)
 def test_boxes_that_give_a_field_two_types_get_the_statement_for_both(
-    source, source_server, new_database, new_agent
+    source, source_server, new_database, new_agent, first, second, wanted, is_late
 ):
     site = Site(source, new_agent)
     source.sql("create table setpoints (box text primary key)")
-    site.start_cloud(["one", "two", "late"])
-    values = {"one": ("bigint", 2**60 + 1), "two": ("float8", 4.5), "late": ("text", "'fast'")}
-    for name in "one", "two":
-        site.start_box(name, new_database(source_server)).source.sql("create table cpu (id int primary key)")
-        site.cloud.wait(f"fleet/{name}")
+    site.start_cloud(["one", "two"])
+    for name, value in ("one", first), ("two", second):
+        database = new_database(source_server)
+        database.sql("create table cpu (id int primary key)")
+        kind = database.value(f"select pg_typeof({value})::text")
+        write = f"alter table cpu add fan {kind}; insert into cpu values (1, {value}), (2, null)"
+        if is_late:
+            database.sql(write)
+        site.start_box(name, database)
+        if not is_late:
+            site.cloud.wait(f"fleet/{name}")
+            database.sql(write)
+        if name == "one":
+            site.cloud.wait("fleet/one")
 
-    for name, wanted in ("one", None), ("two", "numeric"), ("late", "text"):
-        kind, value = values[name]
-        if name == "late":  # whose first copy meets the column
-            database = new_database(source_server)
-            database.sql(
-                "create table cpu (id int primary key, fan text); insert into cpu values (1, 'fast')"
-            )
-            site.start_box(name, database)
-        else:
-            site.boxes[name].source.sql(
-                f"alter table cpu add fan {kind}; insert into cpu values (1, {value})"
-            )
-        if wanted is not None:
-            statement = re.search(r"SET lock_timeout.*;", words_of(site.cloud.wait_until_blocked()))[0]
-            assert f"TYPE {wanted}" in statement
-            source.sql(statement)
-            site.cloud.command("resume", f"fleet/{name}")
-        site.cloud.wait(f"fleet/{name}")
-    assert source.column("select fan from cpu order by 1") == [str(2**60 + 1), "4.5", "fast"]
+    statement = re.search(r"SET lock_timeout.*;", words_of(site.cloud.wait_until_blocked()))[0]
+    assert f"TYPE {wanted}" in statement
+    source.sql(f"set timezone = 'Europe/Berlin'; {statement}")
+    site.cloud.command("resume", "fleet/two")
+    site.cloud.wait()
+    for name, box in site.boxes.items():
+        site.cloud.command("verify", f"fleet/{name}")
+        text = "set timezone = 'UTC'; select concat(fan) from cpu"
+        assert source.column(f"{text} where box = '{name}' order by id") == box.source.column(
+            f"{text} order by id"
+        )

@@ -126,6 +126,7 @@ static struct feed *open_feed(void *context, const char *peer, const char *reade
                                                       .waiting_for = waiting_for,
                                                       .close = close_feed};
     (void)context;
+    ck_assert_str_eq(peer, "cloud");
     ck_assert_str_eq(reader, "cloud/archive");
     struct feed *feed = memory_new(sizeof(struct position));
     open_positions++;

@@ -36,17 +36,17 @@ static bool are_akin(const struct known_type *a, const struct known_type *b)
     return a != NULL && b != NULL && text_equal(a->common, b->common);
 }
 
-/* Through the text, as an origin's value comes, and in UTC, as it is read. A plain cast would round a float.
- */
+/* Through the text, as an origin's value comes. A cast would round a float, and spell a boolean otherwise. */
 const char *common_type_statement(struct arena *arena, const struct target_table *table,
                                   const struct target_column *there, uint32_t source_type)
 {
     const struct known_type *from = find(source_type, "");
     const char *type = are_akin(from, find(0, there->builtin)) ? from->common : "text";
-    return arena_format(arena,
-                        "SET lock_timeout = '1s'; %sALTER TABLE %s ALTER %s TYPE %s USING %s::text::%s;",
-                        text_equal(type, "timestamptz") ? "SET TimeZone = 'UTC'; " : "", table->label,
-                        there->quoted, type, there->quoted, type);
+    return arena_format(
+        arena,
+        "SET lock_timeout = '1s'; %sALTER TABLE %s ALTER %s TYPE %s USING CASE WHEN %s IS NOT NULL THEN concat(%s)::%s END;",
+        text_equal(type, "numeric") ? "" : "SET TimeZone = 'UTC'; SET DateStyle = ISO; ", table->label,
+        there->quoted, type, there->quoted, there->quoted, type);
 }
 
 void common_type_advise(const struct target_table *table, const char *column, uint32_t source_type,
@@ -60,7 +60,7 @@ void common_type_advise(const struct target_table *table, const char *column, ui
     if (to == NULL || text_equal(to->name, "text") || (are_akin(from, to) && from <= to))
         return;
     struct arena arena = {0};
-    error_hint(refusal, "This suits every origin, and is run on the target: %s %s",
-               common_type_statement(&arena, table, there, source_type), arena_string(&arena, refusal->hint));
+    error_hint(refusal, "%s For a type that suits every origin, run on the target: %s",
+               arena_string(&arena, refusal->hint), common_type_statement(&arena, table, there, source_type));
     arena_free(&arena);
 }

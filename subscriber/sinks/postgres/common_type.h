@@ -9,7 +9,7 @@
 const char *common_type_statement(struct arena *arena, const struct target_table *table,
                                   const struct target_column *there, uint32_t source_type);
 
-/* If the target has refused a value, and this column may be why, it puts that statement before the hint. */
+/* If the target has refused a value, and this column may be why, it adds that statement to the hint. */
 void common_type_advise(const struct target_table *table, const char *column, uint32_t source_type,
                         struct error *refusal);
 

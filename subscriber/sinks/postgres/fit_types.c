@@ -29,6 +29,7 @@ static const struct {
     {"date", ""},
     {"interval", ""},
     {"money", ""},
+    {"bool", ""},
     {"name", ""},
     {"char", ""},
     {"tsrange", " daterange "},

@@ -69,9 +69,10 @@ bool rehearsal_run(struct pg *source_pg, struct pg *target, const struct schema 
     int relations = 0;
     bool has_extension_rows = false;
     bool has_gaps = false; /* what fails may only lack something that came before it */
-    for (size_t step = 0; step < 2 * source->script.count; step++) {
-        const struct dump_entry *entry = &source->script.entries[step % source->script.count];
-        if (entry->is_late != (step >= source->script.count) ||
+    size_t count = source->script.count;
+    for (size_t step = 0; step < 2 * count; step++) {
+        const struct dump_entry *entry = &source->script.entries[step < count ? step : step - count];
+        if (entry->is_late != (step >= count) ||
             entry_is(entry, "DETAIL,LAYOUT,INDEX ATTACH," DATABASE_TYPES) ||
             script_find(&there->script, entry->key) != NULL)
             continue;
