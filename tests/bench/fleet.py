@@ -84,22 +84,19 @@ def measure_with_downlink(rig: Rig) -> list[Figure]:
             Server(source_bin(), max_connections=4 * count + 20) as server,
             _open_fleet(rig, count, boxes := server.create_database()) as (source, cloud),
         ):
-            cloud.target.sql(SETPOINTS.format(count=count))
-            cloud.start()
+            cloud.command("resume", "main")
             cloud.wait(timeout=PATIENCE_SECONDS)
             _await_setpoints(cloud.target, boxes, count)
-            peak_bytes = cloud.peak_memory_bytes()
-            progress(f"  first copies are done, in {peak_bytes:,} bytes")
-            cloud.stop()
+            progress(f"  first copies are done, in {cloud.peak_memory_bytes():,} bytes")
 
+            cloud.command("pause", "main")
             sensors.write(source, BACKLOG)
-            cloud.target.sql(HAND_OVER.format(count=count))
             wait_until_journaled(source)
-            cloud.start()
+            cloud.command("resume", "main")
+            cloud.target.sql(HAND_OVER.format(count=count))
             cloud.wait(timeout=PATIENCE_SECONDS)
             _await_setpoints(cloud.target, boxes, count)
-            memory.add_bytes(max(peak_bytes, cloud.peak_memory_bytes()))
-            cloud.stop()
+            memory.add_bytes(cloud.peak_memory_bytes())
             _assert_each_has_its_rows(source, cloud.target, count)
     return [memory]
 
@@ -115,7 +112,8 @@ def _await_setpoints(cloud: Database, boxes: Database, count: int) -> None:
 
 @contextlib.contextmanager
 def _open_fleet(rig: Rig, count: int, boxes: Database | None = None) -> Iterator[tuple[Database, Agent]]:
-    """The boxes are running, and the cloud is not. `boxes` gets a table of set-points for each."""
+    """The boxes are running, and the cloud is not. With `boxes`, for their set-points, it is only paused:
+    boxes that keep trying to reach it would take all of this machine."""
     room = {
         "max_replication_slots": 3 * count,
         "max_wal_senders": 3 * count,
@@ -137,6 +135,10 @@ def _open_fleet(rig: Rig, count: int, boxes: Database | None = None) -> Iterator
             top["publications"] = {"down": {"source": cloud.target.url, "tables": tables, "heartbeat": "30s"}}
             top["peers"] = {name: peer | {"publications": ["down"]} for name, peer in peers.items()}
         cloud.configure_subscriber(subscription, **top)
+        if boxes is not None:
+            cloud.target.sql(SETPOINTS.format(count=count))
+            cloud.start()
+            cloud.command("pause", "main")
         for number, (name, peer) in enumerate(peers.items()):
             box = cleanup.enter_context(Agent(source, ""))
             offer = {"url": f"https://{cloud.address}", "token": peer["token"], "ca": authority.ca}
