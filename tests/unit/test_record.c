@@ -83,7 +83,8 @@ END_TEST
 
 START_TEST(test_shape_comes_back_and_no_part_of_one_does)
 {
-    struct shape_column columns[] = {{"note", false, 25, -1}, {"Größe", true, UINT32_MAX, INT32_MAX}};
+    struct shape_column columns[] = {{"note", false, 25, -1, true},
+                                     {"Größe", true, UINT32_MAX, INT32_MAX, false}};
     struct shape read;
     struct buffer out = {0};
     struct arena arena = {0};
