@@ -275,7 +275,6 @@ static const char *hypertable_staleness(const struct comparison *both, const jso
     /* It may have dropped a chunk that no catalog ever had, and whose rows were sent. */
     if (lost_chunks_to_truncate(both->before, both->now, old, table))
         return "it was truncated, which drops its chunks";
-
     return NULL;
 }
 

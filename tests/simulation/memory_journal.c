@@ -54,7 +54,8 @@ static void show_entries(void)
 
 static void end_block(bool is_continued)
 {
-    struct block_header header = {writing.count + 1, is_continued, writing.start_lsn, .end = writing.end};
+    struct block_header header = {writing.count + 1, is_continued, .start_lsn = writing.start_lsn,
+                                  .end = writing.end};
     block_seal(&writing.codec, &header, NULL, 0, buffer_bytes(&writing.records), &add_entry()->block);
     writing.records.size = writing.shape_count = 0;
     writing.start_lsn = writing.end.commit.end_lsn;

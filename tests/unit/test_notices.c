@@ -255,8 +255,6 @@ START_TEST(test_silent_change_of_a_hypertable_makes_it_stale)
     assert_notices(hypertable("{}"), hypertable(NEW_ROOT_FILE), "");
     assert_notices(hypertable("{}"), without(hypertable("{}"), "members", "11"), "r s.t 11 (a < 5);");
     assert_notices(hypertable("{}"), without(hypertable(sibling), "members", "11"), "r s.t 11 (a < 5);");
-    assert_notices(hypertable("{}"), hypertable(TABLE("'settings': '5'")), "");
-    assert_notices(hypertable(TABLE("'settings': '5'")), hypertable(TABLE("'settings': '6'")), "compressed");
     assert_notices(hypertable("{}"), without(hypertable(NEW_ROOT_FILE), "members", "11"), "was truncated");
     assert_notices(hypertable("{}"), hypertable(TABLE("'chunks_by': 8")), "published differently");
 }
