@@ -370,6 +370,8 @@ def test_200_peers_can_be_searched_on_a_phone_and_in_the_dark(source, target, ne
     page.leave()
     page.open(cloud, "main/box77")
     assert page.texts("#peers .name") == ["main/box77"]
+    name, version, *_ = page.texts("#network td")
+    assert (name, version) == ("box77", cloud.status()["peers"][76]["version"])
     page.click("#peers button.row")
     page.photograph("fleet-phone")
     assert not page.scrolls_sideways()

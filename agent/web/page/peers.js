@@ -11,7 +11,7 @@ function card(title, headings, rows) {
 
 export function showPeers({ peers, certificates }, now) {
   const wanted = byId("find").value.trim().toLowerCase();
-  show(byId("peers"),
+  show(byId("network"),
     card("Peers", ["Name", "Version", "Last contact", "Backlog", "Certificate expires"],
       peers.filter((peer) => peer.name.toLowerCase().includes(wanted)).map((peer) => [
         peer.name, peer.version, ago(peer.last_contact, now), bytes(peer.backlog_bytes), time(peer.certificate_expires),
