@@ -93,7 +93,7 @@ bool pgoutput_parse_relation(struct bytes content, struct arena *arena, struct s
     shape->column_count = reader_u16(&in);
     if (shape->column_count > MAX_COLUMNS)
         return false;
-    shape->columns = arena_take(arena, shape->column_count * sizeof *shape->columns);
+    shape->columns = arena_zeroed(arena, shape->column_count * sizeof *shape->columns);
     for (size_t i = 0; i < shape->column_count; i++) {
         shape->columns[i].is_key = (reader_u8(&in) & 1) != 0 && !is_full;
         shape->columns[i].name = reader_string(&in);

@@ -18,6 +18,7 @@ static struct block_header random_header(void)
     struct block_header header;
     unit_random_fill(&header, sizeof header);
     header.is_continued = unit_random_below(2) == 0;
+    header.has_peer_rows = unit_random_below(2) == 0;
     header.is_compressed = false;
     return header;
 }

@@ -10,7 +10,7 @@ function card(title, headings, rows) {
 }
 
 export function showPeers({ peers, certificates }, now) {
-  const wanted = byId("find").value.trim().toLowerCase();
+  const wanted = byId("find").value.trim().toLowerCase().split("/").pop(); // a task is FLEET/PEER
   show(byId("network"),
     card("Peers", ["Name", "Version", "Last contact", "Backlog", "Certificate expires"],
       peers.filter((peer) => peer.name.toLowerCase().includes(wanted)).map((peer) => [

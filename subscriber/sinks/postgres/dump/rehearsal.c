@@ -9,11 +9,11 @@
 #define LOCKING_TYPES RELATION_TYPES ",VIEW,MATERIALIZED VIEW,SEQUENCE,INDEX,CONSTRAINT"
 #define INSUFFICIENT_PRIVILEGE "42501"
 
-/* $1 is the role on the target. */
+/* $1 is the role on the target. A session may create TimescaleDB only once, so that is left to the rest. */
 static const char extensions_query[] =
     "SELECT extname, concat(CASE WHEN nspname NOT IN ('public', 'pg_catalog') THEN format('CREATE SCHEMA IF NOT EXISTS %I AUTHORIZATION %I; ', nspname, $1::text) END,"
     " format('CREATE EXTENSION IF NOT EXISTS %I WITH SCHEMA %I CASCADE;', extname, nspname))"
-    " FROM pg_extension e JOIN pg_namespace n ON n.oid = extnamespace WHERE e.oid >= 16384 ORDER BY e.oid";
+    " FROM pg_extension e JOIN pg_namespace n ON n.oid = extnamespace WHERE e.oid >= 16384 AND extname <> 'timescaledb' ORDER BY e.oid";
 
 static bool has_any_of(const struct survey *there, const struct survey *source)
 {
