@@ -13,6 +13,7 @@
 #include "publisher/catalog/publications.h"
 #include "publisher/catalog/sequences.h"
 #include "publisher/catalog/shortcut.h"
+#include "publisher/catalog/timescale.h"
 #include "publisher/catalog/unproven.h"
 #include "publisher/filter/plan.h"
 #include "publisher/health.h"
@@ -152,9 +153,27 @@ static json_t *read_aligned_catalog(struct watch *watch, struct findings *findin
     return read_catalog(watch, NULL, err);
 }
 
-/* So that each counts as added when it is published. Returns whether there was any. */
-static bool leave_out_unpublished(json_t *catalog)
+/* One that came while others were published. The next look publishes it with its first rows. */
+static bool leave_out_new_chunks(const json_t *known, json_t *table)
 {
+    json_t *members = json_object_get(table, "members");
+    size_t count = json_object_size(members);
+    const char *oid;
+    json_t *member;
+    void *next;
+    json_object_foreach_safe (members, next, oid, member) {
+        if (member_is_chunk(member) && number_field(member, "inserts_by") == 0 &&
+            !flag_field(member, "by_schema") && number_field(member, "batches") == 0 &&
+            json_object_get(json_object_get(known, "members"), oid) == NULL)
+            json_object_del(members, oid);
+    }
+    return json_object_size(members) < count;
+}
+
+/* So that each counts as added when it is published. Returns whether there was any. */
+static bool leave_out_unpublished(const json_t *known, json_t *catalog)
+{
+    bool has_left_chunks = false;
     json_t *tables = json_object_get(catalog, "tables");
     size_t count = json_object_size(tables);
     const char *label;
@@ -163,8 +182,11 @@ static bool leave_out_unpublished(json_t *catalog)
     json_object_foreach_safe (tables, next, label, table) {
         if (number_field(table_root(table), "inserts") == 0)
             json_object_del(tables, label);
+        else if (table_is_hypertable(table))
+            has_left_chunks |=
+                leave_out_new_chunks(json_object_get(json_object_get(known, "tables"), label), table);
     }
-    return json_object_size(tables) < count;
+    return has_left_chunks || json_object_size(tables) < count;
 }
 
 static bool inspect_new_partitions(struct pg *pg, json_t *catalog, struct error *err)
@@ -398,7 +420,7 @@ static bool look_closely(struct watch *watch, struct look *look, struct error *e
     struct error problem;
     crash_point("look_begun");
     json_t *catalog = read_aligned_catalog(watch, &findings, err);
-    bool has_left_out = leave_out_unpublished(catalog);
+    bool has_left_out = leave_out_unpublished(watch->known, catalog);
     bool ok = catalog != NULL && carry_over(watch, catalog, err) &&
               inspect_new_partitions(watch->pg, catalog, err) &&
               batches_inspect_new(watch->pg, watch->known, catalog, err) &&
