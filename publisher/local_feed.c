@@ -192,8 +192,13 @@ static bool seek(struct feed *feed, const struct marker *marker, const struct st
     return cursor_seek(&self->cursor, &segment, lsn, err) && check_passed(&self->cursor, marker, err);
 }
 
-static bool sift(struct local_feed *feed, struct bytes *block, struct error *err)
+/* Of the block that the cursor has just read, what this reader may see. */
+static bool hand_over(struct local_feed *feed, struct bytes *block, struct error *err)
 {
+    const struct cursor *cursor = &feed->cursor;
+    readers_note_fetch(
+        feed->publisher->readers, feed->reader,
+        (struct block_end){cursor->passed.commit.end_lsn, cursor->segment, cursor->reader.offset});
     struct block_header header;
     if (block_read_header(*block, &header) && !sieve_applies(&feed->sieve, &header))
         return true;
@@ -212,11 +217,7 @@ static bool read_block(struct feed *feed, int64_t timeout_ms, const struct stop 
     for (;;) {
         enum cursor_result result = cursor_next(&self->cursor, stop, timeout_ms, block, err);
         if (result == CURSOR_BLOCK)
-            readers_note_fetch(self->publisher->readers, self->reader,
-                               (struct block_end){self->cursor.passed.commit.end_lsn, self->cursor.segment,
-                                                  self->cursor.reader.offset});
-        if (result == CURSOR_BLOCK)
-            return sift(self, block, err);
+            return hand_over(self, block, err);
         if (result == CURSOR_NOTHING_YET)
             *block = (struct bytes){"", 0};
         if (result != CURSOR_EPOCH_ENDED)

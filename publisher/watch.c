@@ -219,16 +219,16 @@ static bool check_rules(struct watch *watch, json_t *catalog, struct error *err)
 /* What holds only for this look. */
 static void forget_inspections(json_t *catalog)
 {
+    static const char *const fields[] = {"is_empty", "is_untouched"};
     const char *label;
     const char *oid;
     json_t *table;
     json_t *member;
     json_object_foreach (json_object_get(catalog, "tables"), label, table)
         json_object_foreach (json_object_get(table, "members"), oid, member)
-            for (const char *const *field = (const char *const[]){"is_empty", "is_untouched", NULL};
-                 *field != NULL; field++)
-                if (json_object_get(member, *field) != NULL)
-                    json_object_del(member, *field);
+            for (size_t i = 0; i < COUNT_OF(fields); i++)
+                if (json_object_get(member, fields[i]) != NULL)
+                    json_object_del(member, fields[i]);
 }
 
 /* A new file alone, as from TRUNCATE, can wait. After a restart the old one may cost a needless comparison,
